@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fanfold.core.importing import bulk_import
 
 if TYPE_CHECKING:
+    from fanfold.core.channel import Channel
     from fanfold.core.errors import FanfoldError, UsageError
     from fanfold.core.protocols import Isolation, Link, Worker
     from fanfold.core.task import Task
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fanfold.workers.job import Job
 
 __all__ = [
+    "Channel",
     "FanfoldError",
     "Fleet",
     "Handle",
@@ -46,6 +48,7 @@ _HOMES = (
     "core.errors",
     "core.values",
     "core.protocols",
+    "core.channel",
     "core.task",
     "workers.job",
     "fleet.fleet",
