@@ -1,0 +1,1 @@
+"""The chat services that the gateway speaks to."""

@@ -1,0 +1,160 @@
+"""Talking to Discord through discord.py. Importing this module imports the SDK."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+import discord
+from discord.gateway import DiscordWebSocket
+from discord.http import Route
+
+from fanfold.core.channel import Address, ChannelOptions, Deliver, SendLater, Undeliverable
+from fanfold.core.errors import UsageError
+from fanfold.core.text import one_line
+from fanfold.core.waiting import finish
+from fanfold.gateway.channels.discord_events import from_person, inbound
+
+_log = logging.getLogger(__name__)
+
+_USUAL_API = Route.BASE
+_TIMEOUT = 60
+_STORE_PAUSES = (0.1, 1, 5, 30)
+
+
+class DiscordClient(discord.Client):
+    def __init__(self, options: ChannelOptions) -> None:
+        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+        trace = aiohttp.TraceConfig()
+        trace.on_request_end.append(_forestall_retry)
+        super().__init__(
+            intents=discord.Intents(guilds=True, messages=True, message_content=True),
+            allowed_mentions=discord.AllowedMentions.none(),
+            http_trace=trace,
+            max_ratelimit_timeout=30,
+            max_messages=None,
+            guild_ready_timeout=0,
+        )
+        self._options = options
+        self._heard: asyncio.Queue[discord.Message] = asyncio.Queue()
+
+    async def sign_in(self, token: str) -> None:
+        # The SDK keeps both addresses for the whole process, and takes neither as an argument.
+        Route.BASE = (self._options.api_url or _USUAL_API).rstrip("/")
+        try:
+            async with _calling():
+                await self.login(token)
+                _, url, _ = await self.http.get_bot_gateway()
+        except Undeliverable as error:
+            raise UsageError("credentials", f"{error} Check DISCORD_BOT_TOKEN.") from None
+        except SendLater as error:
+            raise UsageError("unavailable", f"{error} Check the network and `api_url`.") from None
+        DiscordWebSocket.DEFAULT_GATEWAY = type(DiscordWebSocket.DEFAULT_GATEWAY)(url)
+
+    async def on_message(self, message: discord.Message) -> None:
+        if from_person(message):
+            self._heard.put_nowait(message)
+
+    async def listen(self, deliver: Deliver) -> None:
+        connecting = asyncio.create_task(self._stay_connected())
+        passing = asyncio.create_task(self._pass_on(deliver))
+        try:
+            await asyncio.wait([connecting])
+            connecting.result()
+        finally:
+            passing.cancel()
+            await finish(asyncio.gather(_end(connecting), passing, return_exceptions=True))
+
+    async def post(self, to: Address, text: str, nonce: str) -> None:
+        target = to.thread or to.peer.id
+        if not target.isdecimal():
+            raise Undeliverable(f"{one_line(target)!r} is not a Discord id, which is a number.")
+        async with _calling():
+            place: discord.abc.Messageable = self.get_partial_messageable(int(target))
+            if to.peer.kind == "direct" and not to.thread:
+                place = await self.create_dm(discord.Object(target))
+            await place.send(text, nonce=nonce, suppress_embeds=True)  # The SDK adds `enforce_nonce`.
+
+    async def _stay_connected(self) -> None:
+        while not self.is_closed():
+            try:
+                await self.connect()
+            except discord.PrivilegedIntentsRequired:
+                raise UsageError(
+                    "credentials", "Discord refused the Message Content intent. Turn it on for the bot."
+                ) from None
+            except discord.ConnectionClosed as error:
+                raise UsageError(
+                    "credentials",
+                    f"Discord turned the bot away (code {error.code}). Check DISCORD_BOT_TOKEN.",
+                ) from None
+            except AttributeError:
+                # If its very first connection fails, the SDK tries to resume a session that it never had.
+                if self.ws is not None:
+                    raise
+                _log.warning("Discord's socket did not answer. Connecting again.")
+                await asyncio.sleep(5)
+
+    async def _pass_on(self, deliver: Deliver) -> None:
+        while True:
+            message = await self._heard.get()
+            # Discord will not send it again, so this is the only place to try again from.
+            for pause in (*_STORE_PAUSES, None):
+                try:
+                    await self._store(message, deliver)
+                    break
+                except Exception:
+                    if pause is None:
+                        _log.exception("Discord message %s could not be stored, and is lost.", message.id)
+                    else:
+                        await asyncio.sleep(pause)
+
+    async def _store(self, message: discord.Message, deliver: Deliver) -> None:
+        assert self.user
+        place: object = message.channel
+        if isinstance(place, discord.PartialMessageable):  # Not in the cache, so it may be a thread.
+            with suppress(Undeliverable):
+                async with _calling():
+                    place = await self.fetch_channel(place.id)
+        if heard := inbound(message, place, self.user.id, self._options.account):
+            await deliver(heard)
+
+
+async def _end(connecting: asyncio.Task[None]) -> None:
+    # The SDK connects under `wait_for`, which in Python 3.11 can swallow a cancellation.
+    while connecting.cancel():
+        await asyncio.wait([connecting], timeout=1)
+
+
+async def _forestall_retry(_: aiohttp.ClientSession, __: object, sent: aiohttp.TraceRequestEndParams) -> None:
+    """The SDK retries a 429 or a 5xx and has no switch for that, so this raises before it sees one."""
+    response = sent.response
+    if "Upgrade" in sent.headers or (response.status != 429 and response.status < 500):
+        return
+    wait = None
+    async with response:
+        with suppress(KeyError, ValueError):
+            wait = float(response.headers["Retry-After"])
+        with suppress(KeyError, TypeError, ValueError, aiohttp.ClientError):
+            wait = float((await response.json())["retry_after"])  # The header is in whole seconds.
+    raise SendLater(f"Discord answered HTTP {response.status}.", wait)
+
+
+@asynccontextmanager
+async def _calling() -> AsyncIterator[None]:
+    """The SDK's errors hold the request and so the token. None is passed on, even as a cause."""
+    try:
+        async with asyncio.timeout(_TIMEOUT):
+            yield
+    except discord.RateLimited as error:
+        raise SendLater("Discord's rate limit is used up.", error.retry_after) from None
+    except discord.LoginFailure:
+        raise Undeliverable("Discord refused the token.") from None
+    except discord.HTTPException as error:
+        failure = SendLater if error.status == 408 else Undeliverable
+        raise failure(f"Discord answered {one_line(str(error))}.") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise SendLater(f"Discord did not answer: {one_line(str(error)) or type(error).__name__}.") from None
+    except (AttributeError, KeyError, TypeError, ValueError):  # How the SDK fails on a body that is not its.
+        raise SendLater("Discord's answer could not be read.") from None
