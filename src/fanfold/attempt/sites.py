@@ -66,9 +66,8 @@ class Sites:
         self._cache = make_private(project_state(project_of(folder)) / "cache")
         self._cache_env = cache_env(self._cache)
         self._runtime = RuntimeFolder()
-        self._shared = Grants(
-            readable=borrowed(repo) if repo else (), hidden=(make_private(home() / "runs"), runtime_root())
-        )
+        records = (make_private(home() / kind) for kind in ("runs", "gateways"))
+        self._shared = Grants(readable=borrowed(repo) if repo else (), hidden=(*records, runtime_root()))
 
     def remove(self) -> None:
         self._runtime.remove()

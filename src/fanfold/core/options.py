@@ -49,7 +49,7 @@ class Options(BaseModel):
         """Build from keys in any letter case, with `-` or `_`. A value of None counts as not given."""
         typed: dict[str, str] = {}
         for key in given:
-            name = key.strip().lower().replace("-", "_")
+            name = cls._field(key.strip())
             if name not in cls.model_fields:
                 raise OptionError(key, f"Unknown key {key!r}. {suggestion(name, list(cls.model_fields))}")
             if name in typed:
@@ -68,6 +68,10 @@ class Options(BaseModel):
             raise OptionError(
                 typed[name], f"{typed[name]!r} {problem}, got {first['input']!r:.60}."
             ) from None
+
+    @classmethod
+    def _field(cls, key: str) -> str:
+        return key.lower().replace("-", "_")
 
     @classmethod
     def nested(cls, given: object) -> object:

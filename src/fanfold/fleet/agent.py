@@ -25,7 +25,7 @@ from fanfold.fleet.spec import Spec
 from fanfold.fleet.spending import unpriced
 from fanfold.fleet.supervision import Supervisor
 from fanfold.scheduling.admission import Slot
-from fanfold.store.recorder import StoreError
+from fanfold.store.database import StoreError
 
 
 class Agent:
@@ -55,6 +55,7 @@ class Agent:
         self.state = state
         self.upstream = upstream
         self.parent = parent
+        self.memory = spec.seat.memory if spec.seat else run.recorder.memory(state.id)
         self.family = Family(self)
         self.held: HeldTree | None = None
         """None while it is queued, and when it reads a folder in place."""
@@ -100,11 +101,6 @@ class Agent:
     def folder(self) -> Path:
         """Where it works. A child that reads in place sees what its parent sees."""
         return self.held.folder if self.held else self.parent.folder if self.parent else self.run.folder
-
-    @property
-    def memory(self) -> str:
-        """The name under which its conversation is kept."""
-        return self.spec.seat.memory if self.spec.seat else self.state.id
 
     @property
     def may_run(self) -> bool:

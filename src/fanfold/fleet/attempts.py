@@ -59,14 +59,14 @@ class Attempts:
         if held:
             await held.open(str(started.start))
         seat = spec.seat
-        memory = await run.recorder.memory(self.agent.memory) if before or state.parent or seat else []
+        memory = await self.agent.memory.recall() if before or state.parent or seat else []
         link = AgentLink(self.agent.family, terms, started.number, self._seconds)
         news = None
         if terms.converses and not terms.permits_each_call:
             news, link.told = mail.peek(state)
         follow_up = self._follow_up(step, started, before, news)
-        # The last answer in a member's memory may be that of an earlier turn.
-        resumes = bool(before and not (state.answered or started.feedback or seat))
+        # The last answer in a seat's memory may be that of an earlier turn.
+        resumes = bool(seat.begun if seat else before) and not (state.answered or started.feedback)
         run.emit(started)
         if not (terms.converses or started.carried):
             self.agent.family.forget_collections()

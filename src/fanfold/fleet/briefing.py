@@ -34,7 +34,8 @@ def briefing(
     parts = [prompt(name, lines) for name, lines in lists.items() if lines]
     if (schema := as_json_schema(spec.task.schema)) is not None:
         parts.append(prompt("schema", schema=json.dumps(schema, ensure_ascii=False)))
-    standing = [prompt("reading" if spec.read_only else "writing"), spec.role.prompt]
+    own = spec.seat.briefing if spec.seat else None
+    standing = [own or prompt("reading" if spec.read_only else "writing"), spec.role.prompt]
     return "\n\n".join([*standing, *[prompt("child")] * bool(agent.parent and not spec.duty), *parts])
 
 

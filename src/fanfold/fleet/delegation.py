@@ -108,15 +108,18 @@ def specs(run: Run, rights: Rights) -> list[ToolSpec]:
     if run.settings.max_depth == 1 or not rights.offers(AGENT):
         return []
     if rights not in run.lent:
-        roles = _startable(run, rights)
-        # However many there are, the built-in ones are listed.
-        lines = _listed(sorted(roles, key=lambda role: not _is_built_in(role)))
+        roles, lines = _startable(run, rights), kinds_for(run, rights)
         run.lent[rights] = [
             spec_of(kind.__name__, text or prompt("agent_tool", lines), kind)
             for kind, text in _TOOLS.items()
             if kind is not FindRoles or len(lines) < len(roles)
         ]
     return run.lent[rights]
+
+
+def kinds_for(run: Run, rights: Rights) -> list[str]:
+    """A line for each role that it may start, while there is room. The built-in ones come first."""
+    return _listed(sorted(_startable(run, rights), key=lambda role: not _is_built_in(role)))
 
 
 def _is_built_in(role: Role) -> bool:

@@ -60,7 +60,7 @@ class Family:
         """Start all of `tasks`, or raise `UsageError` and start none."""
         if self.seat and not self.seat.delegates:
             raise UsageError(
-                "spawn_refused", "A teammate may start no agents of its own. Do the work yourself."
+                "spawn_refused", "You may start no agents of your own this way. Do the work yourself."
             )
         tasks = named(tasks)
         order, history = prerequisites_first(tasks), self.run.state.history
@@ -199,13 +199,13 @@ class Family:
         self._admit(len(specs))
         for spec in specs.values():
             await self._vet(spec, fork)
-        memory = await run.recorder.memory(self.memory) if fork else []
+        memory = await self.memory.recall() if fork else []
         start = await self._checkpoint()
         self._admit(len(specs))  # Again: other parents may have started children meanwhile.
         for child, spec in specs.items():
             if fork:
-                run.recorder.remember(
-                    child, {"fork": {"prompt": self._agent.spec.full_prompt, "memory": memory}}
+                run.recorder.memory(child).add(
+                    {"fork": {"prompt": self._agent.spec.full_prompt, "memory": memory}}
                 )
             self._agent.start_child(spec, run.enrol(child, spec, self.parent.id, start))
 

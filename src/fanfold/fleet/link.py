@@ -77,8 +77,8 @@ class AgentLink:
         self._run.spending.review(self._agent, usage)
 
     async def remember(self, record: Json) -> None:
-        self._run.recorder.remember(self._family.memory, record)
-        await self._run.recorder.flush()
+        self._family.memory.add(record)
+        await self._family.memory.flush()
 
     @asynccontextmanager
     async def permit(self) -> AsyncIterator[None]:
@@ -156,7 +156,7 @@ class AgentLink:
     def tools(self) -> Sequence[ToolSpec]:
         seat = self._family.seat
         own = delegation.specs(self._run, self._family.role.rights) if not seat or seat.delegates else []
-        tools = [*own, *(seat.desk.specs if seat else ()), *self.playing.tools]
+        tools = [*own, *(seat.desk.specs if seat and seat.desk else ()), *self.playing.tools]
         return list({tool.name: tool for tool in tools}.values())  # A team has its own SendMessage.
 
     async def call(self, tool: str, arguments: Json) -> str:
@@ -168,7 +168,8 @@ class AgentLink:
         self.alive()
         with self._noting_refusal(tool):
             seat = self._family.seat
-            desk = seat.desk if seat and any(spec.name == tool for spec in seat.desk.specs) else None
+            desk = seat.desk if seat else None
+            desk = desk if desk and any(spec.name == tool for spec in desk.specs) else None
             lender = servers or desk or delegation.Delegation(self._family, self._waiting)
             result = await lender.call(tool, arguments)
         said = await self.follow(tool, arguments, result) if gated else None

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import UsageError
 from fanfold.core.risk import Risk, rate
 from fanfold.core.role import Role
@@ -12,31 +13,42 @@ from fanfold.core.routes import route_for
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
 from fanfold.core.text import one_line
-from fanfold.core.values import Duty
+from fanfold.core.values import Duty, Json
 from fanfold.fleet.casting import AGENT_CLIS, cast, is_program
 from fanfold.fleet.inheritance import Ceiling, handed_on, may_start, stronger
 from fanfold.models import is_native
 from fanfold.roles import DEFAULT_ROLE
 from fanfold.roles.catalog import Catalog
+from fanfold.store.database import Memory
 
-if TYPE_CHECKING:
-    from fanfold.fleet.team.desk import Desk
+
+class Lender(Protocol):
+    """Tools of a seat's own. They take the place of any delegation tool with the same name."""
+
+    @property
+    def specs(self) -> Sequence[ToolSpec]: ...
+
+    async def call(self, tool: str, arguments: Json) -> str: ...
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Seat:
-    """What makes an agent one turn of a team's member."""
+    """What makes an agent one turn of a longer conversation: a teammate's, or a gateway session's."""
 
-    member: str
-    memory: str
-    """The name under which all the member's turns keep one conversation."""
+    member: str | None
+    """With a name, the turn's failure is not the run's."""
+    memory: Memory
     standing: str
     """The start of that conversation."""
     opening: str
+    begun: bool = False
+    """The memory is known to hold a part of this turn."""
     folder: Path | None
     """Where the member last worked."""
-    desk: "Desk"
+    desk: Lender | None
     delegates: bool
+    briefing: str | None = None
+    """In place of what a task's agent is told of its situation."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

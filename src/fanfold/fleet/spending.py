@@ -19,6 +19,8 @@ class Spending:
         self._on_pause = on_pause
         self._warned: set[Budget] = set()
         self.paused: Reason | None = None
+        self.shared: Callable[[], tuple[Budget, Tally]] | None = None
+        """A budget that other runs in this process draw on too."""
 
     def pause(self, reason: Reason) -> None:
         """Start no further model call or attempt. Those under way go on."""
@@ -50,6 +52,8 @@ class Spending:
     def _over(self, agent: AgentState) -> Iterator[tuple[Budget, Tally]]:
         if self._budget:
             yield self._budget, self._state.total
+        if self.shared:
+            yield self.shared()
         for above in self._state.line_of(agent):
             if budget := Budget(above.task.get("budget"), above.task.get("max_tokens"), above.name):
                 yield budget, above.subtree

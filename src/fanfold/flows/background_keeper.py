@@ -6,13 +6,13 @@ While it holds its lock the run reads as going, so nobody takes the gap before a
 import os
 import signal
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from fanfold.core.text import one_line, plural
 from fanfold.core.values import Json, Reason, RunStatus
 from fanfold.flows.background_line import Line, launch, release_stdin
-from fanfold.store.runs import RunFolder, summarise
+from fanfold.store.runs import RunFolder
 
 _POLL_SECONDS = 0.05
 
@@ -40,10 +40,10 @@ class Keeper:
             death = self._coordinate({"resume": folder.run, "unattended": notice})
         if order := self._halt():
             status: RunStatus = "paused" if order == "pause" else "stopped"
-            _close(folder, status, Reason(status, f"{status} by the user"))
+            folder.close(status, Reason(status, f"{status} by the user"))
         elif death:
             why = f"gave up after {plural(len(backoff), 'resume')}: the coordinator {death}"
-            _close(folder, "stopped", Reason("gave_up", why))
+            folder.close("stopped", Reason("gave_up", why))
 
     def _halt(self) -> str | None:
         if self._told_to_end:
@@ -94,24 +94,6 @@ class Keeper:
         if self._folder:
             self._caller.close()
             self._caller = None
-
-
-def _close(folder: RunFolder, status: RunStatus, reason: Reason) -> None:
-    """Record the end that the dead coordinator could not."""
-    from fanfold.core.events import RunClosed
-    from fanfold.store import journal
-
-    with folder.lock():
-        state = journal.read_state(folder.journal)
-        if state.status == "running":
-            going = [agent for agent in state.agents.values() if not agent.end]
-            state.abandon()
-            closed = RunClosed(status, reason)
-            with closing(journal.open_for_writing(folder.journal)) as database, database:
-                for event in (*(agent.end for agent in going if agent.end), closed):
-                    journal.add_event(database, event)
-            state.apply(closed)
-        folder.write_summary(summarise(state))
 
 
 def main() -> None:

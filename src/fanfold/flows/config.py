@@ -3,13 +3,14 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from platformdirs import user_config_path
 
 from fanfold.core.errors import UsageError
-from fanfold.core.options import OptionError
+from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
 from fanfold.core.textfile import TOO_DEEP, TextFile, read_text
 from fanfold.models import is_native
@@ -17,12 +18,46 @@ from fanfold.models import is_native
 _OUR_TABLE = re.compile(
     r"""^[ \t\[]*+["']?tool["']?[ \t]*\.[ \t]*["']?fanfold["']?[ \t]*(?:[\].=]|$)""", re.MULTILINE
 )
+GATEWAY = "gateway"
+T = TypeVar("T", bound=Options)
+
+
+@dataclass(frozen=True, slots=True)
+class _Table:
+    file: TextFile
+    entries: dict[str, Any]
+    start: int = 0
+
+    def key(self, name: str) -> str | None:
+        """As it was typed."""
+        return next((key for key in self.entries if key.lower() == name), None)
+
+    def within(self, name: str) -> "_Table":
+        key = self.key(name) or name
+        start = _key_offset(self.file, key, self.start)
+        if not isinstance(self.entries[key], dict):
+            raise self.file.fault(self.file.line_at(start), f"{key} is not a table. Start it with [{key}].")
+        return _Table(self.file, self.entries[key], start)
+
+    def parsed(self, kind: type[T], but: str = "") -> T:
+        try:
+            return kind.parse({key: value for key, value in self.entries.items() if key != self.key(but)})
+        except OptionError as error:
+            line = self.file.line_at(_key_offset(self.file, error.key, self.start))
+            raise self.file.fault(line, error.message) from None
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """The options that the user's config and the project around `folder` set; the project wins."""
     user = user_config_path("fanfold") / "config.toml"
-    return overlay(_own_file(user) if _is_there(user) else {}, _project(folder.resolve()))
+    tables = [_own_file(user) if _is_there(user) else None, _project(folder.resolve())]
+    return overlay(*(table.parsed(Settings, but=GATEWAY).given() for table in tables if table))
+
+
+def read_gateway(folder: Path, kind: type[T]) -> T | None:
+    """The project's `[gateway]` table."""
+    table = _project(folder.resolve())
+    return table.within(GATEWAY).parsed(kind) if table and table.key(GATEWAY) else None
 
 
 def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,21 +102,21 @@ def project_folders(folder: Path) -> list[Path]:
     return folders[: top + 1]
 
 
-def _project(folder: Path) -> dict[str, Any]:
+def _project(folder: Path) -> _Table | None:
     for place in project_folders(folder):
         if _is_there(place / "fanfold.toml"):
             return _own_file(place / "fanfold.toml")
         if (found := _pyproject(place / "pyproject.toml")) is not None:
             return found
-    return {}
+    return None
 
 
-def _own_file(path: Path) -> dict[str, Any]:
+def _own_file(path: Path) -> _Table:
     file = read_text(str(path))
-    return _settings(file, _toml(file), 0)
+    return _Table(file, _toml(file))
 
 
-def _pyproject(path: Path) -> dict[str, Any] | None:
+def _pyproject(path: Path) -> _Table | None:
     header = None
     try:
         file = read_text(str(path))
@@ -96,7 +131,7 @@ def _pyproject(path: Path) -> dict[str, Any] | None:
     start = header.start() if header else _key_offset(file, "fanfold", 0)
     if not isinstance(tools["fanfold"], dict):
         raise file.fault(file.line_at(start), "tool.fanfold is not a table. Start it with [tool.fanfold].")
-    return _settings(file, tools["fanfold"], start)
+    return _Table(file, tools["fanfold"], start)
 
 
 def _toml(file: TextFile) -> dict[str, Any]:
@@ -110,13 +145,6 @@ def _toml(file: TextFile) -> dict[str, Any]:
         line = int(number[1]) if number else file.line_at(len(file.text.rstrip()))
         advice = 'Give each option once, as key = "text", key = 8 or key = true.'
         raise file.syntax_fault(line, f"Not valid TOML: {cause}. {advice}") from None
-
-
-def _settings(file: TextFile, table: dict[str, Any], start: int) -> dict[str, Any]:
-    try:
-        return Settings.parse(table).given()
-    except OptionError as error:
-        raise file.fault(file.line_at(_key_offset(file, error.key, start)), error.message) from None
 
 
 def _key_offset(file: TextFile, key: str, start: int) -> int:

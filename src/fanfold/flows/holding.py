@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -30,18 +31,20 @@ class Onlooker(Protocol):
 OnlookerOf = Callable[[Callable[[], RunState]], Onlooker]
 
 
+def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None, approve: Sequence[str] = ()) -> Fleet:
+    own: dict[str, Any] = {
+        "resume": resume,
+        "approve": approve,
+        "pr": work.source.pr or False,
+        "source": work.source.stored(),
+    }
+    return Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
+
+
 async def hold(
     work: Work, onlooker_of: OnlookerOf, *, resume: str | None = None, approve: Sequence[str] = ()
 ) -> tuple[RunState | None, bool]:
-    def build(on_event: Emit) -> Fleet:
-        own: dict[str, Any] = {
-            "resume": resume,
-            "approve": approve,
-            "pr": work.source.pr or False,
-            "source": work.source.stored(),
-        }
-        return Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
-
+    build = partial(fleet_for, work, resume=resume, approve=approve)
     state, interrupted = await watch(build, onlooker_of, work.main)
     if state:
         await in_thread(write_output, work, state)

@@ -54,6 +54,8 @@ class Source:
     """`Work.items`, if they cannot be read again."""
     by_host: bool = False
     """An MCP host asked for it. `flags` then holds every option, and no settings file is read."""
+    session: str | None = None
+    """The gateway session whose turns it holds. `*` stands for all conversations."""
 
     def stored(self) -> Json:
         return asdict(self)
@@ -150,6 +152,12 @@ def read_again(
 ) -> Work:
     """A run's tasks as their file has them now, or as they were recorded if there is no file to read."""
     source, folder = Source(**state.opened.source or {}), Path(state.opened.folder)
+    if source.session:
+        raise UsageError(
+            "gateway_run",
+            f"Run {state.run} is the gateway's. `fanfold serve` goes on with what a stop cut short, "
+            "and a message to its agent with the rest.",
+        )
     source = replace(source, flags=overlay(source.flags, flags), pr=pr or source.pr)
     configured = state.opened.settings if as_recorded else None
     if source.digest or source.goal:

@@ -14,6 +14,8 @@ class Budget:
     tokens: int | None = None
     owner: str | None = None
     """The agent whose subtree it covers. None is the whole run."""
+    remedy: str | None = None
+    """What to do once it is spent, if not to raise it."""
 
     def __bool__(self) -> bool:
         return bool(self.usd or self.tokens)
@@ -34,7 +36,9 @@ class Budget:
         key = "max_tokens" if by_tokens else "budget"
         used = f"{spent.usage.tokens:,} tokens" if by_tokens else f"${spent.known_cost:,.4g}"
         mend = f"raise its `{key}`" if self.owner else f"resume with a higher --{key.replace('_', '-')}"
-        return Reason("budget", f"{self.owner or 'the run'} has used {used} of its {self}; {mend}")
+        return Reason(
+            "budget", f"{self.owner or 'the run'} has used {used} of its {self}; {self.remedy or mend}"
+        )
 
     def warning(self, spent: Tally) -> str | None:
         if not WARN_AT <= (share := self.share(spent)) < 1:

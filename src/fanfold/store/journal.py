@@ -12,8 +12,9 @@ from pydantic import TypeAdapter
 from fanfold.core import events
 from fanfold.core.errors import UsageError
 from fanfold.core.state import RunState
+from fanfold.store.database import connect, version
 
-# The format version is the number of steps applied. Add steps; never edit one.
+# Add steps; never edit one.
 MIGRATIONS = [
     """
     CREATE TABLE events (seq INTEGER PRIMARY KEY, kind TEXT NOT NULL, body TEXT NOT NULL);
@@ -24,22 +25,13 @@ MIGRATIONS = [
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(path, check_same_thread=False)
-    database.execute("PRAGMA journal_mode = WAL")
-    database.execute("PRAGMA synchronous = NORMAL")  # A commit survives SIGKILL, and costs no fsync.
-    for version in range(_version(database, path), len(MIGRATIONS)):
-        database.executescript(f"BEGIN; {MIGRATIONS[version]} PRAGMA user_version = {version + 1}; COMMIT;")
-    return database
+    return connect(path, MIGRATIONS)
 
 
 def add_event(database: sqlite3.Connection, event: events.Event) -> None:
     kind = type(event).__name__
     body = json.dumps(_adapter(kind).dump_python(event))
     database.execute("INSERT INTO events (kind, body) VALUES (?, ?)", (kind, body))
-
-
-def add_memory(database: sqlite3.Connection, agent: str, record: str) -> None:
-    database.execute("INSERT INTO memory (agent, record) VALUES (?, ?)", (agent, record))
 
 
 class Follower:
@@ -72,30 +64,17 @@ def read_state(path: Path) -> RunState:
     return follower.state
 
 
-def read_memory(path: Path, agent: str) -> list[str]:
-    with reading(path) as database:
-        rows = database.execute("SELECT record FROM memory WHERE agent = ? ORDER BY seq", (agent,))
-        return [record for (record,) in rows]
-
-
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
-            _version(database, path)
+            version(database, path, MIGRATIONS)
             yield database
     except sqlite3.DatabaseError as error:
         raise UsageError(
             "bad_journal",
             f"{path} cannot be read ({error}). The run's work is still on refs/fanfold/{path.parent.name}/.",
         ) from None
-
-
-def _version(database: sqlite3.Connection, path: Path) -> int:
-    version: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if version > len(MIGRATIONS):
-        raise UsageError("newer_journal", f"{path} was written by a newer fanfold. Upgrade to open it.")
-    return version
 
 
 @cache

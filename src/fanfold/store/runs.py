@@ -6,14 +6,14 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fanfold.core.errors import UsageError
 from fanfold.core.text import listing, one_line
-from fanfold.core.values import Json
+from fanfold.core.values import Json, Reason, RunStatus
 from fanfold.store.home import home, make_private, project_of, replace_file
 from fanfold.store.words import random_name
 
@@ -137,6 +137,23 @@ class RunFolder:
         if state.status == "running" and not live and not self.is_live():
             state.abandon()
         return state
+
+    def close(self, status: RunStatus, reason: Reason | None) -> None:
+        """Record the end that a dead coordinator could not."""
+        from fanfold.core.events import RunClosed
+        from fanfold.store import journal
+
+        with self.lock():
+            state = journal.read_state(self.journal)
+            if state.status == "running":
+                going = [agent for agent in state.agents.values() if not agent.end]
+                state.abandon()
+                closed = RunClosed(status, reason)
+                with closing(journal.open_for_writing(self.journal)) as database, database:
+                    for event in (*(agent.end for agent in going if agent.end), closed):
+                        journal.add_event(database, event)
+                state.apply(closed)
+            self.write_summary(summarise(state))
 
     def write_summary(self, summary: Json) -> None:
         replace_file(self.path / "summary.json", json.dumps(summary).encode())

@@ -217,7 +217,7 @@ class Team:
         before = run.state.history[last.turn].attempt if last else None
         seat = Seat(
             member=member,
-            memory=digest_of(self._id, member),
+            memory=run.recorder.memory(digest_of(self._id, member)),
             standing=prompt(
                 "team_lead" if member == LEAD else "team_mate", others, name=member, goal=self._goal
             ),

@@ -1,0 +1,135 @@
+"""SQLite files with a format version, written in order from one thread so that the event loop never waits."""
+
+import asyncio
+import json
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.secrets import Redactor
+from fanfold.core.values import Json
+from fanfold.core.waiting import in_thread
+
+_Item = Callable[[], object] | Future[None] | None
+"""A write, someone to tell once all before it is written, or the end."""
+
+
+class StoreError(FanfoldError):
+    """What happens can no longer be recorded, so it must not go on."""
+
+
+def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
+    """The format version is the number of `migrations` applied. Blocks."""
+    database = sqlite3.connect(path, check_same_thread=False)
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("PRAGMA synchronous = NORMAL")  # A commit survives SIGKILL, and costs no fsync.
+    for done in range(version(database, path, migrations), len(migrations)):
+        database.executescript(f"BEGIN; {migrations[done]} PRAGMA user_version = {done + 1}; COMMIT;")
+    return database
+
+
+def version(database: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> int:
+    found: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if found > len(migrations):
+        raise UsageError("newer_journal", f"{path} was written by a newer fanfold. Upgrade to open it.")
+    return found
+
+
+class Writer:
+    """Writes only queue. Those made with no `await` between them are committed together or not at all."""
+
+    def __init__(self, path: Path, migrations: Sequence[str], remedy: str) -> None:
+        """Blocks, so call it from a thread. `remedy` is what to do once a fault is mended."""
+        self._path = path
+        self._remedy = remedy
+        self._database = connect(path, migrations)
+        self._queue: SimpleQueue[list[_Item]] = SimpleQueue()
+        self._pending: list[_Item] = []
+        self._failure: Exception | None = None
+        self._closed = False
+        self._thread = threading.Thread(target=self._write, name="fanfold-writer", daemon=True)
+        self._thread.start()
+
+    def execute(self, statement: str, *values: object) -> None:
+        self._put(partial(self._database.execute, statement, values))
+
+    async def query(self, statement: str, *values: object) -> list[Any]:
+        """The rows as all earlier writes leave them."""
+        rows: list[Any] = []
+        self._put(lambda: rows.extend(self._database.execute(statement, values)))
+        await self.flush()
+        return rows
+
+    async def flush(self) -> None:
+        """Wait until everything queued so far would survive this process's death."""
+        if self._closed:
+            return
+        written: Future[None] = Future()
+        self._put(written)
+        await asyncio.wrap_future(written)
+
+    async def aclose(self) -> None:
+        self._put(None)
+        self._closed = True
+        await in_thread(self._thread.join)
+        await in_thread(self._database.close)
+
+    def _put(self, item: _Item) -> None:
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._pending.append(item)
+
+    def _hand_over(self) -> None:
+        self._queue.put(self._pending)
+        self._pending = []
+
+    def _write(self) -> None:
+        while True:
+            batch = [item for _ in range(self._queue.qsize() or 1) for item in self._queue.get()]
+            try:
+                # After one failure nothing more is written: a record with a gap could not be trusted.
+                if not self._failure:
+                    with self._database:
+                        for write in filter(callable, batch):
+                            write()
+            except Exception as error:
+                self._failure = error
+            for item in batch:
+                if isinstance(item, Future):
+                    self._answer(item)
+            if None in batch:
+                return
+
+    def _answer(self, waiter: Future[None]) -> None:
+        if not waiter.set_running_or_notify_cancel():
+            return None
+        if not self._failure:
+            return waiter.set_result(None)
+        problem = f"Cannot write to {self._path.parent}: {self._failure}."
+        return waiter.set_exception(StoreError("store_failed", f"{problem} Mend that, then: {self._remedy}"))
+
+
+class Memory:
+    """One conversation, as its workers have remembered it in a `memory` table."""
+
+    def __init__(self, writer: Writer, redact: Redactor, name: str) -> None:
+        self._writer = writer
+        self._redact = redact
+        self._name = name
+
+    async def recall(self) -> list[Json]:
+        rows = await self._writer.query("SELECT record FROM memory WHERE agent = ? ORDER BY seq", self._name)
+        return [json.loads(self._redact.restore(record)) for (record,) in rows]
+
+    def add(self, record: Json) -> None:
+        stored = self._redact.exactly(json.dumps(record))
+        self._writer.execute("INSERT INTO memory (agent, record) VALUES (?, ?)", self._name, stored)
+
+    async def flush(self) -> None:
+        await self._writer.flush()
