@@ -8,21 +8,29 @@ from tests.running import start
 
 @pytest.fixture
 def serve(monkeypatch):
-    """`serve(*flags)` starts `fanfold serve`. The process gets `link`, `url`, `token` and `api`."""
+    """`serve(*flags)` starts `fanfold serve`. The process gets `link`, `url`, `token`, `api` and `v1`."""
     monkeypatch.delenv("FANFOLD_TOKEN", raising=False)
     servers = []
 
     def begin(*flags):
         servers.append(server := start("serve", "--port", 0, *flags))
-        server.link = server.stdout.readline().split()[1]
+        first = server.stdout.readline()
+        assert first, server.stderr.read()
+        server.link = first.split()[1]
         server.url, _, server.token = server.link.partition("#token=")
         headers = {"authorization": f"Bearer {server.token}"} if server.token else {}
-        server.api = httpx2.Client(base_url=f"{server.url}api", headers=headers, trust_env=False, timeout=60)
+        server.api, server.v1 = (
+            httpx2.Client(base_url=server.url + part, headers=headers, trust_env=False, timeout=60)
+            for part in ("api", "v1")
+        )
         return server
 
     yield begin
     for server in servers:
         server.api.close()
-        server.send_signal(signal.SIGINT)
+        server.v1.close()
+        if server.returncode is None:
+            server.send_signal(signal.SIGINT)
         # It logs nothing, so neither a traceback nor the token.
-        assert server.communicate() == ("", "")
+        said, logged = server.communicate()
+        assert (logged, bool(server.token) and server.token in said) == ("", False)

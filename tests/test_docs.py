@@ -9,6 +9,8 @@ import pytest
 
 from fanfold.cli import COMMANDS
 from fanfold.core.settings import Settings
+from fanfold.flows.config import read_gateway, read_settings
+from fanfold.gateway.config import Config
 from fanfold.testing import ScriptedModel, Shell
 from tests.repos import commit, git
 from tests.running import NATIVE, fanfold
@@ -65,3 +67,16 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
         ]
+
+
+@pytest.mark.parametrize("code", blocks("<!-- gateway -->\n```toml"))
+def test_gateway_examples_are_valid(repo, code):
+    (repo / "fanfold.toml").write_text(code)
+    assert read_gateway(repo, Config).under(read_settings(repo)).default_agent == "general-purpose"
+
+
+def test_the_routing_example_says_what_the_page_shows(repo):
+    config, session = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/gateway-routing.md").read_text(), re.S)
+    (repo / "fanfold.toml").write_text(config)
+    command, _, shown = session.partition("\n")
+    assert fanfold(*command.split()[2:]).stdout == shown

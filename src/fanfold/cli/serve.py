@@ -1,8 +1,16 @@
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from fanfold.cli.flags import RunFlags
 from fanfold.cli.output import say
 from fanfold.cli.view.rows import state_text
+from fanfold.core.errors import UsageError
+from fanfold.core.text import inert
 
 
-def command(*, host: str = "127.0.0.1", port: int | None = None) -> None:
+def command(*, host: str = "127.0.0.1", port: int | None = None, flags: RunFlags | None = None) -> int:
     """
     Parameters
     ----------
@@ -11,6 +19,45 @@ def command(*, host: str = "127.0.0.1", port: int | None = None) -> None:
     port
         The port, or 0 for any that is free. Default: 7365 if it is free.
     """
-    from fanfold.web.server import serve
+    flags = flags or RunFlags()
+    if flags.arg or flags.json or flags.detach or flags.dry_run:
+        raise UsageError("bad_usage", "fanfold serve takes none of --arg, --json, --detach and --dry-run.")
+    return asyncio.run(_serve(host, port, flags))
 
-    serve(host, port, state_text, say)
+
+async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
+    from fanfold.core.secrets import Redactor
+    from fanfold.flows.config import overlay, read_gateway, read_settings
+    from fanfold.gateway.config import Config
+    from fanfold.gateway.gateway import Gateway, open_gateway
+    from fanfold.web.server import Server
+
+    folder, redact, lines = Path.cwd(), Redactor(), list[str]()
+    config = read_gateway(folder, Config)
+    options = overlay(read_settings(folder), flags.given(), {"dry_run": False})
+    options.pop("arg", None)
+    wanted = bool(config or flags.given())
+    log = logging.StreamHandler()
+    log.format = lambda record: inert(redact(logging.Formatter().format(record)))  # type: ignore[method-assign]
+    logging.getLogger("fanfold").addHandler(log)
+    async with AsyncExitStack() as stack:
+        server = stack.enter_context(Server(host, port))
+        gateway: Gateway | UsageError
+        try:
+            gateway = await stack.enter_async_context(
+                open_gateway(
+                    folder,
+                    config or Config(),
+                    options,
+                    pr=flags.pr,
+                    redact=redact,
+                    say=lines.append if wanted else None,
+                )
+            )
+        except UsageError as error:
+            if wanted:
+                raise
+            gateway = error  # Whoever wants only a dashboard may have several.
+        for line in [*server.greeting, *[f"Gateway: POST {server.url}v1/messages"] * wanted, *lines]:
+            say(line)
+        return await server.serve(gateway, state_text)

@@ -1,5 +1,6 @@
 """Putting the application together."""
 
+import math
 from collections.abc import Collection
 
 from starlette.applications import Starlette
@@ -9,7 +10,9 @@ from starlette.responses import Response
 from starlette.routing import Mount
 
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.gateway.limits import TooMuch
 from fanfold.web.guard import OwnSite, Token, refusal
+from fanfold.web.messages import Messages
 from fanfold.web.routes import Dashboard
 from fanfold.web.view import Words
 
@@ -19,15 +22,16 @@ _STATUS = {
     "not_going": 409,
     "not_blocked": 409,
     "run_is_live": 409,
+    "gateway_is_live": 409,
     "too_large": 413,
 }
 
 
-def application(token: str, names: Collection[str], words: Words) -> Starlette:
+def application(token: str, names: Collection[str], words: Words, messages: Messages) -> Starlette:
     """`names` are those that it answers to, besides loopback's and its own addresses."""
-    dashboard = Mount("", routes=Dashboard(words).routes(), middleware=[Middleware(Token, token)])
+    routes = [*Dashboard(words).routes(), *messages.routes()]
     return Starlette(
-        routes=[dashboard],
+        routes=[Mount("", routes=routes, middleware=[Middleware(Token, token)])],
         middleware=[Middleware(OwnSite, names)],
         exception_handlers={FanfoldError: _explain, OSError: _explain},
     )
@@ -36,5 +40,9 @@ def application(token: str, names: Collection[str], words: Words) -> Starlette:
 async def _explain(_: Request, error: Exception) -> Response:
     if not isinstance(error, FanfoldError):
         return refusal(500, "system", str(error))
+    if isinstance(error, TooMuch):
+        refused = refusal(429, error.code, error.message)
+        refused.headers["retry-after"] = str(math.ceil(error.retry_after))
+        return refused
     status = _STATUS.get(error.code, 400 if isinstance(error, UsageError) else 500)
     return refusal(status, error.code, error.message)

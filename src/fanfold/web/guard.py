@@ -6,10 +6,13 @@ import re
 from collections.abc import Collection
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fanfold.core.errors import UsageError
 from fanfold.core.values import Json
+from fanfold.store.mailboxes import MESSAGE_BYTES
 from fanfold.web.page import page, policy
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -22,6 +25,18 @@ def answer(body: Json, status: int = 200) -> Response:
 
 def refusal(status: int, code: str, message: str) -> Response:
     return answer({"error": {"code": code, "message": message}}, status)
+
+
+async def body_of(request: Request) -> bytes:
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MESSAGE_BYTES:
+                raise UsageError("too_large", "A message is limited to 1 MiB.")
+    except ClientDisconnect:
+        raise UsageError("bad_request", "The body was cut short.") from None
+    return bytes(body)
 
 
 class OwnSite:

@@ -18,14 +18,13 @@ from fanfold.core.waiting import in_thread
 from fanfold.store.home import home
 from fanfold.store.runs import RunFolder, list_runs
 from fanfold.web import orders
-from fanfold.web.guard import answer
+from fanfold.web.guard import answer, body_of
 from fanfold.web.page import page
 from fanfold.web.view import RunView, Words
 
 MOST_RUNS = 200
 _POLL_SECONDS = 0.25
 _KEPT_VIEWS = 32
-_ORDER_BYTES = 2**20
 
 
 class Dashboard:
@@ -80,12 +79,8 @@ class Dashboard:
         return EventSourceResponse(_news(await in_thread(self._view, request)), sep="\n")
 
     async def _order(self, request: Request) -> Response:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > _ORDER_BYTES:
-                raise UsageError("too_large", "A message is limited to 1 MiB.")
-        return answer(await in_thread(lambda: orders.pass_on(self._view(request), bytes(body))))
+        body = await body_of(request)
+        return answer(await in_thread(lambda: orders.pass_on(self._view(request), body)))
 
 
 async def _news(view: RunView) -> AsyncIterator[str]:

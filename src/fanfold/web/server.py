@@ -1,35 +1,85 @@
 """Listening: the address, the token, and the HTTP server."""
 
+import asyncio
 import ipaddress
 import os
 import re
 import secrets
+import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
 
 import uvicorn
 
 from fanfold.core.errors import UsageError
+from fanfold.gateway.gateway import Gateway
 from fanfold.web.app import application
+from fanfold.web.messages import Messages
 from fanfold.web.view import Words
 
 DEFAULT_PORT = 7365
 _SHORT = 16
 
 
-def serve(host: str, port: int | None, words: Words, say: Callable[[str], None]) -> None:
-    """Until a signal ends it."""
-    # Taken out, so that a run which is resumed from here does not inherit it.
-    given = os.environ.pop("FANFOLD_TOKEN", "").strip()
-    if not re.fullmatch("[!-~]*", given):
-        raise UsageError("bad_token", "FANFOLD_TOKEN may hold only ASCII letters, digits and punctuation.")
-    token = given or secrets.token_urlsafe(24)
-    with _listen(host, port) as listener:
-        bound, port = listener.getsockname()[:2]
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, closing: asyncio.Event) -> None:
+        super().__init__(config)
+        self._closing = closing
+        self.ended_by = 0
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Its own way raises the signal again at the end, before the gateway could keep its agents' work."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
+                asyncio.get_running_loop().add_signal_handler(number, self._end, number)
+        yield
+
+    def _end(self, number: int) -> None:
+        self.ended_by = number
+        self._closing.set()
+        self.handle_exit(number, None)
+
+
+class Server:
+    """It holds its port from the start, so that a taken one is known before anything else begins."""
+
+    def __init__(self, host: str, port: int | None) -> None:
+        # Taken out, so that no agent inherits it.
+        given = os.environ.pop("FANFOLD_TOKEN", "").strip()
+        if not re.fullmatch("[!-~]*", given):
+            raise UsageError(
+                "bad_token", "FANFOLD_TOKEN may hold only ASCII letters, digits and punctuation."
+            )
+        self._token = given or secrets.token_urlsafe(24)
+        self._listener = _listen(host, port)
+        bound, port = self._listener.getsockname()[:2]
         address = ipaddress.ip_address(bound)
-        names = [socket.gethostname(), host] if address.is_unspecified else [host]
+        self._names = names = [socket.gethostname(), host] if address.is_unspecified else [host]
+        self.url = f"http://{f'[{names[0]}]' if ':' in names[0] else names[0]}:{port}/"
+        self.greeting = [
+            f"Dashboard: {self.url}{' (it asks for FANFOLD_TOKEN)' if given else f'#token={self._token}'}"
+        ]
+        if not address.is_loopback:
+            self.greeting += [
+                "Other machines can reach it, over plain HTTP: the token and all else can be overheard."
+            ]
+        if len(self._token) < _SHORT:
+            self.greeting += [f"FANFOLD_TOKEN is easy to guess. Use {_SHORT} characters or more."]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._listener.close()
+
+    async def serve(self, gateway: Gateway | UsageError, words: Words) -> int:
+        """Until a signal ends it. Returns the exit code."""
+        closing = asyncio.Event()
         config = uvicorn.Config(
-            application(token, names, words),
+            application(self._token, self._names, words, Messages(gateway, closing)),
             log_level="warning",
             access_log=False,
             proxy_headers=False,
@@ -38,13 +88,9 @@ def serve(host: str, port: int | None, words: Words, say: Callable[[str], None])
             lifespan="off",
             timeout_graceful_shutdown=3,
         )
-        url = f"http://{f'[{names[0]}]' if ':' in names[0] else names[0]}:{port}/"
-        say(f"Dashboard: {url} (it asks for FANFOLD_TOKEN)" if given else f"Dashboard: {url}#token={token}")
-        if not address.is_loopback:
-            say("Other machines can reach it, over plain HTTP: the token and all else can be overheard.")
-        if len(token) < _SHORT:
-            say(f"FANFOLD_TOKEN is easy to guess. Use {_SHORT} characters or more.")
-        uvicorn.Server(config).run([listener])
+        server = _Uvicorn(config, closing)
+        await server.serve([self._listener])
+        return 130 if server.ended_by == signal.SIGINT else 0
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

@@ -1,0 +1,86 @@
+"""Carrying out a schedule's firing: a prompt as a turn, and a task file or workflow as a run."""
+
+import asyncio
+from dataclasses import replace
+
+from fanfold.core.state import RunState
+from fanfold.core.waiting import in_thread
+from fanfold.fleet.fleet import state_of
+from fanfold.flows.config import overlay
+from fanfold.flows.endings import conduct
+from fanfold.flows.source import Source, read_again
+from fanfold.gateway import wording
+from fanfold.gateway.limits import Purse
+from fanfold.gateway.records import Answer, Message, Thread
+from fanfold.gateway.routing import escaped, key_of
+from fanfold.gateway.runs import stored_run
+from fanfold.gateway.schedules.decisions import Firing
+from fanfold.gateway.sessions import Sessions
+from fanfold.gateway.subagents import Subagents
+from fanfold.gateway.turns import Premises
+
+_LIVE_SECONDS = 1
+
+
+class Errands:
+    """Given a firing again, as after a stop, it goes on with it or says how it ended."""
+
+    def __init__(self, premises: Premises, sessions: Sessions, purse: Purse, default_agent: str) -> None:
+        self._premises = premises
+        self._store = premises.store
+        self._sessions = sessions
+        self._purse = purse
+        self._default_agent = default_agent
+
+    async def carry_out(self, firing: Firing, thread: Thread) -> Answer:
+        if not firing.schedule.run:
+            return await self._prompt(firing, thread)
+        async with self._sessions.subagent_lane:
+            return wording.run_answer(await self._run(firing))
+
+    async def _prompt(self, firing: Firing, thread: Thread) -> Answer:
+        schedule, text = firing.schedule, str(firing.schedule.prompt)
+        if not await self._store.find(firing.key):
+            self._purse.vet()
+            agent = schedule.agent or self._default_agent
+            if schedule.heartbeat:
+                session = self._sessions.get(key_of(agent, "cron", escaped(schedule.name)), agent)
+                text += f"\n\n{wording.PROMPTS['heartbeat']}"
+            else:
+                session = Subagents(self._premises, self._sessions).new(agent, schedule.name, firing.key)
+                session.delete_after_run = True
+            message = Message(
+                key=firing.key,
+                id=firing.key,
+                session=session.key,
+                agent=agent,
+                thread=thread,
+                text=text,
+                quiet=True,
+            )
+            self._sessions.submit(session, message)
+        return await self._sessions.answer(firing.key)
+
+    async def _run(self, firing: Firing) -> RunState:
+        schedule, staff, runs = firing.schedule, self._premises.staff, self._premises.runs
+        key, run = (await self._store.all("errand", tuple[str, str])).get(schedule.name, (None, None))
+        if folder := await in_thread(stored_run, run if key == firing.key else None):
+            while await in_thread(folder.is_live):  # A person has resumed it meanwhile.
+                await asyncio.sleep(_LIVE_SECONDS)
+            state = await in_thread(folder.read)
+            if not (state.reason and state.reason.code in ("coordinator_died", "interrupted")):
+                return state
+            work = await in_thread(read_again, state, {}, as_recorded=True)
+        else:
+            self._purse.vet()
+            source = Source(schedule.run, flags={"arg": schedule.args} if schedule.args else {}, pr=staff.pr)
+            work = await in_thread(source.read, runs.folder, (), staff.options)
+            work = replace(work, options=overlay(work.options, {"dry_run": False}))
+
+        def named(run: str) -> None:
+            self._store.put("errand", schedule.name, (firing.key, run))
+
+        async with runs.open(work, named, folder.run if folder else None) as fleet:
+            if work.main:
+                await conduct(fleet, work.main)
+        return state_of(fleet)

@@ -1,0 +1,166 @@
+"""Putting the gateway together, and keeping it going."""
+
+import asyncio
+import fcntl
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from fanfold.core.channel import Channel, ChannelOptions
+from fanfold.core.errors import UsageError
+from fanfold.core.events import Announced, Event, Noticed
+from fanfold.core.secrets import Redactor
+from fanfold.core.task import Task
+from fanfold.core.values import Json
+from fanfold.core.waiting import finish, in_thread
+from fanfold.fleet.fleet import Fleet
+from fanfold.fleet.plugins import load
+from fanfold.fleet.run import Run
+from fanfold.fleet.spec import Lender
+from fanfold.gateway.config import Config
+from fanfold.gateway.errands import Errands
+from fanfold.gateway.intake import Intake
+from fanfold.gateway.limits import Purse
+from fanfold.gateway.outbox import Outbox
+from fanfold.gateway.records import Message, Session
+from fanfold.gateway.runs import Hall, Runs
+from fanfold.gateway.schedules.running import Schedules, vet_schedules
+from fanfold.gateway.sessions import Sessions
+from fanfold.gateway.staff import Staff
+from fanfold.gateway.store import Store
+from fanfold.gateway.subagents import Desk
+from fanfold.gateway.turns import Premises
+from fanfold.scheduling.budget import Budget
+from fanfold.store.home import home, make_private, project_of, project_state
+
+_PRUNE_SECONDS = 3_600
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    intake: Intake
+    sessions: Sessions
+    store: Store
+
+
+def store_path(folder: Path) -> Path:
+    """Where sandboxed agents cannot read it."""
+    return home() / "gateways" / project_state(project_of(folder)).name / "gateway.db"
+
+
+@asynccontextmanager
+async def open_gateway(
+    folder: Path,
+    config: Config,
+    options: Mapping[str, Any],
+    *,
+    pr: str | None = None,
+    redact: Redactor | None = None,
+    say: Callable[[str], None] | None = None,
+) -> AsyncIterator[Gateway]:
+    """With `say`, everything is tried first and the first lines are said. A fault in it ends the block."""
+    config, redact = config.under(options), redact or Redactor()
+    async with AsyncExitStack() as stack:
+        stack.enter_context(await in_thread(_lock, path := store_path(folder)))
+        channels = await _sign_in(config, stack)
+        staff = await in_thread(Staff, folder, options, pr)
+        if say:
+            await _rehearse(folder, config, staff, say)
+        store = await in_thread(Store, path)
+        stack.push_async_callback(lambda: finish(store.aclose()))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                yield await _start(folder, config, staff, store, redact, channels, tasks)
+                raise _Closing
+        except BaseExceptionGroup as group:
+            if faults := [error for error in group.exceptions if not isinstance(error, _Closing)]:
+                raise faults[0] from faults[0].__cause__
+
+
+class _Closing(Exception):
+    """The only way to have a task group cancel its tasks."""
+
+
+def _lock(path: Path) -> IO[str]:
+    lock = (make_private(path.parent) / "lock").open("a")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise UsageError("gateway_is_live", "Another `fanfold serve` is this project's gateway.") from None
+    return lock
+
+
+async def _sign_in(config: Config, stack: AsyncExitStack) -> dict[str, Channel]:
+    channels: dict[str, Channel] = {}
+    for name, chat in config.channels.items():
+        kind = await in_thread(load, "channel", name)
+        channels[name] = kind(ChannelOptions(account=chat.account, api_url=chat.api_url))
+        stack.push_async_callback(channels[name].aclose)
+        await channels[name].prepare()
+    return channels
+
+
+async def _rehearse(folder: Path, config: Config, staff: Staff, say: Callable[[str], None]) -> None:
+    """Before any spend: every role and worker can run, and the budget can hold."""
+
+    def tell(event: Event) -> None:
+        if isinstance(event, Noticed) or (isinstance(event, Announced) and "at once" not in event.text):
+            say(event.text)
+
+    await in_thread(vet_schedules, config.schedules, folder, config.channels)
+    named = [config.default_agent, *(each.agent for each in config.bindings)]
+    named += [each.agent for each in config.schedules if each.agent]
+    tasks = [Task(prompt="-", role=role) for role in dict.fromkeys(named)]
+    limits: Json = {"budget": config.daily_budget, "max_tokens": config.daily_tokens, "dry_run": True}
+    async with Fleet(tasks=tasks, folder=folder, on_event=tell, **staff.hall(1).options | limits):
+        pass
+    budget = Budget(config.daily_budget, config.daily_tokens)
+    lanes = f"{config.conversations} conversations and {config.subagents} sub-agents at once"
+    checked = f"check: {staff.settings.check}" if staff.settings.check else "unchecked"
+    say(" · ".join([lanes, f"{budget} a day" if budget else "no budget", checked]))
+    for name, chat in config.channels.items():
+        say(f"On {name} it hears {', '.join(chat.allow_from) or 'nobody yet: set allow_from'}.")
+
+
+async def _start(
+    folder: Path,
+    config: Config,
+    staff: Staff,
+    store: Store,
+    redact: Redactor,
+    channels: Mapping[str, Channel],
+    tasks: asyncio.TaskGroup,
+) -> Gateway:
+    def desk_of(session: Session, asked: Message, run: Run) -> Lender | None:
+        if not staff.may_delegate(session.agent):
+            return None
+        return Desk(premises, sessions, session, asked, run, delete_after_run=config.delete_after_run)
+
+    purse = Purse(store, config)
+    runs = Runs(folder, purse)
+    premises = Premises(
+        store, redact, staff, runs, Hall(runs, staff.hall(config.conversations), store, tasks)
+    )
+    outbox = Outbox(store, channels, redact, tasks)
+    sessions = Sessions(config, premises, outbox, tasks, desk_of)
+    intake = Intake(config, premises, sessions, outbox, purse)
+    for part in (purse, premises.hall, outbox, sessions):
+        await part.load()
+    errands = Errands(premises, sessions, purse, config.default_agent)
+    tasks.create_task(Schedules(config.schedules, store, errands.carry_out, outbox).run())
+    tasks.create_task(_tend(store))
+    for channel in channels.values():
+        tasks.create_task(channel.listen(intake.hear))
+    return Gateway(intake, sessions, store)
+
+
+async def _tend(store: Store) -> None:
+    """A store that cannot be written ends the gateway, even while nobody asks anything."""
+    while True:
+        store.prune()
+        for _ in range(_PRUNE_SECONDS):
+            await store.flush()
+            await asyncio.sleep(1)

@@ -1,0 +1,104 @@
+"""What the gateway stores. These are a stored format: add fields with defaults, and rename nothing."""
+
+from dataclasses import asdict, dataclass, field
+
+from fanfold.core.channel import Address
+from fanfold.core.values import Json, Reason, Status
+from fanfold.gateway.keys import QueueMode
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """Where something was asked, and so where its answer goes."""
+
+    address: Address
+    chat: bool = False
+    """It is reached through the channel that its address names. Any other is only told over HTTP."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    key: str
+    """The same each time that it is delivered."""
+    id: str
+    session: str
+    agent: str
+    thread: Thread
+    text: str
+    speaker: str | None = None
+    """Who said it, where several people may."""
+    mode: QueueMode = "followup"
+    quiet: bool = False
+    """Whoever sent it waits for the answer, and posts that."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """How a turn ended. Only `text` may hold an agent's words."""
+
+    text: str
+    status: Status = "done"
+    reason: Reason | None = None
+    run: str | None = None
+    branch: str | None = None
+    verified: bool | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.reason is None
+
+    @property
+    def facts(self) -> Json:
+        return {key: value for key, value in asdict(self).items() if key != "text"}
+
+
+@dataclass(slots=True)
+class Turn:
+    asked: list[str]
+    """The keys of the messages that it began with."""
+    notes: list[str] = field(default_factory=list)
+    steered: list[str] = field(default_factory=list)
+    """The keys of those that it has read since."""
+    agent: str | None = None
+    first: bool = False
+    begun: bool = False
+    """The session's memory holds a part of it."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Session:
+    key: str
+    agent: str
+    """Its role."""
+    mode: QueueMode | None = None
+    first: str | None = None
+    """What its conversation began with."""
+    notes: list[str] = field(default_factory=list)
+    """What its next turn should know, though nobody has asked for one."""
+    turn: Turn | None = None
+    run: str | None = None
+    last: str | None = None
+    """The id of the agent that took its latest turn."""
+    folder: str | None = None
+
+    name: str | None = None
+    """Set for a sub-agent, which has a run and a branch of its own. So are those that follow."""
+    parent: str | None = None
+    starter: str | None = None
+    """The role whose limits it inherits."""
+    bound: Thread | None = None
+    delete_after_run: bool = False
+    status: Status = "queued"
+    idle_since: float = 0
+
+
+@dataclass(slots=True)
+class Letter:
+    """A reply that a chat service has yet to take."""
+
+    key: str
+    to: Address
+    text: str
+    at: float
+    sent: int = 0
+    """How many of its parts have gone."""

@@ -1,0 +1,137 @@
+"""Opening the gateway's runs, which all draw on one purse."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import Emit, Event, RunOpened, Spent
+from fanfold.core.values import Reason, Usage
+from fanfold.core.waiting import in_thread
+from fanfold.fleet.fleet import Fleet, run_of, state_of
+from fanfold.fleet.run import Run
+from fanfold.flows.holding import fleet_for
+from fanfold.flows.source import Work
+from fanfold.gateway.limits import Purse
+from fanfold.gateway.store import Store
+from fanfold.store.home import home
+from fanfold.store.runs import RunFolder
+
+# A run keeps all its agents in memory, and cannot be cleaned while it is open.
+HALL_TURNS = 1_000
+HALL_SECONDS = 3_600
+_log = logging.getLogger(__name__)
+
+
+def stored_run(run: str | None) -> RunFolder | None:
+    """None if it was refused, was cleaned, or never got as far as its first record. Blocks."""
+    folder = RunFolder(home() / "runs" / (run or "-"))
+    return folder if (folder.path / "summary.json").exists() else None
+
+
+class Runs:
+    def __init__(self, folder: Path, purse: Purse) -> None:
+        self.folder = folder
+        self._purse = purse
+        self.listeners: dict[str, Emit] = {}
+        """By the id of the agent whose events each wants."""
+
+    @asynccontextmanager
+    async def open(
+        self, work: Work, named: Callable[[str], None], resume: str | None = None
+    ) -> AsyncIterator[Fleet]:
+        """`named` is told the run's id before anything is spent."""
+        counted = Usage()
+
+        def note(event: Event) -> None:
+            nonlocal counted
+            if isinstance(event, RunOpened | Spent):
+                total = state_of(fleet).total
+                before, counted = counted, Usage(total.usage.tokens, 0, total.known_cost)
+                if isinstance(event, RunOpened):
+                    return named(event.run)
+                cost = total.known_cost - (before.cost_usd or 0)
+                return self._purse.add(Usage(counted.tokens - before.tokens, 0, cost))
+            listener = self.listeners.get(getattr(event, "agent", ""))
+            return listener(event) if listener else None
+
+        fleet = fleet_for(replace(work, options={**work.options, "folder": self.folder}), note, resume=resume)
+        async with fleet:
+            run_of(fleet).spending.shared = self._purse.today
+            yield fleet
+
+
+@dataclass(slots=True)
+class _Sitting:
+    run: Run
+    until: float = field(default_factory=lambda: time.monotonic() + HALL_SECONDS)
+    seated: int = 0
+    left: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def admits(self) -> bool:
+        run = self.run
+        full = len(run.agents) + self.seated >= HALL_TURNS or time.monotonic() >= self.until
+        return not (full or run.stopped or run.spending.paused)
+
+
+class Hall:
+    """The run that all conversations take their turns in. A new one follows when it is old or has paused."""
+
+    def __init__(self, runs: Runs, work: Work, store: Store, tasks: asyncio.TaskGroup) -> None:
+        self._runs = runs
+        self._work = work
+        self._store = store
+        self._tasks = tasks
+        self._sitting: asyncio.Future[_Sitting | FanfoldError] | None = None
+
+    async def load(self) -> None:
+        """Close those that a killed gateway left, which nobody should think of resuming."""
+        for run in await self._store.all("hall", str):
+            if folder := await in_thread(stored_run, run):
+                with suppress(FanfoldError):
+                    await in_thread(folder.close, "stopped", Reason("stopped", "the gateway was killed"))
+            self._store.drop("hall", run)
+
+    @asynccontextmanager
+    async def seat(self) -> AsyncIterator[Run]:
+        while True:
+            if not (opening := self._sitting):
+                opening = self._sitting = asyncio.get_running_loop().create_future()
+                self._tasks.create_task(self._hold(opening))
+            sitting = await asyncio.shield(opening)
+            if isinstance(sitting, _Sitting) and sitting.admits:
+                break
+            self._sitting = None if self._sitting is opening else self._sitting
+            if isinstance(sitting, FanfoldError):
+                raise sitting
+            sitting.left.set()
+        sitting.seated += 1
+        try:
+            yield sitting.run
+        finally:
+            sitting.seated -= 1
+            sitting.left.set()
+
+    async def _hold(self, opened: asyncio.Future[_Sitting | FanfoldError]) -> None:
+        try:
+            async with self._runs.open(self._work, lambda run: self._store.put("hall", run, "")) as fleet:
+                opened.set_result(sitting := _Sitting(run_of(fleet)))
+                # When the gateway ends, each turn stops its own agent, and an idle run is simply done.
+                with suppress(asyncio.CancelledError):
+                    while sitting.admits or sitting.seated:
+                        sitting.left.clear()
+                        with suppress(TimeoutError):
+                            async with asyncio.timeout(1):  # `fanfold stop` tells only the run.
+                                await sitting.left.wait()
+            self._store.drop("hall", state_of(fleet).run)
+        except (FanfoldError, OSError) as error:
+            _log.warning("%s", error)
+            if not opened.done():
+                opened.set_result(
+                    error if isinstance(error, FanfoldError) else FanfoldError("system", str(error))
+                )

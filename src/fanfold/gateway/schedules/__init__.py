@@ -1,0 +1,1 @@
+"""Work that starts on a timer: cron lines, intervals and heartbeats."""

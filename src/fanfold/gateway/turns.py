@@ -1,0 +1,197 @@
+"""One turn of a session: an agent like any other, which goes on in the session's memory."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fanfold.core.events import Delivered, Ended, Event, Spawned
+from fanfold.core.secrets import Redactor
+from fanfold.core.state import AgentState
+from fanfold.core.values import Json, Reason
+from fanfold.core.waiting import finish, in_thread
+from fanfold.fleet import mail
+from fanfold.fleet.agent import Agent
+from fanfold.fleet.fleet import run_of
+from fanfold.fleet.identity import digest_of
+from fanfold.fleet.run import Run
+from fanfold.fleet.spec import Lender, Seat, Spec
+from fanfold.gateway import wording
+from fanfold.gateway.records import Answer, Message, Session, Turn
+from fanfold.gateway.runs import Hall, Runs, stored_run
+from fanfold.gateway.staff import Staff
+from fanfold.gateway.store import Store
+from fanfold.store.database import Memory
+
+
+@dataclass(frozen=True, slots=True)
+class Premises:
+    """What every turn works with."""
+
+    store: Store
+    redact: Redactor
+    staff: Staff
+    runs: Runs
+    hall: Hall
+
+
+class _Memory(Memory):
+    """Kept in the gateway's file, so that it outlasts any run."""
+
+    def __init__(self, premises: Premises, session: str, begin: Callable[[], None]) -> None:
+        super().__init__(premises.store, premises.redact, session)
+        self._begin = begin
+
+    def add(self, record: Json) -> None:
+        super().add(record)
+        self._begin()
+
+
+class Taking:
+    """A turn while it is being taken. After a stop, taking it again goes on from what is stored."""
+
+    def __init__(
+        self,
+        premises: Premises,
+        session: Session,
+        asked: Sequence[Message],
+        desk: Callable[[Run], Lender | None],
+    ) -> None:
+        assert session.turn
+        self._premises = premises
+        self._session = session
+        self._turn: Turn = session.turn
+        self._asked = asked
+        self._desk = desk
+        self._agent: Agent | None = None
+        self._offered: dict[int, str] = {}
+        """The keys of messages that the agent has been sent, by their numbers in its mail."""
+        self._early: list[Message] = []
+
+    @property
+    def answered(self) -> bool:
+        return bool(self._agent and self._agent.state.end)
+
+    def steer(self, message: Message) -> None:
+        """It counts as part of this turn only once the agent has read it."""
+        if not (agent := self._agent):
+            self._early.append(message)
+        elif agent.listening and not agent.state.end:
+            text = agent.run.redact(f"{wording.PROMPTS['steer']}\n{wording.opening([message])}")
+            unread = (
+                n for n, each in agent.state.inbox.items() if each.text == text and n not in self._offered
+            )
+            if not (number := next(unread, None)):  # A resumed run has it already.
+                mail.post(agent.run, agent.state, text)
+            self._offered[number or agent.state.mailed] = message.key
+
+    async def take(self) -> Answer:
+        session, premises = self._session, self._premises
+        if not session.name:
+            if earlier := await in_thread(self._answered_before_a_stop):
+                return earlier
+            async with premises.hall.seat() as run:
+                agent, said = await self._work(run)
+            return wording.answer_of(run.state, agent, said, own_run=False)
+        resume = session.run if await in_thread(stored_run, session.run) else None
+        work = premises.staff.own_run(session, resumed=bool(resume))
+        async with premises.runs.open(work, self._note_run, resume) as fleet:
+            agent, said = await self._work(run := run_of(fleet))
+        return wording.answer_of(run.state, agent, said, own_run=True)
+
+    def _answered_before_a_stop(self) -> Answer | None:
+        if not (self._turn.agent and (folder := stored_run(self._session.run))):
+            return None
+        state = folder.read()
+        agent = state.history.get(self._turn.agent)
+        if not (agent and agent.answer and agent.answered) or agent.failure or agent.answer.objection:
+            return None
+        agent.end = Ended(agent.id, "done")
+        return wording.answer_of(state, agent, folder.output(agent.id).read_text("utf-8"), own_run=False)
+
+    async def _work(self, run: Run) -> tuple[AgentState, str]:
+        session, turn, listeners = self._session, self._turn, self._premises.runs.listeners
+        own = digest_of(session.key, turn.asked)
+        turn.agent = turn.agent or self._unfinished(run) or own
+        goes_on = run.state.history.get(turn.agent) if turn.agent != own else None
+        spec = self._spec(run, goes_on)
+        session.last = turn.agent
+        self._note_run(run.state.run)
+        if session.name:
+            _list_earlier_turns(run, turn.agent)
+        state = run.enrol(turn.agent, spec)
+        if goes_on and state.last_message != run.redact(news := wording.opening(self._asked)):
+            mail.post(run, state, news)
+        agent = self._agent = Agent(run, spec, state, [])
+        listeners[state.id] = self._note
+        try:
+            for message in self._early:
+                self.steer(message)
+            await asyncio.wait([agent.task])
+        finally:
+            agent.stop(Reason("stopped", "its turn was cut short"))
+            await finish(asyncio.wait([agent.task]))
+            del listeners[state.id]
+            session.folder = state.attempt.folder if state.attempt else session.folder
+        return state, await run.recorder.read_output(state.id) if state.answered else ""
+
+    def _unfinished(self, run: Run) -> str | None:
+        """A sub-agent whose work has not landed goes on with that work."""
+        last = run.state.history.get(self._session.last or "") if self._session.name else None
+        return last.id if last and not (last.id in run.state.landed or (last.end and last.end.ok)) else None
+
+    def _spec(self, run: Run, goes_on: AgentState | None) -> Spec:
+        session, turn, staff = self._session, self._turn, self._premises.staff
+        assert turn.agent
+        known = run.state.history.get(turn.agent)
+        name = known.name if known else session.name or "turn"
+        if not known and (run.state.history or not session.name):
+            name += f"-{len(run.state.history) + 1}"
+        asked = goes_on.task["prompt"] if goes_on else "\n\n".join(message.text for message in self._asked)
+        spec = staff.spec(session, asked, name)
+        opening = asked if goes_on else wording.opening(self._asked, turn.notes)
+        if session.first is None:
+            session.first, turn.first = opening, True
+        desk = None if session.name else self._desk(run)
+        seat = Seat(
+            member=None if session.name else session.key,
+            memory=_Memory(self._premises, session.key, self._begin),
+            standing=session.first,
+            opening="" if turn.first or (goes_on and opening == session.first) else opening,
+            begun=turn.begun,
+            folder=Path(session.folder) if session.folder else None,
+            desk=desk,
+            delegates=bool(session.name),
+            briefing=self._briefing(spec, desk),
+        )
+        return replace(spec, seat=seat)
+
+    def _briefing(self, spec: Spec, desk: Lender | None) -> str | None:
+        if self._session.name and not spec.read_only:
+            return wording.PROMPTS["bound"] if self._session.bound else None
+        return "\n\n".join([wording.PROMPTS["conversation"], *[wording.PROMPTS["delegating"]] * bool(desk)])
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Delivered):
+            self._turn.steered += [self._offered[n] for n in event.numbers if n in self._offered]
+            self._save()
+
+    def _begin(self) -> None:
+        if not self._turn.begun:
+            self._turn.begun = True
+            self._save()
+
+    def _note_run(self, run: str) -> None:
+        self._session.run = run
+        self._save()
+
+    def _save(self) -> None:
+        self._premises.store.put("session", self._session.key, self._session)
+
+
+def _list_earlier_turns(run: Run, but: str) -> None:
+    """A resumed run shows only the agents that it is asked for again."""
+    for agent in list(run.state.history.values()):
+        if agent.id != but and not agent.parent and (end := agent.end):
+            run.emit(Spawned(agent.id, agent.name, agent.task, None, agent.nickname, risk=agent.risk))
+            run.emit(replace(end, reused=True))

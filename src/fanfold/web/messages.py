@@ -1,0 +1,73 @@
+"""The gateway's requests: posting a message, and following what comes of it."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator
+
+from sse_starlette import EventSourceResponse
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from fanfold.core.errors import UsageError
+from fanfold.core.values import Json
+from fanfold.gateway.gateway import Gateway
+from fanfold.gateway.posted import read_posted
+from fanfold.web.guard import answer, body_of, refusal
+
+
+class Messages:
+    def __init__(self, gateway: Gateway | UsageError, closing: asyncio.Event) -> None:
+        """An error is why there is no gateway here."""
+        self._given = gateway
+        self._closing = closing
+
+    def routes(self) -> list[Route]:
+        return [Route("/v1/messages", self._post, methods=["POST"]), Route("/v1/events", self._events)]
+
+    @property
+    def _gateway(self) -> Gateway:
+        if isinstance(self._given, UsageError):
+            raise UsageError(self._given.code, self._given.message)
+        return self._given
+
+    async def _post(self, request: Request) -> Response:
+        gateway, wait = self._gateway, request.query_params.get("wait", "false").lower()
+        if wait not in ("true", "1", "false", "0"):
+            raise UsageError("bad_request", "`wait` is true or false.")
+        message = await gateway.intake.accept(read_posted(await body_of(request), secrets.token_hex(8)))
+        said: Json = {"agent": message.agent, "session": message.session}
+        if wait in ("false", "0"):
+            return answer({"id": message.id, **said}, 202)
+        async with asyncio.TaskGroup() as group:
+            coming = group.create_task(gateway.sessions.answer(message.key))
+            closing = group.create_task(self._closing.wait())
+            await asyncio.wait([coming, closing], return_when=asyncio.FIRST_COMPLETED)
+            coming.cancel()
+            closing.cancel()
+        if coming.cancelled():
+            why = f"The server is ending. The message is stored: post it again with the id {message.id!r}."
+            return refusal(503, "closing", why)
+        ended = coming.result()
+        error = {"error": ended.facts["reason"]} if ended.reason else {}
+        return answer({**said, "reply": ended.text, **error})
+
+    async def _events(self, request: Request) -> Response:
+        store, since = (
+            self._gateway.store,
+            request.headers.get("last-event-id", request.query_params.get("since")),
+        )
+        if since is not None and not (since.isdecimal() and len(since) < 19):
+            raise UsageError("bad_request", "`since` and Last-Event-ID are the number of an event.")
+
+        async def stream(seen: int) -> AsyncIterator[Json]:
+            while True:
+                news = store.news
+                events = await store.events(seen, request.query_params.get("session"))
+                for seen, event in events:
+                    yield {"id": str(seen), "event": event["type"], "data": json.dumps(event)}
+                if not events:
+                    await news.wait()
+
+        return EventSourceResponse(stream(await store.latest() if since is None else int(since)), sep="\n")

@@ -1,0 +1,104 @@
+"""The gateway behind the real SDKs, and its outbox."""
+
+import asyncio
+import os
+
+import pytest
+
+from fanfold.core.channel import Address, Peer, SendLater, Undeliverable
+from fanfold.core.secrets import Redactor
+from fanfold.gateway.outbox import Outbox
+from fanfold.gateway.records import Thread
+from fanfold.gateway.store import Store
+from fanfold.testing import Call, Shell
+from tests.gateway.channels.discord_stand_in import DiscordStandIn
+from tests.gateway.channels.slack_stand_in import SlackStandIn
+from tests.gateway.talking import talking
+
+
+@pytest.fixture(params=[("slack", SlackStandIn), ("discord", DiscordStandIn)], ids=lambda each: each[0])
+async def chat(request, monkeypatch):
+    name, kind = request.param
+    async with kind() as service:
+
+        def opened(**config):
+            for variable, token in service.env.items():
+                monkeypatch.setenv(variable, token)
+            channel = {"allow_from": [service.person], "api_url": service.api_url}
+            return talking(channels={name: channel}, **config)
+
+        service.gateway = opened
+        yield service
+
+
+async def test_work_asked_for_in_chat_comes_back_to_its_thread(repo, scripted, chat, caplog):
+    def script(request):
+        if request.prompt == "touch new":
+            return "@everyone <!channel> " + "word " * 1_000 if request.step else Shell("touch new")
+        return "Started." if request.step else Call("Agent", prompt="touch new")
+
+    model = scripted(script)
+    async with chat.gateway():
+        await chat.connected()
+        assert not set(chat.env) & set(os.environ)
+        await chat.say("a stranger", sender="999")
+        await chat.say("not for the bot", mention=False)
+        chat.refuse(429, 0.05)
+        await chat.drop()
+        place = await chat.say("please add a file")
+        await chat.until(lambda: "".join(post.text for post in chat.posts).count("word") == 1_000)
+    first, result, *rest = chat.posts
+    assert (first.text, chat.refused, bool(rest)) == ("Started.", 1, True)
+    assert "✓ done" in result.text and "fanfold apply" in result.text
+    assert {(post.place, bool(post.pings)) for post in chat.posts} == {(place, False)}
+    assert len(model.requests) == 4 and "Ignored 999" in caplog.text
+
+
+async def test_a_flood_is_told_once_and_a_reply_outlasts_a_restart(repo, scripted, chat):
+    scripted(lambda request: f"re {request.last}")
+    async with chat.gateway(rate_limit=1) as talk:
+        await chat.connected()
+        chat.refuse(429, 600)
+        for text in ("one", "two", "three"):
+            await chat.say(text, direct=True)
+        await talk.events("reply", 1)
+        await chat.until(lambda: chat.refused)
+    async with chat.gateway():
+        said = sorted(post.text[:9] for post in await chat.posted(2))
+    assert said == ["Not taken", "re one"]
+
+
+class Flaky:
+    def __init__(self, *faults):
+        self.faults, self.sent, self.keys = list(faults), asyncio.Queue(), []
+
+    def split(self, text):
+        return text.split()
+
+    async def send(self, to, part, key):
+        self.keys.append(key)
+        if fault := self.faults and self.faults.pop(0):
+            raise fault
+        self.sent.put_nowait(part)
+
+
+async def test_the_outbox_keeps_order_and_repeats_no_part(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "a-secret-of-some-length")
+    store, thread = Store(tmp_path / "db"), Thread(Address(channel="c", peer=Peer("direct", "u")), chat=True)
+    before = Flaky(None, SendLater("busy", 0), None, SendLater("busy", 600))
+    with pytest.raises(ExceptionGroup):
+        async with asyncio.TaskGroup() as tasks:
+            outbox = Outbox(store, {"c": before}, Redactor(), tasks)
+            for text in ("a b c", "refused", "\x1b[2Ja-secret-of-some-length"):
+                outbox.post("reply", None, thread, text)
+            assert [await before.sent.get() for _ in "ab"] == ["a", "b"]
+            while before.faults:
+                await store.flush()
+            raise EOFError
+    after = Flaky(None, Undeliverable("no such channel"))
+    async with asyncio.TaskGroup() as tasks:
+        await Outbox(store, {"c": after}, Redactor(), tasks).load()
+    assert [after.sent.get_nowait() for _ in range(after.sent.qsize())] == ["c", "[redacted:SOME_TOKEN]"]
+    assert before.keys[1] == before.keys[2] != before.keys[3] == after.keys[0]
+    assert (await store.events(3))[0][1]["why"] == "no such channel"
+    await store.aclose()

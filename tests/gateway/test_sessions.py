@@ -1,0 +1,205 @@
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fanfold.core.values import Usage
+from fanfold.gateway import runs
+from fanfold.gateway.config import Config
+from fanfold.gateway.gateway import store_path
+from fanfold.gateway.limits import Purse, Rate, TooMuch
+from fanfold.gateway.store import Store
+from fanfold.store.runs import list_runs
+from fanfold.testing import Call, Refuse
+from tests.gateway.talking import Gate, said_by_people, talking
+from tests.running import checkout, eventually
+
+
+def held_at(word):
+    gate = Gate()
+
+    async def script(request):
+        if request.last == word:
+            await gate.hold()
+        return f"re {request.last}"
+
+    return gate, script
+
+
+async def test_a_session_remembers_across_restarts_and_runs_and_shares_nothing(repo, scripted, monkeypatch):
+    monkeypatch.setattr(runs, "HALL_TURNS", 1)
+    scripted(lambda request: "+".join(said_by_people(request)))
+    async with talking() as talk:
+        assert [(await talk.ask(text)).text for text in "ab"] == ["a", "a+b"]
+        assert (await talk.ask("x", "direct:u2")).text == "x"
+    async with talking() as talk:
+        assert (await talk.ask("c")).text == "a+b+c"
+        await talk.ask("!new")
+        assert (await talk.ask("d")).text == "d"
+    assert [summary["status"] for _, summary in list_runs()] == ["done"] * 5
+
+
+async def test_a_conversation_reads_but_neither_writes_nor_sees_other_sessions(repo, scripted):
+    calls = [
+        Call("Read", file_path="README.md"),
+        Call("Write", file_path="new.txt", content="x"),
+        Call("Read", file_path=str(store_path(repo).with_name("lock"))),
+    ]
+    model, before = scripted(lambda request: "ok" if request.step else calls), checkout(repo)
+    async with talking() as talk:
+        await talk.ask("look")
+    read, written, private = model.requests[-1].results
+    assert ("hello" in read, "Write" in written, "hidden" in private) == (True, True, True), private
+    assert checkout(repo) == before
+
+
+async def test_a_repeat_is_recognised_even_after_a_restart(repo, scripted):
+    model = scripted(lambda request: f"re {request.last}")
+    async with talking() as talk:
+        first = await asyncio.gather(*(talk.ask("once", id="m") for _ in range(5)))
+        assert (await talk.ask("theirs", "direct:u2", id="m")).text == "re theirs"
+    async with talking() as talk:
+        assert {answer.text for answer in [*first, await talk.ask("changed", id="m")]} == {"re once"}
+        assert len(await talk.events("reply")) == len(model.requests) == 2
+
+
+async def test_four_conversations_go_at_once_and_each_takes_one_turn_at_a_time(repo, scripted):
+    gate, script = held_at("a")
+    model = scripted(script)
+    async with talking() as talk:
+        sent = [await talk.send(text, f"direct:u{n}") for n in range(6) for text in "ab"]
+        await eventually(lambda: len(gate.reached) == 4)
+        assert (await talk.ask("!agents", "direct:other")).ok
+        assert [request.last for request in model.requests] == ["a"] * 4
+        gate.open()
+        assert [(await talk.answer(each)).text for each in sent] == ["re a", "re b"] * 6
+
+
+@pytest.mark.parametrize(
+    ("mode", "replies", "calls"),
+    [("followup", [1, 1, 1], 3), ("collect", [1, 2], 2), ("steer", [3], 2), ("interrupt", [3], 2)],
+)
+async def test_queue_modes(repo, scripted, mode, replies, calls):
+    gate, script = held_at("first")
+    model = scripted(script)
+    async with talking() as talk:
+        assert (await talk.ask(f"/queue {mode}")).ok
+        sent = [await talk.send("first")]
+        await eventually(lambda: gate.reached)
+        sent += await asyncio.gather(talk.send("second"), talk.send("third"))
+        if mode != "interrupt":
+            gate.open()
+        answers = [await talk.answer(each) for each in sent]
+        events = (await talk.events("reply"))[1:]
+    assert [len(event["messages"]) for event in events] == replies
+    assert all(answer.ok for answer in answers) and answers[-1].text.endswith("third")
+    assert "second" in "".join(said_by_people(model.requests[-1]))
+    assert len(model.requests) == calls or mode == "interrupt"  # "second" may get as far as a call.
+
+
+async def test_people_who_share_a_session_each_get_their_own_answer(repo, scripted):
+    gate, script = held_at("first")
+    scripted(script)
+    async with talking(dm_scope="main", queue_mode="steer") as talk:
+        await talk.send("first")
+        await eventually(lambda: gate.reached)
+        await talk.send("second", "direct:u2")
+        gate.open()
+        events = await talk.events("reply", 2)
+    assert [(e["to"]["peer"]["id"], e["text"]) for e in events] == [("u1", "re first"), ("u2", "re second")]
+
+
+async def test_twenty_wait_and_stop_answers_them_all(repo, scripted):
+    gate, script = held_at("first")
+    model = scripted(script)
+    async with talking() as talk:
+        sent = [await talk.send("first")]
+        await eventually(lambda: gate.reached)
+        sent += [await talk.send("more") for _ in range(20)]
+        with pytest.raises(TooMuch, match="20 messages are waiting"):
+            await talk.send("more")
+        await talk.ask("!stop")
+        assert {(await talk.answer(each)).status for each in sent} == {"stopped"}
+        assert (await talk.ask("after")).text.endswith("after")
+    assert len(model.requests) == 2
+
+
+async def test_a_turn_that_an_ending_cut_short_is_taken_at_the_next_start(repo, scripted):
+    gate, script = held_at("first")
+    model = scripted(script)
+    async with talking() as talk:
+        await talk.ask("zero")
+        sent = [await talk.send("first"), await talk.send("second")]
+        await eventually(lambda: gate.reached)
+    gate.open()
+    async with talking() as talk:
+        assert [(await talk.answer(each)).text for each in sent] == ["re first", "re second"]
+    assert said_by_people(model.requests[-1]) == ["zero", "first", "second"]
+
+
+@pytest.mark.parametrize("record", ["kept", "gone"])
+async def test_an_answer_that_was_paid_for_but_not_posted_is_not_asked_for_again(repo, scripted, record):
+    model = scripted(lambda request: f"re {request.last}")
+    async with talking() as talk:
+        await talk.ask("zero")
+        ended = asyncio.Event()
+
+        def die(*_):
+            ended.set()
+            raise asyncio.CancelledError
+
+        talk.gateway.sessions._conclude = die
+        sent = await talk.send("first")
+        await ended.wait()
+    if record == "gone":
+        list_runs()[0][0].delete()
+    async with talking() as talk:
+        assert (await talk.answer(sent)).text == "re first"
+    assert len(model.requests) == 2
+
+
+async def test_a_refused_key_is_the_reply_and_the_gateway_goes_on(repo, scripted):
+    scripted(lambda request: Refuse(401, "bad key") if request.last == "a" else "fine")
+    async with talking() as talk:
+        refused = await talk.ask("a")
+        assert (refused.status, refused.reason.code) == ("paused", "credentials")
+        assert (await talk.ask("b")).text == "fine"
+
+
+async def test_the_days_budget_stops_calls_and_outlasts_a_restart(repo, scripted):
+    model = scripted(lambda request: Call("Glob", pattern=f"*{request.turn}"))
+    async with talking(daily_tokens=300) as talk:
+        assert "the gateway has used 360 tokens" in (await talk.ask("loop")).text
+    async with talking({"max_tokens": 300}) as talk:
+        with pytest.raises(TooMuch, match="midnight"):
+            await talk.send("more", "direct:u2")
+    assert len(model.requests) == 3
+
+
+async def test_the_budget_starts_afresh_at_midnight_in_its_zone(tmp_path):
+    now, store = datetime(2026, 3, 1, 22, 30, tzinfo=UTC).timestamp(), Store(tmp_path / "db")
+    purse = Purse(store, Config.parse({"daily_budget": 1, "timezone": "europe/berlin"}), lambda: now)
+    purse.add(Usage(10, 0, 1.0))
+    with pytest.raises(TooMuch) as refused:
+        purse.vet()
+    assert refused.value.retry_after == 1_800
+    now += 1_800
+    assert purse.today()[1].known_cost == 0
+    await store.aclose()
+
+
+@given(st.integers(1, 20), st.lists(st.tuples(st.floats(0, 20), st.sampled_from("ab")), max_size=100))
+def test_no_sender_passes_its_rate_and_the_stated_wait_is_enough(limit, steps):
+    now = 0
+    rate, passed = Rate(limit, lambda: now), {"a": [], "b": []}
+    for seconds, sender in steps:
+        now += seconds
+        if wait := rate.wait(sender):
+            assert len(passed[sender]) >= limit
+            now += wait + 1e-5
+            assert not rate.wait(sender)
+        passed[sender].append(now)
+        for count, since in enumerate(reversed(passed[sender]), 1):
+            assert count <= limit * (1 + (now - since + 1e-3) / 60)

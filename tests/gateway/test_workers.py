@@ -1,0 +1,62 @@
+"""Sessions on workers that are other programs."""
+
+import json
+import signal
+
+import httpx2
+import pytest
+
+from fanfold.testing import Call, ScriptedModel, Shell
+from tests.agent_clis import TOOLS
+from tests.gateway.talking import talking
+from tests.gateway.test_http import events, message
+from tests.repos import git
+from tests.running import start
+from tests.workers.test_acp import OWN
+
+
+async def test_a_thread_can_be_bound_to_an_acp_agent(repo, scripted):
+    model = scripted(lambda request: "Done." if request.step else Shell(request.last.splitlines()[-1]))
+    routes = [{"when": {"role": "implementer"}, "worker": f"acp:{OWN}"}]
+    async with talking({"routes": routes}) as talk:
+        await talk.ask("!bind implementer")
+        answers = [await talk.ask(f"touch {name}") for name in ("one", "two")]
+    assert {request.model for request in model.requests} == {"small"}
+    assert git(repo, "diff", "--name-only", "HEAD", answers[-1].branch).split() == ["one", "two"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("worker", ["claude", "codex", "acp"])
+def test_a_real_agent_remembers_its_conversation_and_starts_a_sub_agent(repo, agent_env, worker):
+    def script(request):
+        if "touch made" in request.prompt:
+            return "Made." if request.step else Shell("touch made")
+        if "delegate" in request.last and not request.step:
+            tool = next(
+                (name for name in request.tools if "fanfold" in name and name.endswith("Agent")), "Agent"
+            )
+            return Call(tool, prompt="touch made")
+        return (
+            f"{request.turn} replies so far, of {'plum' if 'plum' in json.dumps(request.body) else 'nothing'}"
+        )
+
+    if worker == "acp":
+        worker = f"acp:{TOOLS / 'others/node_modules/.bin/claude-agent-acp'}"
+    with ScriptedModel(script) as model:
+        env = agent_env(model) | {"CLAUDE_CODE_EXECUTABLE": str(TOOLS / "node_modules/.bin/claude")}
+        server = start("serve", "--port", 0, "--worker", worker, "--check", "true", env=env)
+        try:
+            url, _, token = server.stdout.readline().split()[1].partition("#token=")
+            headers = {"authorization": f"Bearer {token}"}
+            with httpx2.Client(
+                base_url=f"{url}v1", headers=headers, trust_env=False, timeout=120
+            ) as server.v1:
+                said = [
+                    server.v1.post("messages?wait=1", json=message(t)).json() for t in ("plum", "delegate")
+                ]
+                assert [each["reply"] for each in said] == [f"{n} replies so far, of plum" for n in (0, 2)]
+                result = next(event for event in events(server, since=0) if event["type"] == "result")
+        finally:
+            server.send_signal(signal.SIGTERM)
+            server.communicate()
+    assert result["verified"] and git(repo, "diff", "--name-only", "HEAD", result["branch"]) == "made"
