@@ -32,10 +32,7 @@ def test_a_real_agent_remembers_its_conversation_and_starts_a_sub_agent(repo, ag
         if "touch made" in request.prompt:
             return "Made." if request.step else Shell("touch made")
         if "delegate" in request.last and not request.step:
-            tool = next(
-                (name for name in request.tools if "fanfold" in name and name.endswith("Agent")), "Agent"
-            )
-            return Call(tool, prompt="touch made")
+            return Call("Agent" if worker == "codex" else "mcp__fanfold__Agent", prompt="touch made")
         return (
             f"{request.turn} replies so far, of {'plum' if 'plum' in json.dumps(request.body) else 'nothing'}"
         )
