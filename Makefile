@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv and .tools.
-PYTHON ?= python3
+# The system's Python comes first, if it is new enough: an unoptimised build, such as pyenv's, is a third slower.
+PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test test-thorough lint bench agent-clis compiled
@@ -46,6 +47,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+# uv takes a fifth of pip's time, but does not read pip's settings, such as a mirror.
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]' || \
+		$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
