@@ -1,13 +1,16 @@
 """Every test gets a home folder, a state folder and a git identity of its own, and no real key."""
 
+import gc
 import os
 import signal
+import sys
 from contextlib import ExitStack
 
 import platformdirs
 import pytest
 from hypothesis import settings
 
+from fanfold.core.importing import bulk_import
 from fanfold.testing import ScriptedModel
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo
@@ -21,6 +24,16 @@ settings.load_profile("seeded")
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Each worker imports every test module and SDK. Let it cache them, and keep the collector off them."""
+    with pytest.MonkeyPatch.context() as patch, bulk_import():
+        patch.setattr(sys, "dont_write_bytecode", False)
+        result = yield
+        gc.freeze()
+    return result
 
 
 @pytest.fixture(autouse=True)
