@@ -14,7 +14,6 @@ from fanfold.core.task import MAX_TASKS, Task
 from fanfold.core.textfile import TOO_MANY, TextFile, read_text
 from fanfold.core.yamltext import read_yaml
 from fanfold.flows import jsontext
-from fanfold.flows.markdown import read_markdown
 
 Parsed = TypeVar("Parsed", bound=Options)
 
@@ -70,6 +69,8 @@ def _looks_like_yaml(text: str) -> bool:
 
 
 def _written(file: TextFile, finished: Container[str]) -> tuple[Node, Iterator[Node]]:
+    from fanfold.flows.markdown import read_markdown  # Its parser is slow to import.
+
     options = Node({}, 1)
     if start := _FRONT_MATTER.match(file.text):
         if not (end := _FRONT_MATTER_END.search(file.text, start.end())):
