@@ -51,7 +51,7 @@ class World:
         rows = [text("ls-tree", "HEAD"), *(f"100644 blob {blob}\t{file}" for file in (name, *shared))]
         commit = self.repo.commit(text("mktree", stdin="\n".join(rows).encode()), [self.repo.head()], name)
         self.emit(ev.Spawned(name, name, {}))
-        return Change(agent=name, commit=commit, message=name, check=None, held=self)
+        return Change(agent=name, commit=commit, message=name, check=None, checker=self)
 
     async def land_all(self, names):
         return await asyncio.gather(*map(self.queue.land, [self.change(name) for name in names]))

@@ -32,13 +32,13 @@ class Attempt:
     ) -> None:
         """Work in an opened tree, and keep the result on `refs` however the worker ends."""
         try:
-            await in_thread(held.tree.begin, refs, message, self.started.carried)
+            await held.alone(held.tree.begin, refs, message, self.started.carried)
             await self.read(where)
         finally:
             await finish(self._snapshot(held))
 
     async def _snapshot(self, held: HeldTree) -> None:
-        snapshot = await in_thread(held.tree.snapshot)
+        snapshot = await held.alone(held.tree.snapshot)
         for notice in snapshot.notices:
             self.emit(Noticed(notice, self.started.agent))
         conflicts = await in_thread(open_conflicts, held.trees.repo, self.started, snapshot.commit)

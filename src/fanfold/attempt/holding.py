@@ -5,13 +5,15 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
-from fanfold.attempt.checks import TIMED_OUT, Ran, run_command
-from fanfold.attempt.editable import setup_env
+from fanfold.attempt.checkers import TreeChecker
+from fanfold.attempt.checks import Ran, run_command
+from fanfold.attempt.editable import editable_warning, setup_env
 from fanfold.attempt.sites import Confinement, Site
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
@@ -24,8 +26,8 @@ from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
 
-OnResult = Callable[[CheckResult, str], None]
-"""Is told each check's result and output."""
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class SetupError(FanfoldError):
@@ -77,14 +79,19 @@ class Trees:
                 await in_thread(_release, tree)
 
 
-@dataclass(slots=True)
-class HeldTree:
-    trees: Trees
-    tree: Tree
-    site: Site
-    env: Mapping[str, str | None] = field(default_factory=dict, init=False)
-    """What makes commands use the setup's output, and not the user's own environment."""
-    checking_seconds: float = field(default=0, init=False)
+class HeldTree(TreeChecker):
+    def __init__(self, trees: Trees, tree: Tree, site: Site) -> None:
+        super().__init__(trees, site.checks.level)
+        self.tree = tree
+        self.site = site
+        self.env: Mapping[str, str | None] = {}
+        """What makes commands use the setup's output, and not the user's own environment."""
+        self._using = asyncio.Lock()
+
+    async def alone(self, use: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """For uses of the tree that may be wanted at the same time."""
+        async with self._using:
+            return await in_thread(use, *arguments)
 
     @property
     def folder(self) -> Path:
@@ -109,48 +116,25 @@ class HeldTree:
             await in_thread(self.tree.setup_done, str(self._setup_key))
             self.env = await in_thread(setup_env, self.folder)
 
-    async def check(
-        self,
-        commit: str,
-        commands: Sequence[str],
-        on_result: OnResult = lambda *_: None,
-        *,
-        retry: bool = True,
-    ) -> Ran | None:
-        """Run `commands` on exactly `commit`, and return the first that fails, twice if `retry`.
+    async def try_out(self, commit: str) -> str | None:
+        await self.open(commit)
+        async with self.place() as place:
+            return await editable_warning(place, self.trees.repo.root)
 
-        The tree is opened afresh for each, even for its own agent's snapshot. A file that git ignores, or
-        one that an earlier check mended, could otherwise pass a check which the commit alone fails.
+    async def run(self, commit: str, command: str) -> Ran:
+        """The tree is opened afresh, even for its own agent's snapshot.
+
+        A file that git ignores, or one that an earlier check mended, could otherwise pass a check which the
+        commit alone fails.
         """
-        if not commands:
-            return None
-        git_tree = await in_thread(self.trees.repo.tree_of, commit)
-        for command in dict.fromkeys(commands):
-            ran = await self._check_once(commit, command, git_tree, on_result)
-            if retry and ran.exit_code not in (0, TIMED_OUT):
-                ran = await self._check_once(commit, command, git_tree, on_result)
-            if ran.exit_code:
-                return ran
-        return None
-
-    async def _check_once(self, commit: str, command: str, git_tree: str, on_result: OnResult) -> Ran:
-        trees, ran, passing = self.trees, Ran(command, 0, ""), CheckResult(command, 0, git_tree)
-        if passing not in trees.passed:
-            try:
-                await self.open(commit)
-                async with trees.cores:
-                    began = time.monotonic()
-                    ran = await self._run(command)
-                    self.checking_seconds += time.monotonic() - began
-            except SetupError as error:
-                ran = error.ran
-        if ran.exit_code:
-            trees.failed.add((command, git_tree))
-        else:
-            trees.passed.add(passing)
-            if (command, git_tree) in trees.failed:
-                trees.on_flaky(command)
-        on_result(CheckResult(ran.command, ran.exit_code, git_tree), ran.output)
+        try:
+            await self.open(commit)
+        except SetupError as error:
+            return error.ran
+        async with self.trees.cores:
+            began = time.monotonic()
+            ran = await self._run(command)
+            self.checking_seconds += time.monotonic() - began
         return ran
 
     @property

@@ -48,6 +48,8 @@ class RunOpened(Event):
     """Where the tasks came from, in whatever form the front door needs to read them again."""
     onto: str | None = None
     """The user's branch that the base came from."""
+    tag: str = ""
+    """Sets the run apart from other people's runs with the same id."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,9 @@ class Settings(Options):
     cpu_time: Amount | None = None
     image: Text | None = None
     kernel: Text | None = None
+    cluster: Text | None = None
+    exchange: Text | None = None
+    labels: Texts = ()
     read_only: bool = False
     base: Text | None = None
     include_dirty: bool = False

@@ -28,6 +28,7 @@ class Task(Options):
     worker: Text | None = None
     model: Text | None = None
     isolation: Text | None = None
+    labels: Texts = ()
     read_only: bool | None = None
     land: bool = True
     schema: Annotated[Any, AfterValidator(vetted), PlainSerializer(as_json_schema)] = None

@@ -3,23 +3,20 @@
 import asyncio
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import time
 
-from fanfold.attempt.holding import HeldTree
-from fanfold.attempt.sites import Confinement, Site
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Ended, Progressed
-from fanfold.core.protocols import Place, Terms, Worker
+from fanfold.core.protocols import Terms
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing
 from fanfold.core.values import Reason
 from fanfold.fleet import gating, mail
+from fanfold.fleet.executor import Station, Stay
 from fanfold.fleet.family import DISMISSED, Family
-from fanfold.fleet.playing import runs_commands
-from fanfold.fleet.preflight import unenforced
 from fanfold.fleet.run import OPEN_FLEET, Run
 from fanfold.fleet.spec import Spec
 from fanfold.fleet.spending import unpriced
@@ -33,11 +30,9 @@ class Agent:
 
     admitted: Spec
     """`spec`, or its fallback."""
-    worker: Worker
     terms: Terms
-    confinement: Confinement
     slot: Slot
-    site: Site
+    station: Station
 
     def __init__(
         self,
@@ -57,8 +52,6 @@ class Agent:
         self.parent = parent
         self.memory = spec.seat.memory if spec.seat else run.recorder.memory(state.id)
         self.family = Family(self)
-        self.held: HeldTree | None = None
-        """None while it is queued, and when it reads a folder in place."""
         self.listening = not spec.is_program
         """Whether it will take another turn if there is mail."""
         self.queued: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -97,44 +90,12 @@ class Agent:
             )
         mail.send(self.run, self.state, text, sender)
 
-    @property
-    def folder(self) -> Path:
-        """Where it works. A child that reads in place sees what its parent sees."""
-        return self.held.folder if self.held else self.parent.folder if self.parent else self.run.folder
-
-    @property
-    def may_run(self) -> bool:
-        return (
-            self.spec.read_only and self.spec.role.wants_shell and self.confinement.guarantee.confines_writes
-        )
-
-    @property
-    def kept_from_writing(self) -> bool:
-        """Whether read-only holds for it, by its worker or by its isolation."""
-        return self.terms.enforces_read_only or self.confinement.guarantee.confines_writes
-
-    def place(self, *, for_worker: bool) -> AbstractAsyncContextManager[Place]:
-        worker, link = (self.confinement, self.run.links.folder) if for_worker else (None, None)
-        if self.held:
-            return self.held.place(worker, link)
-        return self.site.place(self.root, self.folder, worker=worker, link=link, read_only=True)
-
-    @property
-    def root(self) -> Path:
-        if self.held:
-            return self.held.tree.path
-        if self.parent:
-            return self.parent.root
-        return self.run.trees.repo.root if self.run.trees else self.run.folder
-
     async def admit(self, spec: Spec) -> None:
         """Wait for a place in every lane of `spec`, giving up any that it held."""
         run, agent = self.run, self.state
         self._leave()
         self.admitted = spec
-        self.terms = await run.plugins.terms(spec, run.notify_once)
-        self.worker, _ = await run.plugins.worker(spec.worker, spec.model)
-        self.confinement = await run.isolations.of_worker(spec, self.terms, run.notify_once)
+        self.terms = (await run.fit(spec)).terms
         self.listening = self.terms.converses
         if self.terms.priced is False and run.spending.counts_dollars(agent):
             raise UsageError("unpriced", unpriced(str(spec.model)))
@@ -216,7 +177,7 @@ class Agent:
             if held_back := run.spending.paused:
                 return Ended(agent.id, "paused", held_back)
             run.emit(Progressed(agent.id, "preparing"))
-            await self._take_site_and_tree(holding)
+            self.station = await holding.enter_async_context(run.executor.station(self._stay()))
             try:
                 self._end = await Supervisor(self).see_through()
                 return self._end
@@ -224,27 +185,6 @@ class Agent:
                 self.listening = False
                 ended = Reason("stopped" if self._stopped else DISMISSED, f"its parent {agent.name} ended")
                 await self.family.end(run.stopped or ended)
-
-    async def _take_site_and_tree(self, holding: AsyncExitStack) -> None:
-        run, spec, agent = self.run, self.spec, self.state
-        checks, commands = await run.isolations.of_role(spec, run.notify_once), runs_commands(spec.role)
-        only_reads = (
-            spec.read_only
-            and self.terms.permits_each_call
-            and not (spec.task.check or run.settings.fallback or commands or self.may_run)
-        )
-        in_place = not run.trees or (
-            self._reads_in_place() and (checks.guarantee.confines_writes or not commands)
-        )
-        lease = run.sites.lease(agent.id, checks, runs_commands=not (only_reads and in_place))
-        self.site = await holding.enter_async_context(lease)
-        if not only_reads:
-            await run.watch_checkout(self.confinement)
-        if run.trees and not in_place:
-            before = Path(agent.attempt.folder) if agent.attempt else spec.seat.folder if spec.seat else None
-            self.held = await holding.enter_async_context(run.trees.hold(self.site, before))
-        elif not self.kept_from_writing:
-            run.notify_once(unenforced(spec))
 
     async def _await_upstream(self) -> AgentState | None:
         """The first prerequisite that did not succeed, if any."""
@@ -264,17 +204,17 @@ class Agent:
         self.run.emit(Progressed(self.state.id, "queued"))
         return None
 
-    def _reads_in_place(self) -> bool:
-        """The folder will do as it is if the agent cannot change it and needs nothing that it lacks."""
-        run, spec = self.run, self.spec
+    def _stay(self) -> Stay:
+        run, spec, attempt = self.run, self.spec, self.state.attempt
         if self.parent:
-            needs_tree = any(other.commit for other in self.upstream)
+            lacks = any(other.commit for other in self.upstream)
         else:
-            needs_tree = bool(
-                run.settings.base or self._after_landings or (self.upstream and run.state.landings)
-            )
-        return (
-            spec.read_only
-            and self.kept_from_writing
-            and not (spec.task.check or needs_tree or spec.role.own_tree)
+            lacks = bool(run.settings.base or self._after_landings or (self.upstream and run.state.landings))
+        return Stay(
+            agent=self.state.id,
+            wish=spec.wish,
+            needs_tree=bool(lacks or spec.task.check or spec.role.own_tree),
+            runs_more=bool(spec.task.check or run.settings.fallback),
+            folder=Path(attempt.folder) if attempt else spec.seat.folder if spec.seat else None,
+            beside=self.parent.station if self.parent else None,
         )

@@ -20,10 +20,10 @@ _INTENT_CHARS = 4_000
 
 async def arbitrate(author: "Agent", end: Ended) -> Ended | None:
     """None if the author now has work that may land. Else how it ends, which is `end` unless paused."""
-    run, own, held = author.run, author.state, author.held
-    if not (held and own.work and own.commit and arbiter_for(author.spec, run.settings, run.roles)):
+    run, own = author.run, author.state
+    if not (run.trees and own.work and own.commit and arbiter_for(author.spec, run.settings, run.roles)):
         return end
-    repo, refs, message = held.trees.repo, Refs(run.state.run), run.redact(author.spec.commit_message)
+    repo, refs, message = run.trees.repo, Refs(run.state.run), run.redact(author.spec.commit_message)
     graft = await in_thread(repo.graft, own.commit, str(run.state.tip), message)
     if not graft.conflicts:
         return None

@@ -1,23 +1,17 @@
 """Making one attempt for an agent: where it starts from, what it is told, and what is recorded."""
 
-import hashlib
-import json
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fanfold.attempt.attempt import Attempt
-from fanfold.core.events import Answered, AttemptStarted, Progressed
-from fanfold.core.protocols import Assignment, Outcome, Place
+from fanfold.core.events import AttemptStarted, Progressed
 from fanfold.core.refs import Refs
-from fanfold.core.schemas import MisfitError, value_in
-from fanfold.core.text import inert
-from fanfold.core.values import SUMMARY_CHARS, Reason
+from fanfold.core.values import Json
 from fanfold.core.waiting import in_thread
 from fanfold.fleet import mail
 from fanfold.fleet.briefing import briefing, prompt
-from fanfold.fleet.link import AgentLink
-from fanfold.fleet.playing import playing, runs_commands
+from fanfold.fleet.executor import Order
+from fanfold.fleet.line import RunLine
 from fanfold.fleet.receipts import roll
 
 if TYPE_CHECKING:
@@ -51,165 +45,84 @@ class Attempts:
         self._briefing = briefing(spec, self.checks, agent.state, agent.upstream, run.state)
 
     async def make(self, step: Step) -> None:
-        run, state, spec = self._run, self._state, self._spec
-        held, terms = self.agent.held, self.agent.terms
+        run, state, station, terms = self._run, self._state, self.agent.station, self.agent.terms
         run.emit(Progressed(state.id, "preparing"))
-        before = state.attempt
         started = await self._plan(step)
-        if held:
-            await held.open(str(started.start))
-        seat = spec.seat
-        memory = await self.agent.memory.recall() if before or state.parent or seat else []
-        link = AgentLink(self.agent.family, terms, started.number, self._seconds)
-        news = None
+        await station.open(str(started.start))
+        remembers = state.attempt or state.parent or self._spec.seat
+        memory = await self.agent.memory.recall() if remembers else []
+        line, news = RunLine(self.agent, started.number, self._seconds), None
         if terms.converses and not terms.permits_each_call:
-            news, link.told = mail.peek(state)
-        follow_up = self._follow_up(step, started, before, news)
-        # The last answer in a seat's memory may be that of an earlier turn.
-        resumes = bool(seat.begun if seat else before) and not (state.answered or started.feedback)
+            news, line.told = mail.peek(state)
+        order = self._order(step, started, line, news, memory)
         run.emit(started)
         if not (terms.converses or started.carried):
             self.agent.family.forget_collections()
         await run.recorder.flush()  # From here on a resume knows to look for this attempt's work.
         run.emit(Progressed(state.id, "working"))
-        if before:
-            link.log(f"\n── attempt {started.number} ──\n{follow_up or '' if terms.converses else ''}\n")
+        await station.attempt(order, line)
+        self._seconds = line.seconds_left
 
-        objection: str | None = None
-
-        async def work(place: Place) -> Outcome:
-            nonlocal objection
-            async with AsyncExitStack() as stack:
-                path = held.env.get("PATH") if held else None
-                access = await stack.enter_async_context(
-                    run.links.serving(link, converses=terms.converses, path=path)
-                )
-                beside = place = link.place(place, access.env)
-                if terms.needs.program and runs_commands(spec.role):
-                    # An agent CLI's place has its login and the network. Its role's commands do not.
-                    beside = await stack.enter_async_context(self.agent.place(for_worker=False))
-                    beside = link.place(beside, access.env)
-                link.playing = await stack.enter_async_context(playing(spec.role, beside, state.id, link))
-                gate = link.playing.gate
-                assignment = Assignment(
-                    prompt=(seat.standing if seat else spec.full_prompt)
-                    if terms.converses
-                    else spec.task.prompt,
-                    place=place,
-                    briefing="\n\n".join(
-                        filter(None, [await self._instructions(), self._briefing, await gate.start()])
-                    ),
-                    follow_up=follow_up,
-                    resumes=resumes,
-                    memory=memory,
-                    read_only=spec.read_only,
-                    may_run=self.agent.may_run,
-                    max_turns=spec.max_turns,
-                    role=spec.role,
-                    hook_command=access.hook_command,
-                    mcp_server=access.mcp_server if link.tools else (),
-                )
-                outcome = await self.agent.worker.run(assignment, link)
-                if not outcome.failure:
-                    objection = await gate.stop(
-                        outcome.text, again=bool(state.answer and state.answer.objection)
-                    )
-                return outcome
-
-        async def answer(outcome: Outcome) -> None:
-            link.close()
-            if not outcome.failure:
-                link.confirm_told()
-            self._seconds = link.watch.left
-            await self._record(outcome, objection, did_some=link.allowed > 0)
-
-        attempt = Attempt(started=started, work=work, watch=link.watch, emit=run.emit, answer=answer)
-        try:
-            if held and not spec.read_only:
-                refs = Refs(run.state.run)
-                kept_on = [refs.attempt(state.id, started.number), refs.task(state.name)]
-                await attempt.write(
-                    held, self.agent.place(for_worker=True), kept_on, run.redact(spec.commit_message)
-                )
-            else:
-                await attempt.read(self.agent.place(for_worker=True))
-        finally:
-            link.close()
+    async def rejoin(self) -> None:
+        """An attempt on another machine may have gone on while the run had no coordinator."""
+        if (started := self._state.attempt) and not self._state.answered:
+            line = RunLine(self.agent, started.number, self._seconds)
+            await self.agent.station.rejoin(self._order(Step(), started, line), line)
 
     async def _plan(self, step: Step) -> AttemptStarted:
-        state, held = self._state, self.agent.held
+        state, station, trees = self._state, self.agent.station, self._run.trees
         started = AttemptStarted(
             state.id,
             number=state.attempt.number + 1 if state.attempt else 1,
-            folder=str(self.agent.folder),
+            folder=str(station.folder or ""),
             start=state.start or self._run.state.tip,
             feedback=step.feedback,
         )
         work = state.work
-        if not (held and step.keep_work and work and work.commit):
+        if not (trees and station.has_tree and step.keep_work and work and work.commit):
             return started
         if not step.onto_tip:
             return replace(started, start=work.start, carried=work.commit, conflicts=work.conflicts)
-        repo, message = held.trees.repo, self._run.redact(self._spec.commit_message)
+        repo, message = trees.repo, self._run.redact(self._spec.commit_message)
         graft = await in_thread(repo.graft, work.commit, str(started.start), message)
         await in_thread(repo.pin, {Refs(self._run.state.run).private(f"carried/{state.id}"): graft.commit})
         feedback = prompt("conflict", graft.conflicts) if graft.conflicts else step.feedback
         return replace(started, carried=graft.commit, conflicts=graft.conflicts, feedback=feedback)
 
-    def _follow_up(
-        self, step: Step, started: AttemptStarted, before: AttemptStarted | None, news: str | None
-    ) -> str | None:
-        parts = [started.feedback, news]
-        seat = self._spec.seat
-        if seat and (not before or step.cut_short):
-            parts.insert(0, seat.opening)
-        last = before.folder if before else seat and seat.folder and str(seat.folder)
-        if last and last != started.folder:
-            parts.insert(0, prompt("moved", folder=started.folder))
-        if step.cut_short:
-            children = self.agent.family.children
-            parts[:0] = [
-                prompt("go_on", why=step.cut_short),
-                prompt("children", roll=roll(children)) if children else None,
-            ]
-        return "\n\n".join(filter(None, parts)) or None
-
-    async def _instructions(self) -> str | None:
-        """The project's, unless the worker finds them by itself."""
-        text, agent = self._run.instructions, self.agent
-        own = [
-            folder / name for name in agent.terms.reads for folder in (agent.folder, *agent.folder.parents)
-        ]
-        if not text or (
-            own and await in_thread(lambda: any(p.is_file() for p in own if p.is_relative_to(agent.root)))
-        ):
-            return None
-        return prompt("project", text=text)
-
-    async def _record(self, outcome: Outcome, hooks_say: str | None, *, did_some: bool) -> None:
-        run, agent = self._run, self._state.id
-        data = run.redact(outcome.text).encode(errors="replace")
-        run.recorder.output(agent, data)
-        summary = data.decode().strip()
-        if len(summary) > SUMMARY_CHARS:
-            cut = f"… [cut; all {len(data):,} bytes are at agent://{agent}]"
-            summary = summary[: SUMMARY_CHARS - len(cut)] + cut
-        failure, doubt = (
-            reason and Reason(reason.code, inert(run.redact(reason.message))[:SUMMARY_CHARS])
-            for reason in (outcome.failure, outcome.doubt)
+    def _order(
+        self,
+        step: Step,
+        started: AttemptStarted,
+        line: RunLine,
+        news: str | None = None,
+        memory: Sequence[Json] = (),
+    ) -> Order:
+        run, state, spec, seat = self._run, self._state, self._spec, self._spec.seat
+        before, refs, children = state.attempt, Refs(run.state.run), self.agent.family.children
+        opening = seat.opening if seat and (not before or step.cut_short) else None
+        early = [prompt("go_on", why=step.cut_short), children and prompt("children", roll=roll(children))]
+        asked = seat.standing if seat else spec.full_prompt
+        last = before.folder if before else seat.folder if seat else None
+        return Order(
+            started=started,
+            wish=self.agent.admitted.wish,
+            prompt=asked if self.agent.terms.converses else spec.task.prompt,
+            briefing=self._briefing,
+            instructions=run.instructions,
+            cut_short=_joined(*early) if step.cut_short else None,
+            follow_up=_joined(opening, started.feedback, news),
+            last_folder=str(last) if last else None,
+            # The last answer in a seat's memory may be that of an earlier turn.
+            resumes=bool(seat.begun if seat else before) and not (state.answered or started.feedback),
+            objected=bool(state.answer and state.answer.objection),
+            memory=memory,
+            tools=line.tools,
+            max_turns=spec.max_turns,
+            seconds=self._seconds,
+            refs=[refs.attempt(state.id, started.number), refs.task(state.name)],
+            message=run.redact(spec.commit_message),
         )
-        value = json.loads(run.redact(json.dumps(outcome.value)))
-        objection = Reason("hook", inert(run.redact(hooks_say))[:SUMMARY_CHARS]) if hooks_say else None
-        if (schema := self._spec.task.schema) is not None and not failure:
-            try:
-                value = await in_thread(
-                    value_in, data.decode() if value is None else json.dumps(value), schema
-                )
-            except MisfitError as misfit:
-                value, objection = None, objection or Reason("invalid_result", str(misfit))
-        # One that is only to answer has no diff with which to outweigh a refusal.
-        answers = self._spec.read_only or not self._spec.role.edits
-        if answers and doubt and doubt.code == "denied" and summary and (did_some or value is not None):
-            doubt = None
-        run.emit(Answered(agent, summary, hashlib.sha256(data).hexdigest(), failure, doubt, value, objection))
-        await run.recorder.flush()
+
+
+def _joined(*parts: object) -> str | None:
+    return "\n\n".join(str(part) for part in parts if part) or None

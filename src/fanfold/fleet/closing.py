@@ -1,12 +1,10 @@
 """The end of a run: its last check, and its status."""
 
-import secrets
-
 from fanfold.core.events import Announced, Noticed, RunClosed
 from fanfold.core.text import listing
 from fanfold.core.values import Reason
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.run import Run
+from fanfold.fleet.spec import wish_for_checks
 
 
 async def final_check(run: Run) -> Reason | None:
@@ -19,17 +17,11 @@ async def final_check(run: Run) -> Reason | None:
     if run.stopped or unfinished or not (run.trees and run.state.landings and run.queue.deferred):
         return None
     run.emit(Announced("running the check on the combined work…"))
-    confined = await run.isolations.confinement(run.settings.isolation)
-    async with run.sites.lease(secrets.token_hex(6), confined) as site, run.trees.hold(site) as held:
-        failed = await run.queue.publish_if_passing(held)
+    async with run.executor.checker(wish_for_checks(run.settings)) as checker:
+        failed = await run.queue.publish_if_passing(checker)
     if not failed:
         return None
     return Reason("final_check_failed", f"the combined work fails the check: {failed.describe(2_000)}")
-
-
-async def note_trespass(run: Run) -> None:
-    if run.checkout and (notice := await in_thread(run.checkout.notice)):
-        run.emit(Noticed(notice))
 
 
 def note_unasked(run: Run) -> None:

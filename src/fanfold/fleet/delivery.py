@@ -3,11 +3,10 @@
 import asyncio
 import json
 import os
-import secrets
 import shutil
 from collections.abc import Sequence
 
-from fanfold.attempt.holding import HeldTree
+from fanfold.attempt.checkers import Checker
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Announced, Proposed, Pushing
 from fanfold.core.names import ref_part
@@ -19,6 +18,7 @@ from fanfold.core.values import Reason
 from fanfold.core.waiting import in_thread
 from fanfold.fleet.preflight import Preflight, no_repository
 from fanfold.fleet.run import Run
+from fanfold.fleet.spec import wish_for_checks
 from fanfold.fold import evidence
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.trees.repository import Repository
@@ -80,15 +80,14 @@ class Delivery:
                 body = evidence.body(state, str(state.tip), state.combined_check, landed, left_out)
                 await self._propose(run, state.published.branch, str(state.tip), landed, body)
                 return None
-            confined = await run.isolations.confinement(run.settings.isolation)
-            async with run.sites.lease(secrets.token_hex(6), confined) as site, run.trees.hold(site) as held:
+            async with run.executor.checker(wish_for_checks(run.settings)) as checker:
                 for agent in landed:
-                    await self._propose_alone(run, held, agent)
+                    await self._propose_alone(run, checker, agent)
         except FanfoldError as error:
             return Reason("pr_failed", f"{error.message}\nThe work is kept. To try again: fanfold resume")
         return None
 
-    async def _propose_alone(self, run: Run, held: HeldTree, agent: AgentState) -> None:
+    async def _propose_alone(self, run: Run, checker: Checker, agent: AgentState) -> None:
         """On the base, with only what it comes after. If it cannot stand so, as it was made."""
         state, repo = run.state, self._repo
         branch = f"{state.published.branch}--{ref_part(agent.name)}"
@@ -102,7 +101,7 @@ class Delivery:
             commit, clean = graft.commit, clean and not graft.conflicts
         others = [each.name for each in needed[:-1]]
         note = f"It also holds the {len(others)} that it comes after." if others else ""
-        if not clean or await held.check(commit, checks):
+        if not clean or await checker.check(commit, checks):
             commit, note = (
                 str(agent.commit),
                 "It does not stand alone, so it also holds work that landed before it.",

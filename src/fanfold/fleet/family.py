@@ -44,7 +44,6 @@ class Family:
         self.parent = agent.state
         self.role = agent.spec.role
         self.seat = agent.spec.seat
-        self.memory = agent.memory
         self._changing = asyncio.Lock()
         self._awaited: Counter[str] = Counter()
         self.hearing: Counter[str | None] = Counter()
@@ -94,7 +93,7 @@ class Family:
         """Send `text`, and start `child` again if it has ended, with its model, role and memory."""
         async with self._changing:
             spec = self._spec_of(child)
-            if not (await self.run.plugins.terms(spec, self.run.notify_once)).converses:
+            if not (await self.run.fit(spec)).terms.converses:
                 raise UsageError("no_conversation", f"{child.nickname} is a command, and reads no message.")
             unheard = not child.end or any(
                 message.about == child.id for message in self.parent.inbox.values()
@@ -150,10 +149,6 @@ class Family:
             if child.end and child.end.merge:
                 self.run.emit(Uncollected(child.id))
 
-    async def slot_regained(self) -> None:
-        """A wait that was cut off, as by a command's timeout, only queues for the slot again."""
-        await self._agent.slot.regained()
-
     async def pass_on(self, upstream: Sequence[AgentState], child: AgentState) -> None:
         """Add the changes of the siblings that `child` comes after to the commit that it starts from."""
         trees, start = self.run.trees, child.start
@@ -199,7 +194,7 @@ class Family:
         self._admit(len(specs))
         for spec in specs.values():
             await self._vet(spec, fork)
-        memory = await self.memory.recall() if fork else []
+        memory = await self._agent.memory.recall() if fork else []
         start = await self._checkpoint()
         self._admit(len(specs))  # Again: other parents may have started children meanwhile.
         for child, spec in specs.items():
@@ -224,7 +219,7 @@ class Family:
     async def _vet(self, spec: Spec, fork: bool) -> None:
         parent, theirs = self._agent.spec, self._agent.terms
         gating.vet_request(self.run, self.parent, spec.risk)
-        terms = await self.run.plugins.terms(spec, self.run.notify_once)
+        terms = (await self.run.fit(spec)).terms
         if (
             parent.read_only
             and theirs.enforces_read_only
@@ -246,23 +241,21 @@ class Family:
 
     async def _checkpoint(self) -> str | None:
         """The parent's files as they stand, as a commit."""
-        held, attempt = self._agent.held, self.parent.attempt
-        if not held or self._agent.spec.read_only:
+        trees, station, attempt = self.run.trees, self._agent.station, self.parent.attempt
+        if not trees or self._agent.spec.read_only:
             return attempt.start if attempt else None
-        commit = await in_thread(held.tree.checkpoint)
-        await in_thread(
-            held.trees.repo.pin, {Refs(self.run.state.run).private(f"starts/{commit[:12]}"): commit}
-        )
+        commit = await station.checkpoint()
+        await in_thread(trees.repo.pin, {Refs(self.run.state.run).private(f"starts/{commit[:12]}"): commit})
         return commit
 
     async def _apply(self, child: AgentState) -> None:
         """Doing this twice is harmless, so a death before the event is recorded costs nothing."""
-        held = self._agent.held
-        assert held and child.commit
-        now = await in_thread(held.tree.checkpoint)
-        graft = await in_thread(held.trees.repo.graft, child.commit, now, child.name)
+        trees, station = self.run.trees, self._agent.station
+        assert trees and child.commit
+        now = await station.checkpoint()
+        graft = await in_thread(trees.repo.graft, child.commit, now, child.name)
         if not graft.conflicts:
-            await in_thread(held.tree.advance, now, graft.commit)
+            await station.advance(now, graft.commit)
         self.run.emit(Collected(child.id, graft.conflicts))
 
     async def _join(self, child: AgentState, spec: Spec) -> None:

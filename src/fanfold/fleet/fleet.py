@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Announced, Approved, Emit, Event, Noticed, RunClosed, RunOpened, Spawned
+from fanfold.core.events import Approved, Emit, Event, Noticed, RunClosed, RunOpened, Spawned
 from fanfold.core.report import report
 from fanfold.core.role import Role
 from fanfold.core.settings import Settings
@@ -20,15 +20,12 @@ from fanfold.core.task import Task
 from fanfold.core.values import Json, Reason, Receipt
 from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet import control, gating
-from fanfold.fleet import plugins as workers
-from fanfold.fleet.closing import final_check, note_trespass, note_unasked, outcome
+from fanfold.fleet.closing import final_check, note_unasked, outcome
 from fanfold.fleet.delivery import Delivery
 from fanfold.fleet.functions import Functions
 from fanfold.fleet.handle import Handle
-from fanfold.fleet.isolations import Isolations, options_from
 from fanfold.fleet.opening import Earlier, claim_folder, discard, open_run, recover, save, settle_settings
 from fanfold.fleet.orders import obey
-from fanfold.fleet.plugins import Plugins
 from fanfold.fleet.preflight import Preflight
 from fanfold.fleet.roster import Roster
 from fanfold.fleet.run import OPEN_FLEET, Run
@@ -168,7 +165,6 @@ class Fleet:
         await self._stack.enter_async_context(control.serve(store, partial(obey, run)))
         await save(run)
         if not earlier and (run.settings.check or run.settings.setup):
-            await run.watch_checkout(await run.isolations.confinement(run.settings.isolation))
             await run.unless_stopped(preflight.try_base())  # Now that `ps` and `stop` can find the run.
         refused.pop_all()
         self._run = run
@@ -183,24 +179,17 @@ class Fleet:
             raise UsageError("no_folder", f"{folder} is not a folder.")
         settings = await in_thread(settle_settings, self._options, earlier)
         roles = await in_thread(catalog.load, folder, settings.roles, settings.agents)
-        plugins = Plugins(workers.options_from(settings), self._functions)
-        self._stack.push_async_callback(plugins.aclose)
-        isolations = Isolations(await in_thread(options_from, settings, folder))
-        self._stack.push_async_callback(isolations.aclose)
         preflight = Preflight(
             folder,
             settings,
             await in_thread(lambda: [settle(task, settings, roles) for task in self._roster.tasks]),
             roles,
-            plugins,
-            isolations,
             earlier.state.opened if earlier else None,
-            announce=lambda text: self._say(Announced(text)),
-            notify=lambda text: self._say(Noticed(text)),
+            self._say,
         )
         for spec in preflight.specs:
             self._functions.vet(spec)
-        await preflight.settle(self._stack)
+        await preflight.settle(self._stack, self._state, self._functions)
         return preflight, earlier
 
     def _say(self, event: Event) -> None:
@@ -221,6 +210,7 @@ class Fleet:
                 preflight.head,
                 source,
                 preflight.onto,
+                preflight.tag,
             )
         )
         for event in self._said:
@@ -262,7 +252,7 @@ class Fleet:
                     run.stop(Reason("interrupted", "interrupted") if interrupted else raised)
                 await run.all_ended()
                 await run.alarm.sent()
-                await note_trespass(run)
+                await run.executor.conclude()
                 note_unasked(run)
                 run.emit(outcome(run))
                 await save(run)

@@ -11,9 +11,9 @@ from fanfold.core.protocols import Isolation, IsolationOptions, Needs, Terms
 from fanfold.core.settings import Settings
 from fanfold.core.waiting import in_thread
 from fanfold.fleet.casting import PYTHON
+from fanfold.fleet.executor import Wish
 from fanfold.fleet.functions import STRONGEST
 from fanfold.fleet.plugins import load
-from fanfold.fleet.spec import Spec
 
 DEFAULT = "sandbox"
 _FALLBACK = "process"
@@ -54,34 +54,36 @@ class Isolations:
     async def confinement(
         self, level: str | None, needs: Needs = Needs(), tell: Callable[[str], None] = lambda _: None
     ) -> Confinement:
-        """None is the default. `tell` hears what is not enforced, the first time that this is asked for."""
+        """None is the default. `tell` hears what is not enforced."""
         if (level, needs) not in self._prepared:
             async with self._preparing:
                 if (level, needs) not in self._prepared:
                     self._prepared[level, needs] = await self._choose(level, needs)
-                    for notice in self._prepared[level, needs].guarantee.notices:
-                        tell(notice)
+        for notice in self._prepared[level, needs].guarantee.notices:
+            tell(notice)
         return self._prepared[level, needs]
 
-    async def of_worker(self, spec: Spec, terms: Terms, tell: Callable[[str], None]) -> Confinement:
-        if spec.worker.startswith(PYTHON) and not spec.isolation:
+    async def of_worker(
+        self, wish: Wish, terms: Terms, tell: Callable[[str], None] = lambda _: None
+    ) -> Confinement:
+        if (wish.worker or "").startswith(PYTHON) and not wish.isolation:
             tell(f"A Python function runs under the isolation {STRONGEST}, with no sandbox.")
             return await self.confinement(STRONGEST, terms.needs, tell)
-        return await self.confinement(spec.isolation, terms.needs, tell)
+        return await self.confinement(wish.isolation, terms.needs, tell)
 
-    async def of_role(self, spec: Spec, tell: Callable[[str], None]) -> Confinement:
+    async def of_role(self, wish: Wish, tell: Callable[[str], None] = lambda _: None) -> Confinement:
         """What confines an agent's checks, and its role's hooks and servers."""
-        confined = await self.confinement(spec.isolation, tell=tell)
-        for server in spec.role.servers:
+        confined = await self.confinement(wish.isolation, tell=tell)
+        for server in wish.role.servers:
             if server.url and self._options.no_network:
                 raise UsageError(
                     "role_unenforced",
-                    f"The role {spec.role.name} needs the network for its MCP server {server.name}.",
+                    f"The role {wish.role.name} needs the network for its MCP server {server.name}.",
                 )
             if server.command and not confined.guarantee.converses:
                 raise UsageError(
                     "role_unenforced",
-                    f"The role {spec.role.name} has the MCP server {server.name}, which cannot run under "
+                    f"The role {wish.role.name} has the MCP server {server.name}, which cannot run under "
                     f"the isolation {confined.level}.",
                 )
         return confined

@@ -1,29 +1,30 @@
-"""The run's end of an agent's link."""
+"""An agent's link, on the machine where it works. What concerns the run goes on down its line."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NoReturn, TypeVar
 
 from fanfold.attempt.watch import Watch
 from fanfold.core.calling import CallingPlace, Say, Work
 from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Called, Denied, Fetched, Heartbeat, Progressed, Spent
+from fanfold.core.events import Called, Denied, Fetched
 from fanfold.core.protocols import Place, Sink, Terms
 from fanfold.core.rights import AGENT, MCP
-from fanfold.core.state import AgentState
+from fanfold.core.secrets import Redactor
+from fanfold.core.settings import Settings
 from fanfold.core.text import OUTPUT_BYTES, one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.fleet import delegation, mail
-from fanfold.fleet.family import Family
+from fanfold.fleet.executor import Halted, Line, Order
 from fanfold.fleet.playing import Playing
 from fanfold.scheduling.repeats import ROUNDS, Repeats
-from fanfold.scheduling.throttle import Call
+from fanfold.scheduling.throttle import Call, Throttle
 
+T = TypeVar("T")
 _ACTIVITY_SECONDS = 0.5
 _AUDITED_CHARS = 4_000
 
@@ -31,16 +32,17 @@ _AUDITED_CHARS = 4_000
 class AgentLink:
     """Lasts for one attempt. However much a worker says, what is stored stays bounded."""
 
-    def __init__(self, family: Family, terms: Terms, attempt: int, seconds: float) -> None:
-        self._family = family
-        self._run = run = family.run
-        self._agent = family.parent
+    def __init__(
+        self, order: Order, line: Line, terms: Terms, throttle: Throttle, redact: Redactor, settings: Settings
+    ) -> None:
+        self._order = order
+        self._agent = order.started.agent
+        self._line = line
         self._terms = terms
-        self._attempt = attempt
-        self.watch = Watch(seconds, run.settings.stall, self._heartbeat)
-        self.told: list[int] = []
-        """Mail that a CLI has been handed. It counts as delivered once a model has answered since."""
-        self._throttle = run.throttles[terms.provider]
+        self._throttle = throttle
+        self._redact = redact
+        self._most_tasks = settings.max_delegated
+        self.watch = Watch(order.seconds, settings.stall, line.heartbeat)
         self._call: Call | None = None
         self.allowed = 0
         """Tool calls, less those that were refused."""
@@ -56,7 +58,7 @@ class AgentLink:
     def log(self, text: str) -> None:
         self.alive()
         if self._room > 0:
-            safe, self._held = self._run.redact.split(self._held + text)
+            safe, self._held = self._redact.split(self._held + text)
             self._write(safe)
 
     def doing(self, activity: str) -> None:
@@ -66,19 +68,16 @@ class AgentLink:
             self._say()
 
     def alive(self) -> None:
-        self._agent.active_at = time.time()
+        self._line.alive()
         self.watch.alive()
         if self.watch.stage == "asked":
             self.watch.stage = "streaming"
 
     def spent(self, usage: Usage) -> None:
-        self.confirm_told()
-        self._run.emit(Spent(self._agent.id, self._attempt, usage))
-        self._run.spending.review(self._agent, usage)
+        self._line.spent(usage)
 
     async def remember(self, record: Json) -> None:
-        self._family.memory.add(record)
-        await self._family.memory.flush()
+        await self._line.remember(record)
 
     @asynccontextmanager
     async def permit(self) -> AsyncIterator[None]:
@@ -87,7 +86,7 @@ class AgentLink:
             if waits := self._throttle.would_wait:
                 self.doing(f"waiting its turn at {self._terms.provider}")
             with self.watch.resting():
-                await self._family.slot_regained()
+                await self._line.ready()
                 call = await stack.enter_async_context(self._throttle.permit())
             await self._halt_if_held()
             if waits:
@@ -104,17 +103,16 @@ class AgentLink:
 
     def calling(self, tool: str, arguments: str) -> None:
         cut = f"… [{len(arguments):,} characters]" if len(arguments) > _AUDITED_CHARS else ""
-        said = self._run.redact(arguments[:_AUDITED_CHARS]) + cut
+        said = self._redact(arguments[:_AUDITED_CHARS]) + cut
         self.allowed += 1
-        self._run.emit(Called(self._agent.id, one_line(tool), said))
+        self._line.note(Called(self._agent, one_line(tool), said))
 
     def denied(self, tool: str, why: str) -> None:
         self.allowed -= 1
-        self._run.emit(Denied(self._agent.id, one_line(tool), one_line(self._run.redact(why), 1_000)))
+        self._line.note(Denied(self._agent, one_line(tool), one_line(self._redact(why), 1_000)))
 
     def fetched(self, url: str) -> None:
-        if (url := self._run.redact(url[:_AUDITED_CHARS])) not in self._agent.pages:
-            self._run.emit(Fetched(self._agent.id, url))
+        self._line.note(Fetched(self._agent, self._redact(url[:_AUDITED_CHARS])))
 
     async def vet(self, tool: str, arguments: Json) -> str | None:
         self.alive()
@@ -138,26 +136,15 @@ class AgentLink:
             self.watch.trip(
                 Reason("repeating", f"made the same calls, with the same results, {ROUNDS} times: {call}")
             )
-        elif not self._terms.permits_each_call and (held := self._run.spending.hold_on(self._agent)):
+        elif not self._terms.permits_each_call and (held := self._line.held()):
             self.watch.trip(held)
 
     def mail(self) -> str | None:
-        text, numbers = mail.peek(self._agent, self._family.hearing, self.told)
-        self.told += numbers
-        if self._terms.permits_each_call:
-            self.confirm_told()
-        return text
-
-    def confirm_told(self) -> None:
-        told, self.told = self.told, []
-        mail.strike(self._run, self._agent, told)
+        return self._line.mail()
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
-        seat = self._family.seat
-        own = delegation.specs(self._run, self._family.role.rights) if not seat or seat.delegates else []
-        tools = [*own, *(seat.desk.specs if seat and seat.desk else ()), *self.playing.tools]
-        return list({tool.name: tool for tool in tools}.values())  # A team has its own SendMessage.
+        return [*self._order.tools, *self.playing.tools]
 
     async def call(self, tool: str, arguments: Json) -> str:
         servers = self.playing.servers if tool.startswith(MCP) else None
@@ -166,23 +153,20 @@ class AgentLink:
         if gated and (why := await self.vet(tool, arguments)):
             raise UsageError("denied", why)
         self.alive()
-        with self._noting_refusal(tool):
-            seat = self._family.seat
-            desk = seat.desk if seat else None
-            desk = desk if desk and any(spec.name == tool for spec in desk.specs) else None
-            lender = servers or desk or delegation.Delegation(self._family, self._waiting)
-            result = await lender.call(tool, arguments)
+        if servers:
+            result = await servers.call(tool, arguments)
+        else:
+            result = await self._from_the_run(tool, self._line.call(tool, arguments))
         said = await self.follow(tool, arguments, result) if gated else None
         return f"{result}\n\n{said}" if said else result
 
     async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
-        for task in tasks[: self._run.settings.max_delegated + 1]:
+        for task in tasks[: self._most_tasks + 1]:
             if why := await self.vet(
                 AGENT, {"prompt": task.get("prompt"), "subagent_type": task.get("role")}
             ):
                 raise UsageError("denied", why)
-        with self._noting_refusal(AGENT):
-            return await delegation.Delegation(self._family, self._waiting).run_tasks(tasks, plan)
+        return await self._from_the_run(AGENT, self._line.run_tasks(tasks, plan))
 
     def place(self, place: Place, env: Mapping[str, str]) -> Place:
         return _LinkedPlace(place, env, self.watch)
@@ -193,39 +177,32 @@ class AgentLink:
         self._write(self._held)
         self._held = ""
 
-    @contextmanager
-    def _noting_refusal(self, tool: str) -> Iterator[None]:
+    async def _from_the_run(self, tool: str, coming: Awaitable[T]) -> T:
+        """Waiting for other agents is neither charged nor silence."""
         try:
-            yield
+            with self.watch.resting():
+                return await coming
+        except Halted as halted:
+            await self._halt(Reason(halted.code, halted.message))
         except UsageError as error:
             if error.code in ("spawn_refused", "role_unenforced"):
                 self.denied(tool, error.message)
             raise
 
-    @asynccontextmanager
-    async def _waiting(self, children: Sequence[AgentState]) -> AsyncIterator[None]:
-        with self.watch.resting():
-            yield
-        # A paused child is no result: with the call left unanswered, a resume makes it again. And a CLI
-        # that got an answer would call its model next, with no permit.
-        calls_model = self._terms.converses and not self._terms.permits_each_call
-        if calls_model or any(child.status == "paused" for child in children):
-            await self._halt_if_held()
-
     async def _halt_if_held(self) -> None:
-        if held := self._run.spending.hold_on(self._agent):
-            self.watch.trip(held)
-            await asyncio.Future()  # Until the trip cancels the attempt.
+        if held := self._line.held():
+            await self._halt(held)
 
-    def _heartbeat(self) -> None:
-        """Tells other processes, which see only the journal, when the agent was last active."""
-        self._run.emit(Heartbeat(self._agent.id, at=self._agent.active_at))
+    async def _halt(self, reason: Reason) -> NoReturn:
+        self.watch.trip(reason)
+        while True:
+            await asyncio.Future()  # Until the trip cancels the attempt.
 
     def _say(self) -> None:
         """Record the latest activity, and hold any next one back for a moment."""
         self._timer = None
-        if self._activity and self._agent.phase == "working":
-            self._run.emit(Progressed(self._agent.id, "working", one_line(self._run.redact(self._activity))))
+        if self._activity:
+            self._line.doing(one_line(self._redact(self._activity)))
             self._timer = asyncio.get_running_loop().call_later(_ACTIVITY_SECONDS, self._say)
         self._activity = ""
 
@@ -235,7 +212,7 @@ class AgentLink:
             self._room -= len(data)
             if not self._room:
                 data += f"\n[cut here: an attempt's log is limited to {OUTPUT_BYTES:,} bytes]\n".encode()
-            self._run.recorder.log(self._agent.id, data)
+            self._line.log(data)
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,6 @@ from fanfold.fleet.preflight import Preflight, changed_what_passing_means
 from fanfold.fleet.recovery import rebuild, unrecorded_snapshots
 from fanfold.fleet.run import Run
 from fanfold.fleet.serving.client import enclosing_link
-from fanfold.fleet.serving.server import LinkServer
 from fanfold.fleet.tracing import traced
 from fanfold.models import is_native
 from fanfold.roles.instructions import project_instructions
@@ -142,16 +141,15 @@ async def open_run(
         redact=redact,
         roles=preflight.roles,
         instructions=await in_thread(project_instructions, preflight.folder),
-        plugins=preflight.plugins,
-        isolations=preflight.isolations,
-        sites=preflight.sites,
+        executor=preflight.executor,
+        workers=preflight.workers,
         listener=await traced(listener, lambda: run, stack),
-        links=await stack.enter_async_context(LinkServer()),
         trees=preflight.trees,
     )
-    watching = asyncio.create_task(machine.watch(run.admission))
-    stack.push_async_callback(asyncio.wait, [watching])
-    stack.callback(watching.cancel)
+    if not run.settings.cluster:
+        watching = asyncio.create_task(machine.watch(run.admission))
+        stack.push_async_callback(asyncio.wait, [watching])
+        stack.callback(watching.cancel)
     if run.trees:
         await in_thread(run.trees.repo.pin, {Refs(store.run).private("base"): preflight.base})
     return run

@@ -1,7 +1,6 @@
 """Workers by name. The built-in ones load through the same entry points as any other."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import entry_points
 from typing import Any
@@ -12,9 +11,7 @@ from fanfold.core.protocols import Terms, Worker, WorkerOptions
 from fanfold.core.settings import Settings
 from fanfold.core.waiting import in_thread
 from fanfold.fleet.casting import PYTHON
-from fanfold.fleet.enforcing import vet_limits
 from fanfold.fleet.functions import Functions
-from fanfold.fleet.spec import Spec
 
 
 def options_from(settings: Settings) -> WorkerOptions:
@@ -64,20 +61,6 @@ class Plugins:
                     await worker.aclose()
                     raise
         return self._workers[name, model]
-
-    async def terms(self, spec: Spec, tell: Callable[[str], None]) -> Terms:
-        """The terms of a task's worker, which must be able to keep its role's limits.
-
-        One that the run's first lines did not name is told of now.
-        """
-        new = (spec.worker, spec.model) not in self._workers
-        worker, terms = await self.worker(spec.worker, spec.model)
-        notices = [spec.notice, *vet_limits(spec.worker, worker, spec.role)]
-        if new and spec.duty != "record":
-            notices += [f"Also using {described(spec.worker, spec.model, terms)}.", *terms.notices]
-        for text in filter(None, notices):
-            tell(text)
-        return terms
 
     def _build(self, name: str, model: str | None) -> Worker:
         if name.startswith(PYTHON):

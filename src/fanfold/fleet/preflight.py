@@ -1,25 +1,27 @@
 """Before any spend: settle the base and the workers, say what they are, and try the setup and the check."""
 
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from fanfold.attempt.holding import Trees, project_pool
-from fanfold.attempt.sites import Sites
 from fanfold.core.errors import UsageError
-from fanfold.core.events import RunOpened
+from fanfold.core.events import Announced, Emit, Noticed, RunOpened
 from fanfold.core.owning import overlaps
 from fanfold.core.protocols import Terms
 from fanfold.core.settings import Settings
+from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural
 from fanfold.core.waiting import in_thread
-from fanfold.fleet.isolations import DEFAULT, Isolations
-from fanfold.fleet.plugins import Plugins, described
-from fanfold.fleet.spec import Spec, arbiter_for, fallback_for, reviewer_for, settle
+from fanfold.fleet.executor import Executor, Fit, Ground, Wish
+from fanfold.fleet.functions import Functions
+from fanfold.fleet.isolations import DEFAULT
+from fanfold.fleet.plugins import described, load
+from fanfold.fleet.spec import Spec, arbiter_for, fallback_for, reviewer_for, settle, wish_for_checks
 from fanfold.fleet.spending import unpriced
 from fanfold.fleet.trial import Trial
 from fanfold.roles.catalog import Catalog
@@ -49,13 +51,12 @@ class Preflight:
     specs: Sequence[Spec]
     """The tasks known so far. A program may spawn more."""
     roles: Catalog
-    plugins: Plugins
-    isolations: Isolations
     earlier: RunOpened | None
-    announce: Callable[[str], None]
-    notify: Callable[[str], None]
+    emit: Emit
     trees: Trees | None = field(default=None, init=False)
-    sites: Sites = field(init=False)
+    executor: Executor = field(init=False)
+    workers: set[tuple[str, str | None]] = field(default_factory=set, init=False)
+    tag: str = field(default_factory=lambda: secrets.token_hex(4), init=False)
     base: str | None = field(default=None, init=False)
     head: str | None = field(default=None, init=False)
     onto: str | None = field(default=None, init=False)
@@ -65,7 +66,13 @@ class Preflight:
     def writes(self) -> bool:
         return not self.settings.read_only and not (self.specs and all(spec.read_only for spec in self.specs))
 
-    async def settle(self, stack: AsyncExitStack) -> None:
+    def announce(self, text: str) -> None:
+        self.emit(Announced(text))
+
+    def notify(self, text: str) -> None:
+        self.emit(Noticed(text))
+
+    async def settle(self, stack: AsyncExitStack, state: RunState, functions: Functions) -> None:
         settings = self.settings
         if settings.expect_failing and not settings.check:
             raise UsageError("bad_option", "--expect-failing needs a --check for the result to pass.")
@@ -75,6 +82,8 @@ class Preflight:
                 f"There are {len(self.specs):,} tasks, and a run may have {settings.max_agents:,} agents. "
                 "To allow more: --max-agents N",
             )
+        if not settings.cluster and any(spec.labels for spec in self.specs):
+            self._notices.append("Labels choose among a cluster's nodes. With no --cluster they are ignored.")
         if settings.check and not self.writes:
             self._notices.append(
                 "The run's check is for changes, so it does not run: every task is read-only."
@@ -82,8 +91,21 @@ class Preflight:
         for role in (settings.role, *(name for r in settings.routes for name in (r.role, *r.when.role))):
             self.roles.find(role)
         where = await in_thread(self._settle_base)
-        self.sites = await in_thread(Sites, self.folder, self.trees.repo if self.trees else None)
-        stack.push_async_callback(in_thread, self.sites.remove)
+        self.tag = self.earlier.tag if self.earlier else self.tag
+        ground = Ground(
+            folder=self.folder,
+            settings=settings,
+            trees=self.trees,
+            state=state,
+            emit=self.emit,
+            tag=self.tag,
+            functions=functions,
+        )
+        self.executor = (await in_thread(load, "executor", "temporal" if settings.cluster else "local"))(
+            ground
+        )
+        stack.push_async_callback(self.executor.aclose)
+        await self.executor.prepare(self.announce)
         workers = await self._prepare_workers()
         confined = await self._prepare_isolations()
         if self.trees and self.base:
@@ -154,7 +176,10 @@ class Preflight:
         """One task of each kind. With none, what a program's spawns will be unless they say otherwise."""
         if not self.specs and self.settings.worker:
             return [settle(Task(prompt="-", name="-"), self.settings, self.roles)]
-        kinds = {(s.isolation, s.worker, s.model, s.role.name, s.read_only, s.notice): s for s in self.specs}
+        kinds = {
+            (s.isolation, s.worker, s.model, s.role.name, s.read_only, s.labels, s.notice): s
+            for s in self.specs
+        }
         return list(kinds.values())
 
     def _aides(self) -> list[Spec]:
@@ -172,16 +197,12 @@ class Preflight:
     async def _prepare_workers(self) -> list[str]:
         kinds = self._kinds()
         kinds += self._aides() + [spare for spec in kinds if (spare := fallback_for(spec, self.settings))]
-        wanted = dict.fromkeys((spec.worker, spec.model) for spec in kinds)
         terms: dict[tuple[str, str | None], Terms] = {}
-        for name, model in wanted:
-            _, agreed = await self.plugins.worker(name, model)
-            terms[name, model] = agreed
-            self._notices += agreed.notices
-            if self.settings.budget and agreed.priced is False:
-                raise UsageError("unpriced", unpriced(model or name))
         for spec in kinds:
-            await self.plugins.terms(spec, self._notices.append)
+            terms[spec.worker, spec.model] = agreed = (await self._fit(spec.wish)).terms
+            if self.settings.budget and agreed.priced is False:
+                raise UsageError("unpriced", unpriced(spec.model or spec.worker))
+            self._notices += filter(None, [spec.notice])
             self._notices += [f"Role {spec.role.name}: {warning}" for warning in spec.role.warnings]
         for spec in self.specs:
             agreed = terms[spec.worker, spec.model]
@@ -190,30 +211,25 @@ class Preflight:
             if (self.settings.budget or self.settings.max_tokens) and not agreed.permits_each_call:
                 self._notices.append(_CLI_BUDGET.format(spec.worker) if agreed.converses else _SHELL_BUDGET)
         self._vet_lanes(terms.values())
+        self.workers.update(terms)
         return [described(name, model, agreed) for (name, model), agreed in terms.items()]
 
     async def _prepare_isolations(self) -> list[str]:
-        settings, used = self.settings, []
-        kinds = self._kinds() + self._aides()
-        if not kinds or settings.check or settings.setup:
-            used.append(await self.isolations.confinement(settings.isolation, tell=self._notices.append))
-        for spec in kinds:
-            _, terms = await self.plugins.worker(spec.worker, spec.model)
-            used.append(confined := await self.isolations.of_worker(spec, terms, self._notices.append))
-            await self.isolations.of_role(spec, self._notices.append)
-            if spec.read_only and not (
-                self.trees or terms.enforces_read_only or confined.guarantee.confines_writes
-            ):
-                self._notices.append(unenforced(spec))
+        settings, kinds = self.settings, self._kinds() + self._aides()
+        checks = [wish_for_checks(settings)] if not kinds or settings.check or settings.setup else []
+        used = [(await self._fit(wish)).isolation for wish in (*checks, *(spec.wish for spec in kinds))]
         levels = {spec.isolation or DEFAULT for spec in kinds if not spec.read_only}
         if len(levels) > 1 and (settings.check or any(spec.task.check for spec in self.specs)):
             self._notices.append(
                 f"Tasks have different isolations ({', '.join(sorted(levels))}). The combined check runs "
                 "everyone's landed code under the isolation of the task that is landing."
             )
-        if self.trees and (opening := self.isolations.opening(self.trees.repo.root)):
-            self._notices.append(f"--allow-write {opening} lets agents write in your checkout.")
-        return list(dict.fromkeys(f"{each.level} ({each.guarantee.description})" for each in used))
+        return list(dict.fromkeys(used))
+
+    async def _fit(self, wish: Wish) -> Fit:
+        fit = await self.executor.fit(wish)
+        self._notices += fit.notices
+        return fit
 
     def _vet_lanes(self, terms: Iterable[Terms]) -> None:
         """A misspelt lane would limit nothing."""
@@ -225,12 +241,10 @@ class Preflight:
                 self._notices.append(f"No task's provider is {name}, so its lane may limit nothing.")
 
     async def try_base(self) -> None:
-        if self.trees and self.base:
-            async with self.sites.lease(
-                secrets.token_hex(6), await self.isolations.confinement(self.settings.isolation)
-            ) as site:
-                trial = Trial(self.trees, self.base, self.settings, self.announce, self.notify)
-                await trial.run(site, self.settings.check if self.writes else None)
+        check = self.settings.check if self.writes else None
+        if self.trees and self.base and (check or self.settings.setup):
+            async with self.executor.checker(wish_for_checks(self.settings)) as checker:
+                await Trial(checker, self.base, self.settings, self.announce, self.notify).run(check)
 
 
 def changed_what_passing_means(before: dict[str, object], settings: Settings) -> bool:
@@ -238,8 +252,3 @@ def changed_what_passing_means(before: dict[str, object], settings: Settings) ->
         (before.get(key) or None) != (getattr(settings, key) or None)
         for key in ("check", "setup", "expect_failing")
     )
-
-
-def unenforced(spec: Spec) -> str:
-    kind = spec.worker.partition(":")[0]
-    return f"With no repository and no sandbox, nothing keeps a read-only {kind} task from writing."

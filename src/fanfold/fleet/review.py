@@ -28,9 +28,9 @@ class Verdict(BaseModel):
 
 async def review(author: "Agent") -> Review | Ended:
     """The verdict on the author's commit, or how the author ends if there is none."""
-    run, own, held = author.run, author.state, author.held
-    assert held and own.work and own.commit
-    patch = await in_thread(held.trees.repo.patch, str(own.work.start), own.commit)
+    run, own = author.run, author.state
+    assert run.trees and own.work and own.commit
+    patch = await in_thread(run.trees.repo.patch, str(own.work.start), own.commit)
     digest = hashlib.sha256(patch).hexdigest()
     shown = await in_thread(lambda: run.redact(_fitted(patch.decode(errors="replace").replace("\0", ""))))
     flags = [f"It {flag.message}." for flag in own.flags if flag.code != "flaky_check"]
@@ -42,7 +42,9 @@ async def review(author: "Agent") -> Review | Ended:
         patch=fenced(shown, "diff"),
     )
     spec = reviewer_for(author.spec, run.settings, run.roles, prompt=text, schema=Verdict)
-    await held.open(own.commit)  # The reviewer reads this tree, which must hold the commit and no more.
+    await author.station.open(
+        own.commit
+    )  # The reviewer reads this tree, which must hold the commit and no more.
     reviewer = await consult(author, spec, own.commit, "its review")
     end = reviewer.end
     assert end

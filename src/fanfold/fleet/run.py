@@ -1,7 +1,6 @@
 """What the agents of an open run share."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Coroutine
 from contextvars import ContextVar
 from dataclasses import replace
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fanfold.attempt.holding import Trees
-from fanfold.attempt.sites import Confinement, Sites
 from fanfold.core.conversation import ToolSpec
 from fanfold.core.events import Emit, Event, Noticed, Spawned
 from fanfold.core.names import Namer
@@ -20,18 +18,14 @@ from fanfold.core.settings import Settings
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line
 from fanfold.core.values import Reason
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.alarm import Alarm
-from fanfold.fleet.isolations import Isolations
-from fanfold.fleet.plugins import Plugins
-from fanfold.fleet.serving.server import LinkServer
+from fanfold.fleet.executor import Executor, Fit
+from fanfold.fleet.plugins import described
 from fanfold.fleet.spec import Spec
 from fanfold.fleet.spending import Spending
-from fanfold.fleet.trespass import CheckoutWatch
 from fanfold.fold.queue import MergeQueue
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.admission import Admission
-from fanfold.scheduling.throttle import Throttle
 from fanfold.store.recorder import Recorder
 from fanfold.store.words import ANIMALS
 
@@ -55,11 +49,9 @@ class Run:
         redact: Redactor,
         roles: Catalog,
         instructions: str,
-        plugins: Plugins,
-        isolations: Isolations,
-        sites: Sites,
+        executor: Executor,
+        workers: set[tuple[str, str | None]],
         listener: Emit,
-        links: LinkServer,
         trees: Trees | None,
     ) -> None:
         self.folder = folder
@@ -72,14 +64,12 @@ class Run:
         """The project's AGENTS.md or CLAUDE.md."""
         self.lent: dict[Rights, list[ToolSpec]] = {}
         """The delegation tools as agents with these rights see them."""
-        self.plugins = plugins
-        self.isolations = isolations
-        self.sites = sites
-        self.links = links
+        self.executor = executor
+        self._workers = workers
+        """Those that the user has been told of, each with its model."""
         self.trees = trees
         """None outside a repository, where only read-only tasks run."""
         self.admission = Admission({**settings.lanes, "run": settings.jobs})
-        self.throttles: defaultdict[str | None, Throttle] = defaultdict(Throttle)
         self.spending = Spending(settings, state, self.emit, self.admission.open_wide)
         self.alarm = Alarm(recorder.folder.run, folder, settings.alert, self.emit)
         self.agents: dict[str, Agent] = {}
@@ -94,11 +84,8 @@ class Run:
         """The program that holds the run open has not reached its end, and will not."""
         self.failure: Reason | None = None
         """What went wrong in the run's own work."""
-        self.checkout: CheckoutWatch | None = None
-        """Set once something is to run that could write to the user's checkout."""
         self.own_work: asyncio.Task[Any] | None = None
         """A workflow, or the check of the base or of the final tree, while it runs."""
-        self._watching = asyncio.Lock()
         self._listener = listener
         self._nicknames = Namer(agent.nickname for agent in state.history.values())
         if trees:
@@ -122,14 +109,14 @@ class Run:
         if all(notice.text != text for notice in self.state.notices):
             self.emit(Noticed(text))
 
-    async def watch_checkout(self, confined: Confinement) -> None:
-        """Commands are about to run. If `confined` lets them change the checkout, look at it first."""
-        if not self.trees or (
-            confined.guarantee.confines_writes and not self.isolations.opening(self.trees.repo.root)
-        ):
-            return
-        async with self._watching:
-            self.checkout = self.checkout or await in_thread(CheckoutWatch, self.trees.repo)
+    async def fit(self, spec: Spec) -> Fit:
+        """Raises `UsageError` if it cannot run. What the run's first lines did not say of it is told now."""
+        fit = await self.executor.fit(spec.wish)
+        new = (spec.worker, spec.model) not in self._workers and spec.duty != "record"
+        using = f"Also using {described(spec.worker, spec.model, fit.terms)}." if new else None
+        for text in filter(None, [spec.notice, using, *fit.notices]):
+            self.notify_once(text)
+        return fit
 
     def enrol(
         self, agent: str, spec: Spec, parent: str | None = None, start: str | None = None

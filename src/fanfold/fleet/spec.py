@@ -15,6 +15,7 @@ from fanfold.core.task import Task
 from fanfold.core.text import one_line
 from fanfold.core.values import Duty, Json
 from fanfold.fleet.casting import AGENT_CLIS, cast, is_program
+from fanfold.fleet.executor import Wish
 from fanfold.fleet.inheritance import Ceiling, handed_on, may_start, stronger
 from fanfold.models import is_native
 from fanfold.roles import DEFAULT_ROLE
@@ -67,6 +68,7 @@ class Spec:
     max_turns: int
     retries: int
     repairs: int
+    labels: tuple[str, ...] = ()
     notice: str | None = None
     seat: Seat | None = None
     duty: Duty | None = None
@@ -76,6 +78,17 @@ class Spec:
     @property
     def is_program(self) -> bool:
         return is_program(self.worker)
+
+    @property
+    def wish(self) -> Wish:
+        return Wish(
+            worker=self.worker,
+            model=self.model,
+            isolation=self.isolation,
+            role=self.role,
+            read_only=self.read_only,
+            labels=self.labels,
+        )
 
     def renamed(self, name: str) -> "Spec":
         return replace(self, name=name)
@@ -123,6 +136,7 @@ def settle(task: Task, settings: Settings, roles: Catalog, duty: Duty | None = N
         max_turns=min(turns, role.max_turns or turns),
         retries=_limit("retries", task, settings),
         repairs=_limit("repairs", task, settings),
+        labels=tuple(sorted({*settings.labels, *task.labels})),
         notice=chosen.notice,
         duty=duty,
         risk=None
@@ -133,6 +147,10 @@ def settle(task: Task, settings: Settings, roles: Catalog, duty: Duty | None = N
             harmless=read_only and not (is_program(chosen.worker) or role.wants_shell),
         ),
     )
+
+
+def wish_for_checks(settings: Settings) -> Wish:
+    return Wish(isolation=settings.isolation, labels=tuple(sorted(settings.labels)))
 
 
 def inherit(task: Task, parent: Spec, settings: Settings, roles: Catalog, upstream: Sequence[str]) -> Spec:
@@ -148,6 +166,7 @@ def inherit(task: Task, parent: Spec, settings: Settings, roles: Catalog, upstre
         "land": None,
         "read_only": parent.read_only or task.read_only,
         "priority": parent.task.priority,
+        "labels": parent.task.labels or None,
     }
     for key in ("timeout", "max_turns", "retries", "repairs"):
         if (own := getattr(task, key)) is not None:
@@ -214,7 +233,12 @@ def _aide(
     if named:
         keys["worker" if named in AGENT_CLIS or named.startswith("acp:") else "model"] = named
     spec = settle(
-        Task.parse({"prompt": "-", "priority": author.task.priority, **keys}), settings, roles, duty
+        Task.parse(
+            {"prompt": "-", "priority": author.task.priority, "labels": author.task.labels or None, **keys}
+        ),
+        settings,
+        roles,
+        duty,
     )
     return replace(spec, isolation=stronger(author.isolation, spec.role.isolation))
 

@@ -38,6 +38,13 @@ class Spending:
                 self.pause(reason)
         return self.paused
 
+    def left_for(self, agent: AgentState) -> tuple[float | None, int | None]:
+        """Dollars and tokens, under the tightest of its limits. None is no limit."""
+        over = list(self._over(agent))
+        usd = [budget.usd - spent.known_cost for budget, spent in over if budget.usd]
+        tokens = [budget.tokens - spent.usage.tokens for budget, spent in over if budget.tokens]
+        return min(usd, default=None), min(tokens, default=None)
+
     def counts_dollars(self, agent: AgentState) -> bool:
         return any(budget.usd for budget, _ in self._over(agent))
 

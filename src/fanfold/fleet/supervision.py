@@ -53,6 +53,8 @@ class Supervisor:
 
     async def _work(self) -> Ended:
         agent, state = self._agent, self._state
+        agent.family.go_on()
+        await self._attempts.rejoin()
         earlier = state.earlier_end
         failed_earlier = bool(earlier and not earlier.ok and earlier.status in ("failed", "done"))
         # Resuming a task that failed always grants it one more attempt.
@@ -62,7 +64,6 @@ class Supervisor:
         step = Step() if afresh else self._next_step()
         if failed_earlier and agent.spec.read_only and not step and earlier and earlier.reason:
             step = Step(feedback=earlier.reason.message)  # It has no change to repair, only its answer.
-        agent.family.go_on()
         while True:
             await agent.slot.regained()  # An attempt may have been cut off while it waited for children.
             if step:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fanfold.attempt.checkers import TreeChecker
 from fanfold.attempt.checks import Ran
-from fanfold.attempt.editable import editable_warning, repoints
-from fanfold.attempt.holding import SetupError, Trees
-from fanfold.attempt.sites import Site
+from fanfold.attempt.editable import repoints
+from fanfold.attempt.holding import SetupError
 from fanfold.core.errors import UsageError
 from fanfold.core.settings import Settings
 from fanfold.core.waiting import in_thread
@@ -27,39 +27,34 @@ SETUP_FOR_LOCK_FILE = {
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    trees: Trees
+    checker: TreeChecker
     base: str
     settings: Settings
     announce: Callable[[str], None]
     notify: Callable[[str], None]
 
-    async def run(self, site: Site, check: str | None) -> None:
+    async def run(self, check: str | None) -> None:
         """Raises `UsageError` to refuse the run."""
         setup = self.settings.setup
-        if not (check or setup):
-            return
-        if setup and site.checks.level not in ("container", "vm") and (danger := repoints(setup)):
+        if setup and self.settings.isolation not in ("container", "vm") and (danger := repoints(setup)):
             raise UsageError("setup_refused", danger)
         steps = [name for name, command in (("setup", setup), ("check", check)) if command]
         self.announce(f"trying the {' and '.join(steps)} on the base…")
-        async with self.trees.hold(site) as held:
-            try:
-                await held.open(self.base)
-            except SetupError as error:
-                raise UsageError("setup_failed", _refusal("setup", error.ran)) from None
-            async with held.place() as place:
-                if warning := await editable_warning(place, self.trees.repo.root):
-                    self.notify(warning)
-            failed = await held.check(
-                self.base, [check] if check else [], retry=not self.settings.expect_failing
-            )
+        try:
+            if warning := await self.checker.try_out(self.base):
+                self.notify(warning)
+        except SetupError as error:
+            raise UsageError("setup_failed", _refusal("setup", error.ran)) from None
+        failed = await self.checker.check(
+            self.base, [check] if check else [], retry=not self.settings.expect_failing
+        )
         if failed and self.settings.expect_failing:
             self.announce(f"the base fails, as expected: {failed.describe(200).splitlines()[0]}")
         elif failed:
             raise UsageError("base_check_failed", f"{_refusal('check', failed)}\n\n{await self._advice()}")
 
     async def _advice(self) -> str:
-        names = await in_thread(self.trees.repo.files_in, self.base)
+        names = await in_thread(self.checker.trees.repo.files_in, self.base)
         advice = "It ran in a fresh tree, which holds only what is committed or named in .worktreeinclude."
         lock = next((name for name in SETUP_FOR_LOCK_FILE if name in names), None)
         if lock and not self.settings.setup:

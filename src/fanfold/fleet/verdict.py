@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from time import time
 
-from fanfold.attempt.checks import Ran, run_command
+from fanfold.attempt.checks import Ran
 from fanfold.core.events import Checked, Ended, Flagged, Noticed, Progressed
 from fanfold.core.owning import strays
 from fanfold.core.refs import Refs
@@ -44,17 +44,18 @@ class Judge:
         self._run = attempts.agent.run
         self._agent = attempts.agent.state
         self._spec = attempts.agent.spec
-        self._held = attempts.agent.held
+        self._trees = self._run.trees
+        self._checker = attempts.agent.station.checker
 
     async def verdict(self) -> Verdict:
         """Check the agent's work and land it. Doing so twice is harmless, so a resume simply does."""
-        agent, held = self._agent, self._held
+        agent = self._agent
         await self.discard_botched_repair()
         if objection := agent.answer and agent.answer.objection:
             return _sent_back(agent.id, objection)
         if marked := await self._scrutinise():
             return marked
-        lands = bool(held and agent.commit and self._spec.task.land and not agent.parent)
+        lands = bool(agent.commit and self._spec.task.land and not agent.parent)
         with self._run.queue.expecting() if lands else nullcontext():
             failed = await self._check()
         if failed:
@@ -71,9 +72,9 @@ class Judge:
 
     async def _scrutinise(self) -> Verdict | None:
         agent, work = self._agent, self._agent.work
-        if not (self._held and work and work.commit) or agent.parent:
+        if not (self._trees and work and work.commit) or agent.parent:
             return None
-        repo, checks = self._held.trees.repo, [*self._run.state.combined_check, *self._attempts.checks]
+        repo, checks = self._trees.repo, [*self._run.state.combined_check, *self._attempts.checks]
         if marked := await in_thread(repo.stray_markers, work.commit):
             why = f"leaves conflict markers in {listing(marked, 20)}. If they are meant to be there, give "
             reason = Reason("markers", f"{why}the file a conflict-marker-size in your .gitattributes")
@@ -105,7 +106,7 @@ class Judge:
 
     async def _land(self) -> Verdict:
         run, agent = self._run, self._agent
-        assert self._held and agent.commit
+        assert agent.commit
 
         def say(doing: str) -> None:
             run.emit(Progressed(agent.id, "landing", doing))
@@ -116,7 +117,7 @@ class Judge:
             commit=agent.commit,
             message=run.redact(self._spec.commit_message),
             check=self._spec.task.check,
-            held=self._held,
+            checker=self._checker,
             urgent=bool(self._attempts.agent.dependants),
             on_result=self._note_check,
             on_turn=say,
@@ -146,13 +147,11 @@ class Judge:
 
     async def discard_botched_repair(self) -> bool:
         """Go back to before a repair that left a conflict open or dropped the whole change."""
-        agent, held = self._agent, self._held
+        agent, trees = self._agent, self._trees
         repairing = agent.attempt and agent.attempt.feedback
-        if not (held and repairing and agent.work and agent.whole_work) or agent.work is agent.whole_work:
+        if not (trees and repairing and agent.work and agent.whole_work) or agent.work is agent.whole_work:
             return False
-        await in_thread(
-            held.trees.repo.pin, {Refs(self._run.state.run).task(agent.name): agent.whole_work.commit}
-        )
+        await in_thread(trees.repo.pin, {Refs(self._run.state.run).task(agent.name): agent.whole_work.commit})
         self._run.emit(replace(agent.whole_work, at=time()))
         return True
 
@@ -163,13 +162,8 @@ class Judge:
         if not checks:
             return None
         self._run.emit(Progressed(agent.id, "checking", " && ".join(checks)[:200]))
-        if self._held:
-            assert agent.attempt
-            return await self._held.check(str(agent.commit or agent.attempt.start), checks, self._note_check)
-        async with attempts.agent.place(for_worker=False) as place:
-            ran = await run_command(place, checks[0], self._run.settings.timeout, self._run.redact)
-        self._note_check(CheckResult(ran.command, ran.exit_code, None), ran.output)
-        return ran if ran.exit_code else None
+        assert agent.attempt
+        return await self._checker.check(str(agent.commit or agent.attempt.start), checks, self._note_check)
 
     def _note_check(self, result: CheckResult, output: str) -> None:
         if not result.exit_code and any(

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from fanfold.attempt.checkers import Checker, OnResult
 from fanfold.attempt.checks import TIMED_OUT, Ran
-from fanfold.attempt.holding import HeldTree, OnResult
 from fanfold.core.events import Emit, Landed, Rewound
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
@@ -27,8 +27,8 @@ class Change:
     commit: str
     message: str
     check: str | None
-    held: HeldTree
-    """Its author's tree, in which combined checks may run."""
+    checker: Checker
+    """Its author's, which combined checks may use."""
     urgent: bool = False
     """Other tasks come after it."""
     on_result: OnResult = lambda *_: None
@@ -121,10 +121,10 @@ class MergeQueue:
         if not self.deferred:
             await self._branch.point_at(self._state.tip if self._state.landings else None)
 
-    async def publish_if_passing(self, held: HeldTree) -> Ran | None:
+    async def publish_if_passing(self, checker: Checker) -> Ran | None:
         """Run the deferred check on the final tree, and return it if it fails."""
         tip = str(self._state.tip)
-        failed = await held.check(tip, self._state.combined_check)
+        failed = await checker.check(tip, self._state.combined_check)
         if not failed:
             await finish(self._branch.point_at(tip))
         return failed
@@ -172,7 +172,7 @@ class MergeQueue:
         while entry := next((each for each in self._line[:MOST_IN_A_BATCH] if each not in seen), None):
             seen.add(entry)
             change = entry.change
-            if change.held.site.checks.level != first.change.held.site.checks.level:
+            if change.checker.kind != first.change.checker.kind:
                 continue
             graft = await in_thread(self._repo.graft, change.commit, onto, change.message)
             if graft.conflicts and entry is first:
@@ -198,12 +198,12 @@ class MergeQueue:
         for entry in part:
             entry.change.on_turn(f"{doing}, with {plural(len(part) - 1, 'other')}" if part[1:] else doing)
         results: list[tuple[CheckResult, str]] = []
-        held = part[0].change.held
-        before = held.checking_seconds
-        failed = await held.check(
+        checker = part[0].change.checker
+        before = checker.checking_seconds
+        failed = await checker.check(
             part[-1].stacked, self._checks(part), lambda *result: results.append(result), retry=False
         )
-        self._seconds = held.checking_seconds - before or self._seconds
+        self._seconds = checker.checking_seconds - before or self._seconds
         for entry in part if not (failed and part[1:]) else ():
             for result in results if not entry.gone else ():
                 entry.change.on_result(*result)

@@ -47,8 +47,7 @@ async def members_of(
         )
         if name == LEAD and spec.is_program:
             raise UsageError("bad_team", "A team's lead needs a model, and its worker has none.")
-        terms = await run.plugins.terms(spec, run.notify_once)
-        await run.isolations.of_worker(spec, terms, run.notify_once)
+        await run.fit(spec)
         # Another teammate takes over from one that dies, where there is another.
         retries = spec.retries if name == LEAD or len(given) == 1 else 0
         # Even one that only reads must see what the team has merged, and not the user's folder.
