@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +22,7 @@ class World:
         self.state, self.passed, self.checks, self.published = RunState(), set(), 0, []
         self.state.apply(ev.RunOpened("run", str(folder), {"check": "rules"}, self.repo.head()))
         self.queue = MergeQueue(self.repo, self.state, self.emit, lambda: asyncio.sleep(0))
-        self.site, self.checking_seconds = SimpleNamespace(checks=SimpleNamespace(level="any")), 0
+        self.kind, self.checking_seconds = None, 0
         self.during_check = lambda: asyncio.sleep(0)
 
     def emit(self, event):

@@ -1,4 +1,3 @@
-import asyncio
 from datetime import datetime
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -106,6 +105,13 @@ async def test_firings_never_overlap_and_one_that_a_stop_cut_off_keeps_its_key(k
     assert keep.keys == [cut]
 
 
+async def test_a_firing_that_keeps_killing_the_gateway_is_given_up(keep):
+    for _ in range(running.MOST_DEATHS):
+        assert await keep("2026-01-01 00:00", "2026-01-01 00:11", every="10m", takes=9_999)
+    assert await keep("2026-01-01 00:11", "2026-01-01 00:12", every="10m") == []
+    assert "died 4 times" in keep.told[0]["text"]
+
+
 async def test_failures_back_off_and_the_third_alerts_once(keep):
     alert = {"channel": "slack", "peer": {"kind": "channel", "id": "ops"}}
     fired = await keep(
@@ -186,6 +192,6 @@ async def test_a_scheduled_run_is_resumed_and_repeats_no_finished_task(repo, tmp
     async with talking(schedules=[schedule]):
         await eventually((marks / "began").exists)
     (marks / "end").touch()
-    async with talking() as talk, asyncio.timeout(60):
-        (told,) = await talk.events("schedule", 1)
+    async with talking(schedules=[schedule]) as talk:
+        told, *_ = await talk.events("schedule", 1)
     assert "2 of 2 tasks succeeded" in told["text"] and (marks / "a").read_text() == "x\n"

@@ -1,4 +1,5 @@
 import asyncio
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -38,7 +39,9 @@ async def test_a_session_remembers_across_restarts_and_runs_and_shares_nothing(r
         assert (await talk.ask("c")).text == "a+b+c"
         await talk.ask("!new")
         assert (await talk.ask("d")).text == "d"
-    assert [summary["status"] for _, summary in list_runs()] == ["done"] * 5
+        talk.gateway.sessions.expire(time.time())
+        assert (await talk.ask("e")).text == "e"
+    assert [summary["status"] for _, summary in list_runs()] == ["done"] * 6
 
 
 async def test_a_conversation_reads_but_neither_writes_nor_sees_other_sessions(repo, scripted):
@@ -122,7 +125,8 @@ async def test_twenty_wait_and_stop_answers_them_all(repo, scripted):
             await talk.send("more")
         await talk.ask("!stop")
         assert {(await talk.answer(each)).status for each in sent} == {"stopped"}
-        assert (await talk.ask("after")).text.endswith("after")
+        said = (await talk.ask("/new things: where do they go?")).text
+        assert said.index("first") < said.index("withdrawn") < said.index("/new things")
     assert len(model.requests) == 2
 
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from fanfold.store.runs import list_runs
+from fanfold.store.runs import find_run, list_runs
 from fanfold.testing import Call, Shell
 from tests.gateway.talking import Gate, said_by_people, talking
 from tests.repos import git
@@ -141,6 +141,24 @@ async def test_a_thread_is_bound_to_one_agent_until_it_is_unbound(repo, scripted
         assert (await talk.ask("hello", **here)).text == "Noted."
     assert first.branch == second.branch
     assert git(repo, "diff", "--name-only", "HEAD", second.branch).split() == ["one", "two"]
+
+
+async def test_a_bound_agent_meets_todays_check_and_limits_and_serves_only_its_role(repo, scripted):
+    scripted(relay)
+    here = {"peer": "channel:c", "channel": "discord", "guild": "g", "roles": ("admin",)}
+    bindings = [
+        {"agent": "general-purpose", "match": {"channel": "discord", "guildId": "g", "roles": ["admin"]}},
+        {"agent": "reviewer", "match": {"channel": "discord", "guildId": "g"}},
+    ]
+    async with talking({"max_tokens": 300}, daily_tokens=10**6, bindings=bindings) as talk:
+        await talk.ask("!bind implementer", **here)
+        idle = await talk.ask("true", **here)
+        assert (idle.status, find_run(idle.run, repo).summary()["status"]) == ("unchanged", "done")
+        assert all([(await talk.ask(f"touch {name}", **here)).ok for name in ("one", "bad")])
+        assert (await talk.ask("touch guest", **here | {"roles": ()})).text == "Noted."
+    async with talking({"check": "test ! -e bad"}, bindings=bindings) as talk:
+        last = await talk.ask("touch two", **here)
+    assert last.verified and git(repo, "diff", "--name-only", "HEAD", last.branch).split() == ["one", "two"]
 
 
 async def test_stop_ends_a_sub_agent_and_says_so_in_its_thread(repo, scripted, marks):

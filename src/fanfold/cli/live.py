@@ -16,3 +16,9 @@ def find_live(run: str | None) -> RunFolder:
 
 def not_going(folder: RunFolder) -> str:
     return f"Run {folder.run} is not going: it is {folder.read().status}."
+
+
+def going_on(folder: RunFolder) -> str:
+    if folder.read().is_gateways:
+        return "It is the gateway's, which tells those who asked and goes on at their next message."
+    return f"To go on: fanfold resume {folder.run}"

@@ -1,4 +1,4 @@
-from fanfold.cli.live import find_live, not_going
+from fanfold.cli.live import find_live, going_on, not_going
 from fanfold.cli.output import say
 from fanfold.fleet.control import order
 
@@ -12,6 +12,6 @@ def command(run: str | None = None, /) -> None:
     """
     folder = find_live(run)
     if order(folder, {"command": "pause"}):
-        say(f"Run {folder.run} pauses as its agents finish their turns. To go on: fanfold resume")
+        say(f"Run {folder.run} pauses as its agents finish their turns. {going_on(folder)}")
     else:
         say(not_going(folder))

@@ -9,6 +9,8 @@ from fanfold.cli.view.rows import state_text
 from fanfold.core.errors import UsageError
 from fanfold.core.text import inert
 
+_OFF = "This server is only a dashboard. Add a [gateway] table to fanfold.toml, and start it again."
+
 
 def command(*, host: str = "127.0.0.1", port: int | None = None, flags: RunFlags | None = None) -> int:
     """
@@ -42,22 +44,21 @@ async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
     logging.getLogger("fanfold").addHandler(log)
     async with AsyncExitStack() as stack:
         server = stack.enter_context(Server(host, port))
-        gateway: Gateway | UsageError
+        gateway: Gateway | UsageError = UsageError("no_gateway", _OFF)
         try:
-            gateway = await stack.enter_async_context(
-                open_gateway(
-                    folder,
-                    config or Config(),
-                    options,
-                    pr=flags.pr,
-                    redact=redact,
-                    say=lines.append if wanted else None,
+            if wanted or options.keys() & {"worker", "model"}:
+                opening = open_gateway(
+                    folder, config or Config(), options, pr=flags.pr, redact=redact, say=lines.append
                 )
-            )
+                gateway = await stack.enter_async_context(opening)
+                lines.insert(0, f"Gateway: POST {server.url}v1/messages")
         except UsageError as error:
             if wanted:
                 raise
-            gateway = error  # Whoever wants only a dashboard may have several.
-        for line in [*server.greeting, *[f"Gateway: POST {server.url}v1/messages"] * wanted, *lines]:
+            gateway, lines = (
+                error,
+                [f"No gateway: {error}"],
+            )  # The dashboard needs neither a key nor the lock.
+        for line in [*server.greeting, *lines]:
             say(line)
         return await server.serve(gateway, state_text)

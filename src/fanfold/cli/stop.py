@@ -1,7 +1,7 @@
 import time
 from collections.abc import Callable
 
-from fanfold.cli.live import latest_live, not_going
+from fanfold.cli.live import going_on, latest_live, not_going
 from fanfold.cli.output import say
 from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
@@ -27,7 +27,7 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
         _await(lambda: bool(folder.read().history[agent.id].end))
         return say(f"Stopped {agent.name}. Its work is kept.")
     _await(lambda: not folder.is_live())
-    return say(f"Stopped {folder.run}. Its work is kept. To go on: fanfold resume {folder.run}")
+    return say(f"Stopped {folder.run}. Its work is kept. {going_on(folder)}")
 
 
 def _await(stopped: Callable[[], bool]) -> None:

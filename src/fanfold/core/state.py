@@ -235,6 +235,11 @@ class RunState:
         return self.opened.run
 
     @property
+    def is_gateways(self) -> bool:
+        """Then only the gateway goes on with it, and its answers have been posted."""
+        return bool((self.opened.source or {}).get("session"))
+
+    @property
     def tip(self) -> str | None:
         return self.landings[-1].commit if self.landings else self.opened.base
 

@@ -76,7 +76,7 @@ def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied:
     cleaned.stays += [
         Stays(ref, repo.size([commit]), "this work did not land") for commit, ref in unique.items()
     ]
-    if not force and not (applied and state.status == "done"):
+    if not force and not (applied and (state.status == "done" or state.is_gateways)):
         return  # A resume may need any of them.
     spare = [ref for ref, commit in refs.items() if commit not in unique]
     if spare:
@@ -87,8 +87,9 @@ def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied:
 def _why_record_stays(state: RunState, applied: bool, refs_stay: bool) -> str | None:
     if not applied:
         return "its result is not applied"
-    if state.status != "done":
+    if state.status != "done" and not state.is_gateways:
         return "it can be resumed"
-    if any(agent.end and agent.end.status == "done" and not agent.commit for agent in state.agents.values()):
+    answers = (agent for agent in state.agents.values() if agent.status == "done" and not agent.commit)
+    if any(answers) and not state.is_gateways:
         return "it holds the only copy of the agents' answers"
     return "it says what the refs above are" if refs_stay else None

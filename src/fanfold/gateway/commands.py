@@ -12,9 +12,7 @@ from fanfold.gateway.subagents import Subagents
 from fanfold.gateway.turns import Premises
 
 # Slack keeps a message that starts with a slash for itself.
-_COMMAND = re.compile(
-    r"[/!](help|agents|stop|new|queue|bind|unbind)(?:[ \t]+(\S[^\n]{0,200}))?", re.IGNORECASE
-)
+_COMMAND = re.compile(r"[/!](help|agents|stop|new|queue|bind|unbind)(?:[ \t]+(\S{1,200}))?", re.IGNORECASE)
 _HELP = """\
 `!agents` lists this conversation's sub-agents.
 `!stop` ends the turn under way; `!stop NAME` or `!stop all` ends sub-agents. Their work is kept.
@@ -24,8 +22,11 @@ _HELP = """\
 
 
 def command_in(text: str) -> tuple[str, str] | None:
+    """A sentence that only starts like one is for the agent."""
     found = _COMMAND.fullmatch(text.strip())
-    return (found[1].lower(), found[2] or "") if found else None
+    if not found or (found[2] and found[1].lower() not in ("stop", "queue", "bind")):
+        return None
+    return found[1].lower(), found[2] or ""
 
 
 class Commands:
@@ -64,9 +65,7 @@ class Commands:
     def _forget(self, session: Session) -> str:
         if self._sessions.busy(session):
             raise UsageError("busy", "A turn is under way. Wait for it, or `!stop` it.")
-        session.first, session.notes = None, []
-        self._premises.store.forget(session.key)
-        self._sessions.save(session)
+        self._sessions.forget(session)
         return "The conversation starts afresh."
 
     def _choose(self, session: Session, mode: str) -> str:

@@ -20,6 +20,7 @@ from fanfold.gateway.subagents import Subagents
 from fanfold.gateway.turns import Premises
 
 _LIVE_SECONDS = 1
+_BEATS_REMEMBERED = 50
 
 
 class Errands:
@@ -45,6 +46,8 @@ class Errands:
             agent = schedule.agent or self._default_agent
             if schedule.heartbeat:
                 session = self._sessions.get(key_of(agent, "cron", escaped(schedule.name)), agent)
+                if session.turns >= _BEATS_REMEMBERED:
+                    self._sessions.forget(session)
                 text += f"\n\n{wording.PROMPTS['heartbeat']}"
             else:
                 session = Subagents(self._premises, self._sessions).new(agent, schedule.name, firing.key)

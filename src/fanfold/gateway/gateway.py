@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ from fanfold.gateway.turns import Premises
 from fanfold.scheduling.budget import Budget
 from fanfold.store.home import home, make_private, project_of, project_state
 
+KEPT_SECONDS = 30 * 86_400
+"""For answered messages, events and idle conversations."""
 _PRUNE_SECONDS = 3_600
 
 
@@ -151,16 +154,17 @@ async def _start(
         await part.load()
     errands = Errands(premises, sessions, purse, config.default_agent)
     tasks.create_task(Schedules(config.schedules, store, errands.carry_out, outbox).run())
-    tasks.create_task(_tend(store))
+    tasks.create_task(_tend(store, sessions))
     for channel in channels.values():
         tasks.create_task(channel.listen(intake.hear))
     return Gateway(intake, sessions, store)
 
 
-async def _tend(store: Store) -> None:
+async def _tend(store: Store, sessions: Sessions) -> None:
     """A store that cannot be written ends the gateway, even while nobody asks anything."""
     while True:
-        store.prune()
+        store.prune(before := time.time() - KEPT_SECONDS)
+        sessions.expire(before)
         for _ in range(_PRUNE_SECONDS):
             await store.flush()
             await asyncio.sleep(1)

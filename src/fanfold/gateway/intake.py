@@ -65,15 +65,19 @@ class Intake:
         routed = route(self._config, inbound)
         talking = self._sessions.get(routed.session, routed.agent)
         in_thread = bool(inbound.thread or inbound.parent_peer)
-        return bool(self._bound(thread) or (in_thread and (talking.first or self._sessions.busy(talking))))
+        return bool(
+            self._bound(thread, talking) or (in_thread and (talking.first or self._sessions.busy(talking)))
+        )
 
-    def _bound(self, thread: Thread) -> Session | None:
-        return next((each for each in self._sessions.subagents.values() if each.bound == thread), None)
+    def _bound(self, thread: Thread, home: Session) -> Session | None:
+        """Someone whom the bindings route to another role does not get this one's rights."""
+        agents = self._sessions.subagents.values()
+        return next((each for each in agents if each.bound == thread and each.parent == home.key), None)
 
     def _take(self, inbound: Inbound, key: str, thread: Thread) -> Message:
         routed = route(self._config, inbound)
         home = self._sessions.get(routed.session, routed.agent)
-        here, command = self._bound(thread) or home, command_in(inbound.text)
+        here, command = self._bound(thread, home) or home, command_in(inbound.text)
         # Counted apart, so that whoever has sent too much can still say stop.
         if wait := self._rate.wait((inbound.channel, inbound.sender.lower(), bool(command))):
             most = self._config.rate_limit

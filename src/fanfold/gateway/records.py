@@ -60,6 +60,8 @@ class Turn:
     steered: list[str] = field(default_factory=list)
     """The keys of those that it has read since."""
     agent: str | None = None
+    limits: Json | None = None
+    """Its agent's `budget` and `max_tokens`."""
     first: bool = False
     begun: bool = False
     """The session's memory holds a part of it."""
@@ -80,6 +82,8 @@ class Session:
     last: str | None = None
     """The id of the agent that took its latest turn."""
     folder: str | None = None
+    turns: int = 0
+    idle_since: float = 0
 
     name: str | None = None
     """Set for a sub-agent, which has a run and a branch of its own. So are those that follow."""
@@ -89,7 +93,6 @@ class Session:
     bound: Thread | None = None
     delete_after_run: bool = False
     status: Status = "queued"
-    idle_since: float = 0
 
 
 @dataclass(slots=True)

@@ -66,8 +66,26 @@ class Sessions:
         for session in self.subagents.values():
             self.wake(session)
 
+    def forget(self, session: Session) -> None:
+        session.first, session.notes, session.turns = None, [], 0
+        self._store.forget(session.key)
+        self.save(session)
+
+    def expire(self, before: float) -> None:
+        """Remove the conversations that have been idle since then."""
+        kept = {each.parent for each in self.subagents.values()}
+        for session in [each for each in self._all.values() if each.idle_since < before and not each.name]:
+            if session.key not in kept and session.key not in self._queues:
+                self._remove(session)
+
+    def _remove(self, session: Session) -> None:
+        del self._all[session.key]
+        self.subagents.pop(session.key, None)
+        self._store.drop("session", session.key)
+        self._store.forget(session.key)
+
     def get(self, key: str, agent: str) -> Session:
-        return self._all.get(key) or Session(key=key, agent=agent)
+        return self._all.get(key) or Session(key=key, agent=agent, idle_since=time.time())
 
     def save(self, session: Session) -> None:
         self._all[session.key] = session
@@ -110,7 +128,8 @@ class Sessions:
         if queue.task and not ending:
             queue.task.cancel()
         if dropped := self._waiting(session) if ending else list(queue.messages):
-            session.turn = session.turn if ending else None
+            if session.turn and not ending:
+                session.turn, session.notes = None, [*session.notes, wording.PROMPTS["stopped"]]
             self._conclude(session, dropped, _STOPPED)
         return True
 
@@ -159,9 +178,7 @@ class Sessions:
                 async with asyncio.timeout(left):
                     await queue.woken.wait()
             return True
-        del self._all[session.key], self.subagents[session.key]
-        self._store.drop("session", session.key)
-        self._store.forget(session.key)
+        self._remove(session)
         self._store.tell("archived", session.parent, subagent=session.key, run=session.run)
         return False
 
@@ -210,7 +227,7 @@ class Sessions:
             queue.messages.remove(message)
             self._store.answer(message.key, answer)
             self._answers.pop(message.key).set_result(answer)
-        session.status, session.idle_since = answer.status, time.time()
+        session.status, session.idle_since, session.turns = answer.status, time.time(), session.turns + 1
         self.save(session)
         facts = answer.facts
         announced = session.name and not session.bound

@@ -7,7 +7,9 @@ from typing import Any
 
 from fanfold.core.errors import UsageError
 from fanfold.core.rights import AGENT
+from fanfold.core.state import Tally
 from fanfold.core.task import Task
+from fanfold.core.values import Json
 from fanfold.fleet.opening import settle_settings
 from fanfold.fleet.spec import Spec, inherit, settle
 from fanfold.flows.source import Source, Work
@@ -16,9 +18,10 @@ from fanfold.gateway.runs import HALL_TURNS
 from fanfold.roles import catalog
 from fanfold.trees.repository import Repository
 
+_SPEND = ("budget", "max_tokens")
 _FOR_CHANGES = (
     *("check", "setup", "expect_failing", "review", "review_with", "arbiter", "gate"),
-    *("base", "include_dirty", "budget", "max_tokens"),
+    *("base", "include_dirty", "cluster", "exchange", "labels", *_SPEND),
 )
 
 
@@ -37,13 +40,18 @@ class Staff:
         options |= {"read_only": True, "jobs": jobs, "max_agents": HALL_TURNS}
         return Work([], options, Source(session="*"))
 
-    def own_run(self, session: Session, *, resumed: bool) -> Work:
-        """A sub-agent's. It keeps the options that it began with."""
+    def own_run(self, session: Session) -> Work:
+        """A sub-agent's. It may last for months, so the limits on spend are each turn's instead."""
         spec = self.spec(session, "-", "-")
+        options = {key: value for key, value in self.options.items() if key not in _SPEND}
         depth = max(self.settings.max_depth - bool(session.parent), 1)
-        options = self.options | {"read_only": spec.read_only, "max_depth": depth}
-        source = Source(session=session.key, pr=None if spec.read_only else self.pr)
-        return Work([], {} if resumed else options, source)
+        options |= {"read_only": spec.read_only, "max_depth": depth}
+        return Work([], options, Source(session=session.key, pr=None if spec.read_only else self.pr))
+
+    def limits(self, spent: Tally) -> Json:
+        """For a turn of an agent that has spent so much before it."""
+        used = dict(zip(_SPEND, (spent.known_cost, spent.usage.tokens), strict=True))
+        return {key: used[key] + self.options[key] for key in _SPEND if key in self.options}
 
     def may_delegate(self, role: str) -> bool:
         return self.settings.max_depth > 1 and self.roles.find(role).rights.offers(AGENT)

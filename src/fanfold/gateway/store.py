@@ -16,9 +16,6 @@ from fanfold.store.database import Writer
 
 T = TypeVar("T")
 
-KEPT_SECONDS = 30 * 86_400
-"""How long an answered message is recognised, and an event can be read again."""
-
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 # Add steps; never edit one.
@@ -95,8 +92,7 @@ class Store(Writer):
         )
         return [(number, json.loads(body)) for number, body in rows]
 
-    def prune(self) -> None:
-        before = time.time() - KEPT_SECONDS
+    def prune(self, before: float) -> None:
         self.execute("DELETE FROM messages WHERE at < ? AND answer IS NOT NULL", before)
         self.execute("DELETE FROM events WHERE at < ?", before)
 

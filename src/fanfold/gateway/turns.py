@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fanfold.core.events import Delivered, Ended, Event, Spawned
+from fanfold.core.events import Delivered, Ended, Event
 from fanfold.core.secrets import Redactor
-from fanfold.core.state import AgentState
+from fanfold.core.state import AgentState, Tally
 from fanfold.core.values import Json, Reason
 from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet import mail
@@ -94,7 +94,7 @@ class Taking:
                 agent, said = await self._work(run)
             return wording.answer_of(run.state, agent, said, own_run=False)
         resume = session.run if await in_thread(stored_run, session.run) else None
-        work = premises.staff.own_run(session, resumed=bool(resume))
+        work = premises.staff.own_run(session)
         async with premises.runs.open(work, self._note_run, resume) as fleet:
             agent, said = await self._work(run := run_of(fleet))
         return wording.answer_of(run.state, agent, said, own_run=True)
@@ -114,13 +114,14 @@ class Taking:
         own = digest_of(session.key, turn.asked)
         turn.agent = turn.agent or self._unfinished(run) or own
         goes_on = run.state.history.get(turn.agent) if turn.agent != own else None
+        if session.name:
+            await self._restore_earlier_turns(run, turn.agent)
         spec = self._spec(run, goes_on)
         session.last = turn.agent
         self._note_run(run.state.run)
-        if session.name:
-            _list_earlier_turns(run, turn.agent)
         state = run.enrol(turn.agent, spec)
-        if goes_on and state.last_message != run.redact(news := wording.opening(self._asked)):
+        run.writes = False  # A turn that only answers has not failed.
+        if goes_on and state.last_message != run.redact(news := wording.opening(self._asked, turn.notes)):
             mail.post(run, state, news)
         agent = self._agent = Agent(run, spec, state, [])
         listeners[state.id] = self._note
@@ -134,6 +135,23 @@ class Taking:
             del listeners[state.id]
             session.folder = state.attempt.folder if state.attempt else session.folder
         return state, await run.recorder.read_output(state.id) if state.answered else ""
+
+    async def _restore_earlier_turns(self, run: Run, but: str) -> None:
+        """A resumed run shows only the agents that it is asked for again.
+
+        If the check has changed, it has also taken their work back, which must now land again in order.
+        """
+        for agent in list(run.state.history.values()):
+            if agent.id == but or agent.parent or not (end := agent.end):
+                continue
+            spec = replace(
+                self._premises.staff.spec(self._session, agent.task["prompt"], agent.name), repairs=0
+            )
+            run.enrol(agent.id, spec)
+            if end.merge == "merged" and agent.id not in run.state.landed:
+                await asyncio.wait([Agent(run, spec, agent, []).task])
+            else:
+                run.emit(replace(end, reused=True))
 
     def _unfinished(self, run: Run) -> str | None:
         """A sub-agent whose work has not landed goes on with that work."""
@@ -149,6 +167,9 @@ class Taking:
             name += f"-{len(run.state.history) + 1}"
         asked = goes_on.task["prompt"] if goes_on else "\n\n".join(message.text for message in self._asked)
         spec = staff.spec(session, asked, name)
+        if turn.limits is None:
+            turn.limits = staff.limits(known.subtree if known else Tally())
+        spec = replace(spec, task=spec.task.model_copy(update=turn.limits))
         opening = asked if goes_on else wording.opening(self._asked, turn.notes)
         if session.first is None:
             session.first, turn.first = opening, True
@@ -187,11 +208,3 @@ class Taking:
 
     def _save(self) -> None:
         self._premises.store.put("session", self._session.key, self._session)
-
-
-def _list_earlier_turns(run: Run, but: str) -> None:
-    """A resumed run shows only the agents that it is asked for again."""
-    for agent in list(run.state.history.values()):
-        if agent.id != but and not agent.parent and (end := agent.end):
-            run.emit(Spawned(agent.id, agent.name, agent.task, None, agent.nickname, risk=agent.risk))
-            run.emit(replace(end, reused=True))

@@ -23,6 +23,7 @@ _STATUS = {
     "not_blocked": 409,
     "run_is_live": 409,
     "gateway_is_live": 409,
+    "no_gateway": 409,
     "too_large": 413,
 }
 

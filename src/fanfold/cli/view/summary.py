@@ -141,7 +141,7 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
             commands.append((f"fanfold resume {state.run} --approve {name}", "let it run"))
             break
     unmet = state.reason and state.reason.code != "nothing_landed"
-    resumable = state.status != "done" and not (state.opened.source or {}).get("session")
+    resumable = state.status != "done" and not state.is_gateways
     if resumable and (unmet or not all(agent.end and agent.end.ok for agent in agents)):
         commands.append((f"fanfold resume {state.run}", "go on; nothing finished runs again"))
     if state.published.branch and state.applied != state.published.commit:

@@ -20,6 +20,8 @@ class Firing:
     key: str
     schedule: Schedule
     """As it was at the start, so that the key means one job whatever is edited later."""
+    deaths: int = 0
+    """How often the gateway has died during it, counting the time under way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,7 @@ def adopted(state: State, schedule: Schedule | None, now: float) -> State:
     """The state under the configuration that the gateway has started with."""
     old = state.schedule
     if schedule is None or not schedule.enabled:
-        return replace(state, schedule=None)
+        return replace(state, schedule=None, firing=None)
     if old and old.model_dump() == schedule.model_dump():
         return state
     state = replace(state, schedule=schedule, failures=0)
@@ -90,11 +92,11 @@ def woken(state: State, now: float) -> State:
 def ended(state: State, answer: Answer, now: float) -> tuple[State, Notice | None]:
     """The state once its firing has ended, and what to say. The times that passed meanwhile are dropped."""
     firing, schedule = state.firing, state.schedule
-    assert firing
+    assert firing and schedule
     state = replace(state, firing=None)
-    if schedule is None or schedule.model_dump() != firing.schedule.model_dump():
-        # What was edited or removed says how it ended, but counts for nothing.
-        state = _plan(state, schedule, after=now, anchor=now, now=now) if schedule else state
+    if schedule.model_dump() != firing.schedule.model_dump():
+        # What was edited says how it ended, but counts for nothing.
+        state = _plan(state, schedule, after=now, anchor=now, now=now)
         return state, _notice(firing.schedule, answer, 1, again=False)
     failures = 0 if answer.ok else state.failures + 1
     again, wait = 0 < failures <= schedule.retries, _backoff(failures)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Container, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fanfold.core.errors import FanfoldError, UsageError
@@ -18,6 +19,7 @@ from fanfold.gateway.store import Store
 
 NAP = 15
 """The longest sleep. Timers neither count a suspension nor see the clock change, so it is read this often."""
+MOST_DEATHS = 4
 _log = logging.getLogger(__name__)
 
 
@@ -66,9 +68,17 @@ class Schedules:
         """One schedule's steps, each stored before the next. As they come in turn, firings cannot overlap."""
         while True:
             self._store.put("schedule", name, state)
-            await self._store.flush()
-            if state.firing:
-                answer = await self._fire(state.firing)
+            if firing := state.firing:
+                # A workflow runs in this process. One that ends it must not do so at every start.
+                self._store.put(
+                    "schedule", name, replace(state, firing=replace(firing, deaths=firing.deaths + 1))
+                )
+                try:
+                    await self._store.flush()
+                    answer = await self._fire(firing)
+                except asyncio.CancelledError:
+                    self._store.put("schedule", name, state)
+                    raise
                 state, notice = ended(state, answer, self._clock())
                 if notice:
                     self._outbox.post(
@@ -82,6 +92,8 @@ class Schedules:
                 state = changed
 
     async def _fire(self, firing: Firing) -> Answer:
+        if firing.deaths >= MOST_DEATHS:
+            return wording.failure(Reason("crashed", f"the gateway died {firing.deaths} times while it ran"))
         try:
             return await self._carry_out(firing, firing.schedule.thread)
         except FanfoldError as error:
