@@ -3,7 +3,7 @@
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test test-thorough lint bench agent-clis compiled
+.PHONY: demo test test-thorough lint bench agent-clis temporal compiled
 
 demo: .venv/installed
 	$(BIN)/fanfold demo
@@ -12,7 +12,7 @@ test: compiled agent-clis
 	scripts/offline $(BIN)/pytest -q -n 3 -m "not thorough"
 
 # The slow ones, and those that need Podman or QEMU. The images are built from Debian's packages.
-test-thorough: compiled agent-clis
+test-thorough: compiled agent-clis temporal
 	scripts/build-test-images
 	scripts/offline $(BIN)/pytest -q -n 3 -m thorough
 
@@ -23,7 +23,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # One benchmark alone: make bench ONLY=trees
-bench: .venv/installed .tools/peers/installed
+bench: .venv/installed-dev temporal .tools/peers/installed
 	$(BIN)/python -m bench $(ONLY)
 
 # What fanfold is measured against gets an environment of its own.
@@ -39,6 +39,12 @@ compiled: .venv/installed-dev
 # Without npm, the tests that drive the real agent CLIs skip.
 agent-clis:
 	@if command -v npm >/dev/null; then scripts/install-agent-clis; else echo "npm not found"; fi
+
+# Without micromamba, or a `temporal` on PATH, the cluster's tests skip.
+temporal:
+	@test -x .tools/temporal/bin/temporal || if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/temporal" --channel conda-forge temporalio-cli; \
+	else echo "micromamba not found"; fi
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

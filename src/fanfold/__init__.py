@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fanfold.core.protocols import Isolation, Link, Worker
     from fanfold.core.task import Task
     from fanfold.core.values import Receipt
+    from fanfold.fleet.executor import Executor
     from fanfold.fleet.fleet import Fleet
     from fanfold.fleet.handle import Handle
     from fanfold.fleet.reduction import reduce
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Channel",
+    "Executor",
     "FanfoldError",
     "Fleet",
     "Handle",
@@ -52,6 +54,7 @@ _HOMES = (
     "core.task",
     "workers.job",
     "fleet.fleet",
+    "fleet.executor",
     "fleet.workflow",
     "fleet.reduction",
     "fleet.team.team",

@@ -35,6 +35,8 @@ COMMANDS = {
     "clean": "Remove what runs left behind, except work that exists nowhere else.",
     "serve": "Serve the dashboard, and the gateway: agents behind chat, HTTP and a schedule.",
     "route": "Say which agent and session the gateway would give a message, and why.",
+    "node": "Lend this machine to a cluster, and take attempts and checks from it.",
+    "cluster": "Start a Temporal server and two nodes on this machine, to try a cluster.",
     "roles": "List roles, or show which of a role's limits each worker enforces.",
     "audit": "Export a run's record as hash-chained JSON Lines, or verify such a file.",
     "mcp": "Serve runs to another agent over MCP. The options are its defaults and ceilings.",

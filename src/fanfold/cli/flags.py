@@ -80,6 +80,12 @@ class ResumeFlags:
         The container image, or the VM's initramfs.
     kernel
         The VM's kernel.
+    cluster
+        A Temporal server. Attempts and checks then run on its nodes.
+    exchange
+        With --cluster, a git remote that this machine and the nodes can all push to.
+    labels
+        What a node must have to take this run's tasks. May be repeated.
     max_turns
         Model calls in one attempt. Default: 100.
     timeout
@@ -136,6 +142,9 @@ class ResumeFlags:
     cpu_time: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     image: Annotated[str | None, Parameter(metavar="NAME")] = None
     kernel: Annotated[str | None, Parameter(metavar="FILE")] = None
+    cluster: Annotated[str | None, Parameter(metavar="HOST:PORT")] = None
+    exchange: Annotated[str | None, Parameter(metavar="GIT_URL")] = None
+    labels: Annotated[list[str] | None, Parameter(alias="--label", metavar="LABEL")] = None
     max_turns: Annotated[int | None, Parameter(metavar="N")] = None
     timeout: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     retries: Annotated[int | None, Parameter(metavar="N")] = None

@@ -35,3 +35,19 @@ def print_exactly(data: bytes) -> None:
     """Byte for byte into a file or pipe, where a patch or a checksum depends on it."""
     sys.stdout.buffer.write(inert(data.decode(errors="replace")).encode() if sys.stdout.isatty() else data)
     sys.stdout.buffer.flush()
+
+
+def keep_log() -> None:
+    """For a server. Call it before anything takes secrets out of the environment."""
+    import logging
+
+    from fanfold.core.secrets import Redactor
+
+    redact = Redactor()
+
+    class Safe(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return inert(redact(super().format(record)))
+
+    (handler := logging.StreamHandler()).setFormatter(Safe())
+    logging.getLogger("fanfold").addHandler(handler)

@@ -1,13 +1,11 @@
 import asyncio
-import logging
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from fanfold.cli.flags import RunFlags
-from fanfold.cli.output import say
+from fanfold.cli.output import keep_log, say
 from fanfold.cli.view.rows import state_text
 from fanfold.core.errors import UsageError
-from fanfold.core.text import inert
 
 _OFF = "This server is only a dashboard. Add a [gateway] table to fanfold.toml, and start it again."
 
@@ -39,9 +37,7 @@ async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
     options = overlay(read_settings(folder), flags.given(), {"dry_run": False})
     options.pop("arg", None)
     wanted = bool(config or flags.given())
-    log = logging.StreamHandler()
-    log.format = lambda record: inert(redact(logging.Formatter().format(record)))  # type: ignore[method-assign]
-    logging.getLogger("fanfold").addHandler(log)
+    keep_log()
     async with AsyncExitStack() as stack:
         server = stack.enter_context(Server(host, port))
         gateway: Gateway | UsageError = UsageError("no_gateway", _OFF)

@@ -83,6 +83,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
             filter(None, [receipt.status, receipt.merge, "" if agent.end else state_text(agent, now)])
         ),
         "attempts": agent.attempt and str(agent.attempt.number),
+        "node": agent.node and one_line(agent.node),
         "time": elapsed(agent, now),
         "usage": usage.tokens and f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
         "cost": usage.cost_usd is not None and spend(usage),

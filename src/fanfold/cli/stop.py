@@ -1,3 +1,4 @@
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -5,6 +6,7 @@ from fanfold.cli.live import going_on, latest_live, not_going
 from fanfold.cli.output import say
 from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
+from fanfold.core.state import RunState
 from fanfold.fleet.control import PATIENCE_SECONDS, order
 
 
@@ -22,12 +24,30 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     if agent and agent.end:
         return say(f"{agent.name} is not going: it is {agent.status}.")
     if not order(folder, {"command": "stop", **({"agent": agent.id} if agent else {})}):
-        return say(not_going(folder))
+        return say(_call_off(target.state) or not_going(folder))
     if agent:
         _await(lambda: bool(folder.read().history[agent.id].end))
         return say(f"Stopped {agent.name}. Its work is kept.")
     _await(lambda: not folder.is_live())
     return say(f"Stopped {folder.run}. Its work is kept. {going_on(folder)}")
+
+
+def _call_off(state: RunState) -> str | None:
+    """Nodes go on working for a coordinator that has died."""
+    address = state.opened.settings.get("cluster")
+    if not (address and state.reason and state.reason.code == "coordinator_died"):
+        return None
+    from fanfold.cluster import require_extra
+
+    require_extra()
+    from fanfold.cluster.coordinator import call_off
+    from fanfold.cluster.temporal import Temporal
+
+    async def end() -> None:
+        await call_off(await Temporal.connect(address), state)
+
+    asyncio.run(end())
+    return f"The nodes have been told to stop. Their work is kept. To go on: fanfold resume {state.run}"
 
 
 def _await(stopped: Callable[[], bool]) -> None:

@@ -1,0 +1,26 @@
+"""Attempts and checks on other machines, dispatched by Temporal. Nothing else imports it."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from fanfold.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from fanfold.fleet.executor import Executor, Ground
+
+
+def require_extra() -> None:
+    if not find_spec("temporalio"):
+        raise UsageError(
+            "missing_extra",
+            "A cluster needs Temporal's SDK. Install fanfold[cluster]: in fanfold's folder, "
+            "pip install '.[cluster]'",
+        )
+
+
+def executor(ground: "Ground") -> "Executor":
+    """It imports the SDK, so call it from a thread."""
+    require_extra()
+    from fanfold.cluster.coordinator import TemporalExecutor
+
+    return TemporalExecutor(ground)

@@ -199,6 +199,23 @@ class AttemptStarted(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Placed(Event):
+    """A cluster's node has taken the latest attempt."""
+
+    agent: str
+    node: str
+    folder: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Heard(Event):
+    """The node's news of the latest attempt is recorded up to this number."""
+
+    agent: str
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
 class Called(Event):
     """The agent's model has asked for a tool. Long arguments are cut."""
 

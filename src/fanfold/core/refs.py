@@ -23,3 +23,8 @@ class Refs:
 
     def private(self, name: str) -> str:
         return f"{self.prefix}_/{name}"
+
+
+def exchange_name(run: str, tag: str) -> str:
+    """The run's name on a cluster and its exchange, which other people's runs may share."""
+    return f"{run or 'unopened'}-{tag}"

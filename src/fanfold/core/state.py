@@ -77,6 +77,9 @@ class AgentState:
     active_at: float = 0
     """When it last showed any sign of life."""
     attempt: ev.AttemptStarted | None = None
+    node: str | None = None
+    """Where the latest attempt was made, on a cluster."""
+    heard: int = 0
     answer: ev.Answered | None = None
     """The latest answer; `answered` says whether the latest attempt gave it."""
     answered: bool = False
@@ -145,6 +148,7 @@ class AgentState:
             review=self.review,
             flags=tuple(self.flags),
             pages=tuple(self.pages),
+            node=self.node,
         )
 
     def apply(self, event: ev.Event) -> None:
@@ -175,7 +179,11 @@ class AgentState:
             case ev.AttemptStarted():
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
                 self.repaired = tuple(dict.fromkeys(self.repaired + event.conflicts))
-                self.earlier_end = None
+                self.earlier_end, self.node, self.heard = None, None, 0
+            case ev.Placed() if self.attempt:
+                self.node, self.attempt = event.node, replace(self.attempt, folder=event.folder)
+            case ev.Heard():
+                self.heard = event.number
             case ev.Spent():
                 self.spend[event.attempt] = event.usage
             case ev.Answered():

@@ -104,6 +104,7 @@ class Receipt:
     review: Review | None = None
     flags: tuple[Reason, ...] = ()
     pages: tuple[str, ...] = ()
+    node: str | None = None
 
     @property
     def ok(self) -> bool:

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from fanfold.attempt.holding import Trees, project_pool
 from fanfold.attempt.sites import Site, Sites
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Applied
+from fanfold.core.refs import exchange_name
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
+from fanfold.core.text import plural
 from fanfold.fleet.isolations import Isolations, options_from
 from fanfold.fold.apply import Application
 from fanfold.fold.leftovers import Cleaned, Stays, clean_run
@@ -22,6 +24,7 @@ from fanfold.store.home import project_state
 from fanfold.store.runs import RunFolder, list_runs, size_of
 from fanfold.store.runtime import RuntimeFolder
 from fanfold.trees import disk
+from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.repository import Repository
 
 
@@ -82,6 +85,8 @@ def clean_up(project: Path, runs: Sequence[RunFolder], *, force: bool) -> Cleane
                 repo = repository_of(state)
                 if repo:
                     project_pool(repo).rescue()
+                    if not asyncio.run(_clean_exchange(state, repo, cleaned, force=force)):
+                        continue
                 clean_run(folder, state, repo, cleaned, force=force)
         except UsageError as error:
             reason = "it is still going" if error.code == "run_is_live" else error.message
@@ -91,6 +96,25 @@ def clean_up(project: Path, runs: Sequence[RunFolder], *, force: bool) -> Cleane
             else:
                 cleaned.stays.append(Stays(folder.run, size_of(folder.path), reason))
     return cleaned
+
+
+async def _clean_exchange(state: RunState, repo: Repository, cleaned: Cleaned, *, force: bool) -> bool:
+    """Whether the run's record may go. Work that is only there is brought here first."""
+    settings = state.opened.settings
+    if not (settings.get("cluster") and settings.get("exchange")):
+        return True
+    url = address_of(repo, settings["exchange"], state.opened.folder)
+    exchange = Exchange(repo, url, exchange_name(state.run, state.opened.tag), patience=0)
+    try:
+        if state.status == "running" and not force:
+            raise FanfoldError("run_is_live", "nodes may still be at work for it; resume it first")
+        await exchange.salvage(state.run)
+        if count := await exchange.clear():
+            cleaned.removed.append(f"{plural(count, 'ref')} from {url}")
+    except FanfoldError as error:
+        cleaned.stays.append(Stays(f"{exchange.prefix} on the exchange", 0, error.message))
+        return force
+    return True
 
 
 def _clean_trees(project: Path, cleaned: Cleaned, *, force: bool) -> None:

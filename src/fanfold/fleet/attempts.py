@@ -67,6 +67,7 @@ class Attempts:
         """An attempt on another machine may have gone on while the run had no coordinator."""
         if (started := self._state.attempt) and not self._state.answered:
             line = RunLine(self.agent, started.number, self._seconds)
+            self._run.emit(Progressed(self._state.id, "working"))
             await self.agent.station.rejoin(self._order(Step(), started, line), line)
 
     async def _plan(self, step: Step) -> AttemptStarted:

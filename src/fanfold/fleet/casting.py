@@ -58,6 +58,8 @@ def cast(worker: str | None, model: str | None, role: Role, settings: Settings) 
     if not (model and worker) and is_program(worker or settings.worker or "") and not is_native(model or ""):
         return Cast(str(worker or settings.worker), model)
     worker = worker or ("native" if wanted and is_native(wanted[0]) else settings.worker)
+    if not worker and settings.cluster:
+        raise UsageError("no_worker", "Name the worker that the nodes are to use, with --worker or --model.")
     if not worker:
         raise UsageError(
             "no_worker",

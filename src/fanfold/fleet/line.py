@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from fanfold.core.conversation import ToolSpec
-from fanfold.core.events import Answered, Event, Fetched, Heartbeat, Progressed, Spent
+from fanfold.core.events import Answered, Event, Fetched, Heartbeat, Placed, Progressed, Spent
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.state import AgentState
 from fanfold.core.text import inert
@@ -41,6 +41,8 @@ class RunLine:
         return list({tool.name: tool for tool in tools}.values())
 
     def note(self, event: Event) -> None:
+        if isinstance(event, Placed) and not self._state.node:
+            self.log(f"── on node {event.node} ──\n".encode())
         if not (isinstance(event, Fetched) and event.url in self._state.pages):
             self._run.emit(event)
 
@@ -71,6 +73,7 @@ class RunLine:
         await self._agent.memory.flush()
 
     async def flush(self) -> None:
+        await self._agent.memory.flush()
         await self._run.recorder.flush()
 
     def unread(self) -> tuple[str | None, list[int]]:

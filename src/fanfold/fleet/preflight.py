@@ -82,6 +82,8 @@ class Preflight:
                 f"There are {len(self.specs):,} tasks, and a run may have {settings.max_agents:,} agents. "
                 "To allow more: --max-agents N",
             )
+        if settings.exchange and not settings.cluster:
+            self._notices.append("--exchange is for a --cluster. With none, everything runs on this machine.")
         if not settings.cluster and any(spec.labels for spec in self.specs):
             self._notices.append("Labels choose among a cluster's nodes. With no --cluster they are ignored.")
         if settings.check and not self.writes:

@@ -76,7 +76,7 @@ class Git:
                 done = subprocess.run(
                     [Path(program).absolute(), *args],
                     cwd=self.folder,
-                    env=self._environment(),
+                    env=self.environment(),
                     input=stdin if isinstance(stdin, bytes) else None,
                     stdin=stack.enter_context(stdin.open("rb")) if isinstance(stdin, Path) else None,
                     capture_output=True,
@@ -97,7 +97,7 @@ class Git:
         """The output of a command that was given `-z`."""
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok).stdout).split("\0")[:-1]
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
         count = int(env.get("GIT_CONFIG_COUNT") or 0)
         for key, value in {**_CONFIG, **self.config}.items():

@@ -66,9 +66,13 @@ def _unfilled(repo: Repository, module: Unfilled) -> str:
     return f"The submodule {listed([module.path])} will be empty in trees: {why}. Run `{cure}`."
 
 
-def _lfs(repo: Repository, commit: str, listing: Listing) -> Iterator[str]:
+def _uses_lfs(repo: Repository, listing: Listing) -> bool:
     blobs = "".join(f"{entry.split()[2]}\n" for entry in listing.named(".gitattributes").values())
-    if not blobs or not _LFS_RULE.search(repo.git.run("cat-file", "--batch", stdin=blobs.encode()).stdout):
+    return bool(blobs and _LFS_RULE.search(repo.git.run("cat-file", "--batch", stdin=blobs.encode()).stdout))
+
+
+def _lfs(repo: Repository, commit: str, listing: Listing) -> Iterator[str]:
+    if not _uses_lfs(repo, listing):
         return
     git = _git_in(repo.root)
     if repo.git.run("lfs", "version", ok=range(256)).returncode:
@@ -84,3 +88,16 @@ def _lfs(repo: Repository, commit: str, listing: Listing) -> Iterator[str]:
             f"Your LFS store lacks {listed(absent)}, so trees will hold pointers instead."
             f" Run `{git} lfs fetch`, then `fanfold clean`."
         )
+
+
+def left_behind(repo: Repository) -> list[str]:
+    """Notices of what a cluster's nodes will lack, since they get only commits."""
+    listing = list_tree(repo, repo.tree_of(repo.head()))
+    lacking = {
+        "Submodules will be empty": listing.submodules,
+        "Files in Git LFS will be pointers": _uses_lfs(repo, listing),
+        f"The files that {RULES} names will be missing": matches(repo),
+    }
+    return [
+        f"{what} on the nodes. If they are needed, get them in --setup." for what, so in lacking.items() if so
+    ]

@@ -124,6 +124,7 @@ def table(
 ) -> list[Text]:
     """Aligned lines: mark, name, `columns` (one sequence of cells each), then the state."""
     names = [label(agent) for agent in agents]
+    columns = [*columns, [one_line(agent.node or "", 24) for agent in agents]]
     floors = [*least, *[0] * (len(columns) + 1)]
     name_width = min(max([floors[0], *map(cell_len, names)]), _WIDEST_NAME)
     widths = [max([floor, *map(len, column)]) for floor, column in zip(floors[1:], columns, strict=False)]

@@ -13,7 +13,7 @@ _IN_HOME = """
 """
 _IN_CONFIG = """
     gcloud gh glab-cli hub doctl op rclone sops git/credentials containers/auth.json github-copilot
-    google-chrome chromium
+    google-chrome chromium temporalio
 """
 _ON_THE_MACHINE = """
     /var/run/docker.sock /run/docker.sock /run/docker /run/containerd /run/podman /run/crio /run/buildkit

@@ -14,7 +14,7 @@ function arrange() {
   const below = Map.groupBy(run.agents.values(), (agent) => agent.parent);
   const wanted = byId("filter").value.trim().toLowerCase();
   const matches = (agent) =>
-    `${agent.name} ${agent.nickname} ${agent.status} ${agent.words}`.toLowerCase().includes(wanted);
+    `${agent.name} ${agent.nickname} ${agent.node} ${agent.status} ${agent.words}`.toLowerCase().includes(wanted);
   shown = [];
   const visit = (parent, depth) =>
     below.get(parent)?.forEach((agent, place, siblings) => {
@@ -65,6 +65,7 @@ function drawRow(row, { agent, depth, forks, open, place, siblings }, at, time, 
       mark(agent.tone), el("b", { title: `${agent.name} (${agent.nickname})` }, agent.name),
     ],
     [`words ${agent.tone}`]: [
+      Boolean(agent.node) && span("chip", agent.node),
       agent.flags > 0 && span("chip blocked", plural(agent.flags, "flag")), el("span", { title: words }, words),
     ],
     "figure change": agent.change[0] > 0 && lineCounts(...agent.change.slice(1)),

@@ -1,0 +1,51 @@
+"""A node's copies of repositories, one for each exchange. They have objects, and no files."""
+
+import hashlib
+import logging
+import threading
+
+from fanfold.attempt.holding import project_pool
+from fanfold.cluster.messages import RunCard
+from fanfold.core.errors import FanfoldError
+from fanfold.core.waiting import in_thread
+from fanfold.store.home import home, make_private
+from fanfold.trees.exchange import Exchange
+from fanfold.trees.git import Git
+from fanfold.trees.repository import Repository
+
+_KEY = "fanfold.exchange"
+_making = threading.Lock()
+_log = logging.getLogger(__name__)
+
+
+def cache_for(card: RunCard) -> Repository:
+    """Blocks."""
+    digest = hashlib.sha256(ascii([card.exchange, card.object_format]).encode()).hexdigest()[:12]
+    git = Git(folder := make_private(home() / "node" / digest))
+    with _making:
+        if not (folder / ".git/config").exists() or not git.text("config", _KEY, ok=(0, 1)):
+            git.run("init", "--quiet", f"--object-format={card.object_format}")
+            git.run("config", _KEY, card.exchange)
+    return Repository(folder, card.prefix)
+
+
+def find_leftovers() -> list[tuple[Repository, dict[str, str]]]:
+    """The work of attempts that were under way when this node last died. Blocks."""
+    found = []
+    for folder in (home() / "node").glob("*/.git"):
+        project_pool(repo := Repository(folder.parent, "")).rescue()
+        found.append((repo, repo.refs("refs/fanfold/")))
+    return found
+
+
+async def push_leftovers(leftovers: list[tuple[Repository, dict[str, str]]]) -> None:
+    for repo, refs in leftovers:
+        for ref, commit in refs.items():
+            _, _, run, name = ref.split("/", 3)
+            try:
+                # Under another name than a result's, so that no resume takes it for one.
+                await Exchange(repo, repo.config[_KEY], run).push({f"{name}-rescued": commit})
+                await in_thread(repo.pin, {ref: None})
+            except FanfoldError as error:
+                _log.warning("Work stays on %s in %s. %s", ref, repo.root, error)
+                break

@@ -1,0 +1,169 @@
+"""The executor for a cluster, as the coordinator has it."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from fanfold.attempt.checkers import TreeChecker
+from fanfold.cluster.dispatch import Dispatch
+from fanfold.cluster.hearing import Hearing
+from fanfold.cluster.messages import Report, Result, RunCard, ToolCall, attempt_name
+from fanfold.cluster.pools import Pools
+from fanfold.cluster.remote import RemoteChecker, RemoteStation
+from fanfold.cluster.temporal import Temporal
+from fanfold.cluster.wire import Wire, value_of
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.events import Noticed
+from fanfold.core.refs import exchange_name
+from fanfold.core.secrets import Redactor
+from fanfold.core.state import RunState
+from fanfold.core.text import listing, plural
+from fanfold.core.waiting import finish, in_thread
+from fanfold.fleet.executor import Fit, Ground, Stay, Wish
+from fanfold.trees.exchange import Exchange, address_of
+from fanfold.trees.readiness import left_behind
+
+_FOR_NODES = {
+    *(
+        "setup",
+        "timeout",
+        "stall",
+        "max_delegated",
+        "withhold_key",
+        "context_window",
+        "allow_fetch",
+        "searxng",
+    ),
+    *("allow_write", "no_network", "memory", "cpus", "cpu_time", "image", "kernel"),
+}
+_SALVAGE_SECONDS = 20
+
+
+class TemporalExecutor:
+    def __init__(self, ground: Ground) -> None:
+        self._ground = ground
+        self._stack = AsyncExitStack()
+        self._listening = AsyncExitStack()
+        self._listens = False
+        self._wires: dict[str, Wire] = {}
+        self._fresh = not ground.state.history
+
+    async def prepare(self, announce: Callable[[str], None]) -> None:
+        ground, settings = self._ground, self._ground.settings
+        if not ground.trees:
+            raise UsageError("no_repository", "--cluster needs a git repository: nodes see only its commits.")
+        if not settings.exchange:
+            raise UsageError(
+                "bad_option", "--cluster needs --exchange: a git remote that all machines can reach."
+            )
+        self._trees = ground.trees
+        self._url = await in_thread(address_of, ground.trees.repo, settings.exchange, str(ground.folder))
+        self._temporal = await Temporal.connect(str(settings.cluster))
+        self._temporal.say = lambda text: ground.emit(Noticed(text))
+        self._pools = Pools(self._temporal, self._wire)
+        self._hearing = Hearing(ground, self._wire)
+        self._dispatch = Dispatch(self._pools, self._wire, ground)
+        await self._wire().exchange.reach()
+        self._stack.push_async_callback(self._leave_nothing)
+        self._stack.push_async_callback(self._listening.aclose)
+        await self._pools.refresh()
+        nodes, room = self._pools.nodes, sum(node.jobs for node in self._pools.nodes)
+        names = listing([node.node for node in nodes], 5)
+        if nodes:
+            announce(
+                f"cluster {settings.cluster}: {plural(len(nodes), 'node')} ({names}), with room for {room:,}"
+            )
+        for notice in await in_thread(left_behind, ground.trees.repo):
+            ground.emit(Noticed(notice))
+
+    async def fit(self, wish: Wish) -> Fit:
+        return await self._dispatch.fit(wish)
+
+    @asynccontextmanager
+    async def station(self, stay: Stay) -> AsyncIterator[RemoteStation]:
+        await self._listen()
+        checker = RemoteChecker(self._trees, self._dispatch, stay.wish, stay.agent)
+        yield RemoteStation(self._wire(), self._dispatch, self._hearing, checker)
+
+    @asynccontextmanager
+    async def checker(self, wish: Wish) -> AsyncIterator[TreeChecker]:
+        yield RemoteChecker(self._trees, self._dispatch, wish, secrets.token_hex(6))
+
+    async def conclude(self) -> None:
+        state, wire = self._ground.state, self._wire()
+        await call_off(self._temporal, state)  # Those that a resume did not get as far as taking up.
+        await self._listening.aclose()
+        if self._fresh and not self._dispatch.given_up:
+            return
+        with suppress(FanfoldError, TimeoutError):  # `clean` looks again.
+            async with asyncio.timeout(_SALVAGE_SECONDS):
+                for ref in await wire.exchange.salvage(state.run):
+                    self._ground.emit(Noticed(f"Work from an attempt that was given up is kept on {ref}."))
+                results = await wire.exchange.listed(
+                    *(f"text/{name}" for name in self._dispatch.given_up or ["-"])
+                )
+                await wire.exchange.fetch(results)
+                for name, commit in results.items():
+                    result = value_of(Result, json.loads(await wire.exchange.unpack(commit)))
+                    self._hearing.count(name.removeprefix("text/"), result.news)
+
+    async def aclose(self) -> None:
+        await self._stack.aclose()
+
+    def _wire(self) -> Wire:
+        """A new run has no id until its preflight is nearly over."""
+        ground, repo = self._ground, self._trees.repo
+        name = exchange_name(ground.state.run, ground.tag)
+        if name not in self._wires:
+            card = RunCard(
+                name=name,
+                exchange=self._url,
+                prefix=repo.prefix,
+                object_format=repo.object_format,
+                settings={key: value for key, value in ground.settings.given().items() if key in _FOR_NODES},
+            )
+            self._wires[name] = Wire(self._temporal, card, Exchange(repo, self._url, name), Redactor())
+        return self._wires[name]
+
+    async def _listen(self) -> None:
+        if self._listens:
+            return
+        self._listens, wire, hearing = True, self._wire(), self._hearing
+        worker = self._temporal.worker(
+            wire.card.queue,
+            {
+                "report": lambda _, request: wire.answer(request, dict[str, Report], hearing.report),
+                "call": lambda _, request: wire.answer(request, ToolCall, hearing.call),
+            },
+            max_concurrent_activities=10_000,  # A call waits for as long as the agent's children work.
+        )
+        working, telling = asyncio.create_task(worker.run()), asyncio.create_task(hearing.keep_told())
+
+        async def end() -> None:
+            telling.cancel()
+            closing = asyncio.create_task(worker.shutdown())
+            # With the server away, the SDK would wait for it.
+            await asyncio.wait([working, telling, closing], timeout=5)
+
+        self._listening.push_async_callback(lambda: finish(end()))
+
+    async def _leave_nothing(self) -> None:
+        """A run that was refused, or was dry, has no record for `clean` to find."""
+        if self._fresh and not any(agent.attempt for agent in self._ground.state.history.values()):
+            for wire in self._wires.values():
+                with suppress(FanfoldError, TimeoutError):
+                    async with asyncio.timeout(_SALVAGE_SECONDS):
+                        await wire.exchange.clear()
+
+
+async def call_off(temporal: Temporal, state: RunState) -> None:
+    """End the attempts that nodes may still be making for a dead coordinator."""
+    run = exchange_name(state.run, state.opened.tag)
+    names = [
+        f"{run}/{attempt_name(agent.id, agent.attempt.number)}"
+        for agent in state.history.values()
+        if agent.attempt and not agent.answered
+    ]
+    await asyncio.gather(*map(temporal.call_off, names))

@@ -1,0 +1,61 @@
+"""Handing work to a pool of nodes. Temporal chooses the node, and notices if it dies."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from fanfold.cluster.messages import checks_queue
+from fanfold.cluster.pools import NoNode, Pools
+from fanfold.cluster.temporal import Untaken
+from fanfold.cluster.wire import Wire, text_of
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import Noticed
+from fanfold.fleet.executor import Fit, Ground, Wish
+
+TAKEN_SECONDS = 30
+"""If no node has taken it by then, the nodes are asked again what they can do."""
+
+
+class Dispatch:
+    def __init__(self, pools: Pools, wire: Callable[[], Wire], ground: Ground) -> None:
+        self.wire = wire
+        self._pools = pools
+        self._ground = ground
+        self._fits: dict[str, Fit] = {}
+        self.given_up: list[str] = []
+        """Attempts whose nodes may yet come back with a result."""
+
+    async def fit(self, wish: Wish) -> Fit:
+        """Once it has been met, nodes that have gone are waited for rather than taken as a refusal."""
+        if (key := text_of(wish)) not in self._fits:
+            await self._pools.refresh()
+            self._fits[key] = await self._pools.fit(wish)
+        return self._fits[key]
+
+    async def run(self, name: str, verb: str, wish: Wish, job: Callable[[], object]) -> str:
+        """Raises `Lost` if its node is. The caller calls it off if it is cancelled."""
+        wire, settings, deadline = self.wire(), self._ground.settings, None
+        while True:
+            try:
+                able = await self._pools.able(wish)
+            except NoNode as error:
+                deadline = deadline or time.monotonic() + settings.stall
+                if time.monotonic() > deadline:
+                    raise FanfoldError("no_node", error.message) from None
+                self._say(f"{error.message}. Waiting for one, for up to {settings.stall:g} s.")
+                await asyncio.sleep(2)
+            else:
+                with self._pools.least_busy(able) as pool:
+                    queue = checks_queue(pool) if verb == "check" else pool
+                    await wire.temporal.begin(
+                        name, queue, verb, wire.header, await wire.write(job()), TAKEN_SECONDS
+                    )
+                    try:
+                        return await wire.temporal.result(name)
+                    except Untaken:
+                        deadline = None
+            await self._pools.refresh()
+
+    def _say(self, text: str) -> None:
+        if all(notice.text != text for notice in self._ground.state.notices):
+            self._ground.emit(Noticed(text))

@@ -1,0 +1,185 @@
+"""One run as a node has it: a cache of its repository, and its attempts and checks under way."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fanfold.attempt.holding import SetupError, Trees, project_pool
+from fanfold.cluster.caches import cache_for
+from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, RunCard, attempt_name
+from fanfold.cluster.relay import NodeLine, Relay
+from fanfold.cluster.slots import Slots
+from fanfold.cluster.temporal import Temporal
+from fanfold.cluster.wire import Wire, text_of
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import Placed
+from fanfold.core.protocols import Outcome
+from fanfold.core.secrets import Redactor
+from fanfold.core.settings import Settings
+from fanfold.core.state import RunState
+from fanfold.core.values import Reason
+from fanfold.core.waiting import finish, in_thread
+from fanfold.fleet.executor import Ending, Fit, Ground, Order, Stay, Wish
+from fanfold.fleet.local import LocalExecutor
+from fanfold.fleet.station import LocalStation
+from fanfold.trees.exchange import WIP, Exchange
+
+PUSH_SECONDS = (5, 10, 20, 30)
+"""The waits between pushes of an attempt's work so far. The last goes on."""
+_PATIENCE = 600
+
+
+class Hosting:
+    def __init__(self, node: "Host", wire: Wire, executor: LocalExecutor) -> None:
+        self._node = node
+        self.wire = wire
+        self.relay = Relay(wire)
+        self._exchange = wire.exchange
+        self._executor = executor
+        self._stations = node.stations
+
+    async def fit(self, wish: Wish) -> Fit:
+        await self._exchange.reach()
+        return await self._executor.fit(wish)
+
+    async def check(self, job: CheckJob) -> Checked:
+        await self._exchange.obtain(job.commit)
+        async with self._executor.checker(job.wish) as checker:
+            try:
+                if job.command is None:
+                    await checker.try_out(job.commit)
+                    return Checked()
+                ran = await checker.run(job.commit, job.command)
+            except SetupError as error:
+                ran = error.ran
+            return Checked(ran.command, ran.exit_code, ran.output, checker.checking_seconds)
+
+    async def checkpoint(self, attempt: str) -> str:
+        commit = await self._station(attempt).checkpoint()
+        await self._exchange.push({f"in/{commit}": commit})
+        return commit
+
+    async def advance(self, change: Advance) -> bool:
+        await self._exchange.obtain(change.commit)
+        await self._station(change.attempt).advance(change.checkpoint, change.commit)
+        return True
+
+    async def attempt(self, job: AttemptJob) -> dict[str, str]:
+        """However it ends, its work and result are pushed. Returns those refs."""
+        name = attempt_name(job.order.started.agent, job.order.started.number)
+        stem, pushed = f"{self._exchange.prefix}work/{name}", dict[str, str]()
+        memory = json.loads(self.wire.redact.restore(json.dumps(job.order.memory)))
+        order = replace(job.order, refs=[stem], memory=memory)
+        line = NodeLine(name, job.standing, self.relay, lambda: stop(), self._node.slots.lending)
+        working = asyncio.create_task(self._make(order, line, pushed))
+
+        def stop() -> None:
+            if not working.cancelling():
+                working.cancel()
+
+        with self.relay.carrying(line):
+            try:
+                await asyncio.wait([working])
+            except asyncio.CancelledError:
+                stop()
+                with suppress(asyncio.CancelledError):
+                    await finish(asyncio.wait([working]))
+        if not working.cancelled() and (error := working.exception()):
+            if not isinstance(error, FanfoldError):
+                raise error
+            code = "unavailable" if error.code == "exchange" else error.code
+            line.ending = Ending(
+                Outcome(failure=Reason(code, f"on {self._node.name}: {error}")), order.seconds
+            )
+        text = self.wire.redact.exactly(text_of(Result(line.ending, line.news))).replace(
+            stem, job.order.refs[0]
+        )
+        return await self._deliver(name, stem, text, pushed)
+
+    async def _make(self, order: Order, line: NodeLine, pushed: dict[str, str]) -> None:
+        started = order.started
+        line.note(Placed(started.agent, self._node.name))
+        line.doing("preparing its tree")
+        await self._exchange.obtain(started.start, started.carried)
+        folder = Path(order.last_folder) if order.last_folder else None
+        async with self._executor.station(
+            Stay(agent=started.agent, wish=order.wish, folder=folder)
+        ) as station:
+            await station.open(str(started.start))
+            line.note(Placed(started.agent, self._node.name, str(station.folder)))
+            line.doing("working")
+            self._stations[line.name] = station
+            pushing = asyncio.create_task(self._push_as_it_goes(order, line.name, pushed))
+            try:
+                await station.attempt(order, line)
+            finally:
+                del self._stations[line.name]
+                pushing.cancel()
+                await finish(asyncio.wait([pushing]))
+
+    async def _push_as_it_goes(self, order: Order, name: str, pushed: dict[str, str]) -> None:
+        repo, ref, waits = self._exchange.repo, f"work/{name}{WIP}", iter(PUSH_SECONDS)
+        last = str(order.started.carried or order.started.start)
+        while not order.wish.read_only:
+            await asyncio.sleep(next(waits, PUSH_SECONDS[-1]))
+            with suppress(FanfoldError, OSError):  # The agent may be in the middle of anything.
+                commit = await self._stations[name].checkpoint()
+                if await in_thread(lambda: repo.tree_of(commit) != repo.tree_of(last)):  # noqa: B023
+                    pushed[ref] = commit
+                    await self._exchange.push({ref: None if commit == order.started.start else commit})
+                    last = commit
+
+    async def _deliver(self, name: str, stem: str, text: str, pushed: dict[str, str]) -> dict[str, str]:
+        exchange, repo = self._exchange, self._exchange.repo
+        found = await in_thread(repo.refs, stem)
+        kept = {ref: commit for ref, commit in found.items() if ref == stem or ref.startswith(f"{stem}-")}
+        refs = {ref.removeprefix(exchange.prefix): commit for ref, commit in kept.items()}
+        refs[f"text/{name}"] = await exchange.pack(text)
+        await finish(exchange.push({**dict.fromkeys(pushed), **refs}))
+        await in_thread(repo.pin, dict.fromkeys(kept))
+        return refs
+
+    def _station(self, attempt: str) -> LocalStation:
+        if station := self._stations.get(attempt):
+            return station
+        raise FanfoldError("link_closed", "The attempt has ended.")
+
+
+class Host:
+    """What a node's runs share."""
+
+    def __init__(self, name: str, temporal: Temporal, slots: Slots, redact: Redactor) -> None:
+        self.name = name
+        self.slots = slots
+        self.stations: dict[str, LocalStation] = {}
+        """By attempt. A resume with other settings asks for them through another `Hosting`."""
+        self._temporal = temporal
+        self._redact = redact
+
+    @asynccontextmanager
+    async def hosting(self, card: RunCard) -> AsyncIterator[Hosting]:
+        settings = Settings.parse(card.settings)
+        repo = await in_thread(cache_for, card)
+        trees = Trees(repo, await in_thread(project_pool, repo), settings.setup, settings.timeout)
+        ground = Ground(
+            folder=repo.root,
+            settings=settings,
+            trees=trees,
+            state=RunState(),
+            emit=lambda _: None,
+            tag=card.name,
+        )
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback((executor := LocalExecutor(ground)).aclose)
+            await executor.prepare(lambda _: None)
+            wire = Wire(
+                self._temporal, card, Exchange(repo, card.exchange, card.name, _PATIENCE), self._redact
+            )
+            hosting = Hosting(self, wire, executor)
+            relaying = asyncio.create_task(hosting.relay.run())
+            stack.push_async_callback(asyncio.wait, [relaying])
+            stack.callback(relaying.cancel)
+            yield hosting

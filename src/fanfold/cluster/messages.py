@@ -1,0 +1,154 @@
+"""What coordinators and nodes say to each other. Raise `PROTOCOL` with any change that is not an addition."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fanfold.core.values import Json, Reason
+from fanfold.fleet.executor import Ending, Order, Wish
+
+PROTOCOL = 1
+PRESENCE = "fanfold-nodes"
+"""The task queue that every node polls, only so that Temporal can list them."""
+
+
+def node_queue(node: str) -> str:
+    return f"fanfold-node-{node}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Advert:
+    """What a node says of itself."""
+
+    node: str
+    protocol: int
+    jobs: int
+    workers: tuple[str, ...]
+    isolations: tuple[str, ...]
+    labels: tuple[str, ...]
+    keys: tuple[str, ...]
+    """The names of the model keys that it has."""
+    draining: bool = False
+
+    @property
+    def pool(self) -> str:
+        """Nodes that can do the same share a task queue, and Temporal chooses among them."""
+        able = ascii([self.protocol, self.workers, self.isolations, self.labels, self.keys])
+        return f"fanfold-pool-{hashlib.sha256(able.encode()).hexdigest()[:12]}"
+
+    def lacks(self, wish: Wish) -> str | None:
+        kind = (wish.worker or "").partition(":")[0]
+        if self.protocol != PROTOCOL:
+            return "it runs another version of fanfold"
+        if kind and kind not in self.workers:
+            return f"it lacks the worker {kind}"
+        if not {wish.isolation} & set(self.isolations) and (
+            wish.isolation or not {"sandbox", "process"} & set(self.isolations)
+        ):
+            return f"it lacks the isolation {wish.isolation or 'sandbox'}"
+        return next(
+            (f"it lacks the label {label}" for label in wish.labels if label not in self.labels), None
+        )
+
+
+def checks_queue(pool: str) -> str:
+    """Apart from attempts, so that landing never waits behind them."""
+    return f"{pool}-checks"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunCard:
+    """What a node must know of a run. It comes with every request."""
+
+    name: str
+    exchange: str
+    prefix: str
+    """The folder, within the repository, that the run was started in."""
+    object_format: str
+    settings: Json
+
+    @property
+    def queue(self) -> str:
+        return f"fanfold-run-{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """The coordinator's word on one attempt."""
+
+    heard: int = 0
+    verdict: Literal["go", "stop", "later"] = "go"
+    """`later`: a resumed coordinator has yet to take the attempt up."""
+    held: Reason | None = None
+    usd: float | None = None
+    tokens: int | None = None
+    """Its slice: the totals up to which it may spend with no further word. None is no limit."""
+    mail: str | None = None
+    numbers: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptJob:
+    order: Order
+    standing: Standing
+
+
+@dataclass(frozen=True, slots=True)
+class CheckJob:
+    wish: Wish
+    agent: str
+    commit: str
+    command: str | None
+    """None only tries the setup."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    command: str = ""
+    exit_code: int = 0
+    output: str = ""
+    seconds: float = 0
+
+
+@dataclass(slots=True)
+class News:
+    """It is sent until it is heard, and its number keeps it from counting twice."""
+
+    number: int
+    kind: Literal["event", "log", "doing", "spent", "remember", "took"]
+    body: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    news: list[News]
+    quiet: float
+    """Seconds since it showed any sign of life."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """It goes through the exchange, with the work."""
+
+    ending: Ending | None = None
+    """None if it was stopped."""
+    news: list[News] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    attempt: str
+    tool: str | None
+    """None runs tasks from the agent's shell."""
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Advance:
+    attempt: str
+    checkpoint: str
+    commit: str
+
+
+def attempt_name(agent: str, number: int) -> str:
+    return f"{agent}-{number}"

@@ -1,0 +1,112 @@
+"""Which nodes there are, and which of them can take a task."""
+
+import asyncio
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from fanfold.cluster.messages import PRESENCE, Advert, node_queue
+from fanfold.cluster.temporal import Lost, Temporal
+from fanfold.cluster.wire import Wire, text_of, value_of
+from fanfold.core.errors import UsageError
+from fanfold.core.text import listing
+from fanfold.fleet.executor import Fit, Wish
+
+_ROLL_SECONDS = 4
+_FRESH_SECONDS = 20
+_FIT_SECONDS = 120
+
+
+async def roll_call(temporal: Temporal) -> list[Advert]:
+    async def hail(node: str) -> Advert | None:
+        try:
+            return value_of(
+                Advert, json.loads(await temporal.ask(node_queue(node), "advert", "", "", _ROLL_SECONDS))
+            )
+        except Lost:
+            return None
+
+    adverts = await asyncio.gather(*map(hail, await temporal.pollers(PRESENCE)))
+    return [advert for advert in adverts if advert and not advert.draining]
+
+
+class NoNode(UsageError):
+    def __init__(self, message: str) -> None:
+        super().__init__("no_node", message)
+
+
+class Pools:
+    def __init__(self, temporal: Temporal, wire: Callable[[], Wire]) -> None:
+        self._temporal = temporal
+        self._wire = wire
+        self.nodes: list[Advert] = []
+        self._called_at = float("-inf")
+        self._calling = asyncio.Lock()
+        self._fits: dict[tuple[str, str], Fit | UsageError] = {}
+        self._fitting: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._load: Counter[str] = Counter()
+
+    async def refresh(self) -> None:
+        async with self._calling:
+            if time.monotonic() - self._called_at > (_FRESH_SECONDS if self.nodes else 1):
+                self.nodes = await roll_call(self._temporal)
+                self._called_at = time.monotonic()
+
+    async def able(self, wish: Wish) -> dict[str, Fit]:
+        """The pools that can meet it. If any has a sandbox where the default is wanted, only those."""
+        fits: dict[str, Fit] = {}
+        excuses: defaultdict[str, list[str]] = defaultdict(list)
+        for node in self.nodes:
+            found = node.lacks(wish) or await self._fit(node, wish)
+            if isinstance(found, Fit):
+                fits[node.pool] = found
+            else:
+                excuses[found].append(node.node)
+        if not self.nodes:
+            address = self._temporal.address
+            raise NoNode(
+                f"No node is connected to {address}. On each machine: fanfold node --cluster {address}"
+            )
+        if not fits:
+            why = "; ".join(f"{excuse.rstrip('.')} ({listing(names)})" for excuse, names in excuses.items())
+            raise NoNode(f"No node can take this task: {why}")
+        return {pool: fit for pool, fit in fits.items() if fit.confines_writes} or fits
+
+    async def fit(self, wish: Wish) -> Fit:
+        """A limit in dollars must hold wherever it runs, and each way of paying is named."""
+        first, *_ = fits = list((await self.able(wish)).values())
+        billing = " or ".join(dict.fromkeys(fit.terms.billing for fit in fits))
+        priced = False if any(fit.terms.priced is False for fit in fits) else first.terms.priced
+        notices = tuple(dict.fromkeys(notice for fit in fits for notice in fit.notices))
+        return replace(first, terms=replace(first.terms, billing=billing, priced=priced), notices=notices)
+
+    @contextmanager
+    def least_busy(self, pools: dict[str, Fit]) -> Iterator[str]:
+        room = Counter[str]()
+        for node in self.nodes:
+            room[node.pool] += node.jobs
+        pool = min(pools, key=lambda pool: (self._load[pool] + 1) / (room[pool] or 1e-9))
+        self._load[pool] += 1
+        try:
+            yield pool
+        finally:
+            self._load[pool] -= 1
+
+    async def _fit(self, node: Advert, wish: Wish) -> Fit | str:
+        """One node tries it for real, on behalf of its pool."""
+        key = node.pool, text_of(wish)
+        async with self._fitting[key]:
+            if key not in self._fits:
+                try:
+                    self._fits[key] = await self._wire().ask(
+                        node_queue(node.node), "fit", wish, Fit, _FIT_SECONDS
+                    )
+                except UsageError as refused:
+                    self._fits[key] = refused
+                except Lost:
+                    return "it does not answer"
+        found = self._fits[key]
+        return found if isinstance(found, Fit) else found.message

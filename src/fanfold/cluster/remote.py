@@ -1,0 +1,182 @@
+"""An agent's station and checker when its work is done on nodes. Neither holds anything there."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+
+from fanfold.attempt.attempt import open_conflicts
+from fanfold.attempt.checkers import TreeChecker
+from fanfold.attempt.checks import Ran
+from fanfold.attempt.holding import SetupError, Trees
+from fanfold.cluster.dispatch import Dispatch
+from fanfold.cluster.hearing import Away, Hearing
+from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, attempt_name, node_queue
+from fanfold.cluster.temporal import Lost
+from fanfold.cluster.wire import Wire, value_of
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import Noticed, Snapshotted
+from fanfold.core.protocols import Outcome
+from fanfold.core.values import Reason
+from fanfold.core.waiting import finish, in_thread
+from fanfold.fleet.executor import Ending, Line, Order, Wish
+from fanfold.fleet.line import RunLine
+from fanfold.trees.exchange import WIP
+
+_CHECK_TRIES = 4
+_STOP_SECONDS = 20
+_TREE_SECONDS = 120
+
+
+class RemoteChecker(TreeChecker):
+    def __init__(self, trees: Trees, dispatch: Dispatch, wish: Wish, agent: str) -> None:
+        self._wish = Wish(isolation=wish.isolation, labels=wish.labels)
+        super().__init__(trees, (wish.isolation, wish.labels))
+        self._dispatch = dispatch
+        self._agent = agent
+
+    async def try_out(self, commit: str) -> str | None:
+        if self.trees.setup and (ran := await self._on_a_node(commit, None)).exit_code:
+            raise SetupError(ran)
+        return None
+
+    async def run(self, commit: str, command: str) -> Ran:
+        return await self._on_a_node(commit, command)
+
+    async def _on_a_node(self, commit: str, command: str | None) -> Ran:
+        wire, job, tries = self._dispatch.wire(), CheckJob(self._wish, self._agent, commit, command), 0
+        await wire.exchange.offer(commit)
+        while True:
+            name, tries = f"{wire.card.name}/check-{secrets.token_hex(6)}", tries + 1
+            try:
+                done = await wire.read(
+                    await self._dispatch.run(name, "check", self._wish, lambda: job), Checked
+                )
+            except Lost as lost:
+                if tries == _CHECK_TRIES:
+                    raise FanfoldError(lost.code, f"its check was lost on {tries} nodes: {lost}") from None
+            except asyncio.CancelledError:
+                await finish(wire.temporal.call_off(name))
+                raise
+            else:
+                self.checking_seconds += done.seconds
+                return Ran(done.command, done.exit_code, wire.redact(done.output))
+
+
+class RemoteStation:
+    folder = None
+    has_tree = True
+
+    def __init__(self, wire: Wire, dispatch: Dispatch, hearing: Hearing, checker: RemoteChecker) -> None:
+        self._wire = wire
+        self._exchange = wire.exchange
+        self._dispatch = dispatch
+        self._hearing = hearing
+        self.checker = checker
+        self._away: Away | None = None
+
+    async def open(self, commit: str) -> None:
+        """Each attempt opens a tree of its own, a reviewer's too."""
+
+    async def attempt(self, order: Order, line: Line) -> None:
+        async def dispatched(name: str, away: Away) -> str:
+            line.doing("waiting for a node")
+            await self._exchange.offer(order.started.start, order.started.carried)
+            return await self._dispatch.run(
+                name, "attempt", order.wish, lambda: AttemptJob(order, self._hearing.standing(away))
+            )
+
+        assert isinstance(line, RunLine)
+        began = time.monotonic()
+        with self._hearing.listening(order.started.agent, order.started.number, line) as away:
+            trouble = await self._see_out(order, away, dispatched(self._activity(away), away))
+        if trouble:
+            await line.answer(Ending(Outcome(failure=trouble), order.seconds - (time.monotonic() - began)))
+
+    async def rejoin(self, order: Order, line: Line) -> None:
+        """If it came to no end, the agent goes on from its work so far, as after any stop."""
+        assert isinstance(line, RunLine)
+        with self._hearing.listening(order.started.agent, order.started.number, line) as away:
+            await self._see_out(order, away, self._wire.temporal.result(self._activity(away)))
+
+    async def checkpoint(self) -> str:
+        node, name = self._where()
+        commit = await self._wire.ask(node, "checkpoint", name, str, _TREE_SECONDS)
+        await self._exchange.fetch([f"in/{commit}"])
+        return commit
+
+    async def advance(self, checkpoint: str, commit: str) -> None:
+        node, name = self._where()
+        await self._exchange.offer(commit)
+        await self._wire.ask(node, "advance", Advance(name, checkpoint, commit), bool, _TREE_SECONDS)
+
+    def _where(self) -> tuple[str, str]:
+        assert self._away
+        return node_queue(str(self._away.agent.node)), attempt_name(self._away.agent.id, self._away.number)
+
+    def _activity(self, away: Away) -> str:
+        return f"{self._wire.card.name}/{attempt_name(away.agent.id, away.number)}"
+
+    async def _see_out(self, order: Order, away: Away, coming: Awaitable[str]) -> Reason | None:
+        """Record whatever comes of the attempt. Returns why it gave no answer, if it gave none."""
+        self._away, ending = away, asyncio.ensure_future(coming)
+        try:
+            await asyncio.wait([ending])
+            return await self._collect(order, away, ending)
+        except asyncio.CancelledError:
+            away.stopping = True
+            await finish(self._stop(order, away, ending))
+            raise
+
+    async def _stop(self, order: Order, away: Away, ending: asyncio.Future[str]) -> None:
+        """What cannot be fetched now is still on the exchange for a resume, or for `clean`."""
+        activity = self._activity(away)
+        ending.cancel()
+        await asyncio.wait([ending])
+        with suppress(FanfoldError, TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self._wire.temporal.call_off(activity)
+                await asyncio.wait([ending := asyncio.ensure_future(self._wire.temporal.result(activity))])
+                await self._collect(order, away, ending)
+        ending.cancel()
+
+    async def _collect(self, order: Order, away: Away, ending: asyncio.Future[str]) -> Reason | None:
+        name, node, trouble, refs = attempt_name(away.agent.id, away.number), away.agent.node, None, {}
+        earlier = away.agent.work  # A resume finds one, and by then `clean` may have emptied the exchange.
+        try:
+            refs = await self._wire.read(ending.result(), dict[str, str])
+        except FanfoldError as error:
+            trouble = Reason(error.code, error.message)
+            if isinstance(error, Lost):
+                lost = f"its node{f' {node}' if node else ''} was lost"
+                trouble = Reason("crashed", f"{lost}, with any of its latest changes: {error}")
+        if trouble or earlier:  # It may have pushed its result and died before it could say so.
+            refs = await self._exchange.listed(f"work/{name}", f"work/{name}-*", f"text/{name}")
+        await self._exchange.fetch(refs)
+        result = Result()
+        if packed := refs.pop(f"text/{name}", None):
+            result = value_of(Result, json.loads(await self._exchange.unpack(packed)))
+        else:
+            self._dispatch.given_up.append(name)
+            if node and not (away.stopping or earlier):
+                away.line.note(Noticed(f"Node {node} was lost during {away.agent.name}.", away.agent.id))
+        sofar = refs.pop(f"work/{name}{WIP}", None)
+        before = earlier.commit if earlier else order.started.carried
+        work = refs.pop(f"work/{name}", None if packed else sofar or before)
+        kept = {order.refs[0] + ref.removeprefix(f"work/{name}"): commit for ref, commit in refs.items()}
+        self._hearing.hear(away, result.news)
+        if not order.wish.read_only:
+            away.line.note(await in_thread(self._snapshot, order, work, kept))
+        if result.ending:
+            await finish(away.line.answer(result.ending))
+            return None
+        return trouble or Reason("crashed", f"its node {away.agent.node} ended it")
+
+    def _snapshot(self, order: Order, work: str | None, kept: dict[str, str]) -> Snapshotted:
+        """What it changed is read here from the commit, and not taken from the node."""
+        repo, started = self._exchange.repo, order.started
+        repo.pin({**kept, **(dict.fromkeys(order.refs, work) if work else {})})
+        files = repo.changes(str(started.start), work) if work else ()
+        return Snapshotted(started.agent, started.start, work, files, open_conflicts(repo, started, work))

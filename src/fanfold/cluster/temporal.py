@@ -1,0 +1,226 @@
+"""Calls between machines, as Temporal's standalone activities. Temporal retries none of them."""
+
+import asyncio
+import logging
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
+from temporalio.client import ActivityFailureError, ActivityHandle, Client
+from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ActivityAlreadyStartedError, TimeoutType
+from temporalio.exceptions import TimeoutError as TemporalTimeout
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.text import one_line
+from fanfold.core.waiting import in_thread
+
+T = TypeVar("T")
+Handler = Callable[[str, str], Awaitable[str]]
+"""Gets the run's card and the request."""
+
+DEAD_SECONDS = 10
+"""With no heartbeat for this long, whoever was doing the work is taken for dead."""
+_BEAT_SECONDS = 3
+_OUTAGE_SECONDS = 600
+_LONGEST = timedelta(days=30)  # The limits that count are fanfold's own.
+_POLLED_SECONDS = 75  # An idle worker polls every minute, and Temporal lists a dead one for five.
+_PASSING = {
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.INTERNAL,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.ABORTED,
+}
+_runtime: Runtime | None = None
+
+
+class Lost(FanfoldError):
+    """The call came to no end. It may or may not have been carried out."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__("unavailable", why)
+
+
+class Untaken(Lost):
+    """Nobody began it."""
+
+
+class Temporal:
+    def __init__(self, client: Client, address: str) -> None:
+        self._client = client
+        self.address = address
+        self.say: Callable[[str], None] = lambda _: None
+        """Hears of outages."""
+        self._complained = float("-inf")
+
+    @classmethod
+    async def connect(cls, address: str, identity: str | None = None) -> "Temporal":
+        global _runtime
+        # The SDK would print a screenful for each poll that fails while the server is away.
+        quiet = LoggingConfig(TelemetryFilter("OFF", "OFF"))
+        _runtime = _runtime or Runtime(
+            telemetry=TelemetryConfig(logging=quiet), worker_heartbeat_interval=None
+        )
+        logging.getLogger("temporalio").setLevel(logging.ERROR)
+        try:
+            settings: dict[str, Any] = {**await in_thread(ClientConfig.load_client_connect_config)}
+            settings |= {"target_host": address, "identity": identity, "runtime": _runtime}
+            async with asyncio.timeout(20):
+                client = await Client.connect(**settings)
+                asked = DescribeNamespaceRequest(namespace=client.namespace)
+                namespace = (await client.workflow_service.describe_namespace(asked)).namespace_info
+        except (RuntimeError, ValueError, OSError, RPCError) as error:
+            raise UsageError(
+                "no_cluster",
+                f"Cannot use the Temporal server at {address}: {one_line(str(error) or 'no answer', 400)}. "
+                "To try a cluster on this machine: fanfold cluster",
+            ) from None
+        if not namespace.capabilities.standalone_activities:
+            raise UsageError(
+                "no_cluster",
+                f"The Temporal server at {address} has no standalone activities. It needs version 1.31 or "
+                "later, with activity.enableStandalone set.",
+            )
+        return cls(client, address)
+
+    async def pollers(self, queue: str) -> list[str]:
+        asked = DescribeTaskQueueRequest(
+            namespace=self._client.namespace,
+            task_queue=TaskQueue(name=queue),
+            # The default mode lists only the pollers of one of a queue's four partitions.
+            api_mode=DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED,
+            task_queue_types=[TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY],
+            report_pollers=True,
+        )
+        said = await self._patiently(lambda: self._client.workflow_service.describe_task_queue(asked))
+        kinds = [kind for version in said.versions_info.values() for kind in version.types_info.values()]
+        found = [poller for kind in kinds for poller in kind.pollers]
+        # By the server's own clock, which need not agree with this one.
+        latest = max((each.last_access_time.seconds for each in found), default=0)
+        return sorted({p.identity for p in found if latest - p.last_access_time.seconds < _POLLED_SECONDS})
+
+    async def ask(self, queue: str, verb: str, card: str, request: str, seconds: float) -> str:
+        """A short call. Raises `Lost`."""
+        try:
+            async with asyncio.timeout(seconds):
+                limit = {"schedule_to_close_timeout": timedelta(seconds=seconds)}
+                await self._start(name := secrets.token_hex(12), queue, verb, [card, request], limit)
+                return await self.result(name)
+        except TimeoutError:
+            raise Lost(f"no answer in {seconds:g} s") from None
+
+    async def begin(self, name: str, queue: str, verb: str, card: str, request: str, wait: float) -> None:
+        """A call of any length, which someone must take within `wait` seconds."""
+        limits = {
+            "schedule_to_start_timeout": timedelta(seconds=wait),
+            "start_to_close_timeout": _LONGEST,
+            "heartbeat_timeout": timedelta(seconds=DEAD_SECONDS),
+        }
+        await self._start(name, queue, verb, [card, request], limits)
+
+    async def result(self, name: str) -> str:
+        """Of a call that any process began. Raises `Lost`."""
+        try:
+            return await self._patiently(self._handle(name).result)
+        except ActivityFailureError as failure:
+            cause = failure.cause
+            kind = cause.type if isinstance(cause, TemporalTimeout) else None
+            if kind == TimeoutType.SCHEDULE_TO_START:
+                raise Untaken("nobody took it") from None
+            raise Lost("it stopped answering" if kind else one_line(str(cause))) from None
+
+    async def call_off(self, name: str) -> None:
+        """As far as the server can be reached."""
+        try:
+            async with asyncio.timeout(5):
+                await self._handle(name).cancel()
+        except (RPCError, TimeoutError):
+            return
+
+    def worker(self, queue: str, handlers: Mapping[str, Handler], **options: Any) -> Worker:
+        return Worker(
+            self._client,
+            task_queue=queue,
+            activities=[activity.defn(name=verb)(_beating(handler)) for verb, handler in handlers.items()],
+            max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
+            **{"activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2), **options},
+        )
+
+    async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Outlast a restart of the server."""
+        deadline = None
+        while True:
+            began = time.monotonic()
+            try:
+                return await call()
+            except (RPCError, asyncio.CancelledError) as error:
+                # The SDK raises a cancellation of its own when the server drops a long poll.
+                fault = error if isinstance(error, RPCError) else error.__cause__
+                if not isinstance(fault, RPCError):
+                    raise
+                if deadline is None or time.monotonic() - began > 60:
+                    deadline = time.monotonic() + _OUTAGE_SECONDS
+                if fault.status not in _PASSING or time.monotonic() > deadline:
+                    raise Lost(f"Temporal: {one_line(fault.message)}") from None
+                if time.monotonic() - self._complained > 60:
+                    self._complained = time.monotonic()
+                    self.say(
+                        f"The Temporal server does not answer ({one_line(fault.message)}). Trying again."
+                    )
+            await asyncio.sleep(0.5)
+
+    def _handle(self, name: str) -> ActivityHandle[str]:
+        return self._client.get_activity_handle(name, result_type=str)
+
+    async def _start(self, name: str, queue: str, verb: str, args: list[str], limits: dict[str, Any]) -> None:
+        try:
+            await self._patiently(
+                lambda: self._client.start_activity(
+                    verb,
+                    args=args,
+                    id=name,
+                    task_queue=queue,
+                    retry_policy=RetryPolicy(maximum_attempts=1),
+                    id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
+                    id_reuse_policy=ActivityIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+                    **limits,
+                )
+            )
+        except ActivityAlreadyStartedError:
+            return  # The answer to an earlier try was lost.
+
+
+def forget_settings() -> None:
+    """So that no agent inherits the cluster's key."""
+    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+        del os.environ[name]
+
+
+def _beating(handler: Handler) -> Handler:
+    async def beat() -> None:
+        while True:
+            await asyncio.sleep(1)
+            activity.heartbeat()
+
+    async def handle(card: str, request: str) -> str:
+        beating = asyncio.create_task(beat())
+        try:
+            return await handler(card, request)
+        finally:
+            beating.cancel()
+
+    return handle

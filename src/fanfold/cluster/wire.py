@@ -1,0 +1,91 @@
+"""Messages as text. Secrets are taken out, and what is too large for Temporal goes through the exchange."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from fanfold.cluster.messages import RunCard
+from fanfold.cluster.temporal import Temporal
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.secrets import Redactor
+from fanfold.fleet.executor import Halted
+from fanfold.trees.exchange import Exchange
+
+T = TypeVar("T")
+
+INLINE_CHARS = 128_000
+_PARKED, _REFUSED = "@", "!"
+_ERRORS = {kind.__name__: kind for kind in (UsageError, Halted, FanfoldError)}
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+_log = logging.getLogger(__name__)
+
+
+def plain(value: object) -> Any:
+    """As JSON values."""
+    return json.loads(text_of(value))
+
+
+def text_of(value: object) -> str:
+    """In ASCII, since an agent's text may hold lone surrogates."""
+    return json.dumps(value, default=lambda inner: _fields(inner) if is_dataclass(inner) else str(inner))
+
+
+def _fields(value: Any) -> dict[str, object]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def value_of(shape: type[T], given: object) -> T:
+    value: T = _adapter(shape).validate_python(given)
+    return value
+
+
+def refusal(error: Exception, redact: Redactor) -> str:
+    if not isinstance(error, FanfoldError):
+        _log.error("A request failed", exc_info=error)
+        error = FanfoldError("error", f"fanfold crashed on the other machine: {error!r:.300}")
+    kind = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
+    return _REFUSED + json.dumps([kind, error.code, redact(error.message)[:8_000]])
+
+
+class Wire:
+    """One run's."""
+
+    def __init__(self, temporal: Temporal, card: RunCard, exchange: Exchange, redact: Redactor) -> None:
+        self.temporal = temporal
+        self.card = card
+        self.header = redact.exactly(text_of(card))
+        self.exchange = exchange
+        self.redact = redact
+
+    async def ask(self, queue: str, verb: str, request: object, shape: type[T], seconds: float) -> T:
+        reply = await self.temporal.ask(queue, verb, self.header, await self.write(request), seconds)
+        return await self.read(reply, shape)
+
+    async def answer(self, request: str, shape: type[T], handle: Callable[[T], Awaitable[object]]) -> str:
+        try:
+            return await self.write(await handle(await self.read(request, shape)))
+        except Exception as error:
+            return refusal(error, self.redact)
+
+    async def write(self, value: object) -> str:
+        text = self.redact.exactly(text_of(value))
+        if len(text) <= INLINE_CHARS:
+            return text
+        commit = await self.exchange.pack(text)
+        await self.exchange.push({f"text/{commit}": commit})
+        return _PARKED + commit
+
+    async def read(self, text: str, shape: type[T]) -> T:
+        """Raises the error that the other side met."""
+        if text.startswith(_REFUSED):
+            kind, code, message = json.loads(text[1:])
+            raise _ERRORS[kind](code, message)
+        if text.startswith(_PARKED):
+            await self.exchange.fetch([f"text/{text[1:]}"])
+            text = await self.exchange.unpack(text[1:])
+        return value_of(shape, json.loads(text))

@@ -1,0 +1,160 @@
+"""On one cluster that all these tests share."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from fanfold import Fleet, UsageError
+from fanfold.testing import Call, ScriptedModel, Shell
+from fanfold.testing.executor_conformance import ExecutorConformance
+from tests.cluster.bed import Bed, temporal_program, without_temporal
+from tests.repos import git
+from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, start, task_file, until
+
+KEY = "the-key-that-only-nodes-have"
+
+
+@pytest.fixture(scope="module")
+def bed(tmp_path_factory):
+    with (
+        ScriptedModel(lambda request: bed.script(request)) as model,
+        Bed(tmp_path_factory.mktemp("bed"), model.env | {"OPENAI_API_KEY": KEY}) as bed,
+    ):
+        bed.model = model
+        bed.start_server()
+        bed.start_nodes("ab", "-j", 2)
+        bed.start_nodes("c", "-j", 2, "--label", "gpu")
+        yield bed
+        assert "Traceback" not in "".join(map(bed.log, "abc"))
+
+
+@pytest.fixture
+def options(bed, repo):
+    return {"cluster": bed.address, "exchange": bed.exchange}
+
+
+@pytest.fixture
+def play(bed):
+    bed.model.requests.clear()
+    return lambda script: setattr(bed, "script", script)
+
+
+@pytest.mark.thorough
+class TestCluster(ExecutorConformance):
+    async def test_a_token_limit_stops_a_run_on_three_nodes(self, options, play, bed):
+        play(lambda request: Call("Glob", pattern=f"*{request.turn}"))
+        async with Fleet(model=NATIVE, max_tokens=12_000, jobs=6, **options) as fleet:
+            for number in range(6):
+                fleet.spawn(f"Loop {number}.")
+        result, calls = fleet.report(), len(bed.model.requests)
+        assert result["status"] == "paused" and {task["node"] for task in result["tasks"]} == set("abc")
+        assert result["usage"]["input_tokens"] == calls * 100
+        assert 100 <= calls <= 100 + 6  # One call for each agent.
+
+    async def test_parents_in_every_place_do_not_starve_their_children(self, options, play):
+        def script(request):
+            if request.step:
+                return "Done."
+            child = request.prompt.startswith("touch")
+            return Shell(request.prompt) if child else Call("Agent", prompt=f"touch {request.prompt}")
+
+        play(script)
+        async with Fleet(model=NATIVE, labels=["gpu"], **options) as fleet:
+            handles = [fleet.spawn(name) for name in "xy"]
+        assert [(await each.wait()).files for each in handles] == [("x",), ("y",)]
+        assert {task["node"] for task in fleet.report()["tasks"]} == {"c"}
+
+    @pytest.mark.parametrize(
+        ("keys", "said"),
+        [
+            ({"worker": "claude"}, r"lacks the worker claude \(a, b, c\)"),
+            ({"worker": "shell", "labels": "tpu"}, "lacks the label tpu"),
+            ({"worker": "shell", "isolation": "vm"}, "lacks the isolation vm"),
+            ({"model": "anthropic:"}, "No node can take.*model"),
+            ({"worker": "shell", "exchange": "/no/such.git"}, "failed on the exchange"),
+            ({"worker": "shell", "exchange": "https://me:secret@127.0.0.1/r"}, "holds a login"),
+            ({"worker": "shell", "exchange": None}, "needs --exchange"),
+            ({"worker": "shell", "cluster": "127.0.0.1:1"}, "Cannot use the Temporal server"),
+        ],
+    )
+    async def test_what_no_node_can_take_is_refused_with_the_reason(self, options, keys, said):
+        with pytest.raises(UsageError, match=said):
+            await Fleet(**options | keys).__aenter__()
+
+
+@pytest.mark.thorough
+class TestCommands:
+    def test_the_node_is_shown_keys_stay_on_it_and_clean_empties_the_exchange(self, bed, repo, play):
+        play(lambda request: f"It is {KEY}." if request.step else Shell(f"touch new; echo {KEY}"))
+        before = bed.refs()
+        result = report("run", "-t", "Leak.", "--model", NATIVE, "--check", "true", *bed.flags)
+        node = result["tasks"][0]["node"]
+        assert (
+            f"on node {node}" in (logs := fanfold("logs", "leak").stdout)
+            and "[redacted:OPENAI_API_KEY]" in logs
+        )
+        assert f"  {node}  merged" in fanfold("show").stdout
+        with closing(sqlite3.connect(bed.folder / "temporal.db")) as database:
+            history = database.serialize()
+        assert b"Leak." in history and KEY.encode() not in history
+        assert KEY not in git(bed.store, "log", "--all")
+        assert all(result["run"] in ref for ref in set(bed.refs()) - set(before)) and bed.refs() != before
+        fanfold("apply")
+        assert "Kept" not in fanfold("clean").stdout and bed.refs() == before
+
+    def test_stop_reaches_the_nodes_of_a_dead_coordinator(self, bed, repo, tmp_path):
+        tasks = task_file(tmp_path, {"a": "test -e half && exit; touch half; echo resting; sleep 600"})
+        running = start("run", tasks, *bed.flags)
+        until(lambda: "resting" in subprocess.run([*FANFOLD, "logs"], capture_output=True, text=True).stdout)
+        running.kill()
+        running.communicate()
+        assert "resume it first" in fanfold("clean").stdout
+        assert "told to stop" in fanfold("stop").stdout
+        assert by_name(report("resume"))["a"]["files"] == ["half"]
+
+    def test_a_node_drains_and_hands_back_at_a_second_signal(self, bed, repo, tmp_path, marks):
+        wait = f'touch "$NODE-$1" {marks}/$1; until [ $NODE = e -o -e {marks}/end-$1 ]; do sleep 0.05; done'
+        tasks = task_file(tmp_path, {name: f"set {name}; {wait}" for name in "xy"}, labels=["drain"])
+        bed.start_nodes("d", "-j", 2, "--label", "drain")
+        running = start("run", tasks, *bed.flags, "--json")
+        until(lambda: len(os.listdir(marks)) == 2)  # noqa: PTH208
+        bed.nodes["d"].terminate()
+        until(lambda: "Draining" in bed.log("d"))
+        (marks / "end-x").touch()
+        until(lambda: "ended" in bed.log("d"))
+        bed.nodes["d"].terminate()
+        assert bed.nodes["d"].wait() == 0
+        bed.start_nodes("e", "--label", "drain")
+        done = by_name(json.loads(running.communicate()[0]))
+        assert [(done[name]["node"], done[name]["files"]) for name in "xy"] == [
+            ("d", ["d-x"]),
+            ("e", ["d-y", "e-y"]),
+        ]
+        bed.nodes["e"].terminate()
+        bed.nodes["e"].wait()
+
+
+@pytest.mark.thorough
+def test_one_command_starts_a_cluster_to_try(repo, tmp_path):
+    with Bed(tmp_path) as bed:
+        (tmp_path / "bin/temporal").symlink_to(temporal_program())
+        trying = bed.start("try", [*FANFOLD, "cluster", "--port", 0])
+        bed.callback(trying.wait)
+        bed.callback(trying.send_signal, signal.SIGINT)
+        until(lambda: "--exchange" in bed.log("try") or trying.poll() is not None)
+        result = report("run", "-t", "touch new", "--worker", "shell", *bed.log("try").split()[-4:])
+        assert result["tasks"][0]["node"] in ("local-1", "local-2")
+    assert trying.returncode == 0
+
+
+def test_without_the_extra_a_cluster_says_how_to_get_it_and_the_rest_works(repo):
+    run = ["run", "-t", "touch new", "--worker", "shell"]
+    assert without_temporal(*run).returncode == 0
+    for args in ([*run, "--exchange", "."], ["node"]):
+        refused = without_temporal(*args, "--cluster", "127.0.0.1:1")
+        assert (refused.returncode, "pip install '.[cluster]'" in refused.stderr) == (2, True), refused.stderr
