@@ -8,10 +8,13 @@ import subprocess
 from contextlib import closing
 
 import pytest
+import yaml
 
 from fanfold import Fleet, UsageError
+from fanfold.cli import build
 from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.executor_conformance import ExecutorConformance
+from tests.agent_clis import TOOLS
 from tests.cluster.bed import Bed, temporal_program, without_temporal
 from tests.repos import git
 from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, start, task_file, until
@@ -158,3 +161,9 @@ def test_without_the_extra_a_cluster_says_how_to_get_it_and_the_rest_works(repo)
     for args in ([*run, "--exchange", "."], ["node"]):
         refused = without_temporal(*args, "--cluster", "127.0.0.1:1")
         assert (refused.returncode, "pip install '.[cluster]'" in refused.stderr) == (2, True), refused.stderr
+
+
+def test_the_manifest_gives_a_node_arguments_that_it_takes_and_time_to_drain():
+    pod = yaml.safe_load((TOOLS.parent / "deploy/nodes.yaml").read_text())["spec"]["template"]["spec"]
+    _, bound, _ = build().parse_args(["node", *pod["containers"][0]["args"]], exit_on_error=False)
+    assert bound.kwargs["drain"] < pod["terminationGracePeriodSeconds"]

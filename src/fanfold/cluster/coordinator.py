@@ -2,16 +2,16 @@
 
 import asyncio
 import json
-import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cached_property
 
-from fanfold.attempt.checkers import TreeChecker
 from fanfold.cluster.dispatch import Dispatch
 from fanfold.cluster.hearing import Hearing
 from fanfold.cluster.messages import Report, Result, RunCard, ToolCall, attempt_name
 from fanfold.cluster.pools import Pools
 from fanfold.cluster.remote import RemoteChecker, RemoteStation
+from fanfold.cluster.shelf import Shelf
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core.errors import FanfoldError, UsageError
@@ -84,12 +84,17 @@ class TemporalExecutor:
     @asynccontextmanager
     async def station(self, stay: Stay) -> AsyncIterator[RemoteStation]:
         await self._listen()
-        checker = RemoteChecker(self._trees, self._dispatch, stay.wish, stay.agent)
-        yield RemoteStation(self._wire(), self._dispatch, self._hearing, checker)
+        async with self.checker(stay.wish) as checker:
+            yield RemoteStation(self._wire(), self._dispatch, self._hearing, checker)
 
     @asynccontextmanager
-    async def checker(self, wish: Wish) -> AsyncIterator[TreeChecker]:
-        yield RemoteChecker(self._trees, self._dispatch, wish, secrets.token_hex(6))
+    async def checker(self, wish: Wish) -> AsyncIterator[RemoteChecker]:
+        with self._shelf.loan() as loan:
+            yield RemoteChecker(self._trees, self._dispatch, loan, wish)
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf(self._wire().exchange)
 
     async def conclude(self) -> None:
         state, wire = self._ground.state, self._wire()
@@ -104,7 +109,7 @@ class TemporalExecutor:
                 results = await wire.exchange.listed(
                     *(f"text/{name}" for name in self._dispatch.given_up or ["-"])
                 )
-                await wire.exchange.fetch(results)
+                await wire.exchange.fetch(results.values())
                 for name, commit in results.items():
                     result = value_of(Result, json.loads(await wire.exchange.unpack(commit)))
                     self._hearing.count(name.removeprefix("text/"), result.news)

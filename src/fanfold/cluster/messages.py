@@ -96,7 +96,6 @@ class AttemptJob:
 @dataclass(frozen=True, slots=True)
 class CheckJob:
     wish: Wish
-    agent: str
     commit: str
     command: str | None
     """None only tries the setup."""

@@ -177,6 +177,7 @@ class Node:
         )
         assert task
         order = replace(job.order, wish=self._vetted(job.order.wish))
+        await self._temporal.confirm()
         self._attempts.add(task)
         self._say(f"began {name}")
         try:

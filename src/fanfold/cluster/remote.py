@@ -14,6 +14,7 @@ from fanfold.attempt.holding import SetupError, Trees
 from fanfold.cluster.dispatch import Dispatch
 from fanfold.cluster.hearing import Away, Hearing
 from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, attempt_name, node_queue
+from fanfold.cluster.shelf import Loan
 from fanfold.cluster.temporal import Lost
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core.errors import FanfoldError
@@ -31,11 +32,11 @@ _TREE_SECONDS = 120
 
 
 class RemoteChecker(TreeChecker):
-    def __init__(self, trees: Trees, dispatch: Dispatch, wish: Wish, agent: str) -> None:
+    def __init__(self, trees: Trees, dispatch: Dispatch, loan: Loan, wish: Wish) -> None:
         self._wish = Wish(isolation=wish.isolation, labels=wish.labels)
         super().__init__(trees, (wish.isolation, wish.labels))
         self._dispatch = dispatch
-        self._agent = agent
+        self.loan = loan
 
     async def try_out(self, commit: str) -> str | None:
         if self.trees.setup and (ran := await self._on_a_node(commit, None)).exit_code:
@@ -46,8 +47,8 @@ class RemoteChecker(TreeChecker):
         return await self._on_a_node(commit, command)
 
     async def _on_a_node(self, commit: str, command: str | None) -> Ran:
-        wire, job, tries = self._dispatch.wire(), CheckJob(self._wish, self._agent, commit, command), 0
-        await wire.exchange.offer(commit)
+        wire, job, tries = self._dispatch.wire(), CheckJob(self._wish, commit, command), 0
+        await self.loan.offer(commit)
         while True:
             name, tries = f"{wire.card.name}/check-{secrets.token_hex(6)}", tries + 1
             try:
@@ -75,6 +76,7 @@ class RemoteStation:
         self._dispatch = dispatch
         self._hearing = hearing
         self.checker = checker
+        self._loan = checker.loan
         self._away: Away | None = None
 
     async def open(self, commit: str) -> None:
@@ -83,7 +85,7 @@ class RemoteStation:
     async def attempt(self, order: Order, line: Line) -> None:
         async def dispatched(name: str, away: Away) -> str:
             line.doing("waiting for a node")
-            await self._exchange.offer(order.started.start, order.started.carried)
+            await self._loan.offer(order.started.start, order.started.carried)
             return await self._dispatch.run(
                 name, "attempt", order.wish, lambda: AttemptJob(order, self._hearing.standing(away))
             )
@@ -104,12 +106,13 @@ class RemoteStation:
     async def checkpoint(self) -> str:
         node, name = self._where()
         commit = await self._wire.ask(node, "checkpoint", name, str, _TREE_SECONDS)
-        await self._exchange.fetch([f"in/{commit}"])
+        await self._exchange.fetch([commit])
+        self._loan.adopt({f"in/{commit}": commit})
         return commit
 
     async def advance(self, checkpoint: str, commit: str) -> None:
         node, name = self._where()
-        await self._exchange.offer(commit)
+        await self._loan.offer(commit)
         await self._wire.ask(node, "advance", Advance(name, checkpoint, commit), bool, _TREE_SECONDS)
 
     def _where(self) -> tuple[str, str]:
@@ -154,8 +157,8 @@ class RemoteStation:
                 trouble = Reason("crashed", f"{lost}, with any of its latest changes: {error}")
         if trouble or earlier:  # It may have pushed its result and died before it could say so.
             refs = await self._exchange.listed(f"work/{name}", f"work/{name}-*", f"text/{name}")
-        await self._exchange.fetch(refs)
-        result = Result()
+        await self._exchange.fetch(refs.values())
+        result, fetched = Result(), dict(refs)
         if packed := refs.pop(f"text/{name}", None):
             result = value_of(Result, json.loads(await self._exchange.unpack(packed)))
         else:
@@ -171,6 +174,7 @@ class RemoteStation:
             away.line.note(await in_thread(self._snapshot, order, work, kept))
         if result.ending:
             await finish(away.line.answer(result.ending))
+            self._loan.adopt(fetched)
             return None
         return trouble or Reason("crashed", f"its node {away.agent.node} ended it")
 

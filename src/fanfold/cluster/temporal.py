@@ -13,7 +13,7 @@ from temporalio import activity
 from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
-from temporalio.client import ActivityFailureError, ActivityHandle, Client
+from temporalio.client import ActivityFailureError, ActivityHandle, AsyncActivityCancelledError, Client
 from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ActivityAlreadyStartedError, TimeoutType
@@ -32,7 +32,7 @@ Handler = Callable[[str, str], Awaitable[str]]
 
 DEAD_SECONDS = 10
 """With no heartbeat for this long, whoever was doing the work is taken for dead."""
-_BEAT_SECONDS = 3
+_BEAT_SECONDS = 4
 _OUTAGE_SECONDS = 600
 _LONGEST = timedelta(days=30)  # The limits that count are fanfold's own.
 _POLLED_SECONDS = 75  # An idle worker polls every minute, and Temporal lists a dead one for five.
@@ -139,9 +139,21 @@ class Temporal:
         except ActivityFailureError as failure:
             cause = failure.cause
             kind = cause.type if isinstance(cause, TemporalTimeout) else None
-            if kind == TimeoutType.SCHEDULE_TO_START:
+            # A busy server can note a call as begun, and then fail to hand it over.
+            if kind == TimeoutType.SCHEDULE_TO_START or (
+                kind == TimeoutType.HEARTBEAT
+                and not (await self._patiently(self._handle(name).describe)).last_heartbeat_time
+            ):
                 raise Untaken("nobody took it") from None
             raise Lost("it stopped answering" if kind else one_line(str(cause))) from None
+
+    async def confirm(self) -> None:
+        """In a handler, before work that must not be done twice: a call with no heartbeat is made again."""
+        own = self._client.get_async_activity_handle(task_token=activity.info().task_token)
+        try:
+            await self._patiently(own.heartbeat)
+        except AsyncActivityCancelledError:
+            raise asyncio.CancelledError from None
 
     async def call_off(self, name: str) -> None:
         """As far as the server can be reached."""

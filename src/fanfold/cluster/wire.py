@@ -86,6 +86,6 @@ class Wire:
             kind, code, message = json.loads(text[1:])
             raise _ERRORS[kind](code, message)
         if text.startswith(_PARKED):
-            await self.exchange.fetch([f"text/{text[1:]}"])
+            await self.exchange.fetch([text[1:]])
             text = await self.exchange.unpack(text[1:])
         return value_of(shape, json.loads(text))

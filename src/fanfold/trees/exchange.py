@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain, product
 from urllib.parse import urlsplit
 
@@ -65,7 +66,7 @@ class Exchange:
         self.prefix = f"refs/fanfold/{name}/"
         self._patience = patience
         self._there: set[str] = set()
-        """Commits that are known to be on both sides."""
+        """Commits that have been obtained."""
         self._waiting: defaultdict[str, list[dict[str, None]]] = defaultdict(list)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -75,23 +76,18 @@ class Exchange:
         except GitError as error:
             raise UsageError("no_exchange", error.message) from None
 
-    async def offer(self, *commits: str | None) -> None:
-        new = {commit for commit in commits if commit} - self._there
-        await self.push({f"in/{commit}": commit for commit in new})
-        self._there |= new
-
     async def obtain(self, *commits: str | None) -> None:
         """Commits that the other side has offered."""
         new = [commit for commit in commits if commit and commit not in self._there]
         if missing := [commit for commit in new if not await in_thread(self._has, commit)]:
-            await self.fetch(f"in/{commit}" for commit in missing)
+            await self.fetch(missing)
             await in_thread(
                 self.repo.pin, {"refs/seen": missing[0]}
             )  # Or each fetch would start from nothing.
         self._there.update(new)
 
     async def pack(self, text: str) -> str:
-        return await in_thread(lambda: self.repo.commit(self.repo.git.text("mktree"), [], text))
+        return await in_thread(lambda: self.repo.commit(self._nothing, [], text))
 
     async def unpack(self, commit: str) -> str:
         return await in_thread(self.repo.message_of, commit)
@@ -100,9 +96,9 @@ class Exchange:
         """At one stroke, so that a result is never seen without its work. None deletes a ref."""
         await self._together("push", [f"{commit or ''}:{self.prefix}{name}" for name, commit in refs.items()])
 
-    async def fetch(self, names: Iterable[str]) -> None:
-        """Only the objects. The caller pins what it means to keep."""
-        await self._together("fetch", [self.prefix + name for name in names])
+    async def fetch(self, commits: Iterable[str]) -> None:
+        """Those that refs there point at. The caller pins what it means to keep."""
+        await self._together("fetch", list(commits))
 
     async def listed(self, *patterns: str) -> dict[str, str]:
         said = await self._patiently("ls-remote", [self.prefix + pattern for pattern in patterns])
@@ -114,15 +110,18 @@ class Exchange:
         refs = Refs(run)
         held = set((await in_thread(self.repo.refs, refs.prefix)).values())
         late = {name: commit for name, commit in (await self.listed("work/*")).items() if commit not in held}
-        await self.fetch(late)
+        await self.fetch(late.values())
         pins = {refs.private(f"attempts/{name.removeprefix('work/')}-late"): late[name] for name in late}
         await in_thread(self.repo.pin, pins)
         return list(pins)
 
     async def clear(self) -> int:
         await self.push(dict.fromkeys(found := await self.listed("*")))
-        self._there.clear()
         return len(found)
+
+    @cached_property
+    def _nothing(self) -> str:
+        return self.repo.git.text("mktree")
 
     def _has(self, commit: str) -> bool:
         """With all that it reaches: a fetch that is under way may have stored the commit alone."""
