@@ -23,13 +23,13 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # One benchmark alone: make bench ONLY=trees
-bench: .venv/installed-dev temporal .tools/peers/installed
+bench: .venv/installed-dev temporal $(patsubst bench/peers/%.txt,.tools/peers/%/installed,$(wildcard bench/peers/*.txt))
 	$(BIN)/python -m bench $(ONLY)
 
-# What fanfold is measured against gets an environment of its own.
-.tools/peers/installed: bench/peers.txt
-	$(PYTHON) -m venv .tools/peers
-	.tools/peers/bin/python -m pip install --quiet --requirement $<
+# Each peer that fanfold is measured against gets an environment of its own.
+.tools/peers/%/installed: bench/peers/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 # The tests start fanfold hundreds of times, and under PYTHONDONTWRITEBYTECODE each start would compile it.

@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-BENCHMARKS = ["landing", "graph", "trees", "throttle", "fanout", "isolation", "roles", "cluster"]
+BENCHMARKS = ["agents", "landing", "graph", "trees", "throttle", "fanout", "isolation", "roles", "cluster"]
 
 chosen = sys.argv[1:] or BENCHMARKS
 if unknown := set(chosen) - set(BENCHMARKS):

@@ -5,8 +5,7 @@ import random
 import subprocess
 from pathlib import Path
 
-from bench.measuring import FANFOLD, environment, measure
-from bench.provider import LANGGRAPH
+from bench.measuring import FANFOLD, environment, measure, peer
 
 CHAINS, LEVELS = 6, 4
 
@@ -40,8 +39,7 @@ def main(scratch: Path) -> None:
             "true",
         ],
         "LangGraph, only sleeping": [
-            LANGGRAPH[0],
-            str(Path(__file__).with_name("langgraph_graph.py")),
+            *peer("langgraph", "langgraph_graph"),
             json.dumps(graph),
         ],
     }

@@ -2,11 +2,13 @@
 
 import os
 import resource
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, TimeoutExpired
+
+import psutil
 
 FANFOLD = [sys.executable, "-m", "fanfold"]
 
@@ -16,6 +18,14 @@ class Measured:
     wall: float
     cpu: float
     stdout: str
+    megabytes: float
+    """The most that its own process held at a time."""
+
+
+def peer(name: str, program: str) -> list[str]:
+    """A program of `bench/peers`, in that peer's own environment."""
+    bench = Path(__file__).parent
+    return [str(bench.parent / ".tools/peers" / name / "bin/python"), str(bench / f"peers/{program}.py")]
 
 
 def environment(scratch: Path) -> dict[str, str]:
@@ -27,10 +37,17 @@ def environment(scratch: Path) -> dict[str, str]:
 def measure(argv: list[str], folder: Path, env: dict[str, str], code: int = 0) -> Measured:
     os.sync()  # So that neither side pays for writing out the other's files.
     cpu, began = _children_cpu(), time.monotonic()
-    done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
-    if done.returncode != code:
-        sys.exit(f"{argv} exited {done.returncode}:\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}")
-    return Measured(time.monotonic() - began, _children_cpu() - cpu, done.stdout)
+    process = psutil.Popen(argv, cwd=folder, env=env, stdout=PIPE, stderr=PIPE, text=True)
+    peak = 0  # Sampled, because the kernel's own figure starts from the size of this process.
+    while True:
+        try:
+            stdout, stderr = process.communicate(timeout=0.1)
+            break
+        except TimeoutExpired:
+            peak = max(peak, process.memory_info().rss)
+    if process.returncode != code:
+        sys.exit(f"{argv} exited {process.returncode}:\n{stdout[-2000:]}\n{stderr[-2000:]}")
+    return Measured(time.monotonic() - began, _children_cpu() - cpu, stdout, peak / 1e6)
 
 
 def _children_cpu() -> float:

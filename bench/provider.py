@@ -11,10 +11,7 @@ from bench.measuring import Measured, environment, measure
 from fanfold.testing import Call, Refuse, Request, ScriptedModel
 
 FLEET = [sys.executable, str(Path(__file__).with_name("fleet_agents.py"))]
-LANGGRAPH = [
-    str(Path(__file__).parents[1] / ".tools/peers/bin/python"),
-    str(Path(__file__).with_name("langgraph_agents.py")),
-]
+_WORDS = "Some words. " * 100
 
 
 @dataclass
@@ -22,6 +19,7 @@ class Provider:
     calls_an_agent: int
     seconds_a_call: float
     at_once: float = math.inf
+    chunks: int = 2
     calls: int = 0
     refused: int = 0
     _busy: int = 0
@@ -39,10 +37,10 @@ class Provider:
         project.mkdir(parents=True)
         for turn in range(self.calls_an_agent):
             (project / f"{turn}.txt").write_text(f"Page {turn}\n")
-        with ScriptedModel(self._reply) as model:
+        with ScriptedModel(self._reply, chunks=self.chunks) as model:
             return measure(argv, project, environment(folder) | model.env | {"LANGSMITH_TRACING": "false"})
 
-    async def _reply(self, request: Request) -> Call | Refuse | str:
+    async def _reply(self, request: Request) -> list[str | Call] | Refuse:
         self.calls += 1
         self._first = min(self._first, time.monotonic())
         if self._busy >= self.at_once:
@@ -55,5 +53,5 @@ class Provider:
             self._busy -= 1
         self._last = time.monotonic()
         if request.turn + 1 < self.calls_an_agent:
-            return Call("Read", file_path=f"{request.turn}.txt")
-        return "Done."
+            return [_WORDS, Call("Read", file_path=f"{request.turn}.txt")]
+        return [_WORDS]

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
-from bench.provider import FLEET, LANGGRAPH, Provider
+from bench.measuring import peer
+from bench.provider import FLEET, Provider
 
 AGENTS, CALLS, SECONDS, AT_ONCE = 100, 4, 0.2, 6
 
 
 def main(scratch: Path) -> None:
-    sides = {"fanfold": [*FLEET, str(AGENTS), str(AGENTS)], "LangGraph": [*LANGGRAPH, str(AGENTS)]}
+    sides = {
+        "fanfold": [*FLEET, str(AGENTS), str(AGENTS)],
+        "LangGraph": [*peer("langgraph", "langgraph_agents"), str(AGENTS)],
+    }
     for name, argv in sides.items():
         provider = Provider(CALLS, SECONDS, AT_ONCE)
         finished = int(provider.serve(argv, scratch / name).stdout)

@@ -37,7 +37,14 @@ def main(scratch: Path) -> None:
     for name in ("fanfold, first run", "fanfold, trees in the pool"):
         measured = measure(run, repo, env)
         show(name, measured, json.loads(measured.stdout)["branch"])
-    plain = ["sh", str(Path(__file__).with_name("worktrees.sh")), str(tasks), str(JOBS), "true", str(scratch)]
+    plain = [
+        "sh",
+        str(Path(__file__).parent / "peers/worktrees.sh"),
+        str(tasks),
+        str(JOBS),
+        "true",
+        str(scratch),
+    ]
     show("git worktree and git merge", measure(plain, repo, env), "result")
 
 

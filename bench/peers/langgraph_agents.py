@@ -1,0 +1,38 @@
+"""`langgraph_agents.py AGENTS [journalled] [streamed]` runs agents at once and prints how many finish."""
+
+import asyncio
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import openai
+from langchain.agents import create_agent
+from langchain.tools import tool
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+
+@tool("Read")
+def read(file_path: str) -> str:
+    """Read a file."""
+    return Path(file_path).read_text()
+
+
+async def main(agents: int, journalled: bool, streamed: bool) -> None:
+    # The OpenAI SDK advises aiohttp for many calls at once.
+    model = ChatOpenAI(model="scripted", streaming=streamed, http_async_client=openai.DefaultAioHttpClient())
+
+    async def finishes(number: int) -> bool:
+        task = {"messages": [{"role": "user", "content": f"Task {number}"}]}
+        try:
+            await agent.ainvoke(task, {"configurable": {"thread_id": str(number)}})
+        except openai.RateLimitError:
+            return False
+        return True
+
+    async with AsyncSqliteSaver.from_conn_string("../steps.db") if journalled else nullcontext() as saver:
+        agent = create_agent(model, [read], checkpointer=saver)
+        print(sum(await asyncio.gather(*map(finishes, range(agents)))))
+
+
+asyncio.run(main(int(sys.argv[1]), "journalled" in sys.argv, "streamed" in sys.argv))
