@@ -1,7 +1,6 @@
 """Run options from the user's config and the project's settings file."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from platformdirs import user_config_path
 from fanfold.core.errors import UsageError
 from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
-from fanfold.core.textfile import TOO_DEEP, TextFile, read_text
+from fanfold.core.tables import read_toml
+from fanfold.core.textfile import TextFile, read_text
 from fanfold.models import is_native
 
 _OUR_TABLE = re.compile(
@@ -113,7 +113,7 @@ def _project(folder: Path) -> _Table | None:
 
 def _own_file(path: Path) -> _Table:
     file = read_text(str(path))
-    return _Table(file, _toml(file))
+    return _Table(file, read_toml(file))
 
 
 def _pyproject(path: Path) -> _Table | None:
@@ -121,7 +121,7 @@ def _pyproject(path: Path) -> _Table | None:
     try:
         file = read_text(str(path))
         header = _OUR_TABLE.search(file.text)
-        tools = _toml(file).get("tool")
+        tools = read_toml(file).get("tool")
     except UsageError:
         if header:
             raise
@@ -132,19 +132,6 @@ def _pyproject(path: Path) -> _Table | None:
     if not isinstance(tools["fanfold"], dict):
         raise file.fault(file.line_at(start), "tool.fanfold is not a table. Start it with [tool.fanfold].")
     return _Table(file, tools["fanfold"], start)
-
-
-def _toml(file: TextFile) -> dict[str, Any]:
-    try:
-        return tomllib.loads(file.text)
-    except RecursionError:
-        raise file.fault(1, TOO_DEEP) from None
-    except ValueError as error:
-        cause, _, place = str(error).partition(" (at ")
-        number = re.match(r"line (\d+)", place)
-        line = int(number[1]) if number else file.line_at(len(file.text.rstrip()))
-        advice = 'Give each option once, as key = "text", key = 8 or key = true.'
-        raise file.syntax_fault(line, f"Not valid TOML: {cause}. {advice}") from None
 
 
 def _key_offset(file: TextFile, key: str, start: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from fanfold.core.errors import UsageError
 from fanfold.core.text import one_line
-from fanfold.core.textfile import MAX_NESTING, TOO_DEEP, fault
+from fanfold.core.textfile import fault
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Sized)
@@ -111,16 +111,14 @@ class Keys:
         return fault(self.source, entry.line, f"{entry.key!r:.60} {problem}.")
 
 
-def untyped(value: object, source: str, depth: int = 0) -> Any:
+def untyped(value: object, source: str) -> Any:
     """A value from TOML or JSON with its scalars as text, which is how YAML's come."""
-    if depth > MAX_NESTING:
-        raise fault(source, 1, TOO_DEEP)
     if isinstance(value, str) and (odd := re.search("[\0\ud800-\udfff]", value)):
         raise fault(source, 1, f"A string holds {odd[0]!a}, which is not text. Remove it.")
     if isinstance(value, dict):
-        return {key: untyped(inner, source, depth + 1) for key, inner in value.items()}
+        return {key: untyped(inner, source) for key, inner in value.items()}
     if isinstance(value, list):
-        return [untyped(inner, source, depth + 1) for inner in value]
+        return [untyped(inner, source) for inner in value]
     return value if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
