@@ -25,9 +25,9 @@ COMMANDS = {
     "show": "Show a run, a task, or the output at agent://ID.",
     "logs": "Print what agents did.",
     "diff": "Print a run's or a task's change as a patch.",
-    "wait": "Wait for a run to end, and print its report.",
+    "wait": "Wait for a run to end, print its report, and exit as it did.",
     "attach": "Watch a run live, and steer its agents with keys.",
-    "send": "Send a message to an agent at work.",
+    "send": "Send a message to an agent at work. It reads it at its next turn.",
     "pause": "Let agents finish their turn, then rest until resumed.",
     "stop": "Stop a run or one agent now, and keep its work.",
     "resume": "Go on with a run, repeating nothing that finished.",
@@ -40,7 +40,8 @@ COMMANDS = {
     "roles": "List roles, or show which of a role's limits each worker enforces.",
     "audit": "Export a run's record as hash-chained JSON Lines, or verify such a file.",
     "mcp": "Serve runs to another agent over MCP. The options are its defaults and ceilings.",
-    "doctor": "Check what this machine can run.",
+    "doctor": "Check git, settings, workers and each isolation on this machine.",
+    "completion": "Print a script that completes commands, options and file names in a shell.",
     "demo": "Watch a sample run, with no key and no network.",
 }
 # What an agent's shell has instead. The other commands would reach past its link.

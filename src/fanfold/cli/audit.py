@@ -7,6 +7,7 @@ from typing import Annotated, BinaryIO
 
 from cyclopts import Parameter
 
+from fanfold.cli.flags import FileName
 from fanfold.cli.output import say, warn
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.store import audit
@@ -19,8 +20,8 @@ def command(
     run: str | None = None,
     /,
     *,
-    output: Annotated[str | None, Parameter(name=["--output", "-o"], metavar="FILE")] = None,
-    verify: Annotated[str | None, Parameter(metavar="FILE")] = None,
+    output: Annotated[FileName | None, Parameter(name=["--output", "-o"], metavar="FILE")] = None,
+    verify: Annotated[FileName | None, Parameter(metavar="FILE")] = None,
 ) -> None:
     """
     Parameters

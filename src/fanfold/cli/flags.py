@@ -2,12 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter, Token
 
 from fanfold.cli import STDIN
 from fanfold.core.errors import UsageError
+
+if TYPE_CHECKING:
+    FileName = str
+else:
+    # Shells complete a Path. It arrives as typed, since `./review` is a file and `review` a workflow.
+    FileName = str | Path
+
+# Without the count, shells would expect a value after it.
+Switch = Annotated[bool | None, Parameter(n_tokens=0)]
 
 
 def file_or_stdin(_: type, tokens: Sequence[Token]) -> str:
@@ -31,9 +41,10 @@ class ResumeFlags:
     worker
         claude, codex, gemini, opencode, acp:COMMAND, native or shell. Default: the first agent CLI on PATH.
     model
-        The worker's model. anthropic:ID, openai:ID or openai-chat:ID selects the native worker.
+        A model's id or tier. anthropic:ID, openai:ID or openai-chat:ID selects the native worker.
+        OpenCode takes PROVIDER/ID.
     role
-        The role of tasks that name none. List them with `fanfold roles`.
+        The role of tasks that name none. List them with `fanfold roles`. Default: general-purpose.
     roles
         Another folder of role files. May be repeated.
     agents
@@ -47,7 +58,7 @@ class ResumeFlags:
     max_tokens
         Tokens for the whole run. At the limit it pauses.
     max_agents
-        Agents in the run. Default: 1000.
+        Agents in the run. Default: 1000, not counting reviewers, arbiters and reducers.
     max_delegated
         Agents that other agents may start. Default: 32.
     max_depth
@@ -89,9 +100,9 @@ class ResumeFlags:
     max_turns
         Model calls in one attempt. Default: 100.
     timeout
-        Seconds of work for one agent, and for one check. Default: 3600.
+        Seconds of work for one agent over all its attempts, and for one check or setup. Default: 3600.
     retries
-        New attempts after a crash. Default: 2.
+        New attempts after a crash or stall. Default: 2.
     repairs
         New attempts after a failed check or a conflict. Default: 2.
     review
@@ -114,12 +125,12 @@ class ResumeFlags:
 
     jobs: Annotated[int | None, Parameter(alias="-j", metavar="N")] = None
     check: Annotated[str | None, Parameter(metavar="CMD")] = None
-    expect_failing: bool | None = None
+    expect_failing: Switch = None
     setup: Annotated[str | None, Parameter(metavar="CMD")] = None
     worker: Annotated[str | None, Parameter(metavar="NAME")] = None
     model: Annotated[str | None, Parameter(metavar="NAME")] = None
     role: Annotated[str | None, Parameter(metavar="NAME")] = None
-    roles: Annotated[list[str] | None, Parameter(metavar="DIR")] = None
+    roles: Annotated[list[FileName] | None, Parameter(metavar="DIR")] = None
     agents: Annotated[str | None, Parameter(metavar="JSON")] = None
     context_window: Annotated[int | None, Parameter(metavar="TOKENS")] = None
     fallback: Annotated[str | None, Parameter(metavar="NAME")] = None
@@ -131,17 +142,17 @@ class ResumeFlags:
     lanes: Annotated[list[str] | None, Parameter(metavar="LANE=N")] = None
     stall: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     alert: Annotated[str | None, Parameter(metavar="CMD")] = None
-    withhold_key: bool | None = None
+    withhold_key: Switch = None
     isolation: Annotated[str | None, Parameter(metavar="LEVEL")] = None
-    allow_write: Annotated[list[str] | None, Parameter(metavar="PATH")] = None
-    no_network: bool | None = None
+    allow_write: Annotated[list[FileName] | None, Parameter(metavar="PATH")] = None
+    no_network: Switch = None
     allow_fetch: Annotated[list[str] | None, Parameter(metavar="HOST")] = None
     searxng: Annotated[str | None, Parameter(metavar="URL")] = None
     memory: Annotated[str | None, Parameter(metavar="SIZE")] = None
     cpus: Annotated[float | None, Parameter(metavar="N")] = None
     cpu_time: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     image: Annotated[str | None, Parameter(metavar="NAME")] = None
-    kernel: Annotated[str | None, Parameter(metavar="FILE")] = None
+    kernel: Annotated[FileName | None, Parameter(metavar="FILE")] = None
     cluster: Annotated[str | None, Parameter(metavar="HOST:PORT")] = None
     exchange: Annotated[str | None, Parameter(metavar="GIT_URL")] = None
     labels: Annotated[list[str] | None, Parameter(alias="--label", metavar="LABEL")] = None
@@ -152,7 +163,7 @@ class ResumeFlags:
     review: Annotated[str | None, Parameter(metavar="ROLE")] = None
     review_with: Annotated[str | None, Parameter(metavar="NAME")] = None
     arbiter: Annotated[str | None, Parameter(metavar="NAME")] = None
-    gate: bool | None = None
+    gate: Switch = None
     pr: Annotated[str | None, Parameter(metavar="[each]")] = None
     arg: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
     detach: bool = False
@@ -189,9 +200,9 @@ class RunFlags(ResumeFlags):
         Try the setup and the check, draw the tasks, estimate their cost, and stop.
     """
 
-    read_only: bool | None = None
+    read_only: Switch = None
     base: Annotated[str | None, Parameter(metavar="REF")] = None
-    include_dirty: bool | None = None
-    dry_run: bool | None = None
+    include_dirty: Switch = None
+    dry_run: Switch = None
     plan: Annotated[str | None, Parameter(show=False)] = None
     """Only in an agent's shell: the JSON plan that more than four children need."""

@@ -2,17 +2,19 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from fanfold.cli.flags import RunFlags, file_or_stdin
+from fanfold.cli.flags import FileName, RunFlags, file_or_stdin
 from fanfold.cli.launching import launch
 
 
 def command(
     prompt: str,
     /,
-    *items: str,
-    file: Annotated[str | None, Parameter(name="--from", metavar="FILE", converter=file_or_stdin)] = None,
+    *items: FileName,
+    file: Annotated[
+        FileName | None, Parameter(name="--from", metavar="FILE", converter=file_or_stdin)
+    ] = None,
     reduce: Annotated[str | None, Parameter(metavar="PROMPT")] = None,
-    output: Annotated[str | None, Parameter(metavar="FILE")] = None,
+    output: Annotated[FileName | None, Parameter(metavar="FILE")] = None,
     flags: RunFlags | None = None,
 ) -> int:
     """

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from fanfold.cli.flags import RunFlags
+from fanfold.cli.flags import FileName, RunFlags
 from fanfold.cli.output import warn
 from fanfold.core.errors import UsageError
 
@@ -13,7 +13,7 @@ def command(
     goal: str,
     /,
     *,
-    output: Annotated[str | None, Parameter(alias="-o", metavar="FILE")] = None,
+    output: Annotated[FileName | None, Parameter(alias="-o", metavar="FILE")] = None,
     run: bool = False,
     flags: RunFlags | None = None,
 ) -> int:

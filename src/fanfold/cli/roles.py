@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fanfold.cli.flags import FileName
 from fanfold.cli.output import print_json, say
 from fanfold.core.errors import FanfoldError
 from fanfold.core.role import Enforcement, Role, limits_of
@@ -24,7 +25,7 @@ def command(
     name: str | None = None,
     /,
     *,
-    roles: Annotated[list[str] | None, Parameter(metavar="DIR")] = None,
+    roles: Annotated[list[FileName] | None, Parameter(metavar="DIR")] = None,
     agents: Annotated[str | None, Parameter(metavar="JSON")] = None,
     json: bool = False,
 ) -> None:

@@ -6,18 +6,20 @@ from cyclopts import Parameter
 from fanfold.cli.output import print_json, say
 from fanfold.core.errors import UsageError
 
+_Id = Annotated[str | None, Parameter(metavar="ID")]
+
 
 def command(
     channel: str,
     peer: str,
     /,
     *,
-    account: str | None = None,
-    parent_peer: str | None = None,
-    thread: str | None = None,
-    guild: str | None = None,
-    roles: Annotated[list[str] | None, Parameter(name="--role")] = None,
-    team: str | None = None,
+    account: _Id = None,
+    parent_peer: Annotated[str | None, Parameter(metavar="PEER")] = None,
+    thread: _Id = None,
+    guild: _Id = None,
+    roles: Annotated[list[str] | None, Parameter(name="--role", metavar="ID")] = None,
+    team: _Id = None,
     json: bool = False,
 ) -> None:
     """

@@ -2,12 +2,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from fanfold.cli.flags import RunFlags, file_or_stdin
+from fanfold.cli.flags import FileName, RunFlags, file_or_stdin
 from fanfold.cli.launching import launch
 
 
 def command(
-    file: Annotated[str | None, Parameter(converter=file_or_stdin)] = None,
+    file: Annotated[FileName | None, Parameter(converter=file_or_stdin)] = None,
     /,
     *,
     task: Annotated[list[str] | None, Parameter(alias="-t", metavar="PROMPT")] = None,
@@ -17,9 +17,10 @@ def command(
     Parameters
     ----------
     file
-        A task file: Markdown, text, YAML or JSON. - reads standard input. Or a workflow: a .py file, one in
-        .fanfold/workflows, or batch, team, review, best-of or deep-research.
+        A task file: Markdown, text, YAML or JSON. - reads standard input.
+        Or a workflow: a .py file, one in .fanfold/workflows, or a built-in one.
+        Those are batch, team, review, best-of and deep-research.
     task
-        A task, given here instead of in a file. May be repeated.
+        A task, instead of a file or besides it. May be repeated.
     """
     return launch(file, task or [], None, flags or RunFlags())

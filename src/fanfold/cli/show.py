@@ -25,7 +25,7 @@ def command(
     *,
     json: bool = False,
     html: bool = False,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[Path | None, Parameter(alias="-o", metavar="FILE")] = None,
 ) -> None:
     """
     Parameters
