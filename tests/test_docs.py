@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.cli import COMMANDS
 from fanfold.core.settings import Settings
 from fanfold.flows.config import read_gateway, read_settings
 from fanfold.gateway.config import Config
 from fanfold.testing import ScriptedModel, Shell
+from scripts import write_reference
 from tests.repos import commit, git
 from tests.running import NATIVE, fanfold
 
@@ -51,13 +51,15 @@ def test_shell_examples_run_with_a_real_agent_cli(repo, agent_env, code):
     assert "work." in git(repo, "diff", "--name-only", before, "HEAD")
 
 
-def test_every_command_and_option_is_in_the_reference():
-    reference = (ROOT / "docs/commands.md").read_text()
-    names = [f"| `{name}" for name in COMMANDS] + [
-        f"`{key}`" if key in ("routes", "tiers") else f"`--{key.replace('_', '-')}"
-        for key in Settings.model_fields
-    ]
-    assert [name for name in names if name not in reference] == []
+def test_the_command_reference_is_up_to_date():
+    assert write_reference.PAGE.read_text() == write_reference.page(), (
+        "Run: .venv/bin/python scripts/write_reference.py"
+    )
+
+
+def test_every_setting_is_in_the_command_reference():
+    words = set(re.findall(r"`(?:--)?([\w-]+)", write_reference.PAGE.read_text()))
+    assert {key.replace("_", "-") for key in Settings.model_fields} - words == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
