@@ -47,7 +47,9 @@ def _described(name, value):
         members |= dict.fromkeys(inspect.get_annotations(kind)) | vars(kind)
     generated = dataclasses.is_dataclass(value) or getattr(value, "_is_protocol", False)
     for member, inner in members.items():
-        special = member in ("__aenter__", "__enter__", "__await__") or (member == "__init__" and not generated)
+        special = member in ("__aenter__", "__enter__", "__await__") or (
+            member == "__init__" and not generated
+        )
         if special or not member.startswith(("_", "model_")):
             yield from _described(f"{name}.{member}", inner if inspect.isfunction(inner) else None)
 
@@ -59,7 +61,9 @@ def _signature(function):
         simple = one.default is one.empty or isinstance(one.default, str | int | float | tuple | None)
         return one.replace(annotation=one.empty, default=one.default if simple else ...)
 
-    return str(inspect.Signature(map(plain, inspect.signature(function).parameters.values())))
+    return str(inspect.Signature(map(plain, inspect.signature(function).parameters.values()))).replace(
+        "Ellipsis", "..."
+    )
 
 
 def commands():
@@ -114,7 +118,9 @@ def printed():
     for run in (team, tasks):
         command("audit", run, "-o", "audit.jsonl")
         for line in map(json.loads, Path("audit.jsonl").read_text().splitlines()):
-            yield from (f"audit {line['event']}: {key}" for key in line)
+            shared = ("line", "prev", "event", "hash", "at", "agent", "name")
+            yield from (f"audit{'' if key in shared else ' ' + line['event']}: {key}" for key in line)
+            yield f"audit: event = {line['event']}"
     for name, words in {"status": RunStatus, "tasks[].status": Status, "tasks[].merge": Merge}.items():
         yield from (f"report: {name} = {word}" for word in get_args(words))
 
@@ -134,7 +140,9 @@ def mcp():
     for tool in map(server._describe, server._TOOLS):
         yield tool.name
         required = tool.input_schema.get("required", ())
-        yield from (f"{tool.name} {key}{' required' * (key in required)}" for key in tool.input_schema["properties"])
+        yield from (
+            f"{tool.name} {key}{' required' * (key in required)}" for key in tool.input_schema["properties"]
+        )
 
 
 def http():
