@@ -1,0 +1,22 @@
+"""Imported once by the process that coordinators are forked from. Each would take seconds to do it."""
+
+import gc
+import re
+from importlib import import_module
+from pkgutil import walk_packages
+
+import fanfold
+from fanfold.models import prices
+
+_USED = re.compile(
+    r"fanfold\.(cli|fleet|flows|models|workers|isolation|tools)\b(?!.*(acp|mcp|spans|enter|hook|pump))"
+)
+
+for name in (
+    *(module.name for module in walk_packages(fanfold.__path__, "fanfold.") if _USED.match(module.name)),
+    *("anthropic.resources.messages", "openai.resources.chat", "openai.resources.responses"),
+    *("tests.chaos.promises", "tests.chaos.world"),
+):
+    import_module(name)
+prices.load()
+gc.freeze()
