@@ -3,7 +3,7 @@
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test test-thorough lint bench agent-clis temporal compiled
+.PHONY: demo test test-thorough soak lint bench agent-clis temporal compiled
 
 demo: .venv/installed
 	$(BIN)/fanfold demo
@@ -15,6 +15,12 @@ test: compiled agent-clis
 test-thorough: compiled agent-clis temporal
 	scripts/build-test-images
 	scripts/offline $(BIN)/pytest -q -n 3 -m thorough
+
+# More seeds, or others: make soak SEEDS=500 FIRST=1000
+SEEDS ?= 50
+FIRST ?= 1
+soak: compiled
+	scripts/offline tests/chaos/apart $(BIN)/python -m tests.chaos.soak $$(seq $(FIRST) $$(($(FIRST) + $(SEEDS) - 1)))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -150,7 +150,7 @@ class Promises:
         for task in stop.report["tasks"]:
             name = _job(task)
             if task["ok"]:
-                assert name in worked and name != "liar", f"{name} is ok: {task}"
+                assert name in worked and name != "liar" and task["commit"], f"{name} is {task['status']}"
                 files = self._git("diff-tree", "-r", "--name-only", "--no-commit-id", task["commit"]).split()
                 assert f"{name}.done" in files and sorted(task["files"]) == files, f"{files} are not {task}"
             if task["ok"] and not task["parent"] and stop.report["status"] != "stopped":

@@ -1,5 +1,6 @@
 """One attempt: tree, isolation, worker, snapshot."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -33,6 +34,10 @@ class Attempt:
         """Work in an opened tree, and keep the result on `refs` however the worker ends."""
         try:
             await held.alone(held.tree.begin, refs, message, self.started.carried)
+        except asyncio.CancelledError:
+            await finish(self._snapshot(held))
+            raise
+        try:
             await self.read(where)
         finally:
             await finish(self._snapshot(held))

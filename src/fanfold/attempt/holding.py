@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import re
 import time
@@ -24,7 +25,7 @@ from fanfold.isolation.coordinator import still_running
 from fanfold.store.home import make_private, project_state
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
-from fanfold.trees.tree import Tree
+from fanfold.trees.tree import BEGUN, Tree
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -66,10 +67,20 @@ class Trees:
     on_flaky: Callable[[str], None] = lambda _: None
     """Is told of a check that passes where it has failed."""
 
+    def owes(self, folder: Path, ref: str) -> bool:
+        """Whether the tree that `folder` is in has yet to put its work on `ref`. Blocks."""
+        try:
+            return json.dumps(ref) in (self._top_of(folder).parent / BEGUN).read_text()
+        except (FileNotFoundError, IndexError):  # The folder may be another machine's, or none.
+            return False
+
+    def _top_of(self, folder: Path) -> Path:
+        return (folder, *folder.parents)[len(Path(self.repo.prefix).parts)]
+
     @asynccontextmanager
     async def hold(self, site: Site, folder: Path | None = None) -> AsyncIterator["HeldTree"]:
         """A tree from the pool: the one that `folder` is in, if that is free."""
-        prefer = folder and (folder, *folder.parents)[len(Path(self.repo.prefix).parts)]
+        prefer = folder and self._top_of(folder)
         held: list[Tree] = []  # Filled in the thread, so that a cancellation meanwhile cannot leak the tree.
         try:
             await in_thread(lambda: held.append(self.pool.acquire(prefer)))

@@ -17,6 +17,7 @@ from fanfold.core.values import Reason
 from fanfold.fleet import gating, mail
 from fanfold.fleet.executor import Station, Stay
 from fanfold.fleet.family import DISMISSED, Family
+from fanfold.fleet.mishaps import full_disk
 from fanfold.fleet.run import OPEN_FLEET, Run
 from fanfold.fleet.spec import Spec
 from fanfold.fleet.spending import unpriced
@@ -120,14 +121,18 @@ class Agent:
         except StoreError as error:
             self.run.stop(Reason(error.code, error.message))
         except FanfoldError as error:
-            self._end = self._landed() or Ended(
-                agent, "failed", Reason(error.code, self.run.redact(error.message))
-            )
+            self._fail(error.code, error.message)
+        except OSError as error:
+            self._fail("system", str(error))
         except Exception as error:
             self.run.recorder.log(agent, self.run.redact(traceback.format_exc()).encode(errors="replace"))
-            self._end = self._landed() or Ended(
-                agent, "failed", Reason("error", self.run.redact(repr(error)))
-            )
+            self._fail("error", repr(error))
+
+    def _fail(self, code: str, message: str) -> None:
+        reason = Reason(code, self.run.redact(message))
+        if full := full_disk(reason, self.run.state.run):
+            self.run.stop(full)
+        self._end = self._landed() or (None if full else Ended(self.state.id, "failed", reason))
 
     def _ended(self, _: object) -> None:
         end = self._end or self._finished_earlier() or Ended(self.state.id, "stopped", self._stopped)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from fanfold.core.errors import FanfoldError
 from fanfold.core.events import AttemptStarted, Progressed
 from fanfold.core.refs import Refs
 from fanfold.core.values import Json
@@ -13,6 +14,7 @@ from fanfold.fleet.briefing import briefing, prompt
 from fanfold.fleet.executor import Order
 from fanfold.fleet.line import RunLine
 from fanfold.fleet.receipts import roll
+from fanfold.fleet.recovery import record_snapshots
 
 if TYPE_CHECKING:
     from fanfold.fleet.agent import Agent
@@ -62,6 +64,18 @@ class Attempts:
         run.emit(Progressed(state.id, "working"))
         await station.attempt(order, line)
         self._seconds = line.seconds_left
+
+    async def find_work(self) -> None:
+        """Nothing may be judged, or done again, while the last attempt's work is unknown."""
+        state = self._state
+        if state.attempt and not (state.work or self._spec.read_only):
+            await record_snapshots(self._run, [state])
+            if not state.work:
+                raise FanfoldError(
+                    "tree",
+                    f"Its work is still in {state.attempt.folder}, and could not be saved. "
+                    "`fanfold clean` says why. Mend that, or delete the folder, and resume.",
+                )
 
     async def rejoin(self) -> None:
         """An attempt on another machine may have gone on while the run had no coordinator."""

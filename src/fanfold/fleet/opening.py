@@ -20,7 +20,7 @@ from fanfold.core.state import RunState
 from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet.casting import AGENT_CLIS, first_agent_cli, mismatch
 from fanfold.fleet.preflight import Preflight, changed_what_passing_means
-from fanfold.fleet.recovery import rebuild, unrecorded_snapshots
+from fanfold.fleet.recovery import rebuild, record_snapshots
 from fanfold.fleet.run import Run
 from fanfold.fleet.serving.client import enclosing_link
 from fanfold.fleet.tracing import traced
@@ -164,8 +164,7 @@ async def recover(run: Run, standing: set[str], *, rewritten: bool) -> Noticed |
     """
     if not run.trees:
         return None
-    for snapshot in await in_thread(unrecorded_snapshots, run.trees, run.state):
-        run.emit(snapshot)
+    await record_snapshots(run, run.state.history.values())
     if changed_what_passing_means(run.state.opened.settings, run.settings):
         return await rebuild(run, (), "The check or setup has changed")
     before = run.state.opened.settings

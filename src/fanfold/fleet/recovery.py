@@ -1,30 +1,43 @@
 """What a resume mends before any agent goes on. It only restores facts: agents start the usual way."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import takewhile
+from pathlib import Path
 
 from fanfold.attempt.attempt import open_conflicts
 from fanfold.attempt.holding import Trees
-from fanfold.core.events import Noticed, Snapshotted
+from fanfold.core.events import AttemptStarted, Noticed, Snapshotted
 from fanfold.core.refs import Refs
-from fanfold.core.state import RunState
+from fanfold.core.state import AgentState
 from fanfold.core.text import listing
+from fanfold.core.waiting import in_thread
 from fanfold.fleet.run import Run
 
 
-def unrecorded_snapshots(trees: Trees, state: RunState) -> list[Snapshotted]:
-    """The work of attempts that were under way when the coordinator died. Blocks."""
+async def record_snapshots(run: Run, agents: Iterable[AgentState]) -> None:
+    """Record the work of attempts that ended with no snapshot, as when the coordinator died."""
+    attempts = [agent.attempt for agent in agents if agent.attempt and not agent.work]
+    if run.trees:
+        for snapshot in await in_thread(_rescued, run.trees, Refs(run.state.run), attempts):
+            run.emit(snapshot)
+
+
+def _rescued(trees: Trees, names: Refs, attempts: list[AttemptStarted]) -> list[Snapshotted]:
+    """Work that is still only in its tree is left out: a missing ref would read as no change."""
     trees.pool.rescue()
-    names = Refs(state.run)
+    owed = {
+        started.agent
+        for started in attempts
+        if trees.owes(Path(started.folder), names.attempt(started.agent, started.number))
+    }
     refs = trees.repo.refs(names.prefix)
     found = []
-    for agent in state.history.values():
-        started = agent.attempt
-        if started and started.start and not agent.work:
-            commit = refs.get(names.attempt(agent.id, started.number), started.carried)
+    for started in attempts:
+        if started.start and started.agent not in owed:
+            commit = refs.get(names.attempt(started.agent, started.number), started.carried)
             files = trees.repo.changes(started.start, commit) if commit else ()
             conflicts = open_conflicts(trees.repo, started, commit)
-            found.append(Snapshotted(agent.id, started.start, commit, files, conflicts))
+            found.append(Snapshotted(started.agent, started.start, commit, files, conflicts))
     return found
 
 

@@ -5,12 +5,14 @@ import random
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Ended, Noticed, Progressed
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Reason
 from fanfold.fleet.arbitration import arbitrate
 from fanfold.fleet.attempts import Attempts, Step
 from fanfold.fleet.family import DISMISSED
+from fanfold.fleet.mishaps import is_mishap
 from fanfold.fleet.spec import fallback_for
 from fanfold.fleet.verdict import Judge
 
@@ -53,9 +55,11 @@ class Supervisor:
 
     async def _work(self) -> Ended:
         agent, state = self._agent, self._state
+        await self._attempts.find_work()
         agent.family.go_on()
         await self._attempts.rejoin()
-        earlier = state.earlier_end
+        # What the machine did to a task says nothing against its work, which is not paid for again.
+        earlier = None if state.earlier_end and is_mishap(state.earlier_end.reason) else state.earlier_end
         failed_earlier = bool(earlier and not earlier.ok and earlier.status in ("failed", "done"))
         # Resuming a task that failed always grants it one more attempt.
         repairs = max(agent.spec.repairs, failed_earlier) if agent.terms.converses else 0
@@ -94,6 +98,8 @@ class Supervisor:
         run, agent, state = self._run, self._agent, self._state
         if failure.code in HELD or failure == run.spending.paused:
             return await self._rest(failure)
+        if is_mishap(failure):
+            raise FanfoldError(failure.code, failure.message)
         run.alarm.failed(state.name, failure)
         if failure.code in RETRIED and self._retries < agent.spec.retries:
             self._retries += 1

@@ -48,7 +48,10 @@ class Writer:
         """Blocks, so call it from a thread. `remedy` is what to do once a fault is mended."""
         self._path = path
         self._remedy = remedy
-        self._database = connect(path, migrations)
+        try:
+            self._database = connect(path, migrations)
+        except sqlite3.OperationalError as error:
+            raise StoreError("store_failed", f"Cannot write to {path.parent}: {error}.") from error
         self._queue: SimpleQueue[list[_Item]] = SimpleQueue()
         self._pending: list[_Item] = []
         self._failure: Exception | None = None

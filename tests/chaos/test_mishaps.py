@@ -1,0 +1,65 @@
+"""Faults that the soak found. A seed meets one only when the timing is right, so each is staged here."""
+
+import errno
+import os
+from unittest.mock import patch
+
+import pytest
+
+from fanfold.core.secrets import Redactor
+from fanfold.store.database import StoreError
+from fanfold.store.recorder import Recorder
+from fanfold.store.runs import RunFolder
+from fanfold.trees.git import GitError
+from fanfold.trees.repository import Repository
+from fanfold.trees.tree import Tree
+from tests.running import endings, run
+
+TASKS = {name: f'echo {name} >> "$MARKS/ran"; touch {name}' for name in "ab"}
+FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+BROKEN = GitError("git", "git failed: Input/output error")
+
+
+def failing(owner, method, error):
+    return patch.object(owner, method, side_effect=error)
+
+
+def ran(marks):
+    return (marks / "ran").read_text().split()
+
+
+async def test_a_full_disk_stops_the_run_before_more_is_paid_for(repo, marks):
+    with failing(Repository, "commit", FULL):
+        first = await run(TASKS, jobs=1)
+    assert (first["status"], first["reason"]["code"], ran(marks)) == ("stopped", "disk_full", ["a"])
+    result = await run(TASKS, resume=first["run"])
+    assert endings(result) == {"a": "merged", "b": "merged"} and ran(marks) == ["a", "b"]
+
+
+async def test_work_that_cannot_be_rescued_is_not_taken_for_no_change(repo, marks):
+    with failing(Repository, "commit", BROKEN):
+        first = await run(TASKS)
+        second = await run(TASKS, resume=first["run"])
+    assert endings(second) == {"a": "failed", "b": "failed"}
+    assert "could not be saved" in second["tasks"][0]["reason"]["message"]
+    result = await run(TASKS, resume=first["run"])
+    assert endings(result) == {"a": "merged", "b": "merged"} and sorted(ran(marks)) == ["a", "b"]
+
+
+async def test_a_command_whose_landing_git_failed_does_not_run_again(repo, marks):
+    with failing(Repository, "graft", BROKEN):
+        first = await run(TASKS)
+    assert endings(first) == {"a": "failed", "b": "failed"}
+    result = await run(TASKS, resume=first["run"])
+    assert endings(result) == {"a": "merged", "b": "merged"} and sorted(ran(marks)) == ["a", "b"]
+
+
+async def test_an_attempt_that_cannot_begin_says_why(repo, marks):
+    with failing(Tree, "begin", BROKEN):
+        result = await run(TASKS)
+    assert result["tasks"][0]["reason"]["message"] == BROKEN.message
+
+
+def test_a_journal_that_cannot_be_made_is_an_error_with_its_folder(tmp_path):
+    with pytest.raises(StoreError, match=r"Cannot write to .*missing"):
+        Recorder(RunFolder(tmp_path / "missing"), Redactor())
