@@ -4,7 +4,8 @@
 for word; do [ "${before-}" != --resume ] || name=$word; before=$word; done
 [ -n "${name-}" ] || name=$(sed -n 's/.*Do job \([a-z]*\)\..*/\1/p')
 echo '{"type": "system", "subtype": "init", "session_id": "'"$name"'"}'
-. "$MARKS/work.sh" >&2
+echo '{"type": "assistant", "message": {"content": [{"type": "text", "text": "transcript of '"$name"'"}]}}'
+. "$MARKS/work.sh" >/dev/null
 case $fate in
 torn) printf '{"type": "result", "subty' ;;
 429 | 500) echo '{"type": "result", "is_error": true, "result": "API Error", "api_error_status": '"$fate}"; exit 1 ;;

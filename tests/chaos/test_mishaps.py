@@ -10,10 +10,12 @@ from fanfold.core.secrets import Redactor
 from fanfold.store.database import StoreError
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder
+from fanfold.testing import Call, Shell
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
-from tests.running import endings, run
+from tests.repos import git
+from tests.running import NATIVE, endings, run
 
 TASKS = {name: f'echo {name} >> "$MARKS/ran"; touch {name}' for name in "ab"}
 FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -58,6 +60,26 @@ async def test_an_attempt_that_cannot_begin_says_why(repo, marks):
     with failing(Tree, "begin", BROKEN):
         result = await run(TASKS)
     assert result["tasks"][0]["reason"]["message"] == BROKEN.message
+
+
+async def test_a_childs_change_that_is_half_written_is_taken_back(repo, marks, scripted):
+    faults = [BROKEN]
+
+    def script(request):
+        if request.prompt == "Lead":
+            return [Call("Agent", prompt="Write"), Call("Wait"), "Done."][request.turn]
+        return "Done." if request.turn else Shell("echo whole > new")
+
+    def advance(tree, checkpoint, commit, real=Tree.advance):
+        real(tree, checkpoint, commit)
+        if faults:
+            (tree.path / "new").write_text("")
+            raise faults.pop()
+
+    scripted(script)
+    with patch.object(Tree, "advance", advance):
+        result = await run({"lead": "Lead"}, model=NATIVE)
+    assert not faults and git(repo, "show", f"{result['branch']}:new") == "whole"
 
 
 def test_a_journal_that_cannot_be_made_is_an_error_with_its_folder(tmp_path):

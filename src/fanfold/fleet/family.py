@@ -251,8 +251,8 @@ class Family:
     async def _apply(self, child: AgentState) -> None:
         """Doing this twice is harmless, so a death before the event is recorded costs nothing."""
         trees, station = self.run.trees, self._agent.station
-        assert trees and child.commit
-        now = await station.checkpoint()
+        now = await self._checkpoint()  # On a ref, in case the files are left half written.
+        assert trees and child.commit and now
         graft = await in_thread(trees.repo.graft, child.commit, now, child.name)
         if not graft.conflicts:
             await station.advance(now, graft.commit)

@@ -1,7 +1,7 @@
 """An agent's place on this machine, and making an attempt there."""
 
 from collections import defaultdict
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from fanfold.attempt.attempt import Attempt
 from fanfold.attempt.checkers import Checker, FolderChecker
 from fanfold.attempt.holding import HeldTree
 from fanfold.attempt.sites import Confinement, Site
+from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Assignment, Outcome, Place, Terms, Worker
 from fanfold.core.secrets import Redactor
 from fanfold.core.settings import Settings
@@ -69,7 +70,12 @@ class LocalStation:
 
     async def advance(self, checkpoint: str, commit: str) -> None:
         assert self._held
-        await self._held.alone(self._held.tree.advance, checkpoint, commit)
+        try:
+            await self._held.alone(self._held.tree.advance, checkpoint, commit)
+        except FanfoldError:  # It may have got half way, as on a full disk.
+            with suppress(FanfoldError):
+                await self._held.alone(self._held.tree.advance, commit, checkpoint)
+            raise
 
     async def rejoin(self, order: Order, line: Line) -> None:
         """Here no attempt outlives its coordinator."""
