@@ -10,7 +10,7 @@ import platformdirs
 import pytest
 from hypothesis import settings
 
-from fanfold.core.importing import bulk_import
+from fanfold.core.collector import bulk_import
 from fanfold.testing import ScriptedModel
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo

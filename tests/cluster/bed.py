@@ -71,12 +71,12 @@ class Bed(ExitStack):
         until(lambda: "Metrics" in self.log("server") or self.server.poll() is not None)
         assert self.server.poll() is None, self.log("server")
 
-    def start_nodes(self, names, *flags):
+    def start_nodes(self, names, *flags, env=None):
         for name in names:
             (self.folder / f"{name}.log").write_text("")
-            env = {**self.env, "FANFOLD_HOME": str(self.folder / name), "NODE": name}
+            own = {**self.env, "FANFOLD_HOME": str(self.folder / name), "NODE": name, **(env or {})}
             argv = [*FANFOLD, "node", "--cluster", self.address, "--name", name, *flags]
-            self.nodes[name] = self.start(name, argv, name, env=env, cwd="/")
+            self.nodes[name] = self.start(name, argv, name, env=own, cwd="/")
         for name in names:
             until(lambda name=name: "is ready" in self.log(name) or self.nodes[name].poll() is not None)
             assert self.nodes[name].poll() is None, self.log(name)

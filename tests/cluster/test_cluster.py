@@ -20,13 +20,16 @@ from tests.repos import git
 from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, start, task_file, until
 
 KEY = "the-key-that-only-nodes-have"
+PASSWORD = 'é "that" JSON escapes'
 
 
 @pytest.fixture(scope="module")
 def bed(tmp_path_factory):
     with (
         ScriptedModel(lambda request: bed.script(request)) as model,
-        Bed(tmp_path_factory.mktemp("bed"), model.env | {"OPENAI_API_KEY": KEY}) as bed,
+        Bed(
+            tmp_path_factory.mktemp("bed"), model.env | {"OPENAI_API_KEY": KEY, "DB_PASSWORD": PASSWORD}
+        ) as bed,
     ):
         bed.model = model
         bed.start_server()
@@ -81,11 +84,17 @@ class TestCluster(ExecutorConformance):
             ({"model": "anthropic:"}, "No node can take.*model"),
             ({"worker": "shell", "exchange": "/no/such.git"}, "failed on the exchange"),
             ({"worker": "shell", "exchange": "https://me:secret@127.0.0.1/r"}, "holds a login"),
+            ({"worker": "shell", "exchange": "origin"}, "neither a remote"),
+            ({"worker": "shell", "check": "test a != no-secret-at-all"}, "holds the value of SOME_TOKEN"),
             ({"worker": "shell", "exchange": None}, "needs --exchange"),
-            ({"worker": "shell", "cluster": "127.0.0.1:1"}, "Cannot use the Temporal server"),
+            (
+                {"worker": "shell", "cluster": "127.0.0.1:1"},
+                "Cannot use the Temporal server.*: Connection refused",
+            ),
         ],
     )
-    async def test_what_no_node_can_take_is_refused_with_the_reason(self, options, keys, said):
+    async def test_what_no_node_can_take_is_refused_with_the_reason(self, options, keys, said, monkeypatch):
+        monkeypatch.setenv("SOME_TOKEN", "no-secret-at-all")
         with pytest.raises(UsageError, match=said):
             await Fleet(**options | keys).__aenter__()
 
@@ -93,7 +102,7 @@ class TestCluster(ExecutorConformance):
 @pytest.mark.thorough
 class TestCommands:
     def test_the_node_is_shown_keys_stay_on_it_and_clean_empties_the_exchange(self, bed, repo, play):
-        play(lambda request: f"It is {KEY}." if request.step else Shell(f"touch new; echo {KEY}"))
+        play(lambda request: f"It is {KEY}, {PASSWORD}." if request.step else Shell(f"touch new; echo {KEY}"))
         before = bed.refs()
         result = report("run", "-t", "Leak.", "--model", NATIVE, "--check", "true", *bed.flags)
         node = result["tasks"][0]["node"]
@@ -105,7 +114,7 @@ class TestCommands:
         with closing(sqlite3.connect(bed.folder / "temporal.db")) as database:
             history = database.serialize()
         assert b"Leak." in history and KEY.encode() not in history
-        assert KEY not in git(bed.store, "log", "--all")
+        assert not any(secret in git(bed.store, "log", "--all") for secret in (KEY, "JSON escapes"))
         assert all(result["run"] in ref for ref in set(bed.refs()) - set(before)) and bed.refs() != before
         fanfold("apply")
         assert "Kept" not in fanfold("clean").stdout and bed.refs() == before
@@ -119,6 +128,26 @@ class TestCommands:
         assert "resume it first" in fanfold("clean").stdout
         assert "told to stop" in fanfold("stop").stdout
         assert by_name(report("resume"))["a"]["files"] == ["half"]
+
+    def test_a_node_that_cannot_push_gives_its_work_back(self, bed, repo, tmp_path):
+        (config := tmp_path / "config").write_text(f'[url "/nowhere"]\npushInsteadOf = {bed.exchange}\n')
+        bed.start_nodes("f", "--label", "odd", env={"GIT_CONFIG_GLOBAL": str(config)})
+        tasks = task_file(tmp_path, {name: f"touch {name}" for name in "wxyz"}, labels=["odd"], retries=0)
+        assert "git push failed" in fanfold("run", tasks, *bed.flags, code=2).stderr
+        bed.start_nodes("g", "-j", 1, "--label", "odd")
+        ran = fanfold("run", tasks, *bed.flags, "--json")
+        assert {task["node"] for task in json.loads(ran.stdout)["tasks"]} == {"g"}
+        assert "Node f gives its work back" in ran.stderr
+        for name in "fg":
+            bed.nodes[name].terminate()
+            bed.nodes[name].wait()
+
+    def test_a_shallow_clone_is_refused_by_an_exchange_that_lacks_its_history(self, bed, repo, tmp_path):
+        git(repo, "commit", "--allow-empty", "-qm", f"Only in {tmp_path}")
+        git(repo, "commit", "--allow-empty", "-qm", "Latest")
+        (repo / ".git/shallow").write_text(git(repo, "rev-parse", "HEAD") + "\n")
+        refused = fanfold("run", "-t", "true", "--worker", "shell", *bed.flags, code=2)
+        assert "shallow update not allowed" in " ".join(refused.stderr.split())
 
     def test_a_node_drains_and_hands_back_at_a_second_signal(self, bed, repo, tmp_path, marks):
         wait = f'touch "$NODE-$1" {marks}/$1; until [ $NODE = e -o -e {marks}/end-$1 ]; do sleep 0.05; done'

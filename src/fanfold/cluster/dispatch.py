@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fanfold.cluster.messages import checks_queue
 from fanfold.cluster.pools import NoNode, Pools
-from fanfold.cluster.temporal import Untaken
+from fanfold.cluster.temporal import Declined, Untaken
 from fanfold.cluster.wire import Wire, text_of
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Noticed
@@ -52,6 +52,10 @@ class Dispatch:
                     )
                     try:
                         return await wire.temporal.result(name)
+                    except Declined as declined:
+                        self._say(declined.message)
+                        self._pools.doubt(pool)
+                        deadline = None
                     except Untaken:
                         deadline = None
             await self._pools.refresh()

@@ -13,11 +13,11 @@ from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Res
 from fanfold.cluster.relay import NodeLine, Relay
 from fanfold.cluster.slots import Slots
 from fanfold.cluster.temporal import Temporal
-from fanfold.cluster.wire import Wire, text_of
+from fanfold.cluster.wire import Wire, plain, text_of
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Placed
 from fanfold.core.protocols import Outcome
-from fanfold.core.secrets import Redactor
+from fanfold.core.secrets import Redactor, throughout
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.values import Reason
@@ -40,9 +40,15 @@ class Hosting:
         self._exchange = wire.exchange
         self._executor = executor
         self._stations = node.stations
+        self._reached = False
+
+    async def reach(self) -> None:
+        if not self._reached:
+            await self._exchange.reach()
+            self._reached = True
 
     async def fit(self, wish: Wish) -> Fit:
-        await self._exchange.reach()
+        await self.reach()
         return await self._executor.fit(wish)
 
     async def check(self, job: CheckJob) -> Checked:
@@ -94,10 +100,9 @@ class Hosting:
             line.ending = Ending(
                 Outcome(failure=Reason(code, f"on {self._node.name}: {error}")), order.seconds
             )
-        text = self.wire.redact.exactly(text_of(Result(line.ending, line.news))).replace(
-            stem, job.order.refs[0]
-        )
-        return await self._deliver(name, stem, text, pushed)
+        redact = self.wire.redact
+        text = redact.exactly(text_of(Result(throughout(plain(line.ending), redact), line.news)))
+        return await self._deliver(name, stem, text.replace(stem, job.order.refs[0]), pushed)
 
     async def _make(self, order: Order, line: NodeLine, pushed: dict[str, str]) -> None:
         started = order.started

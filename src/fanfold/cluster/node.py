@@ -24,7 +24,7 @@ from fanfold.cluster.messages import (
     node_queue,
 )
 from fanfold.cluster.slots import Slots
-from fanfold.cluster.temporal import Handler, Temporal, forget_settings
+from fanfold.cluster.temporal import Declined, Handler, Temporal, forget_settings
 from fanfold.cluster.wire import refusal, text_of, value_of
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import IsolationOptions
@@ -38,6 +38,7 @@ from fanfold.fleet.plugins import available, load
 
 _LINGER_SECONDS = 60
 """A run's workers and connections are kept this long after its last request."""
+_DECLINE_SECONDS = 2
 _PROGRAMS = {"container": ("podman", "docker"), "vm": ("qemu-system-x86_64", "qemu-system-aarch64")}
 
 
@@ -168,6 +169,7 @@ class Node:
         return await hosting.fit(self._vetted(wish))
 
     async def _check(self, hosting: Hosting, job: CheckJob) -> object:
+        await self._decline_unless_able(hosting)
         return await hosting.check(replace(job, wish=self._vetted(job.wish)))
 
     async def _attempt(self, hosting: Hosting, job: AttemptJob) -> object:
@@ -177,6 +179,7 @@ class Node:
         )
         assert task
         order = replace(job.order, wish=self._vetted(job.order.wish))
+        await self._decline_unless_able(hosting)
         await self._temporal.confirm()
         self._attempts.add(task)
         self._say(f"began {name}")
@@ -185,6 +188,15 @@ class Node:
         finally:
             self._attempts.discard(task)
             self._say(f"ended {name}")
+
+    async def _decline_unless_able(self, hosting: Hosting) -> None:
+        """It shares a queue with nodes that may be better off."""
+        try:
+            await hosting.reach()
+        except UsageError as error:
+            self._say(why := self._redact(f"Node {self._advert.node} gives its work back: {error}"))
+            await asyncio.sleep(_DECLINE_SECONDS)
+            raise Declined(why) from None
 
     def _vetted(self, wish: Wish) -> Wish:
         """What the node does not offer it does not do, whoever asks."""

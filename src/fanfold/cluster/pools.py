@@ -83,6 +83,10 @@ class Pools:
         notices = tuple(dict.fromkeys(notice for fit in fits for notice in fit.notices))
         return replace(first, terms=replace(first.terms, billing=billing, priced=priced), notices=notices)
 
+    def doubt(self, pool: str) -> None:
+        """Have its nodes try each wish again."""
+        self._fits = {key: found for key, found in self._fits.items() if key[0] != pool}
+
     @contextmanager
     def least_busy(self, pools: dict[str, Fit]) -> Iterator[str]:
         room = Counter[str]()
@@ -105,8 +109,10 @@ class Pools:
                         node_queue(node.node), "fit", wish, Fit, _FIT_SECONDS
                     )
                 except UsageError as refused:
+                    if refused.code == "no_exchange":  # The rest of its pool may reach it.
+                        return refused.message
                     self._fits[key] = refused
                 except Lost:
                     return "it does not answer"
-        found = self._fits[key]
+            found = self._fits[key]
         return found if isinstance(found, Fit) else found.message

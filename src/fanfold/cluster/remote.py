@@ -48,6 +48,7 @@ class RemoteChecker(TreeChecker):
 
     async def _on_a_node(self, commit: str, command: str | None) -> Ran:
         wire, job, tries = self._dispatch.wire(), CheckJob(self._wish, commit, command), 0
+        wire.vet("The check", command)
         await self.loan.offer(commit)
         while True:
             name, tries = f"{wire.card.name}/check-{secrets.token_hex(6)}", tries + 1
@@ -91,6 +92,7 @@ class RemoteStation:
             )
 
         assert isinstance(line, RunLine)
+        self._wire.vet("The task", order.prompt)
         began = time.monotonic()
         with self._hearing.listening(order.started.agent, order.started.number, line) as away:
             trouble = await self._see_out(order, away, dispatched(self._activity(away), away))

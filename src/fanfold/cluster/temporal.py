@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,7 +17,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, Describe
 from temporalio.client import ActivityFailureError, ActivityHandle, AsyncActivityCancelledError, Client
 from temporalio.common import ActivityIDConflictPolicy, ActivityIDReusePolicy, RetryPolicy
 from temporalio.envconfig import ClientConfig
-from temporalio.exceptions import ActivityAlreadyStartedError, TimeoutType
+from temporalio.exceptions import ActivityAlreadyStartedError, ApplicationError, TimeoutType
 from temporalio.exceptions import TimeoutError as TemporalTimeout
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, RPCStatusCode
@@ -59,6 +60,10 @@ class Untaken(Lost):
     """Nobody began it."""
 
 
+class Declined(Untaken):
+    """A node gave it back untouched. A handler raises this, and so does `result`."""
+
+
 class Temporal:
     def __init__(self, client: Client, address: str) -> None:
         self._client = client
@@ -84,9 +89,11 @@ class Temporal:
                 asked = DescribeNamespaceRequest(namespace=client.namespace)
                 namespace = (await client.workflow_service.describe_namespace(asked)).namespace_info
         except (RuntimeError, ValueError, OSError, RPCError) as error:
+            # The SDK wraps the system's own words in several layers of Rust's debug output.
+            words = [str(error) or "no answer", *re.findall(r'(?:message|error): "([^"]+)"', str(error))][-1]
             raise UsageError(
                 "no_cluster",
-                f"Cannot use the Temporal server at {address}: {one_line(str(error) or 'no answer', 400)}. "
+                f"Cannot use the Temporal server at {address}: {one_line(words, 400)}. "
                 "To try a cluster on this machine: fanfold cluster",
             ) from None
         if not namespace.capabilities.standalone_activities:
@@ -138,6 +145,8 @@ class Temporal:
             return await self._patiently(self._handle(name).result)
         except ActivityFailureError as failure:
             cause = failure.cause
+            if isinstance(cause, ApplicationError) and cause.type == Declined.__name__:
+                raise Declined(cause.message) from None
             kind = cause.type if isinstance(cause, TemporalTimeout) else None
             # A busy server can note a call as begun, and then fail to hand it over.
             if kind == TimeoutType.SCHEDULE_TO_START or (

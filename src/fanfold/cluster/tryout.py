@@ -54,16 +54,20 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
             stack.push_async_callback(_end, process)
 
         async def until(ready: Callable[[int], bool]) -> None:
+            why = ""
             with suppress(TimeoutError):
                 async with asyncio.timeout(_START_SECONDS):
                     while not any(end.done() for end in ends):
-                        with suppress(UsageError):
+                        try:
                             if ready(len(await roll_call(await Temporal.connect(address)))):
                                 return
+                        except UsageError as error:
+                            why = f" {error.message.partition('. To try')[0]}."
                         await asyncio.sleep(0.2)
-            raise FanfoldError("no_cluster", f"The cluster did not start. Its logs are in {folder}.")
+            raise FanfoldError("no_cluster", f"The cluster did not start.{why} Its logs are in {folder}.")
 
         server = ["server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+        server += ["--namespace", os.environ.get("TEMPORAL_NAMESPACE") or "default"]
         await start("server", program, *server, "--db-filename", str(folder / "temporal.db"))
         await until(lambda _: True)
         for name in (f"local-{number + 1}" for number in range(nodes)):
@@ -72,7 +76,7 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
         await until(lambda found: found >= nodes)
         say(f"A Temporal server and {nodes} nodes are ready. Ctrl-C ends them. In another terminal:\n")
         exchange = shlex.quote(str(folder / "exchange.git"))
-        say(f"  fanfold run tasks.md --cluster {address} --exchange {exchange}")
+        say(f"  fanfold run tasks.md --worker claude --cluster {address} --exchange {exchange}")
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if not ending.is_set():
             raise FanfoldError("no_cluster", f"A part of the cluster ended. Its logs are in {folder}.")

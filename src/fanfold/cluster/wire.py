@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from fanfold.cluster.messages import RunCard
-from fanfold.cluster.temporal import Temporal
+from fanfold.cluster.temporal import Declined, Temporal
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.fleet.executor import Halted
@@ -58,9 +58,19 @@ class Wire:
     def __init__(self, temporal: Temporal, card: RunCard, exchange: Exchange, redact: Redactor) -> None:
         self.temporal = temporal
         self.card = card
-        self.header = redact.exactly(text_of(card))
         self.exchange = exchange
         self.redact = redact
+        self.vet("--setup", card.settings.get("setup"))
+        self.header = redact.exactly(text_of(card))
+
+    def vet(self, what: str, text: str | None) -> None:
+        """For text that is to be carried out, and so cannot be sent with a part taken out."""
+        if name := self.redact.found_in(text or ""):
+            raise UsageError(
+                "secret",
+                f"{what} holds the value of {name}, which would be stored in the cluster's history. Write "
+                f"${name} and set it on the nodes, or unset it here if it is no secret.",
+            )
 
     async def ask(self, queue: str, verb: str, request: object, shape: type[T], seconds: float) -> T:
         reply = await self.temporal.ask(queue, verb, self.header, await self.write(request), seconds)
@@ -69,6 +79,8 @@ class Wire:
     async def answer(self, request: str, shape: type[T], handle: Callable[[T], Awaitable[object]]) -> str:
         try:
             return await self.write(await handle(await self.read(request, shape)))
+        except Declined:
+            raise
         except Exception as error:
             return refusal(error, self.redact)
 

@@ -28,6 +28,10 @@ def _is_path(value: str) -> bool:
     return value.startswith("/") and os.path.lexists(value)
 
 
+def _quoted(text: str, *, ascii_only: bool = True) -> str:
+    return json.dumps(text, ensure_ascii=ascii_only)[1:-1]
+
+
 def _without_starts(text: str, secret: str, mark: str) -> str:
     first, *rests = text.split(secret[:_FRAGMENT])
     shared = (len(os.path.commonprefix([rest, secret[_FRAGMENT:]])) for rest in rests)  # noqa: RUF071
@@ -55,6 +59,12 @@ class Redactor:
             ),
             key=lambda secret: -len(secret[0]),
         )
+        self._marks: dict[str, str] = {}
+        """For each way to spell a secret. In a tool call's arguments, once stored, it is JSON within JSON."""
+        for value, name in self._secrets:
+            for spelling in (value, _quoted(value), _quoted(value, ascii_only=False)):
+                self._marks.setdefault(spelling, f"[redacted:{name}]")
+            self._marks.setdefault(_quoted(_quoted(value)), f"[redacted quoted:{name}]")
 
     def __call__(self, text: str) -> str:
         """Text may have been cut to size already, so a long start or end of a secret goes too."""
@@ -67,14 +77,19 @@ class Redactor:
         return text
 
     def exactly(self, text: str) -> str:
-        for value, name in self._secrets:
-            text = text.replace(value, f"[redacted:{name}]")
+        for spelling, mark in self._marks.items():
+            text = text.replace(spelling, mark)
         return text
+
+    def found_in(self, text: str) -> str | None:
+        """The name of a secret that `text` holds."""
+        return next((name for value, name in self._secrets if value in text), None)
 
     def restore(self, stored: str) -> str:
         """Undo `exactly` in JSON text, for a conversation that a provider wants back unaltered."""
         for value, name in self._secrets:
-            stored = stored.replace(f"[redacted:{name}]", json.dumps(value)[1:-1])
+            stored = stored.replace(f"[redacted:{name}]", _quoted(value))
+            stored = stored.replace(f"[redacted quoted:{name}]", _quoted(_quoted(value)))
         return stored
 
     def split(self, text: str) -> tuple[str, str]:
@@ -84,7 +99,7 @@ class Redactor:
             (
                 size
                 for value, _ in self._secrets
-                for size in range(1, len(value))
+                for size in range(1, len(value) if text[-1:] in value else 0)
                 if text.endswith(value[:size])
             ),
             default=0,

@@ -7,6 +7,7 @@ too large for a message, as the message of a commit.
 import asyncio
 import os
 import re
+import secrets
 import signal
 import time
 from collections import defaultdict
@@ -55,7 +56,12 @@ def address_of(repo: Repository, given: str, folder: str) -> str:
             )
     if re.match(r"[^/]+:", url):
         return url
-    return os.path.realpath(os.path.join(folder, os.path.expanduser(url)))  # noqa: PTH111, PTH118
+    path = os.path.realpath(os.path.join(folder, os.path.expanduser(url)))  # noqa: PTH111, PTH118
+    if "/" not in url and not os.path.lexists(path):
+        raise UsageError(
+            "no_exchange", f"--exchange {given} is neither a remote of this repository nor a path."
+        )
+    return path
 
 
 class Exchange:
@@ -71,8 +77,13 @@ class Exchange:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def reach(self) -> None:
+        """Raises `UsageError` unless it can be both read and written."""
+        trial = f"{self.prefix}trial-{secrets.token_hex(4)}"
         try:
-            await self._git("ls-remote", [f"{self.prefix}none"], 60)
+            await self._git("ls-remote", [trial], 60)
+            if await in_thread((self.repo.common_dir / "shallow").exists):  # It must hold the rest already.
+                await self._git("push", [f"HEAD:{trial}"])
+            await self._git("push", [f":{trial}"], 60)
         except GitError as error:
             raise UsageError("no_exchange", error.message) from None
 
@@ -180,6 +191,6 @@ class Exchange:
                     os.killpg(process.pid, signal.SIGTERM)  # So that git removes its lock files.
                 await finish(process.wait())
         if process.returncode:
-            words = ending(inert(complaint.decode(errors="replace")), 1_000)
+            words = ending(" ".join(inert(complaint.decode(errors="replace")).split()), 1_000)
             raise GitError("exchange", f"git {verb} failed on the exchange {self.url}: {words}")
         return said.decode(errors="replace")
