@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fanfold.core.importing import bulk_import
+from fanfold.core.collector import bulk_import
 
 if TYPE_CHECKING:
     from fanfold.core.channel import Channel

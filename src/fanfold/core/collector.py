@@ -1,13 +1,15 @@
-"""Importing a large library faster."""
+"""Keeping Python's garbage collector from walking the same live objects over and over."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 
 @contextmanager
 def bulk_import() -> Iterator[None]:
-    """An import makes many lasting objects and no garbage, which the collector would walk over and over."""
+    """An import makes many lasting objects and no garbage."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -15,3 +17,17 @@ def bulk_import() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """What an agent makes outlives a model call. By default, collecting is a quarter of a large run's CPU."""
+    first, *rest = gc.get_threshold()
+    if not 0 < first < _OBJECTS_BETWEEN_COLLECTIONS:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *rest)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *rest)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -13,23 +12,34 @@ T = TypeVar("T")
 _THREADS = ThreadPoolExecutor(64, thread_name_prefix="fanfold")
 
 
+class _Steadfast(asyncio.Future[object]):
+    """A task that is cancelled while it awaits this goes on waiting, and is cancelled when it wakes."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+
 async def finish(work: Awaitable[T]) -> T:
     """Await `work` to its end even if the caller is cancelled; the cancellation is raised afterwards.
 
     `asyncio.shield` alone would return at once and leave the work running with no owner.
     """
-    future = asyncio.ensure_future(work)
-    cancelled: asyncio.CancelledError | None = None
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
+    future, done = asyncio.ensure_future(work), _Steadfast()
+    future.add_done_callback(done.set_result)
+    try:
+        await done
+    except asyncio.CancelledError as cancelled:
         raise cancelled from (None if future.cancelled() else future.exception())
     return future.result()
 
 
 async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run blocking `call` off the event loop, to its end."""
-    return await finish(asyncio.get_running_loop().run_in_executor(_THREADS, partial(call, *args, **kwargs)))
+    loop, done = asyncio.get_running_loop(), _Steadfast()
+    future = _THREADS.submit(call, *args, **kwargs)
+    future.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set_result, None))
+    try:
+        await done
+    except asyncio.CancelledError as cancelled:
+        raise cancelled from future.exception()
+    return future.result()

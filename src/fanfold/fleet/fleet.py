@@ -10,6 +10,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from fanfold.core.collector import seldom_collecting
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Approved, Emit, Event, Noticed, RunClosed, RunOpened, Spawned
 from fanfold.core.report import report
@@ -138,6 +139,7 @@ class Fleet:
         return report(self._state)
 
     async def _open(self) -> None:
+        self._stack.enter_context(seldom_collecting())
         locks = self._stack.enter_context(ExitStack())
         preflight, earlier = await self._preflight(locks)
         approved = gating.blocked_among(self._state, self._approve)

@@ -58,6 +58,7 @@ class StreamingModel(ABC):
         self._client = client
         self._sdk_error = sdk_error
         self._provider = prices.provider_at(endpoint.url)
+        self._tools: tuple[object, bytes] = None, b""
 
     @property
     def priced(self) -> bool:
@@ -77,13 +78,13 @@ class StreamingModel(ABC):
 
     async def reply(self, request: Request, alive: Callable[[], None]) -> Reply:
         origin = digest(self._bound_to(request))
-        body = {"model": self._endpoint.model, "stream": True, **self._body(request, origin)}
+        content = self._encode({"model": self._endpoint.model, "stream": True, **self._body(request, origin)})
         reader = self.reader()
         usage = Usage()
         try:
             try:
                 try:
-                    await self._stream(body, reader, alive)
+                    await self._stream(content, reader, alive)
                 finally:
                     usage = self._usage(*reader.tokens(), searches=reader.searches())
                 return replace(reader.reply(), usage=usage, origin=origin)
@@ -95,9 +96,13 @@ class StreamingModel(ABC):
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def _stream(self, body: Json, reader: Reader, alive: Callable[[], None]) -> None:
-        # "replace" is for half of a surrogate pair, which models do write and no API takes back.
-        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    def _encode(self, body: Json) -> bytes:
+        """The tools are most of an early request, and seldom differ from those of the last."""
+        if (tools := body.pop("tools", None)) != self._tools[0]:
+            self._tools = tools, b"" if tools is None else b',"tools":' + _json(tools)
+        return b"%b%b}" % (_json(body)[:-1], self._tools[1])
+
+    async def _stream(self, content: bytes, reader: Reader, alive: Callable[[], None]) -> None:
         try:
             response = await self._client.post(
                 self.path, content=content, cast_to=httpx2.Response, stream=True
@@ -162,6 +167,11 @@ async def _read(response: httpx2.Response, reader: Reader, alive: Callable[[], N
         words = one_line(start.decode(errors="replace"))
         raise ModelError("bad_reply", f"Expected a stream of events, so check the base URL. Got: {words}")
     raise ModelError("unavailable", "The stream ended before the reply did.")
+
+
+def _json(value: object) -> bytes:
+    # "replace" is for half of a surrogate pair, which models do write and no API takes back.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def digest(value: object) -> str:

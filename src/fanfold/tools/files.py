@@ -168,7 +168,8 @@ def _load(path: Path) -> bytes:
     with folder_of(path) as folder:
         _mode(path.name, folder)
         with _open(path.name, "rb", folder) as file:
-            return file.read(FILE_BYTES + 1) or b""
+            # Room is made for all that is asked for. A file of the kernel's may give its size as 0.
+            return file.read(min(os.fstat(file.fileno()).st_size or FILE_BYTES, FILE_BYTES) + 1) or b""
 
 
 def _store(path: Path, data: bytes, place: Place) -> None:

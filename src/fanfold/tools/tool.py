@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -43,6 +43,7 @@ class Tool:
     """It is the run's, which decides whether to offer it and whether to allow a call."""
 
 
+@lru_cache(maxsize=256)  # Some tools are made anew for each agent.
 def spec_of(name: str, description: str, arguments: type[BaseModel]) -> ToolSpec:
     schema = arguments.model_json_schema()
     for model in (schema, *schema.get("$defs", {}).values()):

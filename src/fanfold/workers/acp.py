@@ -8,8 +8,8 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from fanfold.core.collector import bulk_import
 from fanfold.core.errors import UsageError
-from fanfold.core.importing import bulk_import
 from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS

@@ -6,6 +6,7 @@ from functools import partial
 from importlib.resources import files
 from itertools import groupby
 
+from fanfold.core.collector import bulk_import
 from fanfold.core.conversation import (
     Message,
     Model,
@@ -16,7 +17,6 @@ from fanfold.core.conversation import (
     ToolResult,
     UserMessage,
 )
-from fanfold.core.importing import bulk_import
 from fanfold.core.protocols import Assignment, Link, Outcome, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line

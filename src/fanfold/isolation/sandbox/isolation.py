@@ -3,10 +3,12 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
@@ -22,13 +24,15 @@ from fanfold.isolation.sandbox.secrets import well_known
 
 _TAIL = 8192
 _TOP = Path("/")
+_Confine = Callable[[], Awaitable[Sequence[str]]]
+"""Puts the sandbox up, unless it stands, and gives the words to put before a command."""
 
 
 class SandboxPlace:
-    def __init__(self, plain: Place, policy: Policy, prefix: Sequence[str], writable: Sequence[Path]) -> None:
+    def __init__(self, plain: Place, policy: Policy, confine: _Confine, writable: Sequence[Path]) -> None:
         self._plain = plain
         self._policy = policy
-        self._prefix = prefix
+        self._confine = confine
         self.root = plain.root
         self.folder = plain.folder
         self.writable = writable
@@ -52,7 +56,7 @@ class SandboxPlace:
             errors(data)
 
         code = await self._plain.run(
-            [*self._prefix, *argv],
+            [*await self._confine(), *argv],
             stdout=stdout if stderr else watched,
             stderr=watched if stderr else None,
             stdin=stdin,
@@ -68,9 +72,18 @@ class SandboxPlace:
 
     def may_read(self, path: Path) -> bool:
         # The coordinator's /proc and /dev are not the place's: they hold its environment and its terminal.
-        private = path.is_relative_to("/proc") or path.is_relative_to("/dev")
-        granted = any(path.is_relative_to(rule) for rule in self._policy.rules if rule != _TOP)
-        return self._policy.access(path) is not Access.HIDDEN and (granted or not private)
+        if self._policy.access(path) is Access.HIDDEN:
+            return False
+        private = path.parts[1:2] in (("proc",), ("dev",))
+        return not private or any(path.is_relative_to(rule) for rule in self._policy.rules if rule != _TOP)
+
+
+@contextmanager
+def _blaming(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UnavailableError, OSError) as error:
+        raise FanfoldError("isolation_failed", f"Could not put {root} in a sandbox: {error}.") from error
 
 
 class SandboxIsolation:
@@ -79,6 +92,7 @@ class SandboxIsolation:
         self._plain = ProcessIsolation(replace(options, allow_write=(), no_network=False))
         self._chosen: dict[bool, Backend] = {}
         self._choosing = asyncio.Lock()
+        self._settling = asyncio.Lock()
 
     async def prepare(self, needs: Needs) -> Guarantee:
         for path in self._options.allow_write:
@@ -97,25 +111,40 @@ class SandboxIsolation:
 
     @asynccontextmanager
     async def open(self, root: Path, folder: Path, grants: Grants = Grants()) -> AsyncIterator[Place]:
-        backend = await self._backend(grants.needs)
-        try:
-            async with self._open(backend, root, folder, grants) as place:
-                yield place
-        except UnavailableError as error:
-            raise FanfoldError("isolation_failed", f"Could not put {root} in a sandbox: {error}.") from error
+        async with self._open(await self._backend(grants.needs), root, folder, grants) as place:
+            yield place
 
     @asynccontextmanager
     async def _open(self, backend: Backend, root: Path, folder: Path, grants: Grants) -> AsyncIterator[Place]:
-        secrets = well_known(Path.home(), os.getuid(), os.environ)
-        try:
-            policy = await in_thread(settle, root, grants, self._options, secrets)
-        except OSError as error:
-            raise UnavailableError(error) from error
-        async with (
-            backend.confine(policy, grants.needs) as prefix,
-            self._plain.open(root, folder, Grants(env=grants.env)) as plain,
-        ):
-            yield SandboxPlace(plain, policy, prefix, (*grants.writable, *self._options.allow_write))
+        prefix: list[str] = []
+        confining = asyncio.Lock()
+
+        async def confine() -> Sequence[str]:
+            async with confining:
+                if not prefix:
+                    with _blaming(root):
+                        prefix.extend(await stack.enter_async_context(backend.confine(policy, grants.needs)))
+            return prefix
+
+        with _blaming(root):
+            policy = await self._policy(root, grants)
+        async with AsyncExitStack() as stack, self._plain.open(root, folder, Grants(env=grants.env)) as plain:
+            if not grants.read_only:  # Most readers never run a command.
+                await confine()
+            yield SandboxPlace(plain, policy, confine, (*grants.writable, *self._options.allow_write))
+
+    @cached_property
+    def _policies(self) -> WeakValueDictionary[str, Policy]:
+        """Those of the open places. A thousand readers of one folder share one."""
+        return WeakValueDictionary()
+
+    async def _policy(self, root: Path, grants: Grants) -> Policy:
+        key = repr((root, grants))
+        async with self._settling:
+            if not (policy := self._policies.get(key)):
+                secrets = well_known(Path.home(), os.getuid(), os.environ)
+                policy = self._policies[key] = await in_thread(settle, root, grants, self._options, secrets)
+        return policy
 
     async def _backend(self, needs: Needs) -> Backend:
         async with self._choosing:
@@ -134,8 +163,8 @@ class SandboxIsolation:
                     if await place.run(["/bin/sh", "-c", ":"], stdout=said.extend) == 0:
                         return backend
                 reasons.append(f"{backend.name}: {said.decode(errors='replace').strip()}")
-            except UnavailableError as error:
-                reasons.append(f"{backend.name}: {error}")
+            except FanfoldError as error:
+                reasons.append(f"{backend.name}: {error.__cause__}")
         raise UsageError(
             "isolation_missing",
             f"There is no sandbox for {needs.program or 'commands'} here ({'; '.join(reasons)}). On Linux, "
