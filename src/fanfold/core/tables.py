@@ -7,7 +7,7 @@ import tomllib
 from fanfold.core.textfile import MAX_NESTING, TOO_DEEP, TextFile
 from fanfold.core.values import Json
 
-_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
+_STRING = r'("(?>[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
 _MOST_BITS = 4_000  # Python refuses to print a number that is much longer.

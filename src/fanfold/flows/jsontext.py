@@ -11,13 +11,13 @@ from fanfold.core.textfile import MAX_NESTING, TOO_DEEP, TOO_MANY, TextFile
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_STRING = r'"(?>[^"\\\n]++|\\.)*+"'
 _BARE = r"-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?|true|false|null"
 _TOKEN = re.compile(rf"\s*+(?:({_STRING})|({_BARE})(?![\w.])|(\S|\Z))")
 # Lines such as "[ ] Fix it", "[bug] Crash", "[id].tsx" and "{ make; }" are not JSON.
 _START = re.compile(
-    rf"\s*+(?:\[\s*+)*+\{{\s*+(?:{_STRING}\s*+:|\}}\s*+\Z)"
-    rf"|\s*+(?:\[\s*+)++(?:(?:{_STRING}|{_BARE})\s*+(?:[,\"]|\]\s*+(?:,|\Z))|(?<=\[)\]\s*+\Z)"
+    rf"\s*+(?>\[\s*+)*+\{{\s*+(?:{_STRING}\s*+:|\}}\s*+\Z)"
+    rf"|\s*+(?>\[\s*+)++(?:(?:{_STRING}|{_BARE})\s*+(?:[,\"]|\]\s*+(?:,|\Z))|(?<=\[)\]\s*+\Z)"
 )
 
 

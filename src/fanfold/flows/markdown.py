@@ -19,7 +19,7 @@ _SECTION = re.compile(r"^ {0,3}##(?:[ \t\xa0]+|$)", re.MULTILINE)
 _MARKER = re.compile(r"([ \t]*)((?:[-*+•]|\d+[.)])[ \t\xa0]*)")
 _ITEM_INDENT = re.compile(r"^([ \t]*+)(?:[-*+•]|\d++[.)])\s", re.MULTILINE)
 _BOX = re.compile(r"\[([ xX])\](?:\s+|$)")
-_RULE = re.compile(r"\s*([-=*_])(?: ?\1){2,}+\s*")
+_RULE = re.compile(r"\s*([-=*_])(?> ?\1){2,}+\s*")
 # What word processors paste in place of a marker and its space.
 _PASTED = re.compile(r"^([ \t]*+)(?:•[ \t\xa0]|([-*+]|\d++[.)]|##)\xa0)", re.MULTILINE)
 

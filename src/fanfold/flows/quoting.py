@@ -11,11 +11,11 @@ _HOLE = "\0"
 
 _CLOSED = (
     r"\\[^\0\n]|\$\$"
-    r"""|\$\{[^\0'"`\\{}()\n]*+\}|\$\(\((?:[\w\s$+*/%-]|\([\w\s$+*/%-]*+\))*+\)\)|`[^\0'"`\\\n#(<]*+`"""
+    r"""|\$\{[^\0'"`\\{}()\n]*+\}|\$\(\((?>[\w\s$+*/%-]|\([\w\s$+*/%-]*+\))*+\)\)|`[^\0'"`\\\n#(<]*+`"""
 )
 _OPENS = r"\\[\0\n]|`|\$\(\(|\$[({\[]"
 _IN_DOUBLE = re.compile(rf"{_CLOSED}|{_OPENS}|.", re.DOTALL)
-_UNQUOTED = re.compile(rf"{_CLOSED}|{_OPENS}|\$'(?:[^\0'\\]|\\[^\0'])*+'|\$'|\(\(|<<<|<<|\w+|.", re.DOTALL)
+_UNQUOTED = re.compile(rf"{_CLOSED}|{_OPENS}|\$'(?>[^\0'\\]|\\[^\0'])*+'|\$'|\(\(|<<<|<<|\w+|.", re.DOTALL)
 _IN_SINGLE = re.compile(".", re.DOTALL)
 _PATTERNS = {"": _UNQUOTED, '"': _IN_DOUBLE, "'": _IN_SINGLE}
 

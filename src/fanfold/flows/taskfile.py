@@ -19,7 +19,7 @@ Parsed = TypeVar("Parsed", bound=Options)
 
 _TYPED = ("schema", "agents")
 """Keys whose values are JSON of the user's own."""
-_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?=(?:[ \t]*+(?:#.*)?\n)*+[ \t]*[\w-]+[ \t]*:(?:\s|$))")
+_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?=(?>[ \t]*+(?:#.*)?\n)*+[ \t]*[\w-]+[ \t]*:(?:\s|$))")
 _FRONT_MATTER_END = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _PROSE = re.compile(r"""^(?![\s#]|-\s|---|\.\.\.|%YAML|["']?[\w-]++["']?[ \t]*:(?:\s|$)).""", re.MULTILINE)
 _TOP_KEY = re.compile(r"""^["']?([\w-]++)["']?[ \t]*:[ \t]*+(.?)""", re.MULTILINE)

@@ -17,7 +17,7 @@ _OPENING = re.compile(r"\s*+-{3,}[^\S\n]*\n")
 _CLOSING = re.compile(r"^(?:-{3,}|\.\.\.)[^\S\n]*$", re.MULTILINE)
 _LATE = re.compile(r"(?:.*+\n){1,3}-{3,} *\n(?:name|description|tools):")
 _KEY = re.compile(r"""( *)["']?([A-Za-z][\w-]{0,60})["']? *[:=] *(.*)""")
-_STRAY = re.compile(r"^(?:tools|disallowedTools|permissions?|permissionMode):.*+(?:\n.++)*+\n?\Z", re.M)
+_STRAY = re.compile(r"^(?:tools|disallowedTools|permissions?|permissionMode):.*+(?>\n.++)*+\n?\Z", re.M)
 _LONE_STAR = re.compile(r"(?m)(^ *(?:- +)?|[\[,] *)\*(?= *(?:[\],:]|$))")
 _MOST_LINES = 5_000
 

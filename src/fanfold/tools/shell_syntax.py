@@ -35,19 +35,19 @@ _OPERATORS = {";", "&", "&&", "||", "|", "|&", "(", ")", "$(", "<(", ">("}
 _KEYWORDS = {"{", "}", "!", "if", "then", "elif", "else", "fi", "for", "in", "while", "until", "do", "done"}
 _BREAKS = " \t\n;&|()<>"
 
-_BLANKS = re.compile(r"(?:[ \t]++(?:\\\n)?)*+")
-_LINES = re.compile(r"(?:[ \t]++(?:\\\n)?|\n)*+")
+_BLANKS = re.compile(r"(?>[ \t]++(?:\\\n)?)*+")
+_LINES = re.compile(r"(?>[ \t]++(?:\\\n)?|\n)*+")
 _VARIABLE = re.compile(r"\$(?:\w+|[?$#@*!-]|\{\w+(?::?-[\w./-]*)?\})", re.ASCII)
 _DOLLAR = r"\$(?![({\[\\\w@*#?$!\0-])"
 _PIECE = re.compile(
     rf"""'(?P<single>[^'\0]*)'
-    | "(?P<double>(?:[^"`$\\]|\\[^\0]|{_DOLLAR})*+)"
-    | \$'(?P<escapes>(?:[^'\\\0]|\\[^\0])*+)'
+    | "(?P<double>(?>[^"`$\\]|\\[^\0]|{_DOLLAR})*+)"
+    | \$'(?P<escapes>(?>[^'\\\0]|\\[^\0])*+)'
     | \\(?P<escaped>[^\n\0])
-    | (?P<bare>(?:[^ \t\n'"`$;&|<>()\\]|{_DOLLAR}(?!['"]))++)""",
+    | (?P<bare>(?>[^ \t\n'"`$;&|<>()\\]|{_DOLLAR}(?!['"]))++)""",
     re.VERBOSE,
 )
-_HEREDOC_TEXT = re.compile(rf"(?:[^`$\\]|\\[^\n\0]|{_DOLLAR})*+")
+_HEREDOC_TEXT = re.compile(rf"(?>[^`$\\]|\\[^\n\0]|{_DOLLAR})*+")
 
 
 @dataclass(frozen=True, slots=True)
