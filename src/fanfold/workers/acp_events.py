@@ -10,7 +10,7 @@ from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.core.waiting import in_thread
 from fanfold.workers.acp_calls import lent_tool, native_calls, result_of
-from fanfold.workers.cli_events import Reader
+from fanfold.workers.cli_events import Reader, counted, is_amount
 from fanfold.workers.plain_reads import Calls
 
 _ENDED = ("completed", "failed")
@@ -62,7 +62,7 @@ class AcpReader(Reader):
             # Agents differ on whether cached tokens are part of the input, but not on the total.
             output = usage["outputTokens"] + usage.get("thoughtTokens", 0)
             given = max(usage["inputTokens"], usage["totalTokens"] - output)
-            self._usage = Usage(given, output, self._usage.cost_usd)
+            self._usage = counted(given, output, self._usage.cost_usd)
             self.link.spent(self._usage)
         if ending := _ENDINGS.get(response["stopReason"]):
             self.stop(Reason(ending[0], f"{self.program} {ending[1]}."))
@@ -164,6 +164,8 @@ class AcpReader(Reader):
 
     def _cost(self, total: float) -> None:
         """The total is the session's. Some agents begin it again when a session is loaded."""
+        if not is_amount(total):
+            return
         before = (self.resumed or {}).get("cost", 0)
         own = total - before if total > before else total
         self._usage = Usage(self._usage.input_tokens, self._usage.output_tokens, own)

@@ -13,7 +13,7 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.models.prices import price
 from fanfold.tools.permission import Permission
-from fanfold.workers.cli_events import MCP_SERVER, Reader
+from fanfold.workers.cli_events import MCP_SERVER, Reader, counted, session_id
 from fanfold.workers.cli_hooks import Hooks, has_hooks
 from fanfold.workers.plain_reads import Calls
 
@@ -68,7 +68,7 @@ class ClaudeReader(Reader):
     def read(self, event: Json) -> None:
         match event["type"], event.get("subtype"):
             case "system", "init":
-                self.note(session=event["session_id"])
+                self.note(session=session_id(event["session_id"]))
                 if self._hooks:
                     self._hooks.require_start()
             case "system", "api_retry":
@@ -176,7 +176,7 @@ class ClaudeReader(Reader):
             )
             # This total takes in the earlier attempts of a resumed session.
             if not self.resumed and (cost := result.get("total_cost_usd")):
-                self._settled = Usage(self._settled.input_tokens, self._settled.output_tokens, float(cost))
+                self._settled = counted(self._settled.input_tokens, self._settled.output_tokens, float(cost))
         self._calls.clear()
         self.link.spent(self._settled)
 
@@ -209,11 +209,11 @@ def _priced(model: str, usage: Json) -> Usage:
         cache_read_tokens=read,
         cache_write_tokens=written,
     )
-    return Usage(given, output, cost)
+    return counted(given, output, cost)
 
 
 def _reported(usage: Json) -> Usage:
     given = usage["inputTokens"] + usage["cacheReadInputTokens"] + usage["cacheCreationInputTokens"]
     # For a model that it does not know, Claude Code makes up a cost at another's price.
     cost = None if usage.get("costBasis") == "unknown" else usage["costUSD"]
-    return Usage(given, usage["outputTokens"], cost)
+    return counted(given, usage["outputTokens"], cost)

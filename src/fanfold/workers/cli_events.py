@@ -6,15 +6,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import cast
 
 from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.text import Capture, ending, one_line
-from fanfold.core.values import Json, Reason
+from fanfold.core.values import Json, Reason, Usage
 from fanfold.workers.program import WORDS_CHARS, exit_reason, quoting
 
 LINE_BYTES = 16 * 2**20
 MCP_SERVER = "fanfold"
 _RESULT_CHARS = 4_000
+_MOST = 10**12
 
 # The first that matches decides: a spent quota, for one, also comes with status 429.
 _CAUSES = {
@@ -49,6 +51,23 @@ def cause(words: str) -> str | None:
     return next((code for code, (_, sign) in _CAUSES.items() if re.search(sign, words, re.IGNORECASE)), None)
 
 
+def is_amount(figure: object) -> bool:
+    return type(figure) in (int, float) and 0 <= cast(float, figure) <= _MOST
+
+
+def counted(given: int, output: int, cost: float | None = None) -> Usage:
+    """A CLI's figures, made safe to add up: one that is negative or NaN would lift the run's budget."""
+    given, output = (int(min(max(count, 0), _MOST)) for count in (given, output))
+    return Usage(given, output, cost if is_amount(cost) else None)
+
+
+def session_id(given: object) -> str:
+    """It goes into the command line of a later attempt, and into a pattern of file names."""
+    if not (isinstance(given, str) and re.fullmatch(r"\w[\w.:-]{0,200}", given)):
+        raise ValueError("not a session's id")
+    return given
+
+
 class JsonLines:
     """Splits a stream into JSON objects for `event`. Any line that it cannot take goes to `junk`."""
 
@@ -70,7 +89,7 @@ class JsonLines:
         elif text := line.decode(errors="replace").strip():
             try:
                 self._event(json.loads(text))
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
                 self._junk(f"{text}\n")
 
 
@@ -118,7 +137,7 @@ class Reader(ABC):
     def remark(self, text: str) -> None:
         """Something that the CLI printed outside its events."""
         self.link.log(text)
-        self._remarks.write(text.encode())
+        self._remarks.write(text.encode(errors="replace"))
 
     def calling(self, tool: str, subject: str) -> None:
         subject = subject.removeprefix(f"{self.assignment.place.folder}/")
@@ -132,7 +151,10 @@ class Reader(ABC):
     def refusal(self, words: str, wait: float | None = None) -> None:
         """A model call failed with these words. If the provider is too busy, the whole run should know."""
         if cause(words) == "rate_limited" or _OVERLOADED.search(words):
-            self.link.refused(wait)
+            self.refused(wait)
+
+    def refused(self, wait: float | None) -> None:
+        self.link.refused(wait if is_amount(wait) else None)
 
     def retrying(self, words: str, wait: float | None = None) -> None:
         self.refusal(words, wait)

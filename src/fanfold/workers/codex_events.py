@@ -15,7 +15,7 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
-from fanfold.workers.cli_events import MCP_SERVER, JsonLines, Reader
+from fanfold.workers.cli_events import MCP_SERVER, JsonLines, Reader, counted, session_id
 from fanfold.workers.cli_hooks import Hooks, is_vetted
 from fanfold.workers.codex_calls import native_calls
 from fanfold.workers.plain_reads import FORMS
@@ -80,7 +80,7 @@ class CodexReader(Reader):
     def read(self, event: Json) -> None:
         match event["type"]:
             case "thread.started":
-                self.note(session=event["thread_id"], total=self._before)
+                self.note(session=session_id(event["thread_id"]), total=self._before)
             case "turn.started":
                 self.link.doing("Thinking")
             case "item.started":
@@ -224,7 +224,7 @@ def _denials(output: str) -> list[str]:
 def _priced(model: str | None, usage: Json) -> Usage:
     given, output, read, written = (int(usage.get(name, 0)) for name in _TOKENS)
     if not model:
-        return Usage(given, output)
+        return counted(given, output)
     # Named, or a local model would get the price of someone who hosts one of the same name.
     cost = price(
         model,
@@ -234,4 +234,4 @@ def _priced(model: str | None, usage: Json) -> Usage:
         cache_write_tokens=written,
         provider="openai",
     )
-    return Usage(given, output, cost)
+    return counted(given, output, cost)

@@ -10,7 +10,7 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
-from fanfold.workers.cli_events import MCP_SERVER, JsonLines
+from fanfold.workers.cli_events import MCP_SERVER, JsonLines, counted, session_id
 from fanfold.workers.cli_hooks import is_vetted, unhooked
 from fanfold.workers.plain_reads import Calls
 from fanfold.workers.program import quoting
@@ -34,7 +34,7 @@ _LINK_TOOLS = f"mcp_{MCP_SERVER}_"
 _REFUSED = re.compile(r"policy_violation|tool_not_registered|path_not_in_workspace")
 _UNASKED = re.compile(r"requires user confirmation|Path not in workspace|^Blocked: command substitution")
 _RETRY = re.compile(r"Attempt \d+ failed with status (\d+)")
-_WAIT = re.compile(r"Retrying after (\d+)ms")
+_WAIT = re.compile(r"Retrying after (\d{1,15})ms")
 _EXIT = re.compile(r"\\n(Exit Code: [1-9]\d*|Signal: \w+)\\n")  # In JSON text.
 _SIGNS = {"API key not valid": "credentials", "fetch failed": "unavailable"}  # No status tells these.
 _EMPTY = "returned an empty response"
@@ -60,7 +60,7 @@ def native(tool: str, given: Json) -> Calls:
 
 def priced(model: str, given: int, output: int, cached: int) -> Usage:
     cost = price(model, input_tokens=given, output_tokens=output, cache_read_tokens=cached, provider="google")
-    return Usage(given, output, cost)
+    return counted(given, output, cost)
 
 
 @dataclass
@@ -87,7 +87,7 @@ class GeminiReader(StagedReader):
     def read(self, event: Json) -> None:
         match event["type"]:
             case "init":
-                self._id, self._started_at = event["session_id"], event["timestamp"]
+                self._id, self._started_at = session_id(event["session_id"]), event["timestamp"]
                 self.urgent.set()
                 if is_vetted(self.assignment.role) and not self._hooked:
                     self.stop(unhooked(self.program, self.assignment.role))
@@ -101,7 +101,7 @@ class GeminiReader(StagedReader):
                 self._returned(event)
             case "error":
                 self.remark(f"{event['message']}\n")
-                self._warning = event["message"]
+                self._warning = str(event["message"])
             case "result":
                 self._ended(event)
 
@@ -109,7 +109,7 @@ class GeminiReader(StagedReader):
         super().remark(text)
         self._spent_quota |= "TerminalQuotaError" in text
         for wait in _WAIT.findall(text):
-            self.link.refused(int(wait) / 1000)
+            self.refused(int(wait) / 1000)
         for status in _RETRY.findall(text):
             self.refusal(f"status {status}")
 
@@ -179,7 +179,7 @@ class GeminiReader(StagedReader):
         if error := result.get("error"):
             if error["type"] == "FatalTurnLimitedError":
                 self.stopped = self.stopped or self.out_of_turns()
-            self.error = error["message"]
+            self.error = str(error["message"])
         elif result["status"] != "success" and _EMPTY not in self._warning:
             self.error = self._warning
         # These figures take in its side requests, such as those that choose a model.

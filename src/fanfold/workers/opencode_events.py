@@ -8,7 +8,7 @@ from pathlib import Path
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.models.prices import price
-from fanfold.workers.cli_events import MCP_SERVER
+from fanfold.workers.cli_events import MCP_SERVER, counted, session_id
 from fanfold.workers.plain_reads import Calls
 from fanfold.workers.staged_events import StagedReader, renamed
 
@@ -74,14 +74,14 @@ class OpenCodeReader(StagedReader):
                 self._plugged = True
             case "fanfold_asking":
                 self.model, self._provider = event["model"], event["provider"]
-                folder = str(self.stage.folder)
-                self.note(session=event["sessionID"], sessions=self.stage.sessions.name, folder=folder)
+                folder, session = str(self.stage.folder), session_id(event["sessionID"])
+                self.note(session=session, sessions=self.stage.sessions.name, folder=folder)
             case "fanfold_retry":
                 wait = max(0, event["next"] / 1000 - time.time())
                 self.link.log(said := f"API error on try {event['attempt']}: {event['message']}\n")
                 self.link.doing(one_line(said))
                 if _UNREACHED not in said:  # It does not give the status, but retries little else.
-                    self.link.refused(wait)
+                    self.refused(wait)
             case "fanfold_out_of_turns":
                 self.stop(self.out_of_turns())
             case "fanfold_calling":
@@ -139,7 +139,7 @@ class OpenCodeReader(StagedReader):
             cache_write_tokens=cache["write"],
             provider=self._provider,
         )
-        self._usage += Usage(given, output, cost)
+        self._usage += counted(given, output, cost)
         self.link.spent(self._usage)
         self.error = None  # It compacts a conversation that was too long, and goes on.
         self.answer = None if step["reason"] == "tool-calls" else "\n\n".join(self._said)
