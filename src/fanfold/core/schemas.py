@@ -1,6 +1,7 @@
 """Typed results: a JSON Schema or a Python type, and finding a value that fits it in an answer."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -57,13 +58,16 @@ def value_in(answer: str, schema: Any) -> Any:
     raise MisfitError(first or "it holds no JSON")
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not JSON")
+def _finite(text: str) -> float:
+    """JSON has neither NaN nor infinity, which is also how Python reads 1e999."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def _candidates(answer: str) -> Iterator[Any]:
     """The whole answer if it is JSON. Else its fenced blocks, then its outermost values, each last first."""
-    decoder = json.JSONDecoder(parse_constant=_refuse)
+    decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
     with suppress(ValueError, RecursionError):
         yield decoder.decode(answer)
         return
@@ -90,7 +94,12 @@ def _candidates(answer: str) -> Iterator[Any]:
 def _faults(schema: Any, value: Any) -> list[str]:
     if isinstance(schema, dict):
         errors = islice(_validator(json.dumps(schema)).iter_errors(value), _MOST_FAULTS)
-        return [f"{error.json_path}: {error.message}" for error in errors]
+        try:
+            return [f"{error.json_path}: {error.message}" for error in errors]
+        except RecursionError:
+            return ["$: it is nested too deeply to check, or the schema refers to itself without end"]
+        except OverflowError:
+            return ["$: a number is too large to check"]
     try:
         typed(schema, value)
     except ValidationError as invalid:
@@ -114,8 +123,11 @@ def _described(kind: Any) -> Json:
 def _validator(text: str) -> Any:
     import jsonschema
     import referencing
+    from referencing.jsonschema import DRAFT202012
 
     schema = json.loads(text)
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError("should have a URL as its $schema")
     kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         kind.check_schema(schema)
@@ -123,6 +135,23 @@ def _validator(text: str) -> Any:
         raise ValueError(
             f"is not a valid JSON Schema at {error.json_path}: {one_line(error.message)}"
         ) from None
-    if elsewhere := re.search(r'"\$ref": "([^#"][^"]*)"', text):
-        raise ValueError(f"refers to {elsewhere[1]}, but must hold all its own parts")
-    return kind(schema, registry=referencing.Registry())  # An empty registry fetches nothing.
+    registry: referencing.Registry[Any] = referencing.Registry()  # An empty one fetches nothing.
+    root = referencing.Resource.from_contents(schema, default_specification=DRAFT202012)
+    _vet_references(root, registry.resolver_with_root(root))
+    return kind(schema, registry=registry)
+
+
+def _vet_references(part: Any, resolver: Any) -> None:
+    """The validator follows one only when an answer leads there, which is after the agent has been paid."""
+    from referencing.exceptions import Unresolvable
+
+    for key in ("$ref", "$dynamicRef"):
+        if isinstance(part.contents, dict) and isinstance(target := part.contents.get(key), str):
+            try:
+                found = resolver.lookup(target).contents
+            except (Unresolvable, ValueError, TypeError):
+                found = None
+            if not isinstance(found, dict | bool):
+                raise ValueError(f"refers to {one_line(target)}, but must hold all its own parts")
+    for inner in part.subresources():
+        _vet_references(inner, resolver.in_subresource(inner))
