@@ -109,8 +109,18 @@ def fork(line: int, become: "Callable[[], object]") -> int:
     return pid
 
 
-def guard(line: int, start: "Callable[[], int]") -> None:
-    """`start` gives the command's pid, or 0 if it could not be started."""
+def start(line: int, argv: list[str]) -> int:
+    """A second interpreter, just to enter the sandbox, would double what a short command costs."""
+    sandbox = f"{__file__.rpartition('/')[0]}/sandbox"
+    if argv[:4] != [sys.executable, "-I", "-S", f"{sandbox}/enter.py"]:
+        return spawn(argv)
+    sys.path.append(sandbox)
+    enter = __import__("enter")
+    return fork(line, lambda: os._exit(enter.main(*argv[4:])))
+
+
+def guard(line: int, begin: "Callable[[], int]") -> None:
+    """`begin` gives the command's pid, or 0 if it could not be started."""
     os.set_inheritable(line, False)
     if sys.platform == "linux":
         import ctypes
@@ -121,7 +131,7 @@ def guard(line: int, start: "Callable[[], int]") -> None:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    if not (command := start()):
+    if not (command := begin()):
         return report(line, 127)
     os.close(0)  # So that whoever writes to the command's stdin learns when nobody reads it.
     guardian = Guardian(line, command)
@@ -135,5 +145,5 @@ def guard(line: int, start: "Callable[[], int]") -> None:
 
 
 if __name__ == "__main__":
-    guard(int(sys.argv[1]), lambda: spawn(sys.argv[2:]))
+    guard(int(sys.argv[1]), lambda: start(int(sys.argv[1]), sys.argv[2:]))
     os._exit(0)

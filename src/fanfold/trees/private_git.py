@@ -15,7 +15,6 @@ from fanfold.trees.working import CONVERSION_KEY, TREE_CONFIG, WorkingFiles
 
 BRANCH = "refs/heads/fanfold-work"
 
-_OWN_BRANCH = re.compile(r"\S+ refs/heads/fanfold[/-]")
 _COPIED_KEY = re.compile(r"core\.(excludesfile|ignorecase|precomposeunicode)")
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^/]+\.(pack|idx)")
 
@@ -81,9 +80,7 @@ class PrivateGit:
         repo, folder = self._files.repo, disk.empty_folder(self._folder)
         for name in ("objects", "objects/info", "refs", "info"):
             (folder / name).mkdir()
-        kinds = ("refs/heads", "refs/tags", "refs/remotes")
-        rows = repo.git.text("for-each-ref", "--format=%(objectname) %(refname)", *kinds).split("\n")
-        rows = [*(row for row in rows if row and not _OWN_BRANCH.match(row)), f"{commit} {BRANCH}", ""]
+        rows = [*repo.users_refs(), f"{commit} {BRANCH}", ""]
         for target in (folder / "packed-refs", self._given):
             target.unlink(missing_ok=True)  # Overwriting a file makes ext4 flush it.
             target.write_bytes(os.fsencode("\n".join(rows)))

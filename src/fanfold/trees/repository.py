@@ -2,8 +2,9 @@
 
 import os
 import re
+import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +15,14 @@ from fanfold.trees.git import Git, GitError, complaint, joined, shown, version
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _OLDEST_GIT = (2, 38)  # The first with `merge-tree --write-tree`.
+_NEAR = 200  # Commits. To walk further would cost git more than a stand-in does.
+_REFS_FRESH_SECONDS = 60
 _NAME, _EMAIL = "fanfold", "fanfold@localhost"
 _DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _MERGE_CONFIG = {"merge.conflictStyle": "merge", "merge.directoryRenames": "true", "merge.renames": "true"}
 # A line of `=` alone is no evidence: it also underlines headings.
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?: .*|\r?)$", re.MULTILINE)
+_OWN_BRANCH = re.compile(r"\S+ refs/heads/fanfold[/-]")
 _IN_USE = re.compile(r"checked out at|used by worktree|current branch")
 USERS_REFS = ("--exclude=fanfold/*", "--exclude=fanfold-*", "--branches", "--tags", "--remotes")
 
@@ -49,6 +53,9 @@ class Repository:
         self.prefix = prefix
         self._trees: dict[str, str] = {}
         """By commit id, which never changes its tree. A landing would ask git for each several times."""
+        self._parents: dict[str, str] = {}
+        """Of the commits with one parent that were made here."""
+        self._users_refs: tuple[float, list[str]] | None = None
         git = Git(root)
         self.git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
         self.common_dir = (root / git.text("rev-parse", "--git-common-dir")).resolve()
@@ -154,21 +161,33 @@ class Repository:
             line[1:] for line in lines if line[:1] == ">"
         ]
 
-    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+    def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         text = message.replace("\0", "").rstrip("\n").encode(errors="replace") + b"\n"
         commit = self.git.text("commit-tree", tree, *(f"-p{parent}" for parent in parents), stdin=text)
         if OBJECT_ID.fullmatch(tree):
             self._trees[commit] = tree
+        if len(parents) == 1 and OBJECT_ID.fullmatch(parents[0]):
+            self._parents[commit] = parents[0]
         return commit
 
     def graft(self, commit: str, onto: str, message: str) -> Graft:
         """What `commit` changes in its parent, merged three-way into one new commit on `onto`."""
-        parent, tree = self.git.text("rev-parse", f"{commit}^", f"{commit}^{{tree}}").split()
-        conflicts: tuple[str, ...] = ()
+        parent = self._parents.get(commit) or self.git.text("rev-parse", f"{commit}^")
+        tree, conflicts = self.tree_of(commit), tuple[str, ...]()
         if parent != onto:
             # `--merge-base` needs git 2.40. A stand-in for `onto` that shares the parent has the same effect.
-            tree, conflicts = self._merge_trees(self.commit(f"{onto}^{{tree}}", [parent], message), commit)
+            ours = onto if self._forks_at(parent, onto, commit) else None
+            ours = ours or self.commit(f"{onto}^{{tree}}", [parent], message)
+            tree, conflicts = self._merge_trees(ours, commit)
         return Graft(self.commit(tree, [onto], message), tree, conflicts)
+
+    def _forks_at(self, parent: str, tip: str, commit: str) -> bool:
+        """Whether `tip` is known to come from `parent` in a short straight line that `commit` is not on."""
+        for _ in range(_NEAR):
+            if tip in (parent, commit) or tip not in self._parents:
+                break
+            tip = self._parents[tip]
+        return tip == parent
 
     def merge(self, ours: str, theirs: str, message: str) -> Graft:
         tree, conflicts = self._merge_trees(ours, theirs)
@@ -225,16 +244,25 @@ class Repository:
 
     def refs(self, prefix: str) -> dict[str, str]:
         """The refs whose full names start with `prefix`, and what they point at."""
-        found = self._list_refs([prefix.rpartition("/")[0] or "refs"])
-        return {ref: commit for ref, commit in found.items() if ref.startswith(prefix)}
+        rows = (row.split(" ") for row in self._list_refs(prefix.rpartition("/")[0] or "refs"))
+        return {ref: commit for commit, ref in rows if ref.startswith(prefix)}
 
     def values_of(self, refs: Collection[str]) -> dict[str, str | None]:
-        found = self._list_refs(refs)
-        return {ref: found.get(ref) for ref in refs}
+        """One by one: to list any ref, git reads all that are beside it, and a run has one for each task."""
+        rows = self.git.text("cat-file", "--batch-check=%(objectname)", stdin=os.fsencode("\n".join(refs)))
+        found = (row if OBJECT_ID.fullmatch(row) else None for row in rows.split("\n"))
+        return dict(zip(refs, found, strict=False))
 
-    def _list_refs(self, patterns: Iterable[str]) -> dict[str, str]:
-        rows = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", *patterns).split("\n")
-        return dict(row.split(" ") for row in rows if row)
+    def users_refs(self) -> list[str]:
+        """The user's branches, tags and remote refs as they lately were, as the lines of a `packed-refs`."""
+        if not self._users_refs or time.monotonic() - self._users_refs[0] > _REFS_FRESH_SECONDS:
+            rows = self._list_refs("refs/heads", "refs/tags", "refs/remotes")
+            self._users_refs = time.monotonic(), [row for row in rows if not _OWN_BRANCH.match(row)]
+        return self._users_refs[1]
+
+    def _list_refs(self, *folders: str) -> list[str]:
+        rows = self.git.text("for-each-ref", "--format=%(objectname) %(refname)", *folders)
+        return rows.split("\n") if rows else []
 
     def publish(self, run: str, commit: str) -> str:
         """Point the run's result branch at `commit`, and return its name."""

@@ -65,7 +65,7 @@ def _inputs(command: str, listing: Listing, included: Included) -> str:
     inputs = [(path, entry) for path, entry in listing.files.items() if is_input(path)]
     inputs += [(path, listing.folders[path]) for path in listing.filled]
     inputs += [(path, str(stamp)) for path, stamp in included.sources.items()]
-    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+    return hashlib.sha256(ascii(sorted(inputs)).encode()).hexdigest()
 
 
 class Setup:
