@@ -34,6 +34,7 @@ from fanfold.store import audit
 from fanfold.tools.addresses import host_of
 from fanfold.tools.path_rules import PathRules
 from fanfold.tools.shell_rules import command_fault
+from fanfold.tools.shell_syntax import COMMAND_CHARS
 from fanfold.workers import codex_calls, opencode_events
 from tests.fuzz.mutating import texts, trying, values
 
@@ -300,6 +301,12 @@ def test_shell_commands_get_a_verdict_and_a_denied_one_never_passes():
             assert command_fault(f"git push\n{text}", None, ["git push:*"])
 
 
+@pytest.mark.parametrize("piece", [")", "a=(", "{ "])
+def test_the_longest_command_gets_a_verdict_whatever_it_repeats(piece):
+    with trying(piece):
+        assert command_fault(f"sed -{piece * (COMMAND_CHARS // len(piece) - 10)}'a'", ["make"], [])
+
+
 def test_patterns_for_commands_and_paths(tmp_path):
     place = SimpleNamespace(root=tmp_path, folder=tmp_path)
     for pattern in texts(["git diff:*", "src/**/*.{py,md}", "~/.ssh/[a-z]?", "//etc/**"], 25):
@@ -317,7 +324,7 @@ def test_patches_name_files_or_are_refused():
     patch = (
         "*** Begin Patch\n*** Add File: a\n+b\n*** Update File: c\n*** Move to: d\n@@\n-e\n+f\n*** End Patch"
     )
-    for text in texts([patch], 200):
+    for text in [*texts([patch], 200), "\n" * 10**6, f"*** Add File: a{' ' * 10**6}b"]:
         with trying(text):
             calls = opencode_events.native("apply_patch", {"patchText": text}, Path("/tree"))
             with suppress(ValueError):

@@ -8,7 +8,7 @@ and gap between two nodes is also held to a narrow form on which the two agree.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import count, pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -21,6 +21,8 @@ UNKNOWN = "\0"
 COMMAND_CHARS = 128 * 1024
 PIPES = 1_000  # The parser takes quadratic time in these, and holds the interpreter's lock.
 
+_CHUNK = 256
+_READS = 10_000  # Enough to read the longest command twenty times.
 _BASH = Language(tree_sitter_bash.language())
 _LISTS = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "do_group"),
@@ -83,14 +85,24 @@ def parse(text: str) -> Script:
     return script
 
 
+def _tree(text: str) -> Node | None:
+    """None if it takes too long: after some errors the scanner reads on to the end for each character."""
+    # Offsets then count characters, and the grammar's scanner, which is C, sees only ASCII.
+    data = re.sub(r"[^\0-\x7f]", "_", text).encode()
+    reads = count()
+    root = (
+        Parser(_BASH).parse(lambda at, _: data[at : at + _CHUNK] if next(reads) < _READS else b"").root_node
+    )
+    return root if next(reads) <= _READS else None
+
+
 class _Reader:
     def __init__(self, text: str, script: Script) -> None:
         self._text, self._script = text, script
 
     def read(self) -> None:
-        # Offsets then count characters, and the grammar's scanner, which is C, sees only ASCII.
-        root = Parser(_BASH).parse(re.sub(r"[^\0-\x7f]", "_", self._text).encode()).root_node
-        if root.has_error:
+        root = _tree(self._text)
+        if not root or root.has_error:
             self._script.unclear.append("it cannot be parsed")
             return
         if not _LINES.fullmatch(self._text[: root.start_byte] + self._text[root.end_byte :]):
@@ -260,8 +272,11 @@ def _expansions(node: Node) -> Iterator[Node]:
 
 def _value(pieces: list[re.Match[str]]) -> str:
     """A word without its quotes, and with `UNKNOWN` for whatever bash may expand."""
+    whole = pieces[0].string if pieces else ""
+    # Up to here, a bracket or a brace may open a pattern.
+    closed = max(whole.rfind("]"), min(whole.rfind("}"), max(whole.rfind(","), whole.rfind(".."))))
     value = ""
-    for index, piece in enumerate(pieces):
+    for piece in pieces:
         kind = piece.lastgroup or ""
         text = piece[kind]
         if kind == "double":
@@ -270,9 +285,7 @@ def _value(pieces: list[re.Match[str]]) -> str:
             text = UNKNOWN
         elif kind == "bare":
             text = re.sub("[*?]", UNKNOWN, text)
-            if opening := re.search(r"[\[{]", text):
-                rest = text[opening.start() :] + "".join(later[0] for later in pieces[index + 1 :])
-                if "]" in rest or ("}" in rest and ("," in rest or ".." in rest)):
-                    return value + text[: opening.start()] + UNKNOWN
+            if (opening := re.search(r"[\[{]", text)) and piece.start() + opening.start() < closed:
+                return value + text[: opening.start()] + UNKNOWN
         value += text
     return value

@@ -31,8 +31,8 @@ _ARGUMENTS = {
     "replaceAll": "replace_all",
     "include": "glob",
 }
-_PATCHED = re.compile(r"^[\s\ufeff]*\*\*\* (Add File|Update File|Delete File|Move to):(.*)", re.MULTILINE)
-_PADDING = re.compile(r"^[\s\ufeff]+|[\s\ufeff]+$")
+_PATCHED = re.compile(r"(?m)^(?>[^\S\n]|\ufeff)*+\*\*\* (Add File|Update File|Delete File|Move to):(.*)")
+_PADDING = re.compile(r"^[\s\ufeff]+|(?<![\s\ufeff])[\s\ufeff]+$")
 _LINK_TOOLS = f"{MCP_SERVER}_"
 _UNREACHED = "Cannot connect"
 _REFUSED = re.compile(r"rejected permission|specified a rule which prevents|unavailable tool|is not on offer")
