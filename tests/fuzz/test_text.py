@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel
 
+import fanfold
 from fanfold.cli.attaching.keyboard import keys_in
 from fanfold.core.errors import UsageError
 from fanfold.core.owning import covers
@@ -36,6 +37,7 @@ from fanfold.tools.path_rules import PathRules
 from fanfold.tools.shell_rules import command_fault
 from fanfold.tools.shell_syntax import COMMAND_CHARS
 from fanfold.workers import codex_calls, opencode_events
+from fanfold.workers.plain_reads import plain_reads
 from tests.fuzz.mutating import texts, trying, values
 
 SCHEMA = {
@@ -356,3 +358,18 @@ def test_any_text_can_be_shown_rated_and_scrutinised():
             assert not any(key.startswith("\x1b") for key in keys_in(text) if type(key) is str)
             assert rate(text).level in ("quick", "normal", "deep", "blocked")
             assert weakenings([text], [text]) == []
+
+
+def test_commands_that_may_be_plain_reads():
+    for text in [*texts(COMMANDS[-2:], 200), "cat a' b"]:
+        with trying(text):
+            assert all(tool in ("Read", "Glob", "Grep") for tool, _ in plain_reads(text, Path()) or ())
+
+
+def test_every_group_that_is_repeated_possessively_is_atomic():
+    """Before Python 3.11.5, any other keeps the characters that its failed last round had read."""
+    repeat = re.compile(r"\)(?:[*+?]|\{[\d,]+\})\+")
+    for path in Path(fanfold.__file__).parent.rglob("*.py"):
+        for line in filter(repeat.search, path.read_text().splitlines()):
+            bare = re.sub(r"\\.|\[\^?(?:\\.|[^\]\\])+\]", "_", line)
+            assert len(repeat.findall(bare)) <= bare.count("(?>"), f"{path}: {line}"

@@ -183,7 +183,7 @@ async def test_broken_settings_and_a_missing_bubblewrap_are_named_before_any_att
         await fake.terms(no_network=True)
     assert (await fake.terms(model="unheard-of")).priced is False and (await fake.terms(model="pro")).priced
     save(".gemini/settings.json", '{"model": ')
-    with pytest.raises(UsageError, match=r"settings\.json cannot be read"):
+    with pytest.raises(UsageError, match=r"settings\.json:1: Not valid JSON"):
         await fake.terms()
 
 

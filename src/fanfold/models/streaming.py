@@ -21,8 +21,9 @@ from fanfold.models.sse import EventParser
 
 STREAM_BYTES = 128 * 2**20
 
+_MOST_TOKENS = 10**12
 _BROKEN_CONNECTION = (httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Reader(ABC):
@@ -120,7 +121,7 @@ class StreamingModel(ABC):
                 raise ModelError("unavailable", f"The connection failed: {words}") from None
 
     def _usage(self, *counts: int | None, searches: int = 0) -> Usage:
-        taken, given, read, written = (max(int(count or 0), 0) for count in counts)
+        taken, given, read, written = (min(max(int(count or 0), 0), _MOST_TOKENS) for count in counts)
         if not taken and not given:
             return Usage()
         cost = prices.price(
@@ -183,7 +184,7 @@ def tool_call(given_id: str | None, name: str | None, arguments: object, earlier
     if not given_id or any(call.id == given_id for call in earlier):
         given_id = f"call_{secrets.token_hex(8)}"
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
-    return ToolCall(given_id, name or "unnamed", text)
+    return ToolCall(str(given_id), str(name or "unnamed"), text)
 
 
 def sendable_arguments(call: ToolCall) -> str:

@@ -12,8 +12,8 @@ Calls = list[tuple[str, Json]]
 FORMS = "cat FILE, sed -n '1,80p' FILE, head, tail, ls FOLDER, rg --files and rg -n 'PATTERN' PATH"
 
 # Words that no shell expands: plain characters, single quotes, and double quotes with nothing live in them.
-_WORD = r"""(?:[\w@%+:,./-]|(?<=\S)=|'[^'\0]*'|"[^"$`\\!\0]*")++"""
-_SIMPLE = re.compile(rf"{_WORD}(?: +{_WORD})*+")
+_WORD = r"""(?>[\w@%+:,./-]|(?<=\S)=|'[^'\0]*'|"[^"$`\\!\0]*")++"""
+_SIMPLE = re.compile(rf"{_WORD}(?> +{_WORD})*+")
 _NUMBER = r"\+?\d+"
 _SEARCH = {"-g": ".+", "--glob": ".+", "-t": r"\w+", **dict.fromkeys(("-A", "-B", "-C", "-m"), _NUMBER)}
 # For each program: the options that stand alone, and those that take a value.

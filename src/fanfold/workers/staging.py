@@ -1,7 +1,6 @@
 """Workers whose CLI takes its settings from files, which are staged for one attempt and then removed."""
 
-import json
-import re
+import os
 import secrets
 import shutil
 from abc import abstractmethod
@@ -14,7 +13,9 @@ from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Link, Outcome, Place, Sink, WorkerOptions
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
+from fanfold.core.tables import read_jsonc
 from fanfold.core.text import Capture
+from fanfold.core.textfile import read_text
 from fanfold.core.values import Json, Reason
 from fanfold.core.waiting import in_thread
 from fanfold.tools.permission import Permission
@@ -25,7 +26,6 @@ from fanfold.workers.program import quoting
 OFFLINE_BASH = Path(__file__).with_name("offline") / "bash"
 SESSIONS = "fanfold-sessions"
 _WEB = ("WebFetch", "WebSearch")
-_STRING = r'("(?:\\.|[^"\\])*")'
 _PROBE = 'mktemp -d "${TMPDIR:-/tmp}/fanfold-XXXXXX" && printf %s "$PATH"'
 
 
@@ -164,16 +164,7 @@ def vetting(role: Role, by: str) -> list[Enforcement]:
 
 def read_settings(path: Path) -> Json:
     """A JSON file that may hold comments and trailing commas, or nothing if it is missing. It blocks."""
-    try:
-        text = re.sub(rf"{_STRING}|//[^\n]*|(?s:/\*.*?\*/)", r"\1", path.read_text("utf-8-sig"))
-        settings = json.loads(re.sub(rf"{_STRING}|,(?=\s*[]}}])", r"\1", text).strip() or "{}")
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        raise UsageError("bad_settings", f"{path} cannot be read: {error}") from None
-    if not isinstance(settings, dict):
-        raise UsageError("bad_settings", f"{path} must hold a JSON object.")
-    return settings
+    return read_jsonc(read_text(str(path), samples=1)) if os.path.exists(path) else {}  # noqa: PTH110
 
 
 def merged(base: Json, *others: Json) -> Json:
