@@ -19,6 +19,7 @@ _NOT_INHERITED = re.compile(
     r"|QUARANTINE_PATH|NAMESPACE|(INTERNAL_SUPER_)?PREFIX|GRAFT_FILE|SHALLOW_FILE|REPLACE_REF_BASE|ATTR_SOURCE"
     r"|CONFIG|CONFIG_PARAMETERS|EXTERNAL_DIFF|DIFF_OPTS|\w+_PATHSPECS|(AUTHOR|COMMITTER)_DATE|TRACE\w*)"
 )
+_NO_ROOM = re.compile(rb"No space left on device|Disk quota exceeded|Out of diskspace")
 _ENV = {
     "LC_ALL": "C",
     "GIT_EDITOR": "false",
@@ -45,6 +46,10 @@ _CONFIG = {
 
 class GitError(FanfoldError):
     """Git failed. The message holds its own words."""
+
+
+class NoRoomError(GitError):
+    """The disk is full. That is no file's fault, so nothing may be passed over because of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +90,10 @@ class Git:
                 )
         except OSError as error:
             raise GitError("git", f"git could not start in {shown(self.folder)}: {error}") from error
-        if done.returncode not in ok:
-            raise GitError("git", f"git {args[0]} failed in {shown(self.folder)}: {complaint(done)}")
+        no_room = done.returncode and _NO_ROOM.search(done.stderr)
+        if no_room or done.returncode not in ok:
+            kind = NoRoomError if no_room else GitError
+            raise kind("git", f"git {args[0]} failed in {shown(self.folder)}: {complaint(done)}")
         return done
 
     def text(self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:

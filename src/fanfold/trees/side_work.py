@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import count
 
 from fanfold.core.names import ref_part
-from fanfold.trees.git import Git, GitError, listed, shown
+from fanfold.trees.git import Git, GitError, NoRoomError, listed, shown
 from fanfold.trees.private_git import BRANCH, PrivateGit
 from fanfold.trees.repository import USERS_REFS
 from fanfold.trees.working import WorkingFiles
@@ -23,7 +23,8 @@ def keep_side_work(files: WorkingFiles, private: PrivateGit, start: str, tree: s
         private.link_objects(objects)
     except PermissionError as error:
         return [f"Could not keep the agent's stashes and branches: {error}"]
-    (objects / "info").mkdir()
+    for name in ("info", "pack"):  # If git cannot make `pack` itself, it does not say why.
+        (objects / name).mkdir(exist_ok=True)
     private.borrow_objects(objects)
     source = files.git.with_env(GIT_OBJECT_DIRECTORY=objects)
     taken, notices = files.repo.refs(stem), []
@@ -39,6 +40,8 @@ def keep_side_work(files: WorkingFiles, private: PrivateGit, start: str, tree: s
                 return
             _copy(files, source, new)
             files.git.run(*walk_new, "--quiet", "--")  # A ref to an incomplete history would break `git gc`.
+        except NoRoomError:
+            raise  # The tree goes on owing this, and is not reused until it has paid.
         except GitError as error:
             notices.append(f"Could not keep the agent's {what}: {error}")
             return
