@@ -7,7 +7,8 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-BENCHMARKS = ["agents", "landing", "graph", "trees", "throttle", "fanout", "isolation", "roles", "cluster"]
+BENCHMARKS = ["agents", "trees", "files", "tasks", "start", "landing", "graph", "throttle", "fanout"]
+BENCHMARKS += ["isolation", "roles", "cluster"]
 
 chosen = sys.argv[1:] or BENCHMARKS
 if unknown := set(chosen) - set(BENCHMARKS):

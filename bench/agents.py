@@ -11,9 +11,11 @@ AGENTS, CALLS, SECONDS, CHUNKS = 1_000, 4, 0.2, 200
 def main(scratch: Path) -> None:
     for chunks, how in ((1, []), (CHUNKS, ["streamed"])):
         print(f"  {'Streamed' if how else 'Whole replies'}:")
+        langgraph = [*peer("langgraph", "langgraph_agents"), str(AGENTS), "journalled", *how]
         sides = {
             "fanfold": [*FLEET, str(AGENTS), str(AGENTS)],
-            "LangGraph, SQLite": [*peer("langgraph", "langgraph_agents"), str(AGENTS), "journalled", *how],
+            "LangGraph, SQLite": langgraph,
+            "the same on aiohttp": [*langgraph, "aiohttp"],
             "OpenAI Agents SDK": [*peer("agents-sdk", "sdk_agents"), str(AGENTS), *how],
             "bare SDK loop": [*peer("bare", "bare_agents"), str(AGENTS), *how],
         }

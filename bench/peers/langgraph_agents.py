@@ -1,4 +1,4 @@
-"""`langgraph_agents.py AGENTS [journalled] [streamed]` runs agents at once and prints how many finish."""
+"""`langgraph_agents.py AGENTS [journalled] [streamed] [aiohttp]` prints how many agents finish."""
 
 import asyncio
 import sys
@@ -18,9 +18,9 @@ def read(file_path: str) -> str:
     return Path(file_path).read_text()
 
 
-async def main(agents: int, journalled: bool, streamed: bool) -> None:
-    # The OpenAI SDK advises aiohttp for many calls at once.
-    model = ChatOpenAI(model="scripted", streaming=streamed, http_async_client=openai.DefaultAioHttpClient())
+async def main(agents: int, journalled: bool, streamed: bool, aiohttp: bool) -> None:
+    http = openai.DefaultAioHttpClient() if aiohttp else None
+    model = ChatOpenAI(model="scripted", streaming=streamed, http_async_client=http)
 
     async def finishes(number: int) -> bool:
         task = {"messages": [{"role": "user", "content": f"Task {number}"}]}
@@ -35,4 +35,4 @@ async def main(agents: int, journalled: bool, streamed: bool) -> None:
         print(sum(await asyncio.gather(*map(finishes, range(agents)))))
 
 
-asyncio.run(main(int(sys.argv[1]), "journalled" in sys.argv, "streamed" in sys.argv))
+asyncio.run(main(int(sys.argv[1]), *(word in sys.argv for word in ("journalled", "streamed", "aiohttp"))))

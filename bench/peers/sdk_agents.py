@@ -26,7 +26,7 @@ async def main(agents: int, streamed: bool) -> None:
             result = await Runner.run(agent, f"Task {number}")
         return bool(result.final_output)
 
-    async with openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient()) as client:
+    async with openai.AsyncOpenAI() as client:
         agent = Agent(name="reader", model=OpenAIChatCompletionsModel("scripted", client), tools=[read])
         print(sum(await asyncio.gather(*map(finishes, range(agents)))))
 
