@@ -6,8 +6,11 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from itertools import count
 from unittest.mock import patch
+
+import psutil
 
 from fanfold import cli
 
@@ -38,6 +41,12 @@ def fanfold(world, *arguments, blows=()):
     return process.exitcode, out, err
 
 
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def _become(world, arguments, blows):
     os.setsid()
     os.chdir(world.repo)
@@ -53,7 +62,7 @@ def _become(world, arguments, blows):
     for blow in blows:
         schedule.setdefault(blow.step, []).append(lambda blow=blow: _after(blow.delay, _strike, world, blow))
         if blow.lasts and blow.kind in ("blocks", "inodes"):
-            schedule.setdefault(blow.step + blow.lasts, []).append(world.disk.free)
+            schedule.setdefault(blow.step + blow.lasts, []).append(world.make_room)
 
     def step(event, _):
         if event in _STEPS:
@@ -62,10 +71,7 @@ def _become(world, arguments, blows):
 
     sys.addaudithook(step)
     sys.argv = ["fanfold", *arguments]
-    try:
-        cli.main()
-    finally:
-        world.note("steps", "-", next(steps))
+    cli.main()
 
 
 def _after(delay, act, *arguments):
@@ -78,6 +84,10 @@ def _after(delay, act, *arguments):
 def _strike(world, blow):
     world.note("blow", "-", blow.kind)
     if blow.kind in ("blocks", "inodes"):
-        world.disk.fill(blow.kind, blow.spare)
+        for name in blow.disks:
+            world.disks[name].fill(blow.kind, blow.spare)
     else:
+        if blow.kind == "kill" and blow.takes_all:
+            world.note("blow", "-", "kill-all")
+            kill(psutil.Process().children(recursive=True))
         os.kill(os.getpid(), signal.SIGKILL if blow.kind == "kill" else signal.SIGTERM)

@@ -38,6 +38,15 @@ class Blow:
     lasts: int | None
     """The steps after which a full disk has room again. None is until the coordinator has gone."""
 
+    @property
+    def takes_all(self):
+        """Whether a kill is of every process, git too, as when a container is killed."""
+        return self.step % 3 == 0
+
+    @property
+    def disks(self):
+        return [("repo",), ("state",), ("repo", "state")][self.step % 3]
+
 
 @dataclass(frozen=True)
 class Round:

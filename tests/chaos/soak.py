@@ -11,10 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
-import psutil
-
 from fanfold.testing import ScriptedModel
-from tests.chaos.coordinator import fanfold
+from tests.chaos.coordinator import fanfold, kill
 from tests.chaos.model import Script
 from tests.chaos.plan import Plan, Round
 from tests.chaos.promises import Promises, Stop, await_no_processes, others
@@ -38,8 +36,11 @@ def play(plan, world, script):
         code, _, said = fanfold(world, *command, "--json", blows=round.blows)
         with (world.folder / "said").open("a") as file:
             print(f"── {round}\n{said}── exit {code}", file=file)
+        # Nothing is left to end a process that was born as its guardian was killed.
+        while ("blow", "-", ["kill-all"]) in world.ledger()[seen:] and (left := others()):
+            kill(left)
         await_no_processes()
-        world.disk.free()
+        world.make_room()
         entries = world.ledger()[seen:]
         seen += len(entries)
         shown = json.loads(fanfold(world, "show", "--json")[1])
@@ -57,10 +58,10 @@ def play(plan, world, script):
 
 
 def survives(seed, tally):
-    """A seed that fails leaves its folder, with a copy of the disk."""
+    """A seed that fails leaves its folder, with a copy of the disks."""
     plan, world = Plan(seed), World(Path(tempfile.mkdtemp(prefix=f"soak-{seed}-")))
     script = Script(plan, world.note)
-    with world.disk.mounted():
+    with world.disks["repo"].mounted(), world.disks["state"].mounted():
         try:
             with ScriptedModel(script) as model, patch.dict(os.environ, HOME=world.env["HOME"]):
                 world.env |= model.env
@@ -69,11 +70,10 @@ def survives(seed, tally):
         except Exception as error:
             why = error if isinstance(error, AssertionError) else traceback.format_exc()
             print(f"seed {seed} fails, see {world.folder}: {why}", flush=True)
-            for process in others():
-                with suppress(psutil.Error):
-                    process.kill()
-            with suppress(shutil.Error):
-                shutil.copytree(world.disk.path, world.folder / "copy", symlinks=True)
+            kill(others())
+            for name, disk in world.disks.items():
+                with suppress(shutil.Error):
+                    shutil.copytree(disk.path, world.folder / "copy" / name, symlinks=True)
             return False
         finally:
             tally.update(_met(world.ledger()))

@@ -1,4 +1,4 @@
-"""Where one seed plays: a dirty checkout and a state folder on a small disk, and a ledger off it."""
+"""Where one seed plays: a dirty checkout and a state folder on a small disk each, and a ledger."""
 
 import json
 import shutil
@@ -19,9 +19,9 @@ Entry = namedtuple("Entry", "what name words")
 class World:
     def __init__(self, folder):
         self.folder = folder
-        self.disk = Disk(folder / "disk")
-        self.repo = self.disk.path / "repo"
-        self.state = self.disk.path / "state"
+        self.disks = {name: Disk(folder / name) for name in ("repo", "state")}
+        self.repo = folder / "repo/checkout"
+        self.state = folder / "state/fanfold"
         self.marks = folder / "marks"
         self.tasks = folder / "tasks.json"
         self.env = {
@@ -48,6 +48,10 @@ class World:
             (self.marks / f"{job.name}.job").write_text(f"part={job.part} side={job.side} needs='{needs}'\n")
         self._write_tasks(plan)
         self._make_checkout()
+
+    def make_room(self):
+        for disk in self.disks.values():
+            disk.free()
 
     def deal(self, fates):
         for job in self.marks.glob("*.job"):
