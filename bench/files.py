@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench.trees import FILES, TASKS, Project
+from bench.trees import FILES, Project
 
 
 def main(scratch: Path) -> None:
@@ -12,6 +12,4 @@ def main(scratch: Path) -> None:
         project = Project(folder, files)
         walls.append([project.fanfold(f"{files:,} files, {name}").wall for name in ("first run", "pooled")])
     first, pooled = (large / small for small, large in zip(*walls, strict=True))
-    print(
-        f"  {TASKS} tasks take {first:.2f} x as long in a first run, and {pooled:.2f} x with trees in the pool"
-    )
+    print(f"  {first:.2f} x as long in a first run, and {pooled:.2f} x with trees in the pool")
