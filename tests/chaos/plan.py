@@ -45,7 +45,7 @@ class Blow:
 
     @property
     def disks(self):
-        return [("repo",), ("state",), ("repo", "state")][self.step % 3]
+        return [("repo", "state"), ("state",), ("repo",)][self.step % 3]
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from fanfold.store.database import StoreError
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder
 from fanfold.testing import Call, Shell
-from fanfold.trees.git import GitError
+from fanfold.trees.git import Git, GitError, NoRoomError
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
 from tests.repos import git
-from tests.running import NATIVE, endings, run
+from tests.running import NATIVE, endings, kept, run
 
 TASKS = {name: f'echo {name} >> "$MARKS/ran"; touch {name}' for name in "ab"}
 FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -80,6 +80,29 @@ async def test_a_childs_change_that_is_half_written_is_taken_back(repo, marks, s
     with patch.object(Tree, "advance", advance):
         result = await run({"lead": "Lead"}, model=NATIVE)
     assert not faults and git(repo, "show", f"{result['branch']}:new") == "whole"
+
+
+async def test_a_stash_that_finds_no_room_is_kept_later(repo, marks):
+    def git_run(self, *arguments, real=Git.run, **options):
+        if "unpack-objects" in arguments:
+            raise NoRoomError("git", str(FULL))
+        return real(self, *arguments, **options)
+
+    tasks = {"a": "echo aside > README.md; git stash -q; touch a"}
+    with patch.object(Git, "run", git_run):
+        first = await run(tasks)
+    await run(tasks, resume=first["run"])
+    assert "aside" in kept(repo, "README.md")
+
+
+async def test_locks_that_a_killed_git_left_do_not_bar_a_resume(repo, marks):
+    tasks = {"a": "touch a", "b": 'test -e "$MARKS/mended" && touch b'}
+    name = (await run(tasks))["run"]
+    for ref in (f"heads/fanfold/{name}", f"fanfold/{name}/b", f"fanfold/{name}/_/base"):
+        (lock := repo / f".git/refs/{ref}.lock").touch()
+        os.utime(lock, (0, 0))
+    (marks / "mended").touch()
+    assert (await run(tasks, resume=name))["status"] == "done"
 
 
 def test_a_journal_that_cannot_be_made_is_an_error_with_its_folder(tmp_path):

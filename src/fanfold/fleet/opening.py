@@ -20,7 +20,7 @@ from fanfold.core.state import RunState
 from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet.casting import AGENT_CLIS, first_agent_cli, mismatch
 from fanfold.fleet.preflight import Preflight, changed_what_passing_means
-from fanfold.fleet.recovery import rebuild, record_snapshots
+from fanfold.fleet.recovery import clear_ref_locks, rebuild, record_snapshots
 from fanfold.fleet.run import Run
 from fanfold.fleet.serving.client import enclosing_link
 from fanfold.fleet.tracing import traced
@@ -151,6 +151,7 @@ async def open_run(
         stack.push_async_callback(asyncio.wait, [watching])
         stack.callback(watching.cancel)
     if run.trees:
+        await in_thread(clear_ref_locks, run.trees.repo, store.run)
         await in_thread(run.trees.repo.pin, {Refs(store.run).private("base"): preflight.base})
     return run
 

@@ -1,6 +1,8 @@
 """What a resume mends before any agent goes on. It only restores facts: agents start the usual way."""
 
+import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -12,6 +14,20 @@ from fanfold.core.state import AgentState
 from fanfold.core.text import listing
 from fanfold.core.waiting import in_thread
 from fanfold.fleet.run import Run
+from fanfold.trees.repository import Repository
+
+_LOCK_SECONDS = 5  # Far longer than a live git holds the lock of a ref.
+
+
+def clear_ref_locks(repo: Repository, run: str) -> None:
+    """Git leaves these if it is killed along with the coordinator, and never removes them. Blocks."""
+    folder = repo.common_dir
+    branches = (folder / f"refs/heads/fanfold{joint}{run}.lock" for joint in "/-")
+    for lock in (*(folder / Refs(run).prefix).rglob("*.lock"), *branches):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            while 0 <= time.time() - lock.stat().st_mtime < _LOCK_SECONDS:
+                time.sleep(0.05)
+            lock.unlink()
 
 
 async def record_snapshots(run: Run, agents: Iterable[AgentState]) -> None:
