@@ -25,11 +25,6 @@ All but `--pr`, `--detach` and `--json` are also keys in a task file and in
 [`routes` and `tiers`](routing.md) stand only in files. A limit that you set for the run is a ceiling for its
 tasks.
 """
-CLOSING = """\
-## The report
-
-What `--json` prints has [a page of its own](report.md).
-"""
 # The pages that say more, and the commands and options that each is about.
 TOPICS = {
     "task-files.md": "run",
@@ -82,7 +77,6 @@ def page() -> str:
             *(line for name in COMMANDS for line in _section(name, arguments(app, name), shared)),
             RUN_OPTIONS,
             *("| Option | Meaning | See |", "|---|---|---|", *options, ""),
-            CLOSING,
         ]
     )
 
