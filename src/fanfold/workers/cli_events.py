@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import cast
 
 from fanfold.core.protocols import Assignment, Link, Outcome
@@ -16,6 +17,7 @@ from fanfold.workers.program import WORDS_CHARS, exit_reason, quoting
 LINE_BYTES = 16 * 2**20
 MCP_SERVER = "fanfold"
 _RESULT_CHARS = 4_000
+_CHUNK = 2**20
 _MOST = 10**12
 
 # The first that matches decides: a spent quota, for one, also comes with status 429.
@@ -91,6 +93,33 @@ class JsonLines:
                 self._event(json.loads(text))
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
                 self._junk(f"{text}\n")
+
+
+class SessionFile:
+    """The growing file that a CLI keeps of one session, once it exists. Its methods block."""
+
+    def __init__(self, folder: Path, pattern: str) -> None:
+        self._folder = folder
+        self._pattern = pattern
+        self._offset = 0
+        self.path: Path | None = None
+
+    def skip(self) -> None:
+        while self.more():
+            pass
+
+    def more(self) -> bytes:
+        try:
+            self.path = self.path or next(self._folder.glob(self._pattern))
+            if not self.path.is_file():  # Opening a pipe would never return.
+                return b""
+            with self.path.open("rb") as file:
+                file.seek(self._offset)
+                data = file.read(_CHUNK)
+        except (StopIteration, OSError):
+            return b""
+        self._offset += len(data)
+        return data
 
 
 @dataclass

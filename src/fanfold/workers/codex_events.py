@@ -15,12 +15,11 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
-from fanfold.workers.cli_events import MCP_SERVER, JsonLines, Reader, counted, session_id
+from fanfold.workers.cli_events import MCP_SERVER, JsonLines, Reader, SessionFile, counted, session_id
 from fanfold.workers.cli_hooks import Hooks, is_vetted
 from fanfold.workers.codex_calls import native_calls
 from fanfold.workers.plain_reads import FORMS
 
-_CHUNK = 2**20
 _SHELL = re.compile(r"^\S*sh -l?c ")
 _DENIAL = re.compile(r"^(patch rejected|bwrap): |[]:] (Read-only file system|Operation not permitted)")
 _TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
@@ -30,34 +29,10 @@ def codex_home() -> Path:
     return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
 
 
-class _SessionFile:
-    """The growing file of one session. Its methods block."""
-
-    def __init__(self, session: str) -> None:
-        self._pattern = f"sessions/*/*/*/rollout-*-{session}.jsonl"
-        self._path: Path | None = None
-        self._offset = 0
-
-    def skip(self) -> None:
-        while self.more():
-            pass
-
-    def more(self) -> bytes:
-        try:
-            self._path = self._path or next(codex_home().glob(self._pattern))
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                data = file.read(_CHUNK)
-        except (StopIteration, OSError):
-            return b""
-        self._offset += len(data)
-        return data
-
-
 @dataclass
 class CodexReader(Reader):
     def __post_init__(self) -> None:
-        self._file: _SessionFile | None = None
+        self._file: SessionFile | None = None
         self._entries = JsonLines(self._entry, lambda _: None)
         self._usage = Usage()
         self._turns = 0
@@ -103,7 +78,7 @@ class CodexReader(Reader):
 
     async def catch_up(self) -> None:
         if not self._file and (session := (self.resumed or self.record).get("session")):
-            self._file = _SessionFile(session)
+            self._file = SessionFile(codex_home(), f"sessions/*/*/*/rollout-*-{session}.jsonl")
             if self.resumed:
                 await in_thread(self._file.skip)
         while self._file and (data := await in_thread(self._file.more)):

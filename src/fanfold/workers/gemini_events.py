@@ -3,14 +3,13 @@
 import json
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from fanfold.core.protocols import Outcome
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
-from fanfold.workers.cli_events import MCP_SERVER, JsonLines, counted, session_id
+from fanfold.workers.cli_events import MCP_SERVER, JsonLines, SessionFile, counted, session_id
 from fanfold.workers.cli_hooks import is_vetted, unhooked
 from fanfold.workers.plain_reads import Calls
 from fanfold.workers.program import quoting
@@ -44,7 +43,6 @@ _EXITS = {
     429 % 256: "rate_limited",
     **{status % 256: "unavailable" for status in (500, 502, 503, 504)},
 }
-_CHUNK = 2**20
 
 
 def native(tool: str, given: Json) -> Calls:
@@ -68,10 +66,8 @@ class GeminiReader(StagedReader):
     obeyed = (".gemini",)
 
     _hooked: bool = False
-    _id: str = ""
     _started_at: str = ""
-    _file: Path | None = None
-    _offset: int = 0
+    _file: SessionFile | None = None
     _said: str = ""
     _warning: str = ""
     _failed: str | None = None
@@ -87,7 +83,9 @@ class GeminiReader(StagedReader):
     def read(self, event: Json) -> None:
         match event["type"]:
             case "init":
-                self._id, self._started_at = session_id(event["session_id"]), event["timestamp"]
+                pattern = f"*/chats/session-*-{session_id(event['session_id'])[:8]}.jsonl"
+                self._file = self._file or SessionFile(self.stage.sessions, pattern)
+                self._started_at = event["timestamp"]
                 self.urgent.set()
                 if is_vetted(self.assignment.role) and not self._hooked:
                     self.stop(unhooked(self.program, self.assignment.role))
@@ -127,22 +125,11 @@ class GeminiReader(StagedReader):
         return super().outcome(code)
 
     async def catch_up(self) -> None:
-        while self._id and (data := await in_thread(self._more)):
+        """Its events hold no usage before the end, but its session file does."""
+        while self._file and (data := await in_thread(self._file.more)):
             self._entries.write(data)
-        if self._file and not self.record:
-            self.note(session=str(self._file), sessions=self.stage.sessions.name)
-
-    def _more(self) -> bytes:
-        """Its events hold no usage before the end, but its session file does. It blocks."""
-        pattern = f"*/chats/session-*-{self._id[:8]}.jsonl"
-        self._file = self._file or next(self.stage.sessions.glob(pattern), None)
-        if not (self._file and self._file.is_file()):
-            return b""
-        with self._file.open("rb") as file:
-            file.seek(self._offset)
-            data = file.read(_CHUNK)
-        self._offset += len(data)
-        return data
+        if self._file and self._file.path and not self.record:
+            self.note(session=str(self._file.path), sessions=self.stage.sessions.name)
 
     def _entry(self, entry: Json) -> None:
         if entry["timestamp"] < self._started_at:
