@@ -10,11 +10,20 @@ from fanfold.core.values import Json
 _STRING = r'("(?>[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])", re.DOTALL)
+_TOML_TEXT = re.compile(
+    r'"""(?>[^"\\]++|\\.|"(?!""))*+"*+|' r"'''(?>[^']++|'(?!''))*+'*+|" rf"{_STRING}|'[^'\n]*+'?|#[^\n]*+",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?<![\w-])(?>[\w-]++[ \t]*+\.[ \t]*+){{{MAX_NESTING}}}")
 _MOST_BITS = 4_000  # Python refuses to print a number that is much longer.
 _LONG_NUMBER = "A number is too long. Put it in quotes."
 
 
 def read_toml(file: TextFile) -> Json:
+    # tomllib's memory grows with the square of a dotted key's length: 60 kB take gigabytes.
+    bare = _TOML_TEXT.sub(lambda match: "_" + "\n" * match[0].count("\n"), file.text)
+    if key := _LONG_KEY.search(bare):
+        raise file.fault(bare.count("\n", 0, key.start()) + 1, TOO_DEEP)
     try:
         table = tomllib.loads(file.text)
     except RecursionError:

@@ -17,10 +17,13 @@ from fanfold.core.text import one_line
 
 MAX_BYTES = 32 * 2**20
 MAX_NESTING = 50
+# A value of two bytes takes a hundred in memory.
+MAX_VALUES = 3_000_000
 # Shared context and the prompt of a map are repeated in every task, so a small file can multiply.
 MAX_CHARS = 256 * 2**20
 
 TOO_MANY = f"More than {MAX_TASKS:,} tasks. Split them over several runs."
+TOO_FULL = f"More than {MAX_VALUES:,} values. Leave out those that no task needs."
 TOO_DEEP = f"Nested more than {MAX_NESTING} levels deep. Flatten it."
 TOO_LONG = f"The tasks come to more than {MAX_CHARS // 2**20} MiB of text. Shorten the text that they share."
 

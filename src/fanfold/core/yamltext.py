@@ -8,7 +8,7 @@ import yaml
 
 from fanfold.core.nodes import LONG_LIST, Node, twice
 from fanfold.core.task import MAX_TASKS
-from fanfold.core.textfile import MAX_BYTES, MAX_NESTING, TOO_DEEP, TextFile
+from fanfold.core.textfile import MAX_BYTES, MAX_NESTING, MAX_VALUES, TOO_DEEP, TOO_FULL, TextFile
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _QUOTE = "Put the text in quotes."
@@ -26,6 +26,8 @@ def read_yaml(file: TextFile) -> list[Node]:
         # The parser notices an open quote, bracket or key only later; the fault is where that began.
         began = error.context_mark and not re.search("block (mapping|collection)", error.context or "")
         mark = error.context_mark if began else error.problem_mark
+        if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and has a limit of its own.
+            raise file.fault(mark.line + 1 if mark else 1, TOO_DEEP) from None
         cause = " ".join(filter(None, [error.problem, error.context]))
         advice = "Indent without tabs, close quotes, and quote text that has ': ' or starts with a symbol."
         raise file.syntax_fault(mark.line + 1 if mark else 1, f"Not valid YAML: {cause}. {advice}") from None
@@ -37,6 +39,7 @@ class _Reader:
         self._events: Iterator[Any] = yaml.parse(file.text, _LOADER)
         self._anchors: dict[str, Node] = {}
         self._repeated = 0
+        self._values = 0
 
     def documents(self) -> Iterator[Node]:
         for event in self._events:
@@ -74,8 +77,11 @@ class _Reader:
         for count, event in enumerate(self._events):
             if isinstance(event, yaml.CollectionEndEvent):
                 return
-            if count == MAX_TASKS:
-                raise self._file.fault(event.start_mark.line + 1, LONG_LIST)
+            self._values += 1
+            if count == MAX_TASKS or self._values > MAX_VALUES:
+                raise self._file.fault(
+                    event.start_mark.line + 1, LONG_LIST if count == MAX_TASKS else TOO_FULL
+                )
             yield event
 
     def _mapping(self, depth: int) -> dict[str, Node]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fanfold.core.errors import UsageError
 from fanfold.core.nodes import LONG_LIST, Node, twice
 from fanfold.core.task import MAX_TASKS
-from fanfold.core.textfile import MAX_NESTING, TOO_DEEP, TOO_MANY, TextFile
+from fanfold.core.textfile import MAX_NESTING, MAX_VALUES, TOO_DEEP, TOO_FULL, TOO_MANY, TextFile
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -41,6 +41,7 @@ class _Reader:
         self._file = file
         self._tokens = _TOKEN.finditer(file.text)
         self._offset = 0
+        self._values = 0
         self.line = 1
         self._advance()
 
@@ -85,6 +86,9 @@ class _Reader:
         while self.token != closer:
             if (count := count + 1) > MAX_TASKS:
                 raise self._file.fault(self.line, LONG_LIST)
+            self._values += 1
+            if self._values > MAX_VALUES:
+                raise self._file.fault(self.line, TOO_FULL)
             yield
             if self.token == ",":
                 self._advance()

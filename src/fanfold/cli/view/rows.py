@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from fanfold.cli.view.figures import clock
@@ -24,7 +25,9 @@ class Terminal(Console):
         if self.is_terminal:
             self.print(row, no_wrap=True, overflow="ellipsis")
         else:
-            self.print(str(row), soft_wrap=True)
+            self.print(
+                Segments([Segment(f"{row}\n")]), crop=False
+            )  # Laying it out would take most of the time.
 
     def on_broken_pipe(self) -> None:
         self.quiet = True  # A reader that has gone away must not end the run.
