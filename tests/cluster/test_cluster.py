@@ -126,7 +126,8 @@ class TestCommands:
         running.kill()
         running.communicate()
         assert "resume it first" in fanfold("clean").stdout
-        assert "told to stop" in fanfold("stop").stdout
+        assert "told to stop a." in fanfold("stop", "a").stdout
+        assert "told to stop the run" in fanfold("stop").stdout
         assert by_name(report("resume"))["a"]["files"] == ["half"]
 
     def test_a_node_that_cannot_push_gives_its_work_back(self, bed, repo, tmp_path):

@@ -271,7 +271,7 @@ def test_any_schema_that_is_accepted_can_judge_an_answer():
         (times.interval, ["1h30m", "1.5 days"]),
         (
             lambda text: times.cron_after(times.cron_line(text), "Europe/Berlin", 1.8e9),
-            ["*/5 1-3 L,2 JAN-MAR MON#2", "0 0 29 2 5L", "@daily"],
+            ["*/5 1-3 L,2 JAN-MAR MON#2", "0 0 29 2 5L", "@daily", "9" * 5000 + " * * * *"],
         ),
         (lambda text: times.within(text, "Europe/Berlin", 1.8e9), ["09:00-17:30", "22:00 - 24:00"]),
         (times.zone_name, ["Europe/Berlin"]),

@@ -57,16 +57,6 @@ async def test_only_a_wait_for_more_than_the_run_is_explained(start):
     assert reviewer == ["role reviewer is limited to 1", "no memory", "role reviewer is limited to 1", ""]
 
 
-async def test_a_raised_limit_admits_at_once(start):
-    admission = Admission({"run": 1})
-    async with slot(admission):
-        second = await start(visit(slot(admission)))
-        assert not second.done()
-        admission.set_limits({"run": 2})
-        await quiet()
-        assert second.done()
-
-
 async def test_a_hold_admits_one_agent_and_returning_parents(start):
     admission = Admission({})
     admission.hold("no memory")

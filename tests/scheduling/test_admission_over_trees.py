@@ -110,13 +110,9 @@ class Trees(RuleBasedStateMachine):
             agent.task.cancel()
         self.advance(steps)
 
-    @rule(reason=st.sampled_from(["no memory", None]), lane=st.sampled_from([*NAMES, None, None, None, None]))
-    def hold_or_raise_a_limit(self, reason, lane):
-        if lane:
-            self.limits[lane] += 1
-            self.admission.set_limits(self.limits)
-        else:
-            self.admission.hold(reason)
+    @rule(reason=st.sampled_from(["no memory", None]))
+    def hold(self, reason):
+        self.admission.hold(reason)
 
     def check_limits(self):
         used = Counter(lane for agent in self.agents if agent.working for lane in agent.lanes)

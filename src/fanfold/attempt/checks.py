@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS, Redactor
 from fanfold.core.text import Capture, ending, inert, one_line
+from fanfold.core.waiting import in_thread
 from fanfold.store.home import home
 
 CHECKING = "FANFOLD_CHECKING"
@@ -35,13 +36,13 @@ class Ran:
 
 async def run_command(place: Place, command: str, timeout: float, redact: Redactor) -> Ran:
     """Run a setup or check command. It runs what agents wrote, so it gets no model key."""
-    output = Capture(_KEPT_BYTES)
+    output, state = Capture(_KEPT_BYTES), await in_thread(home)
     try:
         async with asyncio.timeout(timeout):
             code = await place.run(
                 ["/bin/sh", "-c", command],
                 stdout=output.write,
-                env={**WITHOUT_MODEL_KEYS, CHECKING: str(home())},
+                env={**WITHOUT_MODEL_KEYS, CHECKING: str(state)},
             )
     except TimeoutError:
         code = TIMED_OUT

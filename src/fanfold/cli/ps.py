@@ -39,7 +39,7 @@ def _current(folder: RunFolder, summary: Json) -> Json:
     """Only a run that has not closed has more in its journal than its summary says."""
     if summary["status"] != "running":
         return {"needs": None, **summary}
-    now = summarise(folder.read())
+    now = summarise(folder.read(), Path(summary["project"]))
     resuming = now["status"] != "running" and folder.is_live() and folder.summary()["status"] == "running"
     return summary if resuming else now
 

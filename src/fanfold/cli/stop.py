@@ -6,7 +6,7 @@ from fanfold.cli.live import going_on, latest_live, not_going
 from fanfold.cli.output import say
 from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
-from fanfold.core.state import RunState
+from fanfold.core.state import AgentState, RunState
 from fanfold.fleet.control import PATIENCE_SECONDS, order
 
 
@@ -22,7 +22,8 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     target = find_target(run, task, latest_live())
     folder, agent = target.folder, target.agent
     if agent and agent.end:
-        return say(f"{agent.name} is not going: it is {agent.status}.")
+        called_off = agent.status == "stopped" and _call_off(target.state, agent)
+        return say(called_off or f"{agent.name} is not going: it is {agent.status}.")
     if not order(folder, {"command": "stop", **({"agent": agent.id} if agent else {})}):
         return say(_call_off(target.state) or not_going(folder))
     if agent:
@@ -32,7 +33,7 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     return say(f"Stopped {folder.run}. Its work is kept. {going_on(folder)}")
 
 
-def _call_off(state: RunState) -> str | None:
+def _call_off(state: RunState, agent: AgentState | None = None) -> str | None:
     """Nodes go on working for a coordinator that has died."""
     address = state.opened.settings.get("cluster")
     if not (address and state.reason and state.reason.code == "coordinator_died"):
@@ -44,10 +45,11 @@ def _call_off(state: RunState) -> str | None:
     from fanfold.cluster.temporal import Temporal
 
     async def end() -> None:
-        await call_off(await Temporal.connect(address), state)
+        await call_off(await Temporal.connect(address), state, agent)
 
     asyncio.run(end())
-    return f"The nodes have been told to stop. Their work is kept. To go on: fanfold resume {state.run}"
+    told = f"The nodes have been told to stop {agent.name if agent else 'the run'}."
+    return f"{told} The work is kept. To go on: fanfold resume {state.run}"
 
 
 def _await(stopped: Callable[[], bool]) -> None:

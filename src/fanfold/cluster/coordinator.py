@@ -18,7 +18,7 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Noticed
 from fanfold.core.refs import exchange_name
 from fanfold.core.secrets import Redactor
-from fanfold.core.state import RunState
+from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, plural
 from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet.executor import Fit, Ground, Stay, Wish
@@ -163,12 +163,12 @@ class TemporalExecutor:
                         await wire.exchange.clear()
 
 
-async def call_off(temporal: Temporal, state: RunState) -> None:
-    """End the attempts that nodes may still be making for a dead coordinator."""
+async def call_off(temporal: Temporal, state: RunState, top: AgentState | None = None) -> None:
+    """End what nodes may still be doing for a dead coordinator: all of it, or `top` and its children."""
     run = exchange_name(state.run, state.opened.tag)
     names = [
         f"{run}/{attempt_name(agent.id, agent.attempt.number)}"
-        for agent in state.history.values()
+        for agent in (state.subtree(top) if top else state.history.values())
         if agent.attempt and not agent.answered
     ]
     await asyncio.gather(*map(temporal.call_off, names))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 # These threads mostly wait for git. With the default few, some checkouts would hold up every other agent.
 _THREADS = ThreadPoolExecutor(64, thread_name_prefix="fanfold")
+_FEW_THREADS = ThreadPoolExecutor(4, thread_name_prefix="fanfold-files")
 
 
 class _Steadfast(asyncio.Future[object]):
@@ -35,8 +36,16 @@ async def finish(work: Awaitable[T]) -> T:
 
 async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run blocking `call` off the event loop, to its end."""
+    return await _result(_THREADS.submit(call, *args, **kwargs))
+
+
+async def briefly(call: Callable[[], T]) -> T:
+    """As `in_thread`, for work on one file. A thousand agents would start every thread, at no gain."""
+    return await _result(_FEW_THREADS.submit(call))
+
+
+async def _result(future: Future[T]) -> T:
     loop, done = asyncio.get_running_loop(), _Steadfast()
-    future = _THREADS.submit(call, *args, **kwargs)
     future.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set_result, None))
     try:
         await done

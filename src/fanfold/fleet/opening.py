@@ -27,7 +27,7 @@ from fanfold.fleet.tracing import traced
 from fanfold.models import is_native
 from fanfold.roles.instructions import project_instructions
 from fanfold.scheduling import machine
-from fanfold.store.home import home
+from fanfold.store.home import home, project_of
 from fanfold.store.journal import read_state
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder, find_run, summarise
@@ -41,6 +41,7 @@ class Earlier:
 
     store: RunFolder
     state: RunState
+    project: Path
 
     @classmethod
     def take(cls, run: str, folder: Path, locks: ExitStack) -> "Earlier":
@@ -53,7 +54,7 @@ class Earlier:
             raise UsageError(
                 "no_folder", f"Run {store.run} was started in {state.opened.folder}, which is gone."
             )
-        return cls(store, state)
+        return cls(store, state, project_of(Path(state.opened.folder)))
 
     def tried_base(self, settings: Settings) -> bool:
         """Whether the base is known to be fit for these settings."""
@@ -62,7 +63,7 @@ class Earlier:
 
     async def unless_halted(self, work: Coroutine[None, None, None]) -> None:
         """Slow work before the journal is touched. The run is listed as going, and can be stopped."""
-        summary, working = summarise(self.state), asyncio.create_task(work)
+        summary, working = summarise(self.state, self.project), asyncio.create_task(work)
         try:
             await in_thread(self.store.write_summary, summary | {"status": "running", "needs": None})
             while not (await asyncio.wait([working], timeout=_HALT_SECONDS))[0]:
@@ -186,4 +187,5 @@ def discard(store: RunFolder, trees: Trees | None) -> None:
 async def save(run: Run) -> None:
     """Make the run, as it stands, visible to other commands."""
     await run.recorder.flush()
-    await in_thread(run.recorder.folder.write_summary, summarise(run.state))
+    project = await in_thread(project_of, Path(run.state.opened.folder))
+    await in_thread(run.recorder.folder.write_summary, summarise(run.state, project))

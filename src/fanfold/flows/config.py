@@ -1,5 +1,6 @@
 """Run options from the user's config and the project's settings file."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from fanfold.core.settings import Settings
 from fanfold.core.tables import read_toml
 from fanfold.core.textfile import TextFile, read_text
 from fanfold.models import is_native
+from fanfold.store.home import project_of
 
 _OUR_TABLE = re.compile(
     r"""^[ \t\[]*+["']?tool["']?[ \t]*\.[ \t]*["']?fanfold["']?[ \t]*(?:[\].=]|$)""", re.MULTILINE
@@ -50,7 +52,7 @@ class _Table:
 def read_settings(folder: Path) -> dict[str, Any]:
     """The options that the user's config and the project around `folder` set; the project wins."""
     user = user_config_path("fanfold") / "config.toml"
-    tables = [_own_file(user) if _is_there(user) else None, _project(folder.resolve())]
+    tables = [_own_file(user) if os.path.lexists(user) else None, _project(folder.resolve())]
     return overlay(*(table.parsed(Settings, but=GATEWAY).given() for table in tables if table))
 
 
@@ -81,30 +83,16 @@ def _worker(layer: Mapping[str, Any]) -> str | None:
     return layer.get("worker") or ("native" if "model" in layer and is_native(layer["model"]) else None)
 
 
-def _is_there(path: Path) -> bool:
-    try:
-        path.lstat()
-    except OSError:
-        return False
-    return True
-
-
-def _is_top(folder: Path) -> bool:
-    """An empty `.git` folder, as some sandboxes leave in /tmp, makes no repository."""
-    return _is_there(folder / ".git/HEAD") or (_is_there(folder / ".git") and (folder / ".git").is_file())
-
-
 def project_folders(folder: Path) -> list[Path]:
     """From `folder` up to the top of its repository."""
     folders = [folder, *folder.parents]
     # Outside a repository nothing marks where the project ends, and a file in /tmp could be anyone's.
-    top = next((index for index, place in enumerate(folders) if _is_top(place)), 0)
-    return folders[: top + 1]
+    return folders[: folders.index(project_of(folder)) + 1]
 
 
 def _project(folder: Path) -> _Table | None:
     for place in project_folders(folder):
-        if _is_there(place / "fanfold.toml"):
+        if os.path.lexists(place / "fanfold.toml"):
             return _own_file(place / "fanfold.toml")
         if (found := _pyproject(place / "pyproject.toml")) is not None:
             return found

@@ -30,11 +30,6 @@ class Admission:
         """
         return Slot(self, lanes, priority, depth, chain, on_wait)
 
-    def set_limits(self, limits: Mapping[str, int]) -> None:
-        """Replace all limits. Nobody is put out of a lane that is now too full."""
-        self._lanes.limits = dict(limits)
-        self._settle()
-
     def hold(self, reason: str | None) -> None:
         """While there is a reason, a new agent is admitted only when no other is at work."""
         self._lanes.hold = reason

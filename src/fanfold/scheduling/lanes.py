@@ -46,7 +46,7 @@ class Lanes:
     """After any change, call `admit` and then `reasons`."""
 
     def __init__(self, limits: Mapping[str, int]) -> None:
-        self.limits = dict(limits)
+        self._limits = dict(limits)
         self.hold: str | None = None
         self.wide_open = False
         self._admitted: set[Ticket] = set()
@@ -125,7 +125,7 @@ class Lanes:
 
     def _first_full(self, lanes: tuple[str, ...], kept: Mapping[str, int]) -> str | None:
         for lane in lanes:
-            if lane in self.limits and self._used[lane] + kept.get(lane, 0) >= self.limits[lane]:
+            if lane in self._limits and self._used[lane] + kept.get(lane, 0) >= self._limits[lane]:
                 return lane
         return None
 
@@ -135,7 +135,7 @@ class Lanes:
         full = self._first_full(lanes, {})
         if full is None or full == RUN:
             return ""
-        return f"{full.replace(':', ' ', 1)} is limited to {self.limits[full]}"
+        return f"{full.replace(':', ' ', 1)} is limited to {self._limits[full]}"
 
     def _take_out(self, ticket: Ticket) -> None:
         line = self._lines[ticket.lanes, ticket.returning]

@@ -7,6 +7,9 @@ from contextlib import asynccontextmanager
 
 from fanfold.scheduling.window import Window
 
+_STARTS_A_PASS = 32
+"""Of the event loop. When it is the bottleneck, more would only hold memory and make each pass long."""
+
 
 class Call:
     def __init__(self, window: Window) -> None:
@@ -25,6 +28,7 @@ class Throttle:
         self._window = Window()
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._timer: asyncio.TimerHandle | None = None
+        self._starts = 0
 
     @property
     def would_wait(self) -> bool:
@@ -55,7 +59,7 @@ class Throttle:
         self._settle()
 
     def _settle(self) -> None:
-        while self._waiting and (self._waiting[0].cancelled() or self._window.start(_now())):
+        while self._waiting and (self._waiting[0].cancelled() or self._start()):
             if not (turn := self._waiting.popleft()).cancelled():
                 turn.set_result(None)
         if self._timer and not (self._waiting and self._timer.when() == self._window.widens_at):
@@ -63,6 +67,18 @@ class Throttle:
             self._timer = None
         if self._waiting and not self._timer:
             self._timer = asyncio.get_running_loop().call_at(self._window.widens_at, self._wake)
+
+    def _start(self) -> bool:
+        if self._starts == _STARTS_A_PASS or not self._window.start(_now()):
+            return False
+        if not self._starts:
+            asyncio.get_running_loop().call_soon(self._next_pass)
+        self._starts += 1
+        return True
+
+    def _next_pass(self) -> None:
+        self._starts = 0
+        self._settle()
 
     def _wake(self) -> None:
         self._timer = None

@@ -16,10 +16,13 @@ def home() -> Path:
 def project_of(folder: Path) -> Path:
     """The top of the checkout that holds `folder`, or the folder itself outside a repository."""
     folder = folder.resolve()
-    tops = (
-        top for top in (folder, *folder.parents) if (top / ".git").is_file() or (top / ".git/HEAD").exists()
-    )
-    return next(tops, folder)
+    return next(filter(_is_top, (folder, *folder.parents)), folder)
+
+
+def _is_top(folder: Path) -> bool:
+    """An empty `.git` folder, as some sandboxes leave in /tmp, makes no repository."""
+    git = folder / ".git"
+    return os.path.lexists(git / "HEAD") or (os.path.lexists(git) and git.is_file())
 
 
 def project_state(project: Path) -> Path:

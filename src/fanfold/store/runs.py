@@ -153,7 +153,7 @@ class RunFolder:
                     for event in (*(agent.end for agent in going if agent.end), closed):
                         journal.add_event(database, event)
                 state.apply(closed)
-            self.write_summary(summarise(state))
+            self.write_summary(summarise(state, project_of(Path(state.opened.folder))))
 
     def write_summary(self, summary: Json) -> None:
         replace_file(self.path / "summary.json", json.dumps(summary).encode())
@@ -163,12 +163,12 @@ class RunFolder:
         shutil.rmtree(self.path)
 
 
-def summarise(state: "RunState") -> Json:
+def summarise(state: "RunState", project: Path) -> Json:
     """What `ps` shows. A copy is kept beside the journal, so that listing runs opens no journal."""
     usage, tasks = state.total.usage, [agent for agent in state.agents.values() if not agent.parent]
     return {
         "run": state.run,
-        "project": str(project_of(Path(state.opened.folder))),
+        "project": str(project),
         "opened_at": state.opened.at,
         "status": state.status,
         "needs": needs(state),

@@ -14,7 +14,7 @@ from typing import IO
 from pydantic import BaseModel, Field
 
 from fanfold.core.protocols import Place
-from fanfold.core.waiting import in_thread
+from fanfold.core.waiting import briefly
 from fanfold.tools.descent import folder_of
 from fanfold.tools.tool import RESULT_CHARS, Refusal, ToolError, tool
 
@@ -67,7 +67,7 @@ async def edit(arguments: EditArguments, place: Place) -> str:
 
 async def on_disk(name: str, work: Callable[[], str]) -> str:
     try:
-        return await in_thread(work)
+        return await briefly(work)
     except (OSError, ValueError) as error:
         raise ToolError(f"{name[:500]}: {getattr(error, 'strerror', None) or error}.") from None
 

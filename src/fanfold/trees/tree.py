@@ -135,6 +135,7 @@ class Tree:
             self._end(replace(begun, refs=refs))
 
     def release(self) -> None:
+        self._opened = None  # A listing is large, and an agent is remembered for as long as its run.
         self._locks.close()
 
     def _read_begun(self) -> _Begun:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 
 from fanfold.core import events as ev
 from fanfold.core.errors import UsageError
@@ -11,6 +12,7 @@ from fanfold.core.state import AgentState
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.fleet.afterwards import repository_of
+from fanfold.store.home import project_of
 from fanfold.store.journal import Follower
 from fanfold.store.runs import RunFolder, summarise
 from fanfold.trees.repository import Repository
@@ -62,7 +64,7 @@ class RunView:
     def summary(self) -> Json:
         with self._lock:
             self._catch_up()
-            return summarise(self._state)
+            return summarise(self._state, project_of(Path(self._state.opened.folder)))
 
     def agent(self, agent: str) -> AgentState:
         if found := self._state.history.get(agent):

@@ -18,6 +18,8 @@ from fanfold.core.text import inert, one_line
 from fanfold.core.waiting import in_thread
 
 _FRAME_SECONDS = 0.125
+_AGENTS_A_SECOND = 8_000
+"""A frame looks at every agent, so a large run draws fewer."""
 
 
 class Progress:
@@ -63,7 +65,8 @@ class Progress:
 
     async def show_until(self, work: asyncio.Task[None]) -> None:
         while not work.done():
-            await asyncio.wait([work], timeout=_FRAME_SECONDS)
+            agents = len(self._state().agents) if self._live and self._opened else 0
+            await asyncio.wait([work], timeout=max(_FRAME_SECONDS, agents / _AGENTS_A_SECOND))
             lines, self._lines = self._lines, []
             drawn = self._live and self._opened and not work.done()
             picture = frame(self._state(), time.time(), self._console.height, self._hint) if drawn else []

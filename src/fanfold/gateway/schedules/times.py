@@ -52,6 +52,8 @@ def cron_line(given: str) -> str:
         next(CronSim(line, datetime(2000, 1, 1)))
     except CronSimError as error:
         raise ValueError(f"has a {str(error).lower()} field") from None
+    except ValueError:
+        raise ValueError("has a number that is too long") from None
     except StopIteration:
         raise ValueError("names a day that never comes") from None
     return line
