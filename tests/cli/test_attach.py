@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.cli.attaching.keyboard import Pasted, keys_in
+from fanfold.cli.attaching.keyboard import Keyboard, Pasted, keys_in
 from fanfold.cli.attaching.panes import MOST_PANES
 from fanfold.flows import background
 from fanfold.flows.source import Source
@@ -66,6 +66,17 @@ def test_typed_text_is_keys_and_pasted_text_is_not(text):
     assert keys_in(f"\x1b[A{text}\x1b[15~\r") == ["up", *text, "enter"]
     [pasted] = keys_in(f"\x1b[200~{text}\rq\x1b[201~")
     assert isinstance(pasted, Pasted) and pasted == f"{text}\nq"
+
+
+def test_a_paste_that_pauses_is_still_a_paste(monkeypatch):
+    out, into = os.pipe()
+    with os.fdopen(out) as stdin, os.fdopen(into, "wb", buffering=0) as terminal:
+        monkeypatch.setattr("sys.stdin", stdin)
+        keys = Keyboard()
+        terminal.write(b"\x1b[200~one ")
+        assert keys.read(1) == keys.read(0) == []
+        terminal.write(b"two\x1b[201~")
+        assert keys.read(1) == ["one two"]
 
 
 def test_keys_open_a_log_and_a_diff_and_stop_an_agent_and_leaving_stops_nothing(repo, tmp_path, marks, tmux):

@@ -65,6 +65,7 @@ def test_the_report_has_its_promised_keys_and_show_repeats_it(repo):
         "review": None,
         "flags": [],
         "pages": [],
+        "node": None,
         "checks": [
             {
                 "command": "true",
@@ -141,6 +142,12 @@ def test_map_quotes_what_it_gives_a_shell(repo, tmp_path):
     (tmp_path / "rows.csv").write_bytes("목록\r\n\r\nFile;Text\r\na;한글\r\nb;007\r\n".encode("utf-16"))
     result = report("map", "echo {text} > {file}", "--from", tmp_path / "rows.csv", *SHELL)
     assert [git(repo, "show", f"{result['branch']}:{name}") for name in "ab"] == ["한글", "007"]
+
+
+def test_map_does_not_let_a_rule_hand_unquoted_items_to_a_shell(repo, bare_path):
+    (repo / "fanfold.toml").write_text('[[routes]]\nwhen.keyword = "printf"\nworker = "shell"\n')
+    said = fanfold("map", "printf %s {item}", "$(touch owned)", env=bare_path, code=2).stderr
+    assert "add --worker shell" in said
 
 
 async def test_a_task_can_be_shown_logged_and_diffed_whether_or_not_it_landed(repo):

@@ -107,7 +107,7 @@ async def test_lanes_cap_the_run_and_a_role_and_time_in_the_queue_is_free(repo, 
     tasks = {
         f"t{n}": {"prompt": f"explore {n}", "role": "explore"} if n < 4 else f"other {n}" for n in range(12)
     }
-    result = await run(tasks, model=NATIVE, read_only=True, jobs=3, timeout=3, lanes={"role:explore": 1})
+    result = await run(tasks, model=NATIVE, read_only=True, jobs=3, timeout=3, lanes={"role:explore_": 1})
     assert result["status"] == "done" and (peaks["run"], peaks["explore"]) == (3, 1)
 
 

@@ -2,13 +2,15 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from fanfold import UsageError
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
-from fanfold.fleet.spec import inherit, settle
+from fanfold.fleet.opening import settle_settings
+from fanfold.fleet.spec import fallback_for, inherit, settle
 from fanfold.models.prices import price
 from fanfold.roles import catalog
 
@@ -101,3 +103,19 @@ def test_a_child_has_no_more_than_its_parent_may_hand_on(spec, roles):
     assert child("explore", role="implementer").read_only
     with pytest.raises(UsageError, match="may not start"):
         child("boss", role="implementer")
+
+
+@pytest.mark.parametrize("run", [CLAUDE, ANTHROPIC])
+def test_a_fallback_may_be_an_acp_agent(spec, run):
+    assert cast(fallback_for(spec(run), Settings.parse({"fallback": "acp:goose acp"}))) == (
+        "acp:goose acp",
+        None,
+    )
+
+
+@pytest.mark.parametrize(("worker", "model"), [("claude", "opus"), ("codex", None)])
+def test_a_resume_keeps_the_model_unless_it_changes_the_worker(worker, model):
+    earlier = SimpleNamespace(
+        state=SimpleNamespace(opened=SimpleNamespace(settings=CLAUDE | {"model": "opus"}))
+    )
+    assert cast(settle_settings({"worker": worker}, earlier)) == (worker, model)

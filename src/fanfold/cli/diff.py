@@ -15,11 +15,8 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     """
     target = find_target(run, task)
     state, agent = target.state, target.agent
-    start, commit = state.opened.base, state.tip
-    if agent:
-        start, commit = agent.work.start if agent.work else None, agent.commit
-    if start and commit and start != commit:
-        print_exactly(require_repository(state).diff(start, commit))
+    if change := state.change(agent):
+        print_exactly(require_repository(state).diff(*change))
     else:
         warn(_why_not(state, agent))
 

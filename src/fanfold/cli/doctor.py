@@ -7,13 +7,12 @@ from pathlib import Path
 
 from fanfold.cli.output import say
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.protocols import WorkerOptions
 from fanfold.core.role import LADDER
 from fanfold.core.settings import Settings
 from fanfold.core.text import Capture, one_line
 from fanfold.fleet.casting import first_agent_cli
 from fanfold.fleet.isolations import Isolations, options_from
-from fanfold.fleet.plugins import Plugins, available
+from fanfold.fleet.plugins import Plugins, available, worker_options
 from fanfold.flows.config import read_settings
 from fanfold.store.home import home, make_private
 from fanfold.trees.git import version
@@ -59,7 +58,7 @@ async def _plugins() -> list[Finding]:
         options = options_from(settings, Path.cwd())
     except UsageError as error:
         return [(BROKEN, "settings", error.message)]
-    plugins, isolations = Plugins(WorkerOptions()), Isolations(replace(options, allow_write=()))
+    plugins, isolations = Plugins(worker_options(settings)), Isolations(replace(options, allow_write=()))
     levels = sorted(
         {*available("isolation"), *filter(None, [settings.isolation])},
         key=lambda name: (*LADDER, name).index(name),

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from fanfold.cli.output import warn
 from fanfold.cli.target import Target, find_target
 from fanfold.core.text import inert, one_line
+from fanfold.store.watching import Watch
 
 _POLL_SECONDS = 0.3
 
@@ -31,11 +32,12 @@ def command(
         Keep printing until the task or run ends.
     """
     target = find_target(run, task)
-    tail = _Tail()
+    tail, watch = _Tail(), Watch(target.folder)
     tail.print_news(target)
     while follow and _going(target):
         time.sleep(_POLL_SECONDS)
-        state = target.folder.read()
+        watch.refresh()
+        state = watch.state
         target = Target(target.folder, state, target.agent and state.history[target.agent.id])
         tail.print_news(target)
     if not tail.latest:

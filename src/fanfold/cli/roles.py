@@ -14,7 +14,7 @@ from fanfold.core.settings import Settings
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Json
 from fanfold.fleet import plugins
-from fanfold.fleet.enforcing import enforcement
+from fanfold.fleet.enforcing import enforcement, refuses
 from fanfold.flows.config import overlay, read_settings
 from fanfold.roles import catalog
 from fanfold.roles.granting import usable_tools
@@ -113,7 +113,7 @@ def _enforcement(name: str, role: Role, settings: Settings) -> list[Enforcement]
     """No worker is prepared, so this holds for those that are not installed too."""
     if not limits_of(role):
         return []
-    options = replace(plugins.options_from(settings), argument="COMMAND" if name == "acp" else None)
+    options = replace(plugins.worker_options(settings), argument="COMMAND" if name == "acp" else None)
     try:
         worker = plugins.load("worker", name)(options)
     except (FanfoldError, ImportError) as error:
@@ -129,7 +129,7 @@ def _by_worker(workers: dict[str, list[Enforcement]]) -> Iterator[str]:
         yield "\nIt sets no limit that a worker has to enforce."
         return
     for worker, entries in workers.items():
-        refused = any(not entry.holds and entry.limit != "effort" for entry in entries)
+        refused = any(map(refuses, entries))
         yield f"\n{worker}{': refuses its tasks' if refused else ''}"
         for entry in entries:
             yield f"  {'✓' if entry.holds else '✗'} {entry.limit:10} {one_line(entry.how, 500)}"

@@ -8,6 +8,7 @@ from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.fleet.control import PATIENCE_SECONDS, order
+from fanfold.store.watching import Watch
 
 
 def command(run: str | None = None, task: str | None = None, /) -> None:
@@ -27,7 +28,8 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     if not order(folder, {"command": "stop", **({"agent": agent.id} if agent else {})}):
         return say(_call_off(target.state) or not_going(folder))
     if agent:
-        _await(lambda: bool(folder.read().history[agent.id].end))
+        watch = Watch(folder)
+        _await(lambda: bool(watch.refresh() and watch.state.history[agent.id].end) or not watch.going)
         return say(f"Stopped {agent.name}. Its work is kept.")
     _await(lambda: not folder.is_live())
     return say(f"Stopped {folder.run}. Its work is kept. {going_on(folder)}")

@@ -42,12 +42,7 @@ def _open(folder: RunFolder) -> Target:
 
 def _with_agent(target: Target, word: str, also: str) -> Target:
     agents = list(target.state.agents.values())
-    found = [agent for agent in agents if word in (agent.name, agent.id)]
-    found = found or [
-        agent for agent in agents if word.lower() in (agent.nickname.lower(), agent.name.rpartition("/")[2])
-    ]
-    if found and all(agent.member for agent in found):
-        found = found[-1:]  # A teammate's name means its latest turn.
+    found = target.state.named(word)
     found = found or [agent for agent in agents if agent.name.startswith(word) and not agent.parent]
     if len(found) == 1:
         return Target(target.folder, target.state, found[0])

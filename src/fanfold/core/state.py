@@ -263,6 +263,24 @@ class RunState:
         unused = self.opened.settings.get("read_only") or not self.combined_check
         return None if unused else self.published.branch is not None
 
+    def change(self, agent: AgentState | None) -> tuple[str, str] | None:
+        """The commits before and after the agent's latest snapshot, or with None all that has landed."""
+        start, commit = self.opened.base, self.tip
+        if agent:
+            work = agent.work or agent.whole_work
+            start, commit = (work.start, work.commit) if work else (None, None)
+        return (start, commit) if start and commit and start != commit else None
+
+    def named(self, word: str) -> list[AgentState]:
+        """The agents with this name or id, or else this nickname. A teammate's means its latest turn."""
+        agents = self.agents.values()
+        found = [agent for agent in agents if word in (agent.name, agent.id, f"agent://{agent.id}")] or [
+            agent
+            for agent in agents
+            if word.lower() in (agent.nickname.lower(), agent.name.rpartition("/")[2])
+        ]
+        return found[-1:] if all(agent.member for agent in found) else found
+
     def given(self) -> list[AgentState]:
         """The tasks that the run was given: no child, and none that fanfold started for a duty."""
         return [agent for agent in self.agents.values() if not (agent.parent or agent.duty)]

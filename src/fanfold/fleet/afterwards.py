@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from fanfold.fold.apply import Application
 from fanfold.fold.leftovers import Cleaned, Stays, clean_run
 from fanfold.store import journal
 from fanfold.store.home import project_state
-from fanfold.store.runs import RunFolder, list_runs, size_of
+from fanfold.store.runs import RunFolder, list_runs
 from fanfold.store.runtime import RuntimeFolder
 from fanfold.trees import disk
 from fanfold.trees.exchange import Exchange, address_of
@@ -49,8 +49,7 @@ def apply_run(folder: RunFolder, say: Callable[[str], None]) -> str:
         trees = Trees(repo, project_pool(repo), settings.setup, settings.timeout)
         site = partial(_site, Path(state.opened.folder), repo, settings, say)
         done = asyncio.run(Application(state, trees, site, say).apply())
-        with closing(journal.open_for_writing(folder.journal)) as database, database:
-            journal.add_event(database, Applied(str(state.published.commit)))
+        journal.append(folder.journal, Applied(str(state.published.commit)))
         return done
 
 
@@ -94,7 +93,7 @@ def clean_up(project: Path, runs: Sequence[RunFolder], *, force: bool) -> Cleane
                 folder.delete()
                 cleaned.removed.append(f"the record of {folder.run}")
             else:
-                cleaned.stays.append(Stays(folder.run, size_of(folder.path), reason))
+                cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
     return cleaned
 
 
@@ -122,7 +121,7 @@ def _clean_trees(project: Path, cleaned: Cleaned, *, force: bool) -> None:
     if not shared.exists():
         return
     cache = shared / "cache"
-    if (size := size_of(cache)) and not any(folder.is_live() for folder, _ in list_runs(project)):
+    if (size := disk.size_of(cache)) and not any(folder.is_live() for folder, _ in list_runs(project)):
         disk.remove(cache)
         cleaned.removed.append(f"the package cache ({size / 1e6:,.1f} MB)")
     if not (shared / "trees").exists():
@@ -135,4 +134,4 @@ def _clean_trees(project: Path, cleaned: Cleaned, *, force: bool) -> None:
         shutil.rmtree(shared)
         cleaned.removed.append(str(shared))
     else:
-        cleaned.stays.append(Stays(str(shared), size_of(shared), "its repository is gone"))
+        cleaned.stays.append(Stays(str(shared), disk.size_of(shared), "its repository is gone"))

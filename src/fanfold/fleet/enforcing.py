@@ -21,10 +21,15 @@ def enforcement(worker: Worker, role: Role) -> list[Enforcement]:
     ]
 
 
+def refuses(entry: Enforcement) -> bool:
+    """Effort guards nothing, so a worker that cannot set it may still run the task."""
+    return not entry.holds and entry.limit != "effort"
+
+
 def vet_limits(name: str, worker: Worker, role: Role) -> list[str]:
     """Raises `UsageError`, or returns notices."""
     lacking = [entry for entry in enforcement(worker, role) if not entry.holds]
-    if refusals := [f"{entry.limit} ({entry.how})" for entry in lacking if entry.limit != "effort"]:
+    if refusals := [f"{entry.limit} ({entry.how})" for entry in lacking if refuses(entry)]:
         raise UsageError(
             "role_unenforced",
             f"The {name.partition(':')[0]} worker cannot enforce the limits of the role {role.name}: "

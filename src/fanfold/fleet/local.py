@@ -33,7 +33,7 @@ class LocalExecutor:
 
     async def prepare(self, announce: Callable[[str], None]) -> None:
         ground, stack = self._ground, self._stack
-        self._plugins = plugins.Plugins(plugins.options_from(ground.settings), ground.functions)
+        self._plugins = plugins.Plugins(plugins.worker_options(ground.settings), ground.functions)
         stack.push_async_callback(self._plugins.aclose)
         options = await in_thread(isolations.options_from, ground.settings, ground.folder)
         self._isolations = isolations.Isolations(options)

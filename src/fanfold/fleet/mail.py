@@ -12,11 +12,15 @@ from fanfold.store.mailboxes import MESSAGE_BYTES, vet_message
 MOST_UNREAD = 100
 
 
+def inbox_full(name: str) -> UsageError:
+    return UsageError("inbox_full", f"{name} has {MOST_UNREAD} messages that it has yet to read.")
+
+
 def send(run: Run, to: AgentState, text: str, sender: AgentState | str | None = None) -> None:
     """From one of the run's agents, from a named one outside it, or else from the user."""
     vet_message(text, RECEIPTS_CHARS if sender else MESSAGE_BYTES)
     if len(to.inbox) >= MOST_UNREAD:
-        raise UsageError("inbox_full", f"{to.name} has {MOST_UNREAD} messages that it has yet to read.")
+        raise inbox_full(to.name)
     name, inside = (sender.nickname, sender.id) if isinstance(sender, AgentState) else (sender, None)
     run.emit(Mailed(to.id, to.mailed + 1, run.redact(worded(text, name)), sender=inside))
 

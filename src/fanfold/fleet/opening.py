@@ -92,7 +92,7 @@ def settle_settings(options: dict[str, Any], earlier: Earlier | None) -> Setting
             "Tests of your own flows should set FANFOLD_HOME to a folder of their own.",
         )
     before = dict(earlier.state.opened.settings) if earlier else {}
-    if "worker" in options:
+    if options.get("worker", before.get("worker")) != before.get("worker"):
         before.pop("model", None)
     if is_native(options.get("model", "")):
         before.pop("worker", None)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from fanfold.core.attention import awaits_approval
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Approved
 from fanfold.core.state import AgentState
@@ -9,7 +10,6 @@ from fanfold.core.values import Json, Reason
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.family import DISMISSED
 from fanfold.fleet.run import Run
-from fanfold.store.runs import awaits_approval
 
 _BY_THE_USER = "stopped by the user"
 

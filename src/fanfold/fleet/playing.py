@@ -1,7 +1,7 @@
 """What a role adds around a worker's attempt: its gate, its MCP servers, and its start and stop hooks."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,5 @@ async def playing(role: Role, place: Place, agent: str, link: Link) -> AsyncIter
     from fanfold.tools.servers import connect
 
     link.doing("starting its MCP servers")
-    async with AsyncExitStack() as stack:
-        servers = await stack.enter_async_context(connect(role.servers, place, link.log))
+    async with connect(role.servers, place, link.log) as servers:
         yield Playing(gate, servers, [spec for spec in servers.specs if role.rights.offers(spec.name)])

@@ -14,7 +14,7 @@ from fanfold.fleet.casting import PYTHON
 from fanfold.fleet.functions import Functions
 
 
-def options_from(settings: Settings) -> WorkerOptions:
+def worker_options(settings: Settings) -> WorkerOptions:
     return WorkerOptions(
         withhold_key=settings.withhold_key,
         no_network=settings.no_network,

@@ -69,7 +69,8 @@ class Run:
         """Those that the user has been told of, each with its model."""
         self.trees = trees
         """None outside a repository, where only read-only tasks run."""
-        self.admission = Admission({**settings.lanes, "run": settings.jobs})
+        lanes = {_lane(lane, roles): limit for lane, limit in settings.lanes.items()}
+        self.admission = Admission({**lanes, "run": settings.jobs})
         self.spending = Spending(settings, state, self.emit, self.admission.open_wide)
         self.alarm = Alarm(recorder.folder.run, folder, settings.alert, self.emit)
         self.agents: dict[str, Agent] = {}
@@ -172,3 +173,9 @@ class Run:
         self.stopped = self.stopped or reason
         for agent in self.agents.values():
             agent.stop(reason)
+
+
+def _lane(given: str, roles: Catalog) -> str:
+    """A role answers to several spellings, and its lane has one."""
+    kind, _, name = given.partition(":")
+    return f"role:{roles.find(name).name.lower()}" if kind == "role" else given

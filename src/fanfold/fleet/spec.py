@@ -188,10 +188,12 @@ def inherit(task: Task, parent: Spec, settings: Settings, roles: Catalog, upstre
 def fallback_for(spec: Spec, settings: Settings) -> Spec | None:
     """`fallback` is an agent CLI, a native model, or another model for the same CLI."""
     wanted = settings.fallback
-    if not wanted or (spec.worker == "native" and not (is_native(wanted) or wanted in AGENT_CLIS)):
+    if not wanted or (spec.worker == "native" and not (is_native(wanted) or _names_worker(wanted))):
         return None
-    worker = wanted if wanted in AGENT_CLIS else "native" if is_native(wanted) else spec.worker
-    other = replace(spec, worker=worker, model=None if wanted in AGENT_CLIS else wanted)
+    if _names_worker(wanted):
+        other = replace(spec, worker=wanted, model=None)
+    else:
+        other = replace(spec, worker="native" if is_native(wanted) else spec.worker, model=wanted)
     return None if other == spec or spec.is_program else other
 
 
@@ -231,7 +233,7 @@ def _aide(
     if not (author.is_program or author.worker == settings.worker):
         settings = settings.model_copy(update={"worker": author.worker, "model": author.model})
     if named:
-        keys["worker" if named in AGENT_CLIS or named.startswith("acp:") else "model"] = named
+        keys["worker" if _names_worker(named) else "model"] = named
     spec = settle(
         Task.parse(
             {"prompt": "-", "priority": author.task.priority, "labels": author.task.labels or None, **keys}
@@ -241,6 +243,11 @@ def _aide(
         duty,
     )
     return replace(spec, isolation=stronger(author.isolation, spec.role.isolation))
+
+
+def _names_worker(name: str) -> bool:
+    """For an option that takes a worker or a model."""
+    return name in AGENT_CLIS or name.startswith("acp:")
 
 
 def _limit(key: str, task: Task, settings: Settings, roles: int | None = None) -> Any:

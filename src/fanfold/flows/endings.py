@@ -1,25 +1,22 @@
-"""What `map --reduce` and `plan` do inside their run, and running such a thing or a workflow to its end."""
+"""Running a workflow, a planner or the reduce step of a map to its end."""
 
 import asyncio
 import json
-import shlex
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.events import Announced, Returned
-from fanfold.core.text import inert, plural
+from fanfold.core.events import Returned
+from fanfold.core.text import inert
 from fanfold.core.values import Reason
-from fanfold.core.waiting import finish, in_thread
+from fanfold.core.waiting import finish
 from fanfold.fleet.fleet import Fleet, handles_of, run_of
 from fanfold.fleet.reduction import reduce
 from fanfold.fleet.run import Run
 from fanfold.fleet.workflow import current, parallel
-from fanfold.flows.planning import draft, task_file
 
 _SPIN_SECONDS = 0.2
 _SPIN_AGENTS = 50
@@ -77,25 +74,3 @@ async def reduce_all(prompt: str) -> str | None:
         raise FanfoldError("reduce_failed", f"The answers were not reduced: {reduced.reason.message}")
     missing = f"\n\nNot included, because they failed: {', '.join(reduced.failed)}" if reduced.failed else ""
     return reduced.text + missing
-
-
-async def write_plan(goal: str, path: Path, flags: Mapping[str, Any], *, has_check: bool) -> str:
-    found = await draft(goal)
-    options = {key: flags[key] for key in ("check", "setup", "expect_failing") if key in flags}
-    if not has_check and found.shared_check:
-        options["check"] = found.shared_check
-    run, tasks = run_of(current()), await in_thread(found.ordered)
-    said = await in_thread(_save, path, task_file(goal, tasks, options))
-    run.emit(Announced(f"{plural(len(tasks), 'task')} {said} {path}"))
-    return f"To run the plan: fanfold run {shlex.quote(str(path))}"
-
-
-def _save(path: Path, text: str) -> str:
-    """A resume must not undo the user's edits."""
-    try:
-        if path.exists() and path.stat().st_size:
-            return "planned. Nothing was written over"
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise FanfoldError("bad_output", f"{error}. Mend that, and resume.") from None
-    return "written to"

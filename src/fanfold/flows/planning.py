@@ -1,19 +1,21 @@
 """From a goal to tasks: a read-only planner proposes them, and rules check and order them."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import PurePosixPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import yaml
 from pydantic import BaseModel, Field, model_validator
 
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.events import Announced
 from fanfold.core.graph import chains, named, prerequisites_first
 from fanfold.core.names import slug
 from fanfold.core.owning import overlaps
 from fanfold.core.task import Task
-from fanfold.core.text import inert, one_line
+from fanfold.core.text import inert, one_line, plural
 from fanfold.core.waiting import in_thread
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.fleet import run_of
@@ -85,6 +87,28 @@ async def draft(goal: str, /, **keys: Any) -> Plan:
         raise FanfoldError("no_plan", f"There is no plan: {receipt.reason and receipt.reason.message}")
     found: Plan = receipt.value
     return found
+
+
+async def write_plan(goal: str, path: Path, flags: Mapping[str, Any], *, has_check: bool) -> str:
+    found = await draft(goal)
+    options = {key: flags[key] for key in ("check", "setup", "expect_failing") if key in flags}
+    if not has_check and found.shared_check:
+        options["check"] = found.shared_check
+    run, tasks = run_of(current()), await in_thread(found.ordered)
+    said = await in_thread(_save, path, task_file(goal, tasks, options))
+    run.emit(Announced(f"{plural(len(tasks), 'task')} {said} {path}"))
+    return f"To run the plan: fanfold run {shlex.quote(str(path))}"
+
+
+def _save(path: Path, text: str) -> str:
+    """A resume must not undo the user's edits."""
+    try:
+        if path.exists() and path.stat().st_size:
+            return "planned. Nothing was written over"
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise FanfoldError("bad_output", f"{error}. Mend that, and resume.") from None
+    return "written to"
 
 
 def task_file(goal: str, tasks: Sequence[Task], options: dict[str, Any]) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 
 from fanfold.core.errors import UsageError
 from fanfold.core.options import suggestion
+from fanfold.core.routes import route_for
+from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.values import Json
@@ -17,6 +19,7 @@ from fanfold.flows.mapping import map_items, map_tasks
 from fanfold.flows.named import BUILT_IN, locate, named
 from fanfold.flows.rows import vet_output
 from fanfold.flows.taskfile import TaskFile, read_task_file
+from fanfold.roles import DEFAULT_ROLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +108,8 @@ class Source:
         if self.output:
             vet_output(folder / self.output, folder / self.file if self.file else None)
         found = map_items(self.prompt, self.given, self.file, quote=quote)
+        if not quote and "routes" in configured:
+            _refuse_routed_commands([task for task, _ in found], overlay(configured, self.flags))
         items = [item for _, item in found] if self.output else []
         kept = replace(
             kept, output=self.output and str(folder / self.output), items=items if kept.file == "-" else []
@@ -135,13 +140,26 @@ class Source:
         return Work([], options, kept, main=partial(script.run, arguments))
 
     def _planning(self, folder: Path, configured: dict[str, Any]) -> Work:
-        from fanfold.flows.endings import write_plan
+        from fanfold.flows.planning import write_plan
 
         options = overlay(configured, self.flags)
         own = {key: value for key, value in options.items() if key not in _NOT_FOR_PLANNERS}
         path = folder / str(self.output)
         main = partial(write_plan, str(self.goal), path, self.flags, has_check="check" in options)
         return Work([], own | {"read_only": True, "role": "plan"}, replace(self, output=str(path)), main=main)
+
+
+def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
+    """Their items are not quoted."""
+    settings = Settings.parse(options)
+    for task in tasks:
+        route = route_for(task, settings.role or DEFAULT_ROLE, settings.routes)
+        if route and route.worker == "shell":
+            raise UsageError(
+                "bad_option",
+                f"A routing rule would run {task.name} as a command. To map a command, add --worker shell, "
+                "which quotes each item.",
+            )
 
 
 _NOT_FOR_PLANNERS = ("check", "setup", "expect_failing", "review", "review_with", "gate", "dry_run")

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
-from fanfold.store.runs import RunFolder, size_of
+from fanfold.store.runs import RunFolder
+from fanfold.trees.disk import size_of
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 

@@ -18,7 +18,6 @@ from fanfold.flows.holding import fleet_for
 from fanfold.flows.source import Work
 from fanfold.gateway.limits import Purse
 from fanfold.gateway.store import Store
-from fanfold.store.home import home
 from fanfold.store.runs import RunFolder
 
 # A run keeps all its agents in memory, and cannot be cleaned while it is open.
@@ -29,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 def stored_run(run: str | None) -> RunFolder | None:
     """None if it was refused, was cleaned, or never got as far as its first record. Blocks."""
-    folder = RunFolder(home() / "runs" / (run or "-"))
+    folder = RunFolder.of(run or "-")
     return folder if (folder.path / "summary.json").exists() else None
 
 

@@ -11,7 +11,6 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.waiting import in_thread
 from fanfold.flows.background import Hear
 from fanfold.mcp.allowance import SHARED, Amounts, Claim, used_by
-from fanfold.store.home import home
 from fanfold.store.runs import RunFolder
 
 _PREFLIGHT_SECONDS = 5
@@ -34,7 +33,7 @@ class Launch:
     def begin(self, detach: Callable[[Hear], object]) -> None:
         def hear(kind: str, text: str) -> None:
             if kind == "run":
-                self.folder = RunFolder(home() / "runs" / text)
+                self.folder = RunFolder.of(text)
 
         def work() -> None:
             try:

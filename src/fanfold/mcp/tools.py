@@ -182,11 +182,9 @@ async def _until(watch: Watch, done: Callable[[], bool], seconds: float) -> None
 
 
 def _agent(state: RunState, word: str) -> AgentState:
-    agents = list(state.agents.values())
-    named = [agent for agent in agents if word in (agent.name, agent.id, f"agent://{agent.id}")]
-    for agent in named or [agent for agent in agents if agent.nickname.lower() == word.lower()]:
-        return agent
-    hint = suggestion(word, [agent.name for agent in agents])
+    if len(found := state.named(word)) == 1:
+        return found[0]
+    hint = suggestion(word, [agent.name for agent in found or state.agents.values()])
     raise UsageError("no_task", f"Run {state.run} has no task {word!r:.200}. {hint}")
 
 

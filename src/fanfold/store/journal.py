@@ -34,6 +34,13 @@ def add_event(database: sqlite3.Connection, event: events.Event) -> None:
     database.execute("INSERT INTO events (kind, body) VALUES (?, ?)", (kind, body))
 
 
+def append(path: Path, *news: events.Event) -> None:
+    """For one who holds the run's lock while it has no coordinator."""
+    with closing(open_for_writing(path)) as database, database:
+        for event in news:
+            add_event(database, event)
+
+
 class Follower:
     """Keeps up with a journal that another process may be writing. It holds nothing open between reads."""
 

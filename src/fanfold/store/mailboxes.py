@@ -33,10 +33,13 @@ class Mailboxes:
         self._readers = readers
         self._last: dict[str, int] = {}
 
-    def post(self, sender: str, reader: str, text: str) -> None:
+    def vet(self, reader: str) -> None:
         if reader not in self._readers:
             known = listing(list(self._readers), 40)
             raise UsageError("no_recipient", f"The team has nobody named {reader[:80]!r}. It has: {known}.")
+
+    def post(self, sender: str, reader: str, text: str) -> None:
+        self.vet(reader)
         box = make_private(self._folder / reader)
         letter = {"from": sender, "text": text, "timestamp": datetime.now(UTC).isoformat(), "read": False}
         with tempfile.NamedTemporaryFile(dir=box, prefix=".") as draft:

@@ -6,19 +6,18 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fanfold.core.errors import UsageError
-from fanfold.core.text import listing, one_line
 from fanfold.core.values import Json, Reason, RunStatus
 from fanfold.store.home import home, make_private, project_of, replace_file
 from fanfold.store.words import random_name
 
 if TYPE_CHECKING:
-    from fanfold.core.state import AgentState, RunState
+    from fanfold.core.state import RunState
 
 _PROBE_SECONDS = 0.1  # Far longer than a reader holds the lock to see whether the run is live.
 _RELEASE_SECONDS = 5
@@ -44,6 +43,10 @@ class RunFolder:
             for part in ("outputs", "logs"):
                 (runs / run / part).mkdir()
             return cls(runs / run)
+
+    @classmethod
+    def of(cls, run: str) -> "RunFolder":
+        return cls(home() / "runs" / run)
 
     @property
     def run(self) -> str:
@@ -149,9 +152,7 @@ class RunFolder:
                 going = [agent for agent in state.agents.values() if not agent.end]
                 state.abandon()
                 closed = RunClosed(status, reason)
-                with closing(journal.open_for_writing(self.journal)) as database, database:
-                    for event in (*(agent.end for agent in going if agent.end), closed):
-                        journal.add_event(database, event)
+                journal.append(self.journal, *(agent.end for agent in going if agent.end), closed)
                 state.apply(closed)
             self.write_summary(summarise(state, project_of(Path(state.opened.folder))))
 
@@ -165,6 +166,8 @@ class RunFolder:
 
 def summarise(state: "RunState", project: Path) -> Json:
     """What `ps` shows. A copy is kept beside the journal, so that listing runs opens no journal."""
+    from fanfold.core.attention import needs
+
     usage, tasks = state.total.usage, [agent for agent in state.agents.values() if not agent.parent]
     return {
         "run": state.run,
@@ -181,25 +184,6 @@ def summarise(state: "RunState", project: Path) -> Json:
             "cost_usd": usage.cost_usd,
         },
     }
-
-
-def awaits_approval(agent: "AgentState") -> bool:
-    reason = agent.end and agent.end.reason
-    return bool(reason and reason.code == "needs_approval" and not agent.approved)
-
-
-def needs(state: "RunState") -> str | None:
-    """Why the run cannot finish without a person, if it cannot."""
-    blocked = [agent for agent in state.agents.values() if agent.status == "blocked" and not agent.parent]
-    if names := [one_line(agent.name) for agent in blocked if awaits_approval(agent)]:
-        return f"blocked: approve {listing(names)}, with `fanfold attach` or `resume --approve`"
-    for agent in blocked:
-        if (reason := agent.receipt().reason) and reason.code != "needs_approval":
-            return one_line(f"blocked: {agent.name}: {reason.message}", 300)
-    if state.reason and (state.status == "paused" or state.reason.code in ("gave_up", "coordinator_died")):
-        why = one_line(state.reason.message, 300)
-        return why if why.startswith(("paused", "gave up")) else f"{state.status}: {why}"
-    return None
 
 
 def list_runs(project: Path | None = None) -> list[tuple[RunFolder, Json]]:
@@ -242,10 +226,6 @@ def find_run(prefix: str | None, folder: Path) -> RunFolder:
         names = ", ".join(run.run for run in runs[:5])
         raise UsageError("ambiguous_run", f"{len(runs)} runs start with {prefix!r}, such as {names}.")
     return runs[0]
-
-
-def size_of(folder: Path) -> int:
-    return sum((Path(top) / name).lstat().st_size for top, _, names in os.walk(folder) for name in names)
 
 
 def _is_locked(path: Path) -> bool:

@@ -15,7 +15,6 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.core.waiting import in_thread
-from fanfold.store.home import home
 from fanfold.store.runs import RunFolder, list_runs
 from fanfold.web import orders
 from fanfold.web.guard import answer, body_of
@@ -48,7 +47,7 @@ class Dashboard:
 
     def _view(self, request: Request) -> RunView:
         run = request.path_params["run"]
-        folder = RunFolder(home() / "runs" / run)
+        folder = RunFolder.of(run)
         if not (run.replace("-", "").isalnum() and len(run) < 100 and folder.journal.is_file()):
             raise UsageError("no_run", f"There is no run {one_line(run)}.")
         view = self._kept(folder)

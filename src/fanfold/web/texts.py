@@ -26,9 +26,7 @@ def head(path: Path, limit: int = TEXT_BYTES) -> Json:
     return {**_part(path, 0, min(size, limit)), "cut": size > limit}
 
 
-def diff(repo: Repository | None, start: str | None, commit: str | None, limit: int = TEXT_BYTES) -> Json:
-    if not (start and commit) or start == commit:
-        return {"files": []}
+def diff(repo: Repository | None, start: str, commit: str, limit: int = TEXT_BYTES) -> Json:
     if not repo:
         return {"files": [], "missing": True}
     whole = repo.patch(start, commit)

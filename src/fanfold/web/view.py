@@ -84,10 +84,8 @@ class RunView:
 
     def diff(self, agent: str | None, limit: int = texts.TEXT_BYTES) -> Json:
         """An agent's change, or with None all that has landed."""
-        if agent is None:
-            return texts.diff(self._repo, self._state.opened.base, self._state.tip, limit)
-        work = self.agent(agent).work
-        return texts.diff(self._repo, work.start if work else None, work.commit if work else None, limit)
+        change = self._state.change(None if agent is None else self.agent(agent))
+        return texts.diff(self._repo, *change, limit) if change else {"files": []}
 
     def refresh(self) -> None:
         with self._lock:

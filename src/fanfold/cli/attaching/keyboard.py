@@ -50,6 +50,8 @@ class Keyboard:
     def read(self, seconds: float) -> list[str]:
         """Raises `EOFError` once the terminal has gone."""
         if not select.select([sys.stdin], [], [], seconds)[0]:
+            if self._held.startswith("\x1b[200~"):  # A paste may pause, as over a slow link.
+                return []
             held, self._held = self._held, ""
             return keys_in(held) if held == "\x1b" else []
         if not (data := os.read(sys.stdin.fileno(), 2**16)):

@@ -11,10 +11,10 @@ from fanfold.cli.attaching import steering
 from fanfold.cli.attaching.keyboard import Pasted
 from fanfold.cli.attaching.pages import Page, diff_page, log_page
 from fanfold.cli.view.frame import agent_rows, totals
+from fanfold.core.attention import awaits_approval
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
-from fanfold.store.runs import awaits_approval
 from fanfold.store.watching import Watch
 
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "page down", "b": "page up"}

@@ -34,8 +34,10 @@ class Post:
         """Once this returns, the letter survives any stop."""
         to = to.strip().lower()
         readers = [member for member in self._board.members if member != sender] if to == EVERYONE else [to]
-        if len(self.waiting.get(to, ())) >= mail.MOST_UNREAD:
-            raise UsageError("inbox_full", f"{to} has {mail.MOST_UNREAD} messages that it has yet to read.")
+        for reader in readers:
+            self._boxes.vet(reader)
+            if len(self.waiting[reader]) >= mail.MOST_UNREAD:
+                raise mail.inbox_full(reader)
         if self._stamps < len(readers):
             self._run.notify_once("The team has sent all the mail that it may. For more: --max-delegated N")
             raise UsageError("too_many", "The team has sent all the mail that it may. Finish without it.")

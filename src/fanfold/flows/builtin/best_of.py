@@ -10,7 +10,7 @@ from fanfold.flows.builtin._shared import PATCH_CHARS, cast, casts, cut, number,
 
 async def main(args: Mapping[str, str]) -> dict[str, Any]:
     task, workers = args.get("goal") or args["task"], casts(args)
-    count = number(args, "n", max(len(workers), 3) if len(workers) == 1 else len(workers), 32)
+    count = number(args, "n", 3 if len(workers) == 1 else len(workers), 32)
     judge = cast(args.get("judge", ""))
     phase("trying")
     handles = [

@@ -71,7 +71,9 @@ async def main(args: Mapping[str, str]) -> dict[str, Any]:
     result: dict[str, list[Any]] = {"findings": [], "refuted": [], "unchallenged": []}
     for fate, entry in await parallel(challenge(*each) for each in enumerate(findings[:MOST_FINDINGS], 1)):
         result[fate].append(entry)
-    result["unchallenged"] += findings[MOST_FINDINGS:]
+    result["unchallenged"] += [
+        finding.model_dump() | {"rebuttals": []} for finding in findings[MOST_FINDINGS:]
+    ]
     return result | {"failed_reviewers": [review.name for review in reviews if not review.ok]}
 
 

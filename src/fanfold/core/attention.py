@@ -1,0 +1,23 @@
+"""What a run is waiting for a person to do."""
+
+from fanfold.core.state import AgentState, RunState
+from fanfold.core.text import listing, one_line
+
+
+def awaits_approval(agent: AgentState) -> bool:
+    reason = agent.end and agent.end.reason
+    return bool(reason and reason.code == "needs_approval" and not agent.approved)
+
+
+def needs(state: RunState) -> str | None:
+    """Why the run cannot finish without a person, if it cannot."""
+    blocked = [agent for agent in state.agents.values() if agent.status == "blocked" and not agent.parent]
+    if names := [one_line(agent.name) for agent in blocked if awaits_approval(agent)]:
+        return f"blocked: approve {listing(names)}, with `fanfold attach` or `resume --approve`"
+    for agent in blocked:
+        if (reason := agent.receipt().reason) and reason.code != "needs_approval":
+            return one_line(f"blocked: {agent.name}: {reason.message}", 300)
+    if state.reason and (state.status == "paused" or state.reason.code in ("gave_up", "coordinator_died")):
+        why = one_line(state.reason.message, 300)
+        return why if why.startswith(("paused", "gave up")) else f"{state.status}: {why}"
+    return None
