@@ -1,8 +1,12 @@
+import asyncio
+
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.core.conversation import ModelError
-from fanfold.models.retry import delay
+from fanfold.core.conversation import ModelError, Reply, Request
+from fanfold.models.retry import Caller, delay
+from fanfold.testing.worker_conformance import RecordingLink
+from tests.scheduling.simulation import now, run
 
 
 @given(st.floats(0, 120), st.integers(1, 9), st.floats(0, 1))
@@ -17,3 +21,21 @@ def test_waits_double_until_the_tries_run_out():
 def test_neither_a_lasting_error_nor_a_very_long_wait_is_retried():
     assert delay(ModelError("quota", ""), 1, 0) is None
     assert delay(ModelError("rate_limited", "", 3600), 1, 0) is None
+
+
+def test_calls_that_are_refused_together_wait_as_asked_and_do_not_return_together():
+    returns = []
+
+    class Busy:
+        async def reply(self, request, alive):
+            if not now():
+                raise ModelError("rate_limited", "", 10)
+            returns.append(now())
+            return Reply()
+
+    async def main():
+        callers = [Caller(Busy(), RecordingLink()) for _ in range(8)]
+        await asyncio.gather(*(caller.reply(Request([], [], [])) for caller in callers))
+
+    run(main())
+    assert len(set(returns)) == 8 and min(returns) >= 10
