@@ -41,6 +41,9 @@ class Transport:
             except (ValueError, RecursionError):
                 message = None
             if isinstance(message, dict) and "jsonrpc" in message:
+                match message:
+                    case {"result": {"stopReason": _, "usage": dict(usage)}}:
+                        self._reader.used(usage)  # Agents send it, but the SDK's model drops it.
                 return message
             self._reader.remark(f"{text}\n")
         return None

@@ -54,16 +54,17 @@ class AcpReader(Reader):
                 self.refusal(words)
                 self.link.log(f"{words}\n")
 
+    def used(self, usage: Json) -> None:
+        keys = ("inputTokens", "outputTokens", "thoughtTokens", "totalTokens")
+        given, output, thought, total = (usage[key] if is_amount(usage.get(key)) else 0 for key in keys)
+        # Agents differ on whether cached tokens are part of the input, but not on the total.
+        self._usage = counted(max(given, total - output - thought), output + thought, self._usage.cost_usd)
+        self.link.spent(self._usage)
+
     def ended(self, response: Json) -> None:
         self.answer = self._text.text()
         if self.answer:
             self.link.log("\n")
-        if usage := response.get("usage"):
-            # Agents differ on whether cached tokens are part of the input, but not on the total.
-            output = usage["outputTokens"] + usage.get("thoughtTokens", 0)
-            given = max(usage["inputTokens"], usage["totalTokens"] - output)
-            self._usage = counted(given, output, self._usage.cost_usd)
-            self.link.spent(self._usage)
         if ending := _ENDINGS.get(response["stopReason"]):
             self.stop(Reason(ending[0], f"{self.program} {ending[1]}."))
 
