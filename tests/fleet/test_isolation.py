@@ -245,8 +245,9 @@ async def test_an_editable_install_of_the_checkout_is_warned_of_and_never_repoin
         f"{repo}/src\n"
     )
     monkeypatch.setenv("PATH", f"{venv}/bin{os.pathsep}{os.environ['PATH']}")
-    result = await run({"a": "touch a"}, check="python -c 'import pack'")
-    assert any("imports pack from your checkout" in notice for notice in result["notices"])
+    check = {"check": "python -c 'import pack'"}
+    for result in (await run({"a": "touch a"}, **check), await run({"a": {"prompt": "touch a", **check}})):
+        assert any("imports pack from your checkout" in notice for notice in result["notices"])
     with pytest.raises(UsageError, match="your own environment"):
         await run({"a": "touch a"}, setup="pip install -e .", isolation="process")
 

@@ -68,6 +68,7 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
 
         server = ["server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
         server += ["--namespace", os.environ.get("TEMPORAL_NAMESPACE") or "default"]
+        server += ["--sqlite-pragma", "journal_mode=WAL"]
         await start("server", program, *server, "--db-filename", str(folder / "temporal.db"))
         await until(lambda _: True)
         for name in (f"local-{number + 1}" for number in range(nodes)):

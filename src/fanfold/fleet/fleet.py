@@ -166,7 +166,7 @@ class Fleet:
             await run.queue.publish()
         await self._stack.enter_async_context(control.serve(store, partial(obey, run)))
         await save(run)
-        if not earlier and (run.settings.check or run.settings.setup):
+        if not earlier:
             await run.unless_stopped(preflight.try_base())  # Now that `ps` and `stop` can find the run.
         refused.pop_all()
         self._run = run

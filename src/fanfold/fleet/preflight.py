@@ -244,7 +244,8 @@ class Preflight:
 
     async def try_base(self) -> None:
         check = self.settings.check if self.writes else None
-        if self.trees and self.base and (check or self.settings.setup):
+        own_checks = any(spec.task.check and not spec.read_only for spec in self.specs)
+        if self.trees and self.base and (check or own_checks or self.settings.setup):
             async with self.executor.checker(wish_for_checks(self.settings)) as checker:
                 await Trial(checker, self.base, self.settings, self.announce, self.notify).run(check)
 

@@ -38,8 +38,8 @@ class Trial:
         setup = self.settings.setup
         if setup and self.settings.isolation not in ("container", "vm") and (danger := repoints(setup)):
             raise UsageError("setup_refused", danger)
-        steps = [name for name, command in (("setup", setup), ("check", check)) if command]
-        self.announce(f"trying the {' and '.join(steps)} on the base…")
+        if steps := [name for name, command in (("setup", setup), ("check", check)) if command]:
+            self.announce(f"trying the {' and '.join(steps)} on the base…")
         try:
             if warning := await self.checker.try_out(self.base):
                 self.notify(warning)
