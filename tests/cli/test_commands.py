@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
+from fanfold.testing import Refuse
 from tests.repos import commit, git
-from tests.running import awaiting, by_name, fanfold, report, run, start, task_file, until
+from tests.running import NATIVE, awaiting, by_name, fanfold, report, run, start, task_file, until
 
 SHELL = ("--worker", "shell")
 
@@ -191,6 +192,25 @@ def test_a_closed_progress_pipe_does_not_end_the_run(repo):
     with process.stdout:
         assert json.load(process.stdout)["status"] == "done"
     assert process.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["README.m"], "Did you mean README.md?"),
+        (["Fix the login bug"], "put -t before them"),
+        (["-t", "Fix", "--model", "antropic:claude-haiku-4-5"], "--model anthropic:claude-haiku-4-5?"),
+    ],
+)
+def test_a_slip_in_typing_gets_a_hint(repo, bare_path, words, hint):
+    assert hint in fanfold("run", *words, env=bare_path, code=2).stderr
+
+
+def test_a_provider_in_trouble_is_named_once_when_output_is_piped(repo, scripted):
+    refusals = iter([Refuse(500)] * 2)
+    scripted(lambda request: next(refusals, "Done."))
+    said = fanfold("run", "-t", "Look", "--model", NATIVE, "--read-only").stderr
+    assert said.count("! look  unavailable, trying again") == 1
 
 
 def test_doctor_says_what_is_missing_and_fails_on_what_is_broken(repo, bare_path):

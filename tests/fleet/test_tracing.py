@@ -116,7 +116,7 @@ async def test_a_missing_extra_or_exporter_is_a_notice(repo, collector, monkeypa
     assert "no exporter for http/json" in " ".join((await run({"a": "true"}, **READ))["notices"])
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     result = await run({"a": "true"}, **READ)
-    assert result["status"] == "done" and "fanfold[otel]" in " ".join(result["notices"])
+    assert result["status"] == "done" and "[otel]" in " ".join(result["notices"])
 
 
 @pytest.mark.thorough

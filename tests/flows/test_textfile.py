@@ -51,7 +51,7 @@ def test_what_is_not_text_is_refused(save, data, message):
 
 def test_a_missing_file_and_a_folder_are_named(save):
     Path("folder").mkdir()
-    with pytest.raises(UsageError, match="absent:1: No such file"):
+    with pytest.raises(UsageError, match=r"no file absent\. Check the path"):
         read_text("absent")
     with pytest.raises(UsageError, match="folder:1: This is a folder"):
         read_text("folder")

@@ -26,6 +26,7 @@ async def test_what_exists_nowhere_else_stays_until_forced(repo):
     assert {"first", "early"} <= kept(repo, "draft") and len(report("ps")["runs"]) == 4
     for reason in ("did not land", "not applied", "only copy of the agents' answers", "can be resumed"):
         assert re.search(rf"Kept .* \([\d.]+ k?B\): .*{reason}", said)
+    assert "an earlier attempt of a, which landed" in said
     assert git(repo, "rev-parse", unapplied["branch"])
     fanfold("clean", "--all", "--force")
     assert "fanfold" not in git(repo, "for-each-ref") and report("ps") == {"runs": []}

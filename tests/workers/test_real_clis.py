@@ -269,7 +269,8 @@ async def test_codex_bills_an_exported_key_and_says_so_until_it_is_withheld(repl
     config.write_text(
         config.read_text().replace('model_provider = "scripted"', f'openai_base_url = "{model.url}/v1"')
     )
-    assert (await codex(WorkerOptions()).prepare()).billing.startswith("not logged in")
+    terms = await codex(WorkerOptions()).prepare()
+    assert terms.billing.startswith("not logged in") and "Start it once and log in" in terms.notices[0]
 
     (Path.home() / ".codex/auth.json").write_text('{"OPENAI_API_KEY": "dummy-stored"}')
     monkeypatch.setenv("CODEX_API_KEY", "dummy-exported")

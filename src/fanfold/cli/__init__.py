@@ -86,6 +86,8 @@ def execute(arguments: list[str]) -> int:
         "--pr=one" if word == "--pr" and after != "each" else word
         for word, after in pairwise([*arguments, ""])
     ]
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
     named = arguments[0] if arguments and arguments[0] in COMMANDS else None
     try:
         inside = enclosing_link() is not None

@@ -17,6 +17,7 @@ from fanfold.flows.config import read_settings
 from fanfold.store.home import home, make_private
 from fanfold.trees.git import version
 from fanfold.trees.repository import Repository
+from fanfold.workers.cli_worker import NOT_LOGGED_IN
 
 WORKS, ABSENT, BROKEN = "✓", "-", "✗"
 Finding = tuple[str, str, str]
@@ -99,7 +100,8 @@ async def _try_worker(name: str, plugins: Plugins) -> Finding:
     except UsageError as error:
         return ABSENT, f"worker {name}", error.message
     default = ", the default" if name == first_agent_cli() else ""
-    return WORKS, f"worker {name}", "\n      ".join([terms.billing + default, *terms.notices])
+    mark = ABSENT if terms.billing.startswith(NOT_LOGGED_IN) else WORKS
+    return mark, f"worker {name}", "\n      ".join([terms.billing + default, *terms.notices])
 
 
 def _native() -> Finding:

@@ -42,7 +42,7 @@ class ResumeFlags:
         claude, codex, gemini, opencode, acp:COMMAND, native or shell. Default: the first agent CLI on PATH.
     model
         A model's id or tier. anthropic:ID, openai:ID or openai-chat:ID selects the native worker.
-        OpenCode takes PROVIDER/ID.
+        OpenCode takes PROVIDER/ID. A role's own model comes first.
     role
         The role of tasks that name none. List them with `fanfold roles`. Default: general-purpose.
     roles

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import UsageError, needs_extra
 
 if TYPE_CHECKING:
     from fanfold.fleet.executor import Executor, Ground
@@ -11,11 +11,7 @@ if TYPE_CHECKING:
 
 def require_extra() -> None:
     if not find_spec("temporalio"):
-        raise UsageError(
-            "missing_extra",
-            "A cluster needs Temporal's SDK. Install fanfold[cluster]: in fanfold's folder, "
-            "pip install '.[cluster]'",
-        )
+        raise UsageError("missing_extra", f"A cluster needs {needs_extra('cluster')}")
 
 
 def executor(ground: "Ground") -> "Executor":

@@ -15,3 +15,11 @@ class FanfoldError(Exception):
 
 class UsageError(FanfoldError):
     """Bad usage, input or base. Nothing was started."""
+
+
+def needs_extra(extra: str) -> str:
+    """The end of a sentence about something that is not installed."""
+    return (
+        f"the `{extra}` extra. In your clone of fanfold: pipx install --force '.[{extra}]', "
+        f"or in your own environment: pip install '.[{extra}]'"
+    )

@@ -19,7 +19,11 @@ class Refs:
 
     def attempt(self, agent: str, number: int) -> str:
         """One attempt's work. Unlike the task's ref, nothing ever overwrites it."""
-        return self.private(f"attempts/{agent}-{number}")
+        return f"{self.attempts(agent)}{number}"
+
+    def attempts(self, agent: str) -> str:
+        """What each of them starts with."""
+        return self.private(f"attempts/{agent}-")
 
     def private(self, name: str) -> str:
         return f"{self.prefix}_/{name}"

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
@@ -108,8 +109,18 @@ def _read_bytes(path: str, name: str, most: int) -> bytes:
             data = stream.read(most + 1)
     except IsADirectoryError:
         raise fault(name, 1, "This is a folder. Name a file in it.") from None
+    except FileNotFoundError:
+        raise UsageError(
+            "bad_file", one_line(f"There is no file {name}. {_instead(Path(path))}", 2000)
+        ) from None
     except OSError as error:
         raise fault(name, 1, f"{error.strerror}. Check the path and its permissions.") from None
     if len(data) > most:
         raise fault(name, 1, f"Larger than {most // 2**20} MiB. Split it into several files.")
     return data
+
+
+def _instead(missing: Path) -> str:
+    if close := get_close_matches(missing.name, [path.name for path in missing.parent.glob("*")], 1, 0.8):
+        return f"Did you mean {missing.with_name(close[0])}?"
+    return "If those words are a task, put -t before them." if " " in str(missing) else "Check the path."

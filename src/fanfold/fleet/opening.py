@@ -6,6 +6,7 @@ import resource
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from fanfold.fleet.recovery import clear_ref_locks, rebuild, record_snapshots
 from fanfold.fleet.run import Run
 from fanfold.fleet.serving.client import enclosing_link
 from fanfold.fleet.tracing import traced
-from fanfold.models import is_native
+from fanfold.models import PREFIXES, is_native
 from fanfold.roles.instructions import project_instructions
 from fanfold.scheduling import machine
 from fanfold.store.home import home, project_of
@@ -100,6 +101,16 @@ def settle_settings(options: dict[str, Any], earlier: Earlier | None) -> Setting
     native = is_native(given.get("model", ""))
     if native and given.get("worker") in AGENT_CLIS:
         raise UsageError("bad_option", mismatch(given["worker"], given["model"]))
+    api, _, model = str(given.get("model", "")).partition(":")
+    if (
+        model
+        and not (native or given.get("worker"))
+        and (meant := get_close_matches(f"{api}:", PREFIXES, 1, 0.8))
+    ):
+        raise UsageError(
+            "bad_option",
+            f"Did you mean --model {meant[0]}{model}? For an agent CLI's model, add --worker.",
+        )
     return Settings.parse(
         {**given, "worker": given.get("worker") or ("native" if native else first_agent_cli())}
     )

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import UsageError, needs_extra
 from fanfold.core.events import Emit, Event, Noticed, RunOpened
 from fanfold.core.text import one_line
 from fanfold.core.waiting import in_thread
@@ -33,7 +33,7 @@ async def traced(listener: Emit, run: Callable[[], Run], stack: AsyncExitStack) 
     try:
         found = await in_thread(_provider)
     except ImportError:
-        return _warning(listener, run, "they need the `otel` extra: pip install 'fanfold[otel]'")
+        return _warning(listener, run, f"they need {needs_extra('otel')}")
     except Exception as error:  # An exporter may raise anything at a setting that it dislikes.
         return _warning(listener, run, one_line(str(error)))
     if not found:

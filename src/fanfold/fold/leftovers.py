@@ -1,6 +1,7 @@
 """Removing what an ended run left behind, without losing anything that exists nowhere else."""
 
 from dataclasses import dataclass, field
+from string import digits
 
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
@@ -74,9 +75,11 @@ def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied:
         for ref, commit in sorted(refs.items(), key=lambda item: not item[0].startswith(names.private("")))
         if not force and ref not in needed and commit not in landed and not repo.reachable(commit)
     }
-    cleaned.stays += [
-        Stays(ref, repo.size([commit]), "this work did not land") for commit, ref in unique.items()
-    ]
+    authors = {names.attempts(agent): state.history[agent].name for agent in state.landed}
+    for commit, ref in unique.items():
+        author = authors.get(ref.rstrip(digits))
+        reason = f"it is an earlier attempt of {author}, which landed" if author else "this work did not land"
+        cleaned.stays.append(Stays(ref, repo.size([commit]), reason))
     if not force and not (applied and (state.status == "done" or state.is_gateways)):
         return  # A resume may need any of them.
     spare = [ref for ref, commit in refs.items() if commit not in unique]

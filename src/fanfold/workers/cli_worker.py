@@ -108,6 +108,9 @@ class CliWorker(ABC):
             unused = f"its {login}" if login else "any login"
             advice = f"{self.program} bills {key} instead of {unused}. To use the login, pass --withhold-key."
             notices = (advice, *notices)
+        if billing == NOT_LOGGED_IN:
+            advice = f"{self.program} is not logged in. Start it once and log in, or choose another --worker."
+            notices = (advice, *notices)
         with suppress(ValueError):
             if url:  # Only the host: the rest of an address may hold a password.
                 billing += f", through {urlsplit(url).netloc.rpartition('@')[2] or 'a custom base URL'}"

@@ -54,7 +54,7 @@ _STATE = ("sessions", "thread-writer-locks", "tmp", "installation_id", _DATABASE
 _OFFLINE = {"sandbox_workspace_write.network_access": False, "web_search": "disabled", "features.apps": False}
 _NO_ROLE_NAMES = ("apps", "browser_use", "computer_use", "image_generation")
 _INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
-_TURNS = "codex has no turn limit: fanfold stops it at --max-turns, by when further calls may have begun."
+_TURNS = "codex has no turn limit of its own. fanfold stops it at --max-turns, perhaps a few calls late."
 _NO_NETWORK = "codex's own sandbox gives its commands no network, not even loopback."
 
 

@@ -16,6 +16,7 @@ from fanfold.core import events as ev
 from fanfold.core.state import RunState
 from fanfold.core.text import inert, one_line
 from fanfold.core.waiting import in_thread
+from fanfold.models.retry import TRYING_AGAIN
 
 _FRAME_SECONDS = 0.125
 _AGENTS_A_SECOND = 8_000
@@ -38,6 +39,7 @@ class Progress:
                 redirect_stderr=False,
             )
         self._lines: list[Text] = []
+        self._troubles: set[str] = set()
         self._opened = False
         self._hint = "Ctrl-C stops the agents and keeps their work."
 
@@ -53,6 +55,9 @@ class Progress:
                 self._opened = True
                 self._lines.append(Text(f"  run {event.run}", style="bold"))
             case ev.AttemptStarted() | ev.Ended() if not self._live:
+                self._lines.append(Text(self._plain(event)))
+            case ev.Progressed() if not self._live and self._is_new_trouble(event):
+                self._troubles.add(event.detail)
                 self._lines.append(Text(self._plain(event)))
 
     def entered(self, fleet: object) -> None:
@@ -84,7 +89,12 @@ class Progress:
                 self._live.start()
                 self._live.update(Group(*picture), refresh=True)
 
-    def _plain(self, event: ev.AttemptStarted | ev.Ended) -> str:
+    def _is_new_trouble(self, event: ev.Progressed) -> bool:
+        """Without a word of it, a provider that is down would look like a hang."""
+        troubled = event.phase == "retrying" or event.detail.endswith(TRYING_AGAIN)
+        return troubled and event.detail not in self._troubles
+
+    def _plain(self, event: ev.AttemptStarted | ev.Progressed | ev.Ended) -> str:
         state = self._state()
         agent = state.history[event.agent]
         if isinstance(event, ev.Ended):
@@ -93,6 +103,8 @@ class Progress:
                 mark(agent, event.at)[0],
                 state_text(agent, event.at) + (f" ({cost})" if cost else ""),
             )
+        elif isinstance(event, ev.Progressed):
+            symbol, text = "!", event.detail
         else:
             again = "repairing" if event.feedback else "started again"
             symbol, text = ">", "started" if event.number == 1 else again

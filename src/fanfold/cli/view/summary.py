@@ -128,7 +128,9 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
     if state.status != "done" and (failed := next(filter(_failed, agents), None)):
         commands.append((f"fanfold show {shlex.quote(one_line(failed.name))}", "why it did not succeed"))
     elif state.value is None and (
-        answered := next((agent for agent in agents if agent.answer and not agent.commit), None)
+        answered := next(
+            (agent for agent in agents if agent.answer and not (agent.commit or agent.failure)), None
+        )
     ):
         commands.append((f"fanfold show {shlex.quote(one_line(answered.name))}", "its answer"))
     if cut:
@@ -143,7 +145,9 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
     unmet = state.reason and state.reason.code != "nothing_landed"
     resumable = state.status != "done" and not state.is_gateways
     if resumable and (unmet or not all(agent.end and agent.end.ok for agent in agents)):
-        commands.append((f"fanfold resume {state.run}", "go on; nothing finished runs again"))
+        at_limit = state.reason and state.reason.code == "budget"
+        go_on = "go on, if you add a higher limit" if at_limit else "go on; nothing finished runs again"
+        commands.append((f"fanfold resume {state.run}", go_on))
     if state.published.branch and state.applied != state.published.commit:
         commands.append((f"fanfold diff {state.run}", "read the result"))
         commands.append((f"fanfold apply {state.run}", "bring it into your checkout"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import UsageError, needs_extra
 from fanfold.core.waiting import in_thread
 
 T = TypeVar("T")
@@ -26,6 +26,5 @@ async def load_sdk(extra: str, importer: Callable[[], T]) -> T:
         return await in_thread(importer)
     except ImportError as error:
         raise UsageError(
-            "missing_extra",
-            f"The {extra} channel needs the `{extra}` extra ({error}): pip install 'fanfold[{extra}]'",
+            "missing_extra", f"{error}. The {extra} channel needs {needs_extra(extra)}"
         ) from None
