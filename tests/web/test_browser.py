@@ -145,7 +145,7 @@ def journalled(folder):
                     journal.add_event(database, event)
 
         emit(ev.RunOpened(store.run, str(folder), {}))
-        store.write_summary(summarise(store.read()))
+        store.write_summary(summarise(store.read(), folder))
         yield emit
 
 
