@@ -6,7 +6,10 @@ from unittest.mock import patch
 
 import pytest
 
+from fanfold import Fleet
+from fanfold.cli.view.progress import Progress
 from fanfold.core.secrets import Redactor
+from fanfold.core.state import RunState
 from fanfold.store.database import StoreError
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder
@@ -108,3 +111,9 @@ async def test_locks_that_a_killed_git_left_do_not_bar_a_resume(repo, marks):
 def test_a_journal_that_cannot_be_made_is_an_error_with_its_folder(tmp_path):
     with pytest.raises(StoreError, match=r"Cannot write to .*missing"):
         Recorder(RunFolder(tmp_path / "missing"), Redactor())
+
+
+async def test_a_runs_terms_are_printed_before_any_agent_can_start(repo, capsys):
+    async with Fleet(worker="shell", isolation="process", on_event=Progress(RunState).note):
+        said = capsys.readouterr().err
+    assert "no sandbox" in said and "no budget" in said

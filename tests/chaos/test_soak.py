@@ -14,6 +14,7 @@ SEEDS = {
     24: "a journal that could not be made gave a traceback",
     48: "as 17, in the sandbox",
     93: "a stash was dropped when the disk had no inodes",
+    406: "an agent began before the warning of no sandbox was printed",
 }
 
 

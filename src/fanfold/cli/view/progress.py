@@ -24,7 +24,7 @@ _AGENTS_A_SECOND = 8_000
 
 
 class Progress:
-    """Writes from a thread, so that a slow terminal or a full pipe never holds up the run."""
+    """Once the run is open it writes from a thread, so that a slow terminal or pipe holds up no agent."""
 
     def __init__(self, state: Callable[[], RunState]) -> None:
         self._state = state
@@ -59,6 +59,9 @@ class Progress:
             case ev.Progressed() if not self._live and self._is_new_trouble(event):
                 self._troubles.add(event.detail)
                 self._lines.append(Text(self._plain(event)))
+        if not self._opened:  # A kill can come before the next frame, and the terms must be out by then.
+            lines, self._lines = self._lines, []
+            self._draw(lines, [])
 
     def entered(self, fleet: object) -> None:
         """Its events have said all."""
