@@ -134,6 +134,7 @@ async def test_a_denied_write_fails_unless_a_later_one_makes_it_good(name, made_
 
 async def test_a_command_that_codexs_sandbox_denied_in_silence_is_a_doubt(replying, tmp_path):
     replying(Shell("touch ~/outside"), Shell("echo 'an old log: Read-only file system'"), "All done!")
+    close_the_temp_folder()  # The home is in the clone, which may be there too.
     outcome = await attempt("codex", tmp_path)
     assert (outcome.failure, outcome.doubt.code) == (None, "denied")
     assert "outside" in outcome.doubt.message
