@@ -4,12 +4,15 @@ import errno
 import os
 from unittest.mock import patch
 
+import psutil
 import pytest
 
 from fanfold import Fleet
 from fanfold.cli.view.progress import Progress
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import RunState
+from fanfold.isolation.sandbox.bubblewrap import Holder
+from fanfold.isolation.sandbox.policy import Access, Policy
 from fanfold.store.database import StoreError
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder
@@ -18,7 +21,7 @@ from fanfold.trees.git import Git, GitError, NoRoomError
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
 from tests.repos import git
-from tests.running import NATIVE, endings, kept, run
+from tests.running import NATIVE, endings, kept, require, run
 
 TASKS = {name: f'echo {name} >> "$MARKS/ran"; touch {name}' for name in "ab"}
 FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -117,3 +120,17 @@ async def test_a_runs_terms_are_printed_before_any_agent_can_start(repo, capsys)
     async with Fleet(worker="shell", isolation="process", on_event=Progress(RunState).note):
         said = capsys.readouterr().err
     assert "no sandbox" in said and "no budget" in said
+
+
+def test_a_sandbox_that_is_let_go_as_it_starts_leaves_no_process(tmp_path):
+    require("bwrap")
+    for _ in range(10):
+        holder = Holder()
+        holder.start(Policy({tmp_path: Access.WRITE}))
+        holder.end()
+    left = [
+        each for each in psutil.process_iter(["cmdline"]) if str(tmp_path) in (each.info["cmdline"] or ())
+    ]
+    for process in left:
+        process.kill()
+    assert not left

@@ -15,6 +15,7 @@ SEEDS = {
     48: "as 17, in the sandbox",
     93: "a stash was dropped when the disk had no inodes",
     406: "an agent began before the warning of no sandbox was printed",
+    561: "a sandbox that was let go as it started lived on",
 }
 
 

@@ -51,6 +51,8 @@ class Holder:
 
     def __init__(self) -> None:
         self._line, self._far = socket.socketpair()
+        # bwrap gets both ends. With no reader it would die, and leave its child waiting for ever.
+        self._info, self._info_far = socket.socketpair()
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self, policy: Policy) -> None:
@@ -59,15 +61,15 @@ class Holder:
             raise UnavailableError("bwrap is not on PATH")
         self._line.sendall(b"\0")  # It comes back once the sandbox stands.
         self._line.setblocking(False)
-        with self._far as far:
+        with self._far as far, self._info_far as info:
             cat = shutil.which("cat", path=os.defpath) or shutil.which("cat") or "cat"
             self._process = subprocess.Popen(
-                [program, "--info-fd", str(far.fileno()), *arguments(policy), "--", cat],
+                [program, "--info-fd", str(info.fileno()), *arguments(policy), "--", cat],
                 env={},  # Commands can read this process's environment.
                 stdin=far.fileno(),
                 stdout=far.fileno(),
                 stderr=far.fileno(),
-                pass_fds=[far.fileno()],
+                pass_fds=[info.fileno(), self._info.fileno()],
                 start_new_session=True,
             )
 
@@ -78,14 +80,16 @@ class Holder:
             while chunk := await asyncio.get_running_loop().sock_recv(self._line, 4096):
                 said += chunk
                 if said.endswith(b"\0"):
-                    info = json.loads(said[said.index(b"{") : said.rindex(b"}") + 1])
+                    with self._info:
+                        self._info.setblocking(False)
+                        info = json.loads(self._info.recv(4096))  # It was written before `cat` began.
                     return [str(info["child-pid"]), str(info["mnt-namespace"])]
         errors = [line for line in said.decode(errors="replace").splitlines() if "bwrap:" in line]
         raise UnavailableError(" ".join(errors) or "bwrap failed without a word")
 
     def end(self) -> None:
-        self._far.close()
-        self._line.close()
+        for end in (self._far, self._line, self._info_far, self._info):
+            end.close()
         if self._process:
             self._process.wait()
 
