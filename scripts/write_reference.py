@@ -55,7 +55,7 @@ TOPICS = {
     "limits.md#lanes-and-priorities": "--lanes",
     "limits.md#supervision": "--fallback --stall --alert --retries",
     "delegation.md": "--max-delegated --max-depth",
-    "isolation.md": "--isolation --allow-write --no-network",
+    "isolation.md": "--isolation --allow-write --allow-read --env --no-network",
     "isolation.md#limits": "--memory --cpus --cpu-time",
     "containers.md": "--image --kernel",
     "review.md": "--review --review-with",

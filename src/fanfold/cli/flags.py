@@ -75,6 +75,10 @@ class ResumeFlags:
         task, thread, process, sandbox, container or vm. Default: sandbox, where the system has one.
     allow_write
         A path outside their trees that agents and checks may write. May be repeated.
+    allow_read
+        A hidden path, such as one in your home folder, that agents and checks may read. May be repeated.
+    env
+        A secret variable that agents and checks are given. May be repeated.
     no_network
         Agents' commands and checks get no network.
     allow_fetch
@@ -145,6 +149,8 @@ class ResumeFlags:
     withhold_key: Switch = None
     isolation: Annotated[str | None, Parameter(metavar="LEVEL")] = None
     allow_write: Annotated[list[FileName] | None, Parameter(metavar="PATH")] = None
+    allow_read: Annotated[list[FileName] | None, Parameter(metavar="PATH")] = None
+    env: Annotated[list[str] | None, Parameter(metavar="NAME")] = None
     no_network: Switch = None
     allow_fetch: Annotated[list[str] | None, Parameter(metavar="HOST")] = None
     searxng: Annotated[str | None, Parameter(metavar="URL")] = None

@@ -36,7 +36,7 @@ _FOR_NODES = {
         "allow_fetch",
         "searxng",
     ),
-    *("allow_write", "no_network", "memory", "cpus", "cpu_time", "image", "kernel"),
+    *("allow_write", "allow_read", "env", "no_network", "memory", "cpus", "cpu_time", "image", "kernel"),
 }
 _SALVAGE_SECONDS = 20
 

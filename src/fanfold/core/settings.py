@@ -62,6 +62,8 @@ class Settings(Options):
     withhold_key: bool = False
     isolation: Text | None = None
     allow_write: Annotated[Texts, BeforeValidator(_paths)] = ()
+    allow_read: Annotated[Texts, BeforeValidator(_paths)] = ()
+    env: Texts = ()
     no_network: bool = False
     allow_fetch: Texts = ()
     searxng: Text | None = None
