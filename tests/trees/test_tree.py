@@ -55,7 +55,7 @@ def test_a_large_checkout_is_not_left_in_the_same_second_as_its_index(repo, star
 def test_the_agents_git_cannot_change_the_users(repo, start):
     sh(repo, "git tag -am v1 v1; git remote add origin ../nowhere; echo e >> README.md; git stash -q")
     before, tree = users_state(repo), start()
-    assert sh(tree.path, "git describe; git remote; git stash list") == "v1"
+    assert sh(tree.path, "git describe; git stash list") == "v1"
     sh(
         tree.path,
         "git branch -D main; git config user.name Agent; git commit -q --allow-empty -m x; git gc -q",

@@ -10,51 +10,11 @@ from pathlib import Path
 from fanfold.trees import disk
 from fanfold.trees.caches import CACHES, INSTALLS
 from fanfold.trees.git import GitError
-from fanfold.trees.repository import OBJECT_ID, Repository
-from fanfold.trees.working import CONVERSION_KEY, TREE_CONFIG, WorkingFiles
+from fanfold.trees.git_config import BRANCH, tree_config
+from fanfold.trees.repository import OBJECT_ID
+from fanfold.trees.working import WorkingFiles
 
-BRANCH = "refs/heads/fanfold-work"
-
-_COPIED_KEY = re.compile(r"core\.(excludesfile|ignorecase|precomposeunicode)")
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^/]+\.(pack|idx)")
-
-
-def _config(repo: Repository, folder: Path) -> bytes:
-    config = {
-        **{k: v for k, v in repo.config.items() if CONVERSION_KEY.fullmatch(k) or _COPIED_KEY.fullmatch(k)},
-        **TREE_CONFIG,
-        **repo.identity,
-        "core.repositoryFormatVersion": "0" if repo.object_format == "sha1" else "1",
-        "core.bare": "false",
-        "core.fsmonitor": "false",
-        "core.hooksPath": str(folder / "hooks"),
-        "core.logAllRefUpdates": "true",
-        "core.safecrlf": "false",
-        "commit.gpgSign": "false",
-        "gc.auto": "0",
-        "maintenance.auto": "false",
-        "submodule.active": ".",
-    }
-    if repo.object_format != "sha1":
-        config["extensions.objectFormat"] = repo.object_format
-    # Remotes are left out, so that nothing can be pushed. A partial clone needs one for what it lacks.
-    for key, url in repo.config.items():
-        if remote := re.fullmatch(r"remote\.(.+)\.url", key):
-            name = f"remote.{remote[1]}"
-            named = repo.config.get("extensions.partialclone") == remote[1]
-            if named or repo.config.get(f"{name}.promisor") == "true":
-                config |= {key: url, f"{name}.promisor": "true", f"{name}.pushurl": os.devnull}
-
-    def quoted(text: str) -> str:
-        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'
-
-    lines = []
-    for key, value in config.items():
-        section, _, rest = key.partition(".")
-        subsection, _, name = rest.rpartition(".")
-        heading = f"{section} {quoted(subsection)}" if subsection else section
-        lines.append(f"[{heading}]\n\t{name} = {quoted(value)}\n")
-    return os.fsencode("".join(lines))
 
 
 def _read(path: Path) -> str:
@@ -74,18 +34,23 @@ class PrivateGit:
         self._files = files
         self._folder = files.path / ".git"
         self._given = files.state / "given-refs"
+        self._origin = files.state / "origin"
+        """A link to the user's `.git`, whose own path is hidden by a tree mounted over the checkout."""
 
     def create(self, commit: str) -> None:
         """Replace the `.git` with one that borrows the user's objects and is on a branch at `commit`."""
         repo, folder = self._files.repo, disk.empty_folder(self._folder)
         for name in ("objects", "objects/info", "refs", "info"):
             (folder / name).mkdir()
-        rows = [*repo.users_refs(), f"{commit} {BRANCH}", ""]
+        refs = repo.users_refs()
+        rows = [*refs.rows, f"{commit} {BRANCH}", ""]
         for target in (folder / "packed-refs", self._given):
             target.unlink(missing_ok=True)  # Overwriting a file makes ext4 flush it.
             target.write_bytes(os.fsencode("\n".join(rows)))
-        (folder / "HEAD").write_text(f"ref: {BRANCH}\n")
-        (folder / "config").write_bytes(_config(repo, folder))
+        for name, ref in {**refs.symbolic, "HEAD": BRANCH}.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(os.fsencode(f"ref: {ref}\n"))
+        (folder / "config").write_bytes(tree_config(repo))
         self.borrow_objects(folder / "objects")
         disk.copy(self._files.index, folder / "index")
         for name in ("shallow", "info/attributes", "info/exclude"):
@@ -94,7 +59,20 @@ class PrivateGit:
         self._exclude([*CACHES, *INSTALLS])
 
     def borrow_objects(self, objects: Path) -> None:
-        (objects / "info/alternates").write_bytes(os.fsencode(f"{self._files.repo.common_dir}/objects\n"))
+        repo = self._files.repo
+        if not (self._origin.is_symlink() and self._origin.readlink() == repo.common_dir):
+            disk.remove(self._origin)
+            self._origin.symlink_to(repo.common_dir)
+        # The user's alternates may be relative paths, which lead nowhere from a mount at the alias.
+        stores = [self._origin / "objects", *repo.alternates()]
+        (objects / "info/alternates").write_bytes(os.fsencode("".join(f"{store}\n" for store in stores)))
+
+    def object_stores(self) -> dict[Path, Path]:
+        """The paths through which this `.git` reads the user's objects, and the real folder for each."""
+        repo = self._files.repo
+        stores = {self._origin / name: repo.common_dir / name for name in ("objects", "lfs/objects")}
+        stores |= {folder: folder for folder in repo.alternates()}
+        return {alias: folder.resolve() for alias, folder in stores.items() if folder.is_dir()}
 
     def hide(self, paths: Iterable[str]) -> None:
         """Keep `paths` out of the agent's `git status` and `git add -A`."""

@@ -1,6 +1,5 @@
 """What trees will lack of a repository, and what they borrow from it."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -36,12 +35,7 @@ def borrowed(repo: Repository) -> tuple[Path, ...]:
     """The folders that a tree's `.git`, and those of its submodules, read."""
     modules = find_submodules(repo, list_tree(repo, repo.tree_of(repo.head())))
     repos = [repo, *(module.repo for module in modules if isinstance(module, Submodule))]
-    folders = [each.common_dir / "objects" for each in repos]
-    for objects in folders:
-        if (alternates := objects / "info/alternates").is_file():
-            lines = os.fsdecode(alternates.read_bytes()).splitlines()
-            named = ((objects / line).resolve() for line in lines if line and line[0] != "#")
-            folders += [folder for folder in named if folder not in folders]
+    folders = [folder for each in repos for folder in (each.common_dir / "objects", *each.alternates())]
     folders += [each.common_dir / "lfs/objects" for each in repos]
     return tuple(dict.fromkeys(folder for folder in folders if folder.is_dir()))
 

@@ -45,6 +45,16 @@ class Difference:
     new: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class UsersRefs:
+    rows: list[str]
+    """Branches, tags and remote refs, as the lines of a `packed-refs`."""
+    symbolic: dict[str, str]
+    """Refs that name another, such as `refs/remotes/origin/HEAD`."""
+    branch: str | None
+    """The one that is checked out."""
+
+
 class Repository:
     """A repository with a checkout. Nothing here touches the user's files, index, HEAD or config."""
 
@@ -55,13 +65,15 @@ class Repository:
         """By commit id, which never changes its tree. A landing would ask git for each several times."""
         self._parents: dict[str, str] = {}
         """Of the commits with one parent that were made here."""
-        self._users_refs: tuple[float, list[str]] | None = None
+        self._users_refs: tuple[float, UsersRefs] | None = None
         git = Git(root)
         self.git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
         self.common_dir = (root / git.text("rev-parse", "--git-common-dir")).resolve()
         self.object_format = git.text("rev-parse", "--show-object-format")
-        entries = (entry.partition("\n") for entry in git.fields("config", "--list", "-z"))
-        self.config = {key: value if has_value else "true" for key, has_value, value in entries}
+        fields = git.fields("config", "--list", "--show-scope", "-z")
+        entries = zip(fields[::2], (entry.partition("\n") for entry in fields[1::2]), strict=True)
+        self._config = [(scope, key, value if given else "true") for scope, (key, given, value) in entries]
+        self.config = {key: value for _, key, value in self._config}
         self.identity = {
             "user.name": self.config.get("user.name") or _NAME,
             "user.email": self.config.get("user.email") or os.environ.get("EMAIL") or _EMAIL,
@@ -87,6 +99,20 @@ class Repository:
             )
         root = Path(git.text("rev-parse", "--show-toplevel"))
         return cls(root, git.text("rev-parse", "--show-prefix").removesuffix("/"))
+
+    def own_config(self, *scopes: str) -> list[tuple[str, str]]:
+        """The keys and values from the files of `scopes` and what they include, in order."""
+        return [(key, value) for scope, key, value in self._config if scope in scopes]
+
+    def alternates(self) -> list[Path]:
+        """The object folders that this repository borrows from, at any depth."""
+        folders = [(self.common_dir / "objects").resolve()]
+        for objects in folders:
+            if (alternates := objects / "info/alternates").is_file():
+                lines = os.fsdecode(alternates.read_bytes()).splitlines()
+                named = ((objects / line).resolve() for line in lines if line and line[0] != "#")
+                folders += [folder for folder in named if folder not in folders and folder.is_dir()]
+        return folders[1:]
 
     def head(self) -> str:
         """The commit that the user has checked out; before their first, an empty one, always the same."""
@@ -253,11 +279,19 @@ class Repository:
         found = (row if OBJECT_ID.fullmatch(row) else None for row in rows.split("\n"))
         return dict(zip(refs, found, strict=False))
 
-    def users_refs(self) -> list[str]:
-        """The user's branches, tags and remote refs as they lately were, as the lines of a `packed-refs`."""
+    def users_refs(self) -> UsersRefs:
+        """The user's refs as they lately were."""
         if not self._users_refs or time.monotonic() - self._users_refs[0] > _REFS_FRESH_SECONDS:
-            rows = self._list_refs("refs/heads", "refs/tags", "refs/remotes")
-            self._users_refs = time.monotonic(), [row for row in rows if not _OWN_BRANCH.match(row)]
+            form = "--format=%(objectname) %(refname)%00%(symref)%00%(HEAD)"
+            text = self.git.text("for-each-ref", form, "refs/heads", "refs/tags", "refs/remotes")
+            found = [row.split("\0") for row in text.split("\n") if row]
+            theirs = [row for row in found if not _OWN_BRANCH.match(row[0])]
+            refs = UsersRefs(
+                [row for row, target, _ in theirs if not target],
+                {row.partition(" ")[2]: target for row, target, _ in theirs if target},
+                next((row.partition(" refs/heads/")[2] for row, _, mark in found if mark == "*"), None),
+            )
+            self._users_refs = time.monotonic(), refs
         return self._users_refs[1]
 
     def _list_refs(self, *folders: str) -> list[str]:

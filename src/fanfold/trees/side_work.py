@@ -5,7 +5,8 @@ from itertools import count
 
 from fanfold.core.names import ref_part
 from fanfold.trees.git import Git, GitError, NoRoomError, listed, shown
-from fanfold.trees.private_git import BRANCH, PrivateGit
+from fanfold.trees.git_config import BRANCH
+from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import USERS_REFS
 from fanfold.trees.working import WorkingFiles
 

@@ -83,6 +83,10 @@ class Submodules:
             files.check_out(module.listing)
             PrivateGit(files).create(module.commit)
 
+    def object_stores(self) -> dict[Path, Path]:
+        stores = (PrivateGit(files).object_stores() for _, files in self._filled)
+        return {alias: folder for each in stores for alias, folder in each.items()}
+
     def hide(self, paths: Sequence[str]) -> None:
         for module, files in self._reachable():
             inside = (path for path in paths if path.startswith(f"{module.path}/"))

@@ -77,6 +77,11 @@ class Tree:
                 self._private.hide(included)
             self._opened = commit, listing, modules
 
+    def object_stores(self) -> dict[Path, Path]:
+        """The paths at which the tree's git reads the user's objects, and the real folder to put at each."""
+        *_, modules = self._current()
+        return self._private.object_stores() | modules.object_stores()
+
     def needs_setup(self, command: str | None) -> bool:
         """Whether `command` must run now. Unless its last run still holds, that run's output is removed."""
         *_, modules = self._current()
