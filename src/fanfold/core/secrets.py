@@ -1,10 +1,14 @@
-"""Keeping the environment's secrets out of what a run stores and shows."""
+"""Withholding secrets from commands, and keeping them out of what a run stores and shows."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+from fanfold.core.credentials import without_logins
+from fanfold.core.errors import UsageError
+from fanfold.core.secret_patterns import holds_secret, is_git_credential, is_named_secret
 
 MODEL_KEYS = (
     "ANTHROPIC_API_KEY",
@@ -20,8 +24,59 @@ MODEL_KEYS = (
 WITHOUT_MODEL_KEYS: Mapping[str, None] = dict.fromkeys(MODEL_KEYS)
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|^(OTEL|ANTHROPIC|OPENAI)_.*HEADERS)$", re.IGNORECASE)
+_ADDRESS = re.compile(r"PROXY$|INDEX|REGISTRY|MIRROR|CHANNEL", re.IGNORECASE)
 _FRAGMENT = 20
 _SHORTEST = 12  # Anything shorter is likely a placeholder, and an ordinary word in other text.
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable looks secret, by its name or by its value."""
+    if name == "GIT_CONFIG_PARAMETERS" and any(
+        map(is_git_credential, re.findall(r"(?:^| )'([^'=]+)", value))
+    ):
+        return True
+    return is_named_secret(name, value) or holds_secret(value)
+
+
+def withheld(passed: Collection[str]) -> dict[str, str | None]:
+    """The change to the environment that keeps its secrets from commands, but for those `passed` by --env.
+
+    Model keys are left to each worker and check. Most variables are removed. Two kinds are replaced: git
+    does not start with a gap in its numbered settings, and an installer without its registry would use the
+    public one. A name need not be a shell identifier: npm's hold slashes.
+    """
+    changes: dict[str, str | None] = {}
+    for name, value in os.environ.items():
+        if name in passed or name in MODEL_KEYS or name.startswith("GIT_CONFIG_VALUE_"):
+            continue
+        if name.startswith("GIT_CONFIG_KEY_"):
+            partner = name.replace("_KEY_", "_VALUE_")
+            setting = os.environ.get(partner, "")
+            if partner not in passed and (is_git_credential(value) or holds_secret(f"{value} {setting}")):
+                changes |= {name: "fanfold.withheld", partner: "true"}
+        elif is_secret(name, value):
+            address = without_logins(value)
+            changes[name] = address if _ADDRESS.search(name) and not is_secret(name, address) else None
+    return changes
+
+
+def passed_on(passed: Collection[str]) -> dict[str, str]:
+    """The variables that --env names and that are set. Raises `UsageError` for what is not a name."""
+    for name in passed:
+        if assignment := re.match(r"([A-Za-z_]\w*)=", name):
+            raise UsageError(
+                "bad_option",
+                f"--env takes a name and no value. Export {assignment[1]}, then pass: --env {assignment[1]}",
+            )
+        if name not in os.environ and (holds_secret(name) or not re.fullmatch(r"[A-Za-z_]\w*", name)):
+            raise UsageError("bad_option", "--env takes the name of one variable, as in: --env DATABASE_URL")
+    return {name: os.environ[name] for name in passed if name in os.environ}
+
+
+def layered(granted: Mapping[str, str | None], own: Mapping[str, str | None] | None) -> dict[str, str | None]:
+    """A place's variables under a command's `own`, which cannot remove a model key that --env passed."""
+    merged = {**granted, **(own or {})}
+    return merged | {key: granted[key] for key in MODEL_KEYS if key in granted and merged[key] is None}
 
 
 def _is_path(value: str) -> bool:

@@ -33,8 +33,8 @@ class Trial:
     announce: Callable[[str], None]
     notify: Callable[[str], None]
 
-    async def run(self, check: str | None) -> None:
-        """Raises `UsageError` to refuse the run."""
+    async def run(self, check: str | None) -> str | None:
+        """Returns the check's output, if it passed. Raises `UsageError` to refuse the run."""
         setup = self.settings.setup
         if setup and self.settings.isolation not in ("container", "vm") and (danger := repoints(setup)):
             raise UsageError("setup_refused", danger)
@@ -45,13 +45,18 @@ class Trial:
                 self.notify(warning)
         except SetupError as error:
             raise UsageError("setup_failed", _refusal("setup", error.ran)) from None
+        outputs: list[str] = []
         failed = await self.checker.check(
-            self.base, [check] if check else [], retry=not self.settings.expect_failing
+            self.base,
+            [check] if check else [],
+            lambda _, output: outputs.append(output),
+            retry=not self.settings.expect_failing,
         )
         if failed and self.settings.expect_failing:
             self.announce(f"the base fails, as expected: {failed.describe(200).splitlines()[0]}")
         elif failed:
             raise UsageError("base_check_failed", f"{_refusal('check', failed)}\n\n{await self._advice()}")
+        return outputs[-1] if outputs and not failed else None
 
     async def _advice(self) -> str:
         names = await in_thread(self.checker.trees.repo.files_in, self.base)

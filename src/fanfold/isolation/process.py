@@ -10,6 +10,7 @@ from pathlib import Path
 from fanfold.core.calling import Say, Work
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
+from fanfold.core.secrets import layered
 from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.command import Command, streamed
 from fanfold.isolation.forkserver import Call, ForkServer
@@ -82,8 +83,7 @@ class ProcessPlace:
             **_UNATTENDED,
             "FANFOLD_TOKEN": None,  # With the dashboard's token, an agent could approve its own task.
             "PWD": str(self.folder),
-            **self._grants.env,
-            **(env or {}),
+            **layered(self._grants.env, env),
         }
         return {name: value for name, value in merged.items() if value is not None}
 
