@@ -18,6 +18,7 @@ from fanfold.core.waiting import in_thread
 from fanfold.workers.cli_hooks import LENT
 from fanfold.workers.cli_worker import only_keys
 from fanfold.workers.codex_roots import steadied
+from fanfold.workers.model_access import OTHER_PROVIDERS, secrets_named
 
 # By the name of a program or of its package: the worker whose folders it needs.
 _KNOWN = {
@@ -92,8 +93,10 @@ class AcpWorker:
     def _accommodate(self) -> Needs:
         """Arrange for a known agent to write only what its own worker would let it."""
         if not self._vendor:
+            self._env |= secrets_named() if self._options.withhold_key else secrets_named(OTHER_PROVIDERS)
             return Needs()
         worker = import_module(f"fanfold.workers.{self._vendor}")
+        self._env |= worker.model_access()
         if self._vendor == "codex":
             self._env["CODEX_SQLITE_HOME"] = str(worker.database_folder())
         elif self._vendor == "gemini":

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +34,7 @@ from fanfold.workers.cli_worker import (
     CliWorker,
     only_keys,
 )
+from fanfold.workers.model_access import AWS, AZURE, GOOGLE_CLOUD, hiding, secrets_named
 
 _BILLED_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 _LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
@@ -42,6 +43,7 @@ _READING = ("Read", "Glob", "Grep")
 _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
 _OFFLINE_SHELL = str(Path(__file__).with_name("offline-shell"))
+_CLOUDS = {"BEDROCK": AWS, "MANTLE": AWS, "ANTHROPIC_AWS": AWS, "VERTEX": GOOGLE_CLOUD, "FOUNDRY": AZURE}
 _RENEWAL_NOTICE = (
     "In a sandbox claude cannot renew its login. If it expires, use `claude` once and resume the run. "
     "A token from `claude setup-token` lasts longer."
@@ -56,9 +58,12 @@ class ClaudeWorker(CliWorker):
     program = "claude"
     package = "@anthropic-ai/claude-code"
     reader = ClaudeReader
+    billed_keys = _BILLED_KEYS
     _bwrap: str | None = None
+    _access: Mapping[str, str] = {}
 
     async def terms(self) -> Terms:
+        self._access = await in_thread(model_access)
         if offline := self.options.no_network:
             self._bwrap = await in_thread(shutil.which, "bwrap")
             if not self._bwrap:
@@ -143,6 +148,8 @@ class ClaudeWorker(CliWorker):
 
     def environment(self) -> dict[str, str | None]:
         return only_keys(_LOGIN_TOKEN, *(() if self.options.withhold_key else _BILLED_KEYS)) | {
+            **self._access,
+            **hiding(self.hidden, "CLAUDE_ENV_FILE"),
             "CLAUDECODE": None,  # Set when fanfold itself runs under Claude Code.
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
             # Its memory is kept by folder, and a pooled tree serves one agent after another.
@@ -164,6 +171,22 @@ def _mcp_config(command: Sequence[str]) -> str:
 
 def _home() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def model_access() -> dict[str, str]:
+    """It blocks. A cloud's credentials are given only if the model is reached through that cloud."""
+    env, helper = dict(os.environ), ""
+    with suppress(OSError, ValueError, TypeError):
+        settings = dict(json.loads((_home() / "settings.json").read_bytes()))
+        helper = str(settings.get("apiKeyHelper"))
+        env |= settings.get("env", {})
+    clouds = (
+        names
+        for cloud, names in _CLOUDS.items()
+        if str(env.get(f"CLAUDE_CODE_USE_{cloud}", "")).lower() not in ("", "0", "false")
+    )
+    own = r"ANTHROPIC_(?!ADMIN)\w+|CLAUDE_CODE_\w+|OTEL_\w+_HEADERS"
+    return secrets_named(own, *clouds, *re.findall(r"\$\{?(\w+)", helper))
 
 
 def needs(offline: bool = False) -> Needs:

@@ -12,7 +12,7 @@ from typing import ClassVar
 from urllib.parse import urlsplit
 
 from fanfold.core.errors import UsageError
-from fanfold.core.protocols import Assignment, Link, Outcome, Terms, WorkerOptions
+from fanfold.core.protocols import Assignment, Link, Outcome, Place, Terms, WorkerOptions
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import Capture, inert
 from fanfold.core.values import Json
@@ -20,6 +20,7 @@ from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import prices
 from fanfold.workers.cli_events import JsonLines, Reader
+from fanfold.workers.model_access import shared_secrets
 from fanfold.workers.program import Stream
 
 ASK_SECONDS = 8.0
@@ -38,10 +39,12 @@ class CliWorker(ABC):
     program: ClassVar[str]
     package: ClassVar[str]
     reader: ClassVar[type[Reader]]
+    billed_keys: Sequence[str] = ()
 
     def __init__(self, options: WorkerOptions) -> None:
         self.options = options
         self._path = self.program
+        self._shared: dict[str, bool] = {}
 
     @abstractmethod
     async def terms(self) -> Terms: ...
@@ -55,6 +58,22 @@ class CliWorker(ABC):
     async def command_line(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         """`arguments`, for a worker that must find something out first."""
         return self.arguments(assignment, briefing, session)
+
+    @property
+    def hidden(self) -> list[str]:
+        """The secrets that are for the CLI alone, and not for its commands."""
+        return [name for name, shared in self._shared.items() if not shared]
+
+    async def find_hidden(self, place: Place) -> None:
+        """The answer is the same in every place of a run."""
+        self._shared = self._shared or await shared_secrets(place, self.environment())
+
+    def _launch_environment(self) -> dict[str, str | None]:
+        env = self.environment()
+        if not self.options.withhold_key:
+            return env
+        # A key that --env passed cannot be removed, and the CLI would bill it.
+        return env | {name: "" for name in self.billed_keys if self._shared.get(name)}
 
     async def prepare(self) -> Terms:
         found = await in_thread(shutil.which, self.program)
@@ -72,6 +91,7 @@ class CliWorker(ABC):
             await finish(loading)
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
+        await self.find_hidden(assignment.place)
         if resumed := last_record(assignment, self.program):
             reader, code = await self._launch(assignment, link, resumed)
             if reader.record or reader.answer or code <= 0:
@@ -172,7 +192,8 @@ class CliWorker(ABC):
                 stdout=stdout,
                 stderr=Stream(reader.remark).write,
                 # Otherwise even `git status` rewrites the index of a folder that is only being read.
-                env=self.environment() | ({"GIT_OPTIONAL_LOCKS": "0"} if reader.assignment.read_only else {}),
+                env=self._launch_environment()
+                | ({"GIT_OPTIONAL_LOCKS": "0"} if reader.assignment.read_only else {}),
             )
         )
         process.add_done_callback(lambda _: reader.urgent.set())

@@ -32,6 +32,7 @@ from fanfold.workers.codex_calls import READING, reads_by_shell
 from fanfold.workers.codex_events import CodexReader, codex_home
 from fanfold.workers.codex_roots import steadied
 from fanfold.workers.codex_trust import hook_states, listed_hooks
+from fanfold.workers.model_access import AWS, exact, secrets_named
 
 _BILLED_KEY = "CODEX_API_KEY"  # With its own provider, Codex ignores OPENAI_API_KEY.
 _LOGINS = {
@@ -61,6 +62,7 @@ _NO_NETWORK = "codex's own sandbox gives its commands no network, not even loopb
 class _Provider(BaseModel):
     base_url: str | None = None
     env_key: str | None = None
+    env_http_headers: dict[str, str] = {}
     requires_openai_auth: bool = False
 
 
@@ -68,6 +70,11 @@ class _Sandbox(BaseModel):
     network_access: bool = False
     writable_roots: list[str] = []
     exclude_slash_tmp: bool = False
+
+
+class _ShellPolicy(BaseModel):
+    exclude: list[str] = []
+    filters: dict[str, str] = {}
 
 
 class _Config(BaseModel):
@@ -80,6 +87,7 @@ class _Config(BaseModel):
     developer_instructions: str = ""
     mcp_servers: dict[str, Any] = {}
     sandbox_workspace_write: _Sandbox = _Sandbox()
+    shell_environment_policy: _ShellPolicy = _ShellPolicy()
 
     @property
     def provider(self) -> _Provider:
@@ -88,11 +96,18 @@ class _Config(BaseModel):
             self.model_provider, own if self.model_provider == "openai" else _Provider()
         )
 
+    def model_access(self) -> dict[str, str]:
+        named = exact([self.provider.env_key, *self.provider.env_http_headers.values()])
+        return secrets_named(
+            "CODEX_ACCESS_TOKEN", *named, *([AWS] if "bedrock" in self.model_provider else [])
+        )
+
 
 class CodexWorker(CliWorker):
     program = "codex"
     package = "@openai/codex"
     reader = CodexReader
+    billed_keys = (_BILLED_KEY,)
 
     def __init__(self, options: WorkerOptions) -> None:
         super().__init__(options)
@@ -155,7 +170,7 @@ class CodexWorker(CliWorker):
             return self.billed(
                 None, one_line(f"provider {config.model_provider}{paid}"), provider.base_url, *notices
             )
-        said = "".join(await self.ask("login", "status", env=only_keys()))
+        said = "".join(await self.ask("login", "status", env=self.environment() | only_keys()))
         login = next((login for sign, login in _LOGINS.items() if sign in said), None)
         return self.billed(
             _BILLED_KEY if self._passes(_BILLED_KEY) else None, login, provider.base_url, *notices
@@ -168,6 +183,8 @@ class CodexWorker(CliWorker):
         settings["mcp_servers"] = {name: {"enabled": False} for name in config.mcp_servers}
         if assignment.mcp_server:
             settings["mcp_servers"][MCP_SERVER] = _link_server(assignment.mcp_server)
+        if self.hidden:
+            settings |= _hiding(self.hidden, config.shell_environment_policy)
         if briefing:
             settings["developer_instructions"] = f"{config.developer_instructions}\n\n{briefing}".strip()
         if assignment.read_only:
@@ -198,12 +215,24 @@ class CodexWorker(CliWorker):
         ]
 
     def environment(self) -> dict[str, str | None]:
-        if self.options.withhold_key:
-            return only_keys()
-        return only_keys(_BILLED_KEY, "OPENAI_API_KEY", self._config.provider.env_key)
+        provider = self._config.provider
+        kept = (_BILLED_KEY, "OPENAI_API_KEY", provider.env_key, *provider.env_http_headers.values())
+        return only_keys(*(() if self.options.withhold_key else kept)) | self._config.model_access()
 
     def _passes(self, key: str) -> bool:
-        return bool(os.environ.get(key)) and key not in self.environment()
+        return bool(self.environment().get(key, os.environ.get(key)))
+
+
+def model_access() -> dict[str, str]:
+    """It blocks."""
+    return _read_config().model_access()
+
+
+def _hiding(names: Sequence[str], own: _ShellPolicy) -> dict[str, Any]:
+    """Codex has two ways to list variables, and does not take both at once."""
+    if own.filters:
+        return {"shell_environment_policy.filters": own.filters | dict.fromkeys(names, "exclude")}
+    return {"shell_environment_policy.exclude": [*own.exclude, *names]}
 
 
 def needs() -> Needs:

@@ -24,6 +24,7 @@ from fanfold.workers.cli_hooks import is_vetted
 from fanfold.workers.cli_worker import NOT_LOGGED_IN, only_keys
 from fanfold.workers.gemini_events import TOOLS, GeminiReader, priced
 from fanfold.workers.gemini_settings import listed
+from fanfold.workers.model_access import GOOGLE_CLOUD, hiding, secrets_named
 from fanfold.workers.staging import (
     OFFLINE_BASH,
     SESSIONS,
@@ -57,6 +58,10 @@ _OFFLINE_NOTICE = (
 
 def gemini_home() -> Path:
     return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+
+
+def model_access() -> dict[str, str]:
+    return secrets_named(r"GEMINI_\w+", GOOGLE_CLOUD)
 
 
 def needs() -> Needs:
@@ -105,7 +110,11 @@ class GeminiWorker(StagedWorker):
         withheld = dict.fromkeys(_KEYS.values(), "") if self.options.withhold_key else {}
         return {
             **only_keys(key),
+            **model_access(),
             **withheld,
+            **hiding(self.hidden, "BASH_ENV"),
+            "CLAUDECODE": None,
+            "GEMINI_CLI": None,
             "GEMINI_CLI_NO_RELAUNCH": "1",
             "GEMINI_CLI_TRUST_WORKSPACE": None,
             "NO_BROWSER": "1",

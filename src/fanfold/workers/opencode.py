@@ -20,6 +20,7 @@ from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER
 from fanfold.workers.cli_hooks import has_hooks, is_vetted
 from fanfold.workers.cli_worker import LINK_CALL_SECONDS, last_record, only_keys
+from fanfold.workers.model_access import AWS, AZURE, GOOGLE_CLOUD, OTHER_PROVIDERS, exact, secrets_named
 from fanfold.workers.opencode_events import CONFIGS, TOOLS, OpenCodeReader
 from fanfold.workers.staging import (
     OFFLINE_BASH,
@@ -37,6 +38,17 @@ _PLUGIN = Path(__file__).with_name("opencode-plugin.js")
 _OTHER_TOOLS = ("task", "skill", "todowrite", "question", "lsp", "execute", "plan_enter", "plan_exit")
 _EDITING = ("write", "edit", "apply_patch")  # One permission covers them all.
 _KEYS = {"google": ("GOOGLE_GENERATIVE_AI_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")}
+_PROVIDER_VARIABLES = {
+    "amazon-bedrock": AWS,
+    "azure": AZURE,
+    "cloudflare": r"CLOUDFLARE_API_\w+",
+    "github": "GITHUB_TOKEN",
+    "gitlab": "GITLAB_TOKEN",
+    "google-vertex": GOOGLE_CLOUD,
+    "huggingface": "HF_TOKEN",
+    "vercel": "AI_GATEWAY_API_KEY",
+    "zai": "ZHIPU_API_KEY",
+}
 _MOVE = '"$0" export "$1" > "$2" && "$0" import "$2"'
 _NO_MODEL_NOTICE = "With no model named, opencode bills whichever login or key it finds. Pass --model."
 _RIPGREP_NOTICE = "opencode searches with ripgrep, which it cannot download in a sandbox. Install `rg`."
@@ -61,6 +73,32 @@ def needs() -> Needs:
     )
 
 
+def model_access() -> dict[str, str]:
+    """It blocks. For OpenCode with the user's own settings."""
+    config = merged({}, *map(read_settings, _config_files()))
+    provider = str(config.get("model") or _recent_model()).partition("/")[0]
+    return _provider_access(config, provider) | secrets_named("OPENCODE_CONFIG_CONTENT")
+
+
+def _provider_access(config: Json, provider: str) -> dict[str, str]:
+    """It blocks. With no `provider`, OpenCode may choose any."""
+    own = setting(config, "provider", provider) if provider else config.get("provider")
+    names = re.findall(r"\{env:(\w+)\}", json.dumps(own))
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        names += map(str, config["provider"][provider]["env"])
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        names += map(
+            str, json.loads((_folder("CACHE", ".cache") / "models.json").read_bytes())[provider]["env"]
+        )
+    stem = re.sub(r"[-_]?ai$", "", provider).upper().replace("-", "_")
+    return secrets_named(
+        "OPENCODE_AUTH_CONTENT",
+        f"{re.escape(stem)}(_?AI)?_API_KEY" if provider else OTHER_PROVIDERS,
+        *(pattern for start, pattern in _PROVIDER_VARIABLES.items() if provider.startswith(start)),
+        *exact(names),
+    )
+
+
 class OpenCodeWorker(StagedWorker):
     program = "opencode"
     package = "opencode-ai"
@@ -71,6 +109,7 @@ class OpenCodeWorker(StagedWorker):
         self._inline: Json = {}
         self._model = ""  # Always passed, so that it cannot fall back to a provider that is billed otherwise.
         self._keys: Sequence[str] = MODEL_KEYS
+        self._access: dict[str, str] = {}
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         return [
@@ -105,6 +144,7 @@ class OpenCodeWorker(StagedWorker):
         withheld = dict.fromkeys(self._keys if self.options.withhold_key else ())
         return {
             **only_keys(*self._keys),
+            **self._access,
             **withheld,
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
             # It would rewrite the tree's opencode.json, and install packages in its .opencode.
@@ -162,7 +202,7 @@ class OpenCodeWorker(StagedWorker):
             "follows": has_hooks(assignment.role),
             "turns": assignment.max_turns,
             "briefing": inert(assignment.briefing),
-            "hidden": [*self._keys, "FANFOLD_OPENCODE", "OPENCODE_CONFIG_CONTENT", "OPENCODE_DB"],
+            "hidden": [*self.hidden, "FANFOLD_OPENCODE", "OPENCODE_CONFIG_CONTENT", "OPENCODE_DB"],
         }
 
     def _terms(self) -> Terms:
@@ -174,6 +214,7 @@ class OpenCodeWorker(StagedWorker):
         config = merged({}, *map(read_settings, _config_files()), self._inline)
         self._model = str(self.options.model or config.get("model") or _recent_model())
         provider, _, model = self._model.partition("/")
+        self._access = _provider_access(config, provider)
         terms = (
             self._billing(config, provider) if provider else self.billed(None, None, None, _NO_MODEL_NOTICE)
         )
@@ -200,7 +241,7 @@ class OpenCodeWorker(StagedWorker):
         stated = str(setting(config, "provider", provider, "options", "apiKey") or "")
         named = re.findall(r"\{env:(\w+)\}", stated)
         usual = _KEYS.get(provider, (f"{provider.upper().replace('-', '_')}_API_KEY",))
-        self._keys = named or usual
+        self._keys = self.billed_keys = named or usual
         key = next((name for name in self._keys if os.environ.get(name)), None)
         stored = setting(read_settings(_data() / "auth.json"), f"{provider}.type")
         if stated and not named:

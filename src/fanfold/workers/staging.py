@@ -102,6 +102,7 @@ class StagedWorker(CliWorker):
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         if is_vetted(assignment.role) and not assignment.hook_command:
             return Outcome(failure=unhooked(self.program, assignment.role))
+        await self.find_hidden(assignment.place)
         try:
             async with self._staging(assignment) as stage:
                 stage.env.update(self._offline)
