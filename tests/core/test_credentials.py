@@ -1,8 +1,11 @@
+import json
 import subprocess
 import tomllib
 from xml.dom import minidom
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fanfold.core.credentials import without_credentials
 
@@ -95,3 +98,15 @@ def test_xml_stays_valid(text):
     cleaned = minidom.parseString(without_credentials(text)).toxml()
     assert S not in cleaned
     assert "kept" in cleaned
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["name", "jobs", "token", "password", "api-key"]),
+        st.text("ab =#'\"\\\n[]{", min_size=1),
+    )
+)
+def test_toml_keeps_exactly_its_other_settings(settings):
+    text = "[tool]\n" + "".join(f"{key} = {json.dumps(f'x{value}x')}\n" for key, value in settings.items())
+    kept = {key: f"x{value}x" for key, value in settings.items() if key in ("name", "jobs")}
+    assert tomllib.loads(without_credentials(text)) == {"tool": kept}

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing import ScriptedModel, Shell
 from fanfold.testing.worker_conformance import RecordingLink
 from fanfold.workers import claude, codex, gemini, opencode
+from fanfold.workers.callable import CallableWorker
+from fanfold.workers.shell import ShellWorker
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo
 from tests.workers import cli_attempts, staged_fakes
@@ -86,3 +89,30 @@ async def test_an_agent_that_runs_env_sees_only_what_was_passed(
     assert "APP_TOKEN=passed-on" in sent and "PASS_THROUGH=harmless" in sent
     assert "hunter2" not in sent
     assert (f"{key}={os.environ[key]}" in sent) == passes_key
+
+
+async def test_a_function_keeps_its_programs_secrets_and_a_command_does_not(monkeypatch, tmp_path):
+    monkeypatch.setenv("DB_PASS", "hunter2")
+    isolation, answers = ProcessIsolation(), []
+    async with aclosing(isolation), isolation.open(tmp_path, tmp_path, Grants(env=withheld([]))) as place:
+        for worker in (CallableWorker(password), ShellWorker(WorkerOptions())):
+            outcome = await worker.run(Assignment(prompt='printf "$DB_PASS"', place=place), RecordingLink())
+            answers.append(outcome.text)
+    assert answers == ["hunter2", ""]
+
+
+def password(job):
+    return os.environ["DB_PASS"]
+
+
+async def test_a_passed_key_is_not_billed_when_it_is_to_be_withheld(monkeypatch, tmp_path):
+    (tmp_path / "claude").write_text('#!/bin/sh\nprintf "[%s]" "$ANTHROPIC_API_KEY" > seen\n')
+    (tmp_path / "claude").chmod(0o755)
+    cli_attempts.enter(
+        monkeypatch, {"PATH": str(tmp_path), "HOME": str(tmp_path), "ANTHROPIC_API_KEY": "dummy"}
+    )
+    worker = WORKERS["claude"](WorkerOptions(withhold_key=True))
+    await worker.prepare()
+    async with ProcessIsolation().open(tmp_path, tmp_path, Grants(env=passed_on([KEYS["claude"]]))) as place:
+        await worker.run(Assignment(prompt="Go.", place=place), RecordingLink())
+    assert (tmp_path / "seen").read_text() == "[]"

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from fanfold.core.credentials import without_logins
 from fanfold.core.errors import UsageError
-from fanfold.core.secret_patterns import holds_secret, is_git_credential, is_named_secret
+from fanfold.core.secret_patterns import holds_secret, is_git_credential, is_named_secret, secrets_in
 
 MODEL_KEYS = (
     "ANTHROPIC_API_KEY",
@@ -23,10 +25,14 @@ MODEL_KEYS = (
 )
 WITHOUT_MODEL_KEYS: Mapping[str, None] = dict.fromkeys(MODEL_KEYS)
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|^(OTEL|ANTHROPIC|OPENAI)_.*HEADERS)$", re.IGNORECASE)
+# Wider than what is withheld: a value redacted in vain costs little. Stored conversations have these marks.
+_ALWAYS_REDACTED = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|^(OTEL|ANTHROPIC|OPENAI)_.*HEADERS)$", re.IGNORECASE
+)
 _ADDRESS = re.compile(r"PROXY$|INDEX|REGISTRY|MIRROR|CHANNEL", re.IGNORECASE)
 _FRAGMENT = 20
-_SHORTEST = 12  # Anything shorter is likely a placeholder, and an ordinary word in other text.
+_FRAMED = re.compile(r"://|-----BEGIN |[; ]\w+=[^=]")
+_SHORT, _LONG = 8, 12
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -68,6 +74,10 @@ def passed_on(passed: Collection[str]) -> dict[str, str]:
                 "bad_option",
                 f"--env takes a name and no value. Export {assignment[1]}, then pass: --env {assignment[1]}",
             )
+        if name == "FANFOLD_TOKEN":
+            raise UsageError(
+                "bad_option", "--env cannot pass FANFOLD_TOKEN: an agent could approve its own task."
+            )
         if name not in os.environ and (holds_secret(name) or not re.fullmatch(r"[A-Za-z_]\w*", name)):
             raise UsageError("bad_option", "--env takes the name of one variable, as in: --env DATABASE_URL")
     return {name: os.environ[name] for name in passed if name in os.environ}
@@ -102,61 +112,124 @@ def throughout(value: Any, redact: Callable[[str], str]) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
+def is_distinctive(value: str) -> bool:
+    """Whether `value` is unlikely to stand in text by chance, as a short word or number might."""
+    if len(value) >= _LONG:
+        return not _is_path(value)
+    return len(value) >= _SHORT and bool(
+        re.search(r"[A-Za-z]", value) and re.search(r"[\d!#$%&*+?@^]", value)
+    )
+
+
+def secrets_of(name: str, value: str) -> dict[str, str]:
+    """What must not be shown of a variable: its value and the passwords in it, each with a label."""
+    if not (is_secret(name, value) or _ALWAYS_REDACTED.search(name)):
+        return {}
+    parts = [part for part in dict.fromkeys(secrets_in(value, loopback=False)) if part != value]
+    labelled = {name: value} | {f"{name} secret {number}": part for number, part in enumerate(parts, 1)}
+    return {label: secret for label, secret in labelled.items() if is_distinctive(secret)}
+
+
+_in_projects: Mapping[Path, Mapping[str, str]] = {}
+"""By checkout. It is replaced and never changed, so that a `Redactor` in any thread can tell a new one."""
+_learning = threading.Lock()
+
+
+def learn(checkout: Path, secrets: Mapping[str, str]) -> None:
+    """Make a project's secrets, by label, known to every `Redactor` of this process, also an earlier one."""
+    global _in_projects
+    with _learning:
+        if _in_projects.get(checkout, {}) != secrets:
+            _in_projects = {**_in_projects, checkout: secrets}
+
+
+class _Known:
+    """Secrets, arranged for searching."""
+
+    def __init__(self, variables: Mapping[str, str], projects: Mapping[Path, Mapping[str, str]]) -> None:
+        self.projects = projects
+        labels: dict[str, str] = {}
+        for secrets in (variables, *projects.values()):
+            for given, value in secrets.items():
+                label = re.sub(r"[^\w ./:@-]", "_", given, flags=re.ASCII)  # It must need no escape in JSON.
+                while labels.setdefault(label, value) != value:
+                    label += "+"
+        self.secrets = sorted(((value, name) for name, value in labels.items()), key=lambda s: -len(s[0]))
+        self.marks: dict[str, str] = {}
+        """For each way to spell a secret. In a tool call's arguments, once stored, it is JSON within JSON."""
+        for value, name in self.secrets:
+            for spelling in (value, _quoted(value), _quoted(value, ascii_only=False)):
+                self.marks.setdefault(spelling, f"[redacted:{name}]")
+            self.marks.setdefault(_quoted(_quoted(value)), f"[redacted quoted:{name}]")
+        self.cuttable = [
+            (v, name) for v, name in self.secrets if len(v) > _FRAGMENT and not _FRAMED.search(v)
+        ]
+        """The ends of a URL or a key file are common text. The secret within is listed by itself."""
+        self.starts = {value[:size] for value, _ in self.secrets for size in range(1, _SHORT)}
+
+
 class Redactor:
-    """Replaces the value of each secret environment variable with its name."""
+    """Replaces each secret of the environment, and each that was given to `learn`, with its label."""
 
     def __init__(self) -> None:
-        self._secrets = sorted(
-            (
-                (value, name)
-                for name, value in os.environ.items()
-                if _SECRET_NAME.search(name) and len(value) >= _SHORTEST and not _is_path(value)
-            ),
-            key=lambda secret: -len(secret[0]),
-        )
-        self._marks: dict[str, str] = {}
-        """For each way to spell a secret. In a tool call's arguments, once stored, it is JSON within JSON."""
-        for value, name in self._secrets:
-            for spelling in (value, _quoted(value), _quoted(value, ascii_only=False)):
-                self._marks.setdefault(spelling, f"[redacted:{name}]")
-            self._marks.setdefault(_quoted(_quoted(value)), f"[redacted quoted:{name}]")
+        self._variables = {
+            label: secret
+            for name, value in os.environ.items()
+            for label, secret in secrets_of(name, value).items()
+        }
+        self._latest = _Known(self._variables, _in_projects)
+
+    @property
+    def _known(self) -> _Known:
+        if self._latest.projects is not _in_projects:
+            self._latest = _Known(self._variables, _in_projects)
+        return self._latest
 
     def __call__(self, text: str) -> str:
         """Text may have been cut to size already, so a long start or end of a secret goes too."""
-        text = self.exactly(text)
-        for value, name in self._secrets:
+        return self._without_parts(self._without_whole(text))
+
+    def exactly(self, text: str) -> str:
+        """For JSON text. A mark that is in it already gets an escape, so that `restore` leaves it alone.
+
+        Otherwise a redacted log that an agent was shown would come back to it with the secret filled in.
+        """
+        return self._without_whole(text.replace("[redacted", "\\u005bredacted"))
+
+    def found_in(self, text: str) -> str | None:
+        """The label of a secret that `text` holds."""
+        return next((name for value, name in self._known.secrets if value in text), None)
+
+    def restore(self, stored: str) -> str:
+        """Undo `exactly`, for a conversation that a provider wants back unaltered."""
+        if "[redacted" in stored:
+            for value, name in self._known.secrets:
+                stored = stored.replace(f"[redacted:{name}]", _quoted(value))
+                stored = stored.replace(f"[redacted quoted:{name}]", _quoted(_quoted(value)))
+        return stored
+
+    def split(self, text: str) -> tuple[str, str]:
+        """For streams: what is safe to write now, and an end that more text could turn into a secret."""
+        text, known = self._without_whole(text), self._known
+        short = range(max(len(text) - _SHORT + 1, 0), len(text))
+        cut = next((at for at in short if text[at:] in known.starts), len(text))
+        for value, _ in known.secrets:
+            at = text.find(value[:_SHORT], max(len(text) - len(value), 0))
+            while at >= 0 and not value.startswith(text[at:]):
+                at = text.find(value[:_SHORT], at + 1)
+            if 0 <= at < cut:
+                cut = at
+        return self._without_parts(text[:cut]), text[cut:]
+
+    def _without_whole(self, text: str) -> str:
+        for spelling, mark in self._known.marks.items():
+            text = text.replace(spelling, mark)
+        return text
+
+    def _without_parts(self, text: str) -> str:
+        for value, name in self._known.cuttable:
             if value[:_FRAGMENT] in text:
                 text = _without_starts(text, value, f"[redacted part:{name}]")
             if value[-_FRAGMENT:] in text:
                 text = _without_starts(text[::-1], value[::-1], f"[redacted part:{name}]"[::-1])[::-1]
         return text
-
-    def exactly(self, text: str) -> str:
-        for spelling, mark in self._marks.items():
-            text = text.replace(spelling, mark)
-        return text
-
-    def found_in(self, text: str) -> str | None:
-        """The name of a secret that `text` holds."""
-        return next((name for value, name in self._secrets if value in text), None)
-
-    def restore(self, stored: str) -> str:
-        """Undo `exactly` in JSON text, for a conversation that a provider wants back unaltered."""
-        for value, name in self._secrets:
-            stored = stored.replace(f"[redacted:{name}]", _quoted(value))
-            stored = stored.replace(f"[redacted quoted:{name}]", _quoted(_quoted(value)))
-        return stored
-
-    def split(self, text: str) -> tuple[str, str]:
-        """For streams: what is safe to write now, and an end that more text could turn into a secret."""
-        text = self.exactly(text)
-        held = max(
-            (
-                size
-                for value, _ in self._secrets
-                for size in range(1, len(value) if text[-1:] in value else 0)
-                if text.endswith(value[:size])
-            ),
-            default=0,
-        )
-        return self(text[: len(text) - held]), text[len(text) - held :]

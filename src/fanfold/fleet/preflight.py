@@ -12,6 +12,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.events import Announced, Emit, Noticed, RunOpened
 from fanfold.core.owning import overlaps
 from fanfold.core.protocols import Terms
+from fanfold.core.secrets import passed_on
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
@@ -21,9 +22,11 @@ from fanfold.fleet.executor import Executor, Fit, Ground, Wish
 from fanfold.fleet.functions import Functions
 from fanfold.fleet.isolations import DEFAULT
 from fanfold.fleet.plugins import described, load
+from fanfold.fleet.project_secrets import learn_secrets
 from fanfold.fleet.spec import Spec, arbiter_for, fallback_for, reviewer_for, settle, wish_for_checks
 from fanfold.fleet.spending import unpriced
 from fanfold.fleet.trial import Trial
+from fanfold.fleet.withholding import Withholding
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.budget import Budget
 from fanfold.trees import checkout
@@ -61,6 +64,8 @@ class Preflight:
     head: str | None = field(default=None, init=False)
     onto: str | None = field(default=None, init=False)
     _notices: list[str] = field(default_factory=list, init=False)
+    _hides_files: bool = field(default=False, init=False)
+    _withholding: Withholding | None = field(default=None, init=False)
 
     @property
     def writes(self) -> bool:
@@ -82,6 +87,9 @@ class Preflight:
                 f"There are {len(self.specs):,} tasks, and a run may have {settings.max_agents:,} agents. "
                 "To allow more: --max-agents N",
             )
+        given = passed_on(settings.env)
+        if not settings.cluster and (unset := [name for name in settings.env if name not in given]):
+            self._notices.append(f"--env passes nothing for {listing(unset)}: not set. Export it first.")
         if settings.exchange and not settings.cluster:
             self._notices.append("--exchange is for a --cluster. With none, everything runs on this machine.")
         if not settings.cluster and any(spec.labels for spec in self.specs):
@@ -93,6 +101,8 @@ class Preflight:
         for role in (settings.role, *(name for r in settings.routes for name in (r.role, *r.when.role))):
             self.roles.find(role)
         where = await in_thread(self._settle_base)
+        if self.trees:
+            await in_thread(learn_secrets, self.trees.repo)
         self.tag = self.earlier.tag if self.earlier else self.tag
         ground = Ground(
             folder=self.folder,
@@ -112,6 +122,9 @@ class Preflight:
         confined = await self._prepare_isolations()
         if self.trees and self.base:
             self._notices += await in_thread(problems, self.trees.repo, self.base)
+            if self.writes and not settings.cluster:  # A node has variables and files of its own.
+                self._withholding = await in_thread(Withholding, self.trees.repo, self.base, settings.env)
+                self._notices += self._withholding.notices(files=self._hides_files)
         self.announce(" · ".join([where, *workers]))
         self.announce(f"isolation {', '.join(confined)}")
         self.announce(
@@ -231,6 +244,7 @@ class Preflight:
     async def _fit(self, wish: Wish) -> Fit:
         fit = await self.executor.fit(wish)
         self._notices += fit.notices
+        self._hides_files |= fit.confines_writes
         return fit
 
     def _vet_lanes(self, terms: Iterable[Terms]) -> None:
@@ -247,7 +261,17 @@ class Preflight:
         own_checks = any(spec.task.check and not spec.read_only for spec in self.specs)
         if self.trees and self.base and (check or own_checks or self.settings.setup):
             async with self.executor.checker(wish_for_checks(self.settings)) as checker:
-                await Trial(checker, self.base, self.settings, self.announce, self.notify).run(check)
+                await self._try(Trial(checker, self.base, self.settings, self.announce, self.notify), check)
+
+    async def _try(self, trial: Trial, check: str | None) -> None:
+        try:
+            output = await trial.run(check)
+        except UsageError as error:
+            if self._withholding and error.code in ("base_check_failed", "setup_failed"):
+                raise UsageError(error.code, self._withholding.explained(error.message)) from None
+            raise
+        if self._withholding and check and output is not None:
+            await in_thread(self._withholding.refuse_skips, check, output)
 
 
 def changed_what_passing_means(before: dict[str, object], settings: Settings) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fanfold.core.calling import Say, Work
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
-from fanfold.core.secrets import layered
+from fanfold.core.secrets import is_secret, layered
 from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.command import Command, streamed
 from fanfold.isolation.forkserver import Call, ForkServer
@@ -128,7 +128,14 @@ class _ForkingPlace(ProcessPlace):
 
     async def call(self, work: Work, *, hear: Say, output: Sink, env: Mapping[str, str] | None = None) -> int:
         call = Call(self._server, hear, output)
-        start = partial(call.fork, work, self.folder, self._environment(env), self._variables(env))
+        # A function is part of the user's own program, and has its secrets here as it has in a thread.
+        secrets = {
+            name: value
+            for name in self._grants.env
+            if (value := os.environ.get(name)) and not name.startswith("FANFOLD_") and is_secret(name, value)
+        }
+        whole = self._environment({**secrets, **(env or {})})
+        start = partial(call.fork, work, self.folder, whole, self._variables(env))
         return await self._see_through(call, start, "Python")
 
 
