@@ -110,3 +110,14 @@ def test_a_delivery_that_cannot_work_is_refused_first_and_one_that_fails_can_be_
     hub.down = False
     git(repo, "config", "user.name", "Renamed")  # So that the commit which it pushes next is another.
     assert len(report("resume")["pull_requests"]) == 1 and (marks / "ran").read_text() == "x\n"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("how", ["one", "each"])
+def test_a_secret_that_is_known_only_after_it_landed_is_not_pushed(repo, hub, tmp_path, monkeypatch, how):
+    tasks = {"a": "printf late-%s 0c4b7e19d2f6a853 > a", "b": {"prompt": "mv a b; : > b", "after": "a"}}
+    report("run", task_file(tmp_path, tasks))
+    monkeypatch.setenv("LATE_TOKEN", "late-0c4b7e19d2f6a853")
+    result = report("resume", f"--pr={how}", code=1)
+    assert "holds the secret LATE_TOKEN" in result["reason"]["message"]
+    assert git(hub.remote, "branch", "--format=%(refname:short)") == "main" and not hub.pulls

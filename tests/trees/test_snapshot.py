@@ -55,8 +55,8 @@ def test_caches_and_ignored_files_are_left_out_in_silence(repo, home, start):
 @pytest.mark.parametrize(
     ("deed", "kept", "notice"),
     [
-        ("echo x > a.log; git add -f a.log", [], "a.log: added to git, but ignored"),
-        ("git mv README.md a.log", ["README.md"], "a.log: added to git, but ignored"),
+        ("echo x > a.pyc; git add -f a.pyc", [], "a.pyc: added to git, but a cache"),
+        ("mkdir -p a/node_modules; touch a/node_modules/x", [], "a/node_modules: not ignored, but taken for"),
         ("mkdir d.log; mv README.md d.log", ["README.md"], "d.log/README.md: moved to an ignored path"),
         ("echo out >> .gitignore; mkdir out; echo x > out/x", [".gitignore"], "out: newly ignored"),
         ("echo > .gitignore; echo x > a.log", [".gitignore"], "a.log: ignored when the task started"),

@@ -87,14 +87,6 @@ def test_changed_attributes_leave_no_stale_line_endings(repo, start):
     assert (tree.path / "README.md").read_bytes() == b"hello\n"
 
 
-def test_a_sparse_checkout_still_gives_a_whole_tree(repo, start):
-    commit(repo, {"in/a": "a", "out/b": "b"})
-    git(repo, "sparse-checkout", "set", "--sparse-index", "in")
-    tree = start()
-    sh(tree.path, "echo more >> out/b")
-    assert paths(tree.snapshot()) == ["out/b"]
-
-
 def test_a_filter_named_by_a_relative_path_is_the_users_copy(repo, tmp_path, start):
     git(repo, "config", "filter.own.clean", "sh ./clean.sh")
     commit(repo, {".gitattributes": "data filter=own\n", "clean.sh": "tr a-z A-Z\n"})

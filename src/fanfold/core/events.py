@@ -191,11 +191,13 @@ class AttemptStarted(Event):
     start: str | None = None
     """The commit that the agent's change is measured from."""
     carried: str | None = None
-    """Earlier work that the tree starts with, as a commit on `start`."""
+    """Earlier work that the tree starts with, as a commit on `start`. A second parent adds ignored files."""
     conflicts: tuple[str, ...] = ()
     """Files of the carried work that are still in conflict."""
     feedback: str | None = None
     """The fault that this attempt is to repair."""
+    asked_about_ignored: bool = False
+    """This attempt or an earlier one has put the agent's ignored files to it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,23 +1,29 @@
 """Making one attempt for an agent: where it starts from, what it is told, and what is recorded."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from time import time
 from typing import TYPE_CHECKING
 
 from fanfold.core.errors import FanfoldError
-from fanfold.core.events import AttemptStarted, Progressed
+from fanfold.core.events import AttemptStarted, Noticed, Progressed
 from fanfold.core.refs import Refs
 from fanfold.core.values import Json
 from fanfold.core.waiting import in_thread
-from fanfold.fleet import mail
+from fanfold.fleet import ignored_files, mail
 from fanfold.fleet.briefing import briefing, prompt
 from fanfold.fleet.executor import Order
 from fanfold.fleet.line import RunLine
 from fanfold.fleet.receipts import roll
 from fanfold.fleet.recovery import record_snapshots
+from fanfold.trees.git import GitError
+from fanfold.trees.repository import Repository
 
 if TYPE_CHECKING:
     from fanfold.fleet.agent import Agent
+
+_MOST_ASKED = 50
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +36,7 @@ class Step:
     feedback: str | None = None
     cut_short: str | None = None
     """Why the last attempt ended early."""
+    asks_about_ignored: bool = False
 
 
 class Attempts:
@@ -39,6 +46,8 @@ class Attempts:
         self._state = agent.state
         self._spec = spec = agent.spec
         self._seconds = spec.timeout
+        self._ignored: dict[int, ignored_files.IgnoredFiles | None] = {}
+        """By attempt."""
         # A child's work is checked as part of its parent's.
         lands = not (spec.read_only or agent.parent or run.settings.expect_failing)
         self.checks = [check for check in (run.settings.check if lands else None, spec.task.check) if check]
@@ -76,6 +85,36 @@ class Attempts:
                     f"Its work is still in {state.attempt.folder}, and could not be saved. "
                     "`fanfold clean` says why. Mend that, or delete the folder, and resume.",
                 )
+        if (work := state.work) and work.commit and not work.files:  # It carried only ignored files.
+            await self._ignored_files()
+            self._run.emit(replace(work, commit=None, at=time()))
+
+    async def question(self) -> Step | None:
+        """The one turn in which an agent may add the ignored files that it seems to need."""
+        attempt = self._state.attempt
+        if not attempt or attempt.asked_about_ignored or not self.agent.terms.converses:
+            return None
+        if not (ignored := await self._ignored_files()):
+            return None
+        more = [f"and {len(ignored.paths) - _MOST_ASKED} more"] if ignored.paths[_MOST_ASKED:] else []
+        feedback = self._run.redact(prompt("ignored", [*ignored.paths[:_MOST_ASKED], *more]))
+        return Step(keep_work=True, feedback=feedback, asks_about_ignored=True)
+
+    async def report_ignored(self) -> None:
+        state = self._state
+        with suppress(GitError):  # The agent may be ending with a git error of its own.
+            if ignored := await self._ignored_files():
+                text = self._run.redact(ignored.notice(state.name))
+                if all(notice.text != text for notice in self._run.state.notices):
+                    self._run.emit(Noticed(text, state.id))
+
+    async def _ignored_files(self) -> ignored_files.IgnoredFiles | None:
+        run, state = self._run, self._state
+        if not (run.trees and state.attempt and state.work) or self._spec.read_only:
+            return None
+        if (number := state.attempt.number) not in self._ignored:
+            self._ignored[number] = await in_thread(ignored_files.find, run.trees.repo, run.state.run, state)
+        return self._ignored[number]
 
     async def rejoin(self) -> None:
         """An attempt on another machine may have gone on while the run had no coordinator."""
@@ -92,13 +131,30 @@ class Attempts:
             folder=str(station.folder or ""),
             start=state.start or self._run.state.tip,
             feedback=step.feedback,
+            asked_about_ignored=step.asks_about_ignored
+            or bool(state.attempt and state.attempt.asked_about_ignored),
         )
-        work = state.work
-        if not (trees and station.has_tree and step.keep_work and work and work.commit):
+        if not (trees and station.has_tree and step.keep_work):
+            await self.report_ignored()
+            return started
+        started = await self._with_work(started, step, trees.repo)
+        if not (ignored := await self._ignored_files()):
+            return started
+        # Like a stash's untracked files, they are an extra parent, which also takes them to a cluster's node.
+        repo, start = trees.repo, str(started.start)
+        tree = await in_thread(repo.tree_of, started.carried or start)
+        message = self._run.redact(self._spec.commit_message)
+        carried = await in_thread(repo.commit, tree, [start, ignored.commit], message)
+        await in_thread(repo.pin, {Refs(self._run.state.run).private(f"carried/{state.id}"): carried})
+        return replace(started, carried=carried)
+
+    async def _with_work(self, started: AttemptStarted, step: Step, repo: Repository) -> AttemptStarted:
+        state, work = self._state, self._state.work
+        if not (work and work.commit):
             return started
         if not step.onto_tip:
             return replace(started, start=work.start, carried=work.commit, conflicts=work.conflicts)
-        repo, message = trees.repo, self._run.redact(self._spec.commit_message)
+        message = self._run.redact(self._spec.commit_message)
         graft = await in_thread(repo.graft, work.commit, str(started.start), message)
         await in_thread(repo.pin, {Refs(self._run.state.run).private(f"carried/{state.id}"): graft.commit})
         feedback = prompt("conflict", graft.conflicts) if graft.conflicts else step.feedback

@@ -21,6 +21,7 @@ from fanfold.fleet.run import Run
 from fanfold.fleet.spec import wish_for_checks
 from fanfold.fold import evidence
 from fanfold.isolation.process import ProcessIsolation
+from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Repository
 
 _SECONDS = 600
@@ -118,6 +119,16 @@ class Delivery:
         tree = await in_thread(repo.tree_of, commit)
         if before and tree == await in_thread(repo.tree_of, before.commit):
             return
+        scanner = Scanner(repo, str(run.state.opened.base), run.redact)
+        found = await in_thread(
+            lambda: [*scanner.in_history(commit), *scanner.find([branch.encode()]).values()]
+        )
+        if found:
+            raise FanfoldError(
+                "secret",
+                f"{run.redact(branch)} holds the secret {listing(found)}, so it was not pushed."
+                " Edit or remove the task that added it.",
+            )
         # Only what this run has pushed may be replaced. Anyone's later commit there makes the push fail.
         ref = f"refs/heads/{branch}"
         there = (await self._run("git", "ls-remote", "--", self._remote, ref)).partition("\t")[0]
@@ -126,8 +137,8 @@ class Delivery:
         await run.recorder.flush()
         await self._run("git", "push", "--quiet", *lease, "--", self._remote, f"{commit}:{ref}")
         words = [f"--title={run.redact(evidence.title(agents))}", "--body-file=-"]
-        if found := json.loads(await self._gh("list", f"--head={branch}", "--json=url")):
-            url = found[0]["url"]
+        if opened := json.loads(await self._gh("list", f"--head={branch}", "--json=url")):
+            url = opened[0]["url"]
             await self._gh("edit", url, *words, stdin=run.redact(body))
         else:
             said = await self._gh(

@@ -9,6 +9,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Ended, Noticed, Progressed
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Reason
+from fanfold.core.waiting import finish
 from fanfold.fleet.arbitration import arbitrate
 from fanfold.fleet.attempts import Attempts, Step
 from fanfold.fleet.family import DISMISSED
@@ -39,7 +40,10 @@ class Supervisor:
         self._retries = 0
 
     async def see_through(self) -> Ended:
-        end = await self._work()
+        try:
+            end = await self._work()
+        finally:
+            await finish(self._attempts.report_ignored())
         for _ in range(_ARBITRATIONS):
             if end.merge != "conflict" or self._state.parent:
                 break
@@ -81,6 +85,8 @@ class Supervisor:
                     continue
                 if step := self._next_step():
                     continue
+            if step := await self._attempts.question():
+                continue
             await self._dismiss_children()
             verdict = await self._judge.verdict()
             if verdict.end.status in ("paused", "blocked"):

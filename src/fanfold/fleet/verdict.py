@@ -17,6 +17,7 @@ from fanfold.fleet.briefing import prompt
 from fanfold.fleet.review import review
 from fanfold.fold import scrutiny
 from fanfold.fold.queue import Change, Conflict
+from fanfold.trees.leaks import Scanner
 
 _FOR_RECEIPT = 2_000
 _FOR_AGENT = 8_000
@@ -51,6 +52,8 @@ class Judge:
         """Check the agent's work and land it. Doing so twice is harmless, so a resume simply does."""
         agent = self._agent
         await self.discard_botched_repair()
+        if leaked := await self._secrets():
+            return leaked
         if objection := agent.answer and agent.answer.objection:
             return _sent_back(agent.id, objection)
         if marked := await self._scrutinise():
@@ -70,6 +73,19 @@ class Judge:
             return Verdict(barred)
         return await self._review() or await self._land()
 
+    async def _secrets(self) -> Verdict | None:
+        """A child's change too, which would otherwise become its parent's."""
+        agent, work = self._agent, self._agent.work
+        if not (self._trees and work and work.commit):
+            return None
+        scanner = Scanner(self._trees.repo, str(work.start), self._run.redact)
+        if not (leaks := await in_thread(scanner.in_change, work.commit)):
+            return None
+        lines = [one_line(self._run.redact(f"{leak.secret} in {leak.path}"), 300) for leak in leaks[:50]]
+        reason = Reason("secret", f"its change holds a secret: {listing(lines, 10)}")
+        repair = Step(keep_work=True, feedback=prompt("secret", lines))
+        return Verdict(Ended(agent.id, "failed", reason), repair)
+
     async def _scrutinise(self) -> Verdict | None:
         agent, work = self._agent, self._agent.work
         if not (self._trees and work and work.commit) or agent.parent:
@@ -81,6 +97,8 @@ class Judge:
             return Verdict(
                 Ended(agent.id, "failed", reason), Step(keep_work=True, feedback=prompt("markers", marked))
             )
+        for flag in await in_thread(scrutiny.hazards, repo, str(work.start), work.commit):
+            self._flag(flag)
         if scrutiny.concerns((file.path for file in work.files), checks):
             for flag in await in_thread(scrutiny.flags, repo, str(work.start), work.commit, checks):
                 self._flag(flag)

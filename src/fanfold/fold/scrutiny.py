@@ -1,4 +1,4 @@
-"""What a person should look at in a change that passes: tests made weaker, or the check itself edited."""
+"""What a person should look at in a change that passes: weaker tests, an edited check, or hazardous files."""
 
 import re
 from collections import Counter
@@ -7,8 +7,11 @@ from pathlib import PurePosixPath
 
 from fanfold.core.text import listing, plural
 from fanfold.core.values import Reason
+from fanfold.trees.case import collisions
 from fanfold.trees.git import shown
+from fanfold.trees.listing import list_tree
 from fanfold.trees.repository import Difference, Repository
+from fanfold.trees.snapshot import LARGE
 
 _MOST_FILES = 500
 _TEST_FILE = re.compile(
@@ -78,6 +81,22 @@ def flags(repo: Repository, start: str, commit: str, checks: Sequence[str]) -> t
     if edited := list(_run_by(checks, repo.prefix, changed, lines)):
         found.append(Reason("edits_check", f"edits {listing(edited)}, which the check runs"))
     return tuple(found)
+
+
+def hazards(repo: Repository, start: str, commit: str) -> list[Reason]:
+    """Large files, and names that differ only in case. Blocks."""
+    written = [item for item in repo.differences(start, commit) if item.new]
+    sizes = zip(repo.sizes([str(item.new) for item in written]), (item.path for item in written), strict=True)
+    found = []
+    if large := sorted((pair for pair in sizes if pair[0] >= LARGE), reverse=True):
+        named = [f"{shown(path)} ({size / 10**6:,.0f} MB)" for size, path in large]
+        found.append(Reason("large_file", f"commits {plural(len(large), 'large file')}: {listing(named)}"))
+    new = [item.path for item in written if not item.old]
+    if new and (groups := collisions(list_tree(repo, repo.tree_of(commit)), new)):
+        named = [" and ".join(map(shown, group)) for group in groups]
+        why = "leaves names that differ only in case, which clash on macOS and Windows"
+        found.append(Reason("case_collision", f"{why}: {listing(named)}"))
+    return found
 
 
 def _moved(old: Difference, new: Difference) -> bool:

@@ -101,6 +101,23 @@ def copy(source: Path, target: Path) -> None:
     shutil.copy2(source, target, follow_symlinks=False)
 
 
+def start_of(path: Path, size: int) -> bytes:
+    """The first bytes of an ordinary file. Anything else, or what cannot be read, has none."""
+    with suppress(OSError):
+        if stat.S_ISREG(mode_of(path)):
+            with path.open("rb") as file:
+                return file.read(size)
+    return b""
+
+
+def prune(folder: Path, top: Path) -> None:
+    """Delete `folder` and its parents below `top`, as far as they are empty."""
+    with suppress(OSError):
+        while folder != top:
+            folder.rmdir()
+            folder = folder.parent
+
+
 def same(a: Path, b: Path) -> bool:
     """Whether git would record two paths alike, as files, as links or as absent."""
     mode, other = mode_of(a), mode_of(b)

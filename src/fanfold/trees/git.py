@@ -4,14 +4,17 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import ending, inert
+
+CHUNK = 2**20
 
 # These point git at another repository, or change what it prints or records.
 _NOT_INHERITED = re.compile(
@@ -73,13 +76,10 @@ class Git:
     def run(
         self, *args: str, stdin: bytes | Path = b"", ok: Container[int] = (0,)
     ) -> subprocess.CompletedProcess[bytes]:
-        program = _find_git(os.environ.get("PATH"))
-        if program is None:
-            raise UsageError("git_missing", "git is not on PATH. Install git 2.38 or later.")
         try:
             with ExitStack() as stack:
                 done = subprocess.run(
-                    [Path(program).absolute(), *args],
+                    [_program(), *args],
                     cwd=self.folder,
                     env=self.environment(),
                     input=stdin if isinstance(stdin, bytes) else None,
@@ -104,6 +104,27 @@ class Git:
         """The output of a command that was given `-z`."""
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok).stdout).split("\0")[:-1]
 
+    def stream(self, *args: str, stdin: bytes) -> Iterator[bytes]:
+        """The output in chunks, for what may be too large to hold."""
+        with TemporaryFile() as given, TemporaryFile() as errors:
+            given.write(stdin)
+            given.seek(0)
+            with subprocess.Popen(
+                [_program(), *args],
+                cwd=self.folder,
+                env=self.environment(),
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,
+            ) as process:
+                assert process.stdout
+                yield from iter(partial(process.stdout.read, CHUNK), b"")
+            if process.returncode:
+                errors.seek(0)
+                done = subprocess.CompletedProcess(args, process.returncode, b"", errors.read(CHUNK))
+                raise GitError("git", f"git {args[0]} failed in {shown(self.folder)}: {complaint(done)}")
+
     def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
         count = int(env.get("GIT_CONFIG_COUNT") or 0)
@@ -116,6 +137,12 @@ class Git:
 @lru_cache(maxsize=1)
 def _find_git(path: str | None) -> str | None:
     return shutil.which("git", path=path)
+
+
+def _program() -> Path:
+    if (program := _find_git(os.environ.get("PATH"))) is None:
+        raise UsageError("git_missing", "git is not on PATH. Install git 2.38 or later.")
+    return Path(program).absolute()
 
 
 def version() -> tuple[int, ...]:

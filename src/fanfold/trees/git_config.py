@@ -63,6 +63,9 @@ def tree_config(repo: Repository) -> bytes:
         config["core.hooksPath"] = ".git/hooks"
     if repo.object_format != "sha1":
         config["extensions.objectFormat"] = repo.object_format
+    if repo.sparse_patterns() is not None:
+        config["core.sparseCheckoutCone"] = repo.config.get("core.sparsecheckoutcone", "false")
+    config["core.sparseCheckout"] = str(repo.sparse_patterns() is not None).lower()
     if promisor := repo.config.get("extensions.partialclone"):
         config[f"remote.{promisor}.promisor"] = "true"
     for name in ("remote", "merge"):

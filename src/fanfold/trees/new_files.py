@@ -2,18 +2,24 @@
 
 import stat
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache, is_install
+from fanfold.trees.caches import is_cache
+from fanfold.trees.case import Spellings
+from fanfold.trees.generated import is_installed, may_be_handmade
 from fanfold.trees.git import joined, listed
 from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.private_git import PrivateGit
+from fanfold.trees.references import References
 from fanfold.trees.setup import Setup
 from fanfold.trees.working import WorkingFiles
+
+_MOST_COMPARED = 20_000  # Ignored files, in the search for a tracked one that was moved among them.
 
 
 class NewFiles:
@@ -41,13 +47,60 @@ class NewFiles:
         self._ignored: list[disk.Found] = []
         self._wanted: set[str] = set()
         self._skipped = False
+        self._installs: list[disk.Found] = []
         self.paths: list[str] = []
         self.in_submodules: list[str] = []
         """Work that no snapshot can hold: in a submodule that was not filled, or in the place of one."""
         theirs = {path for path in listing.submodules if prefix + path in filled}
-        level = [found for found in files.untracked(listing) if found[0].rpartition("/")[0] not in theirs]
+        untracked, renamed = files.walk(listing)
+        self.renamed = [p for p in listing.files if renamed and not renamed.isdisjoint(with_parents([p]))]
+        """Tracked files that a case-insensitive disk still finds, though their path is spelt another way."""
+        level = [found for found in untracked if found[0].rpartition("/")[0] not in theirs]
         while level := [found for found in level if self._may_be_work(found)]:
             level = self._sort(level)
+        if self._ignored or self._skipped:
+            self.paths += [path for path in self._left_behind(self._staged_files) if self._is_forced(path)]
+
+    def ignored_work(self, written: Collection[str], edited: Collection[str], originals: Path) -> list[str]:
+        """The files left out that a file tool wrote, or that the new and `edited` files refer to."""
+        found = self._left_behind(written)
+        if ignored := [item for item in self._ignored if not self._made(item[0])]:
+            references = References(self._files.path, ignored, self._listing.files.keys() | self.paths)
+            found += self._left_behind(references.reached_from([*edited, *self.paths, *found], originals))
+        return sorted(set(found))
+
+    def _left_behind(self, paths: Iterable[str]) -> list[str]:
+        """Those of `paths` that are the agent's own files, and not in the snapshot."""
+        taken = {*self.paths, *self.in_submodules}
+        others = (path for path in paths if path not in taken and path not in self._listing.files)
+        return [path for path in others if self._is_own(path)]
+
+    def _is_own(self, path: str) -> bool:
+        """The agent chose `path`, so it may lead anywhere."""
+        full, whole = self._files.path / path, self._prefix + path
+        if ".git" in path.split("/") or not with_parents([path]).isdisjoint(self._listing.submodules):
+            return False
+        if whole in self._setup.included.copies or (self._made(path) and self._setup.intact(whole)):
+            return False
+        with suppress(OSError):
+            is_file = stat.S_IFMT(disk.mode_of(full)) in (stat.S_IFREG, stat.S_IFLNK)
+            is_inside = full.parent.is_relative_to(self._files.path) and full.parent.resolve() == full.parent
+            return is_file and is_inside and not self._spellings.tracked_as(path)
+        return False
+
+    def _is_forced(self, path: str) -> bool:
+        """Whether a staged file is work. `git add -f .` also sweeps up caches and installs."""
+        if self._made(path) or any(map(is_cache, path.split("/"))):
+            return False
+        return with_parents([path]).isdisjoint(self._unforced)
+
+    @cached_property
+    def _unforced(self) -> set[str]:
+        return {found[0] for found in self._installs if not may_be_handmade(found)}
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self._files.path, self._listing)
 
     def _made(self, path: str) -> bool:
         return self._setup.made(self._prefix + path)
@@ -67,8 +120,11 @@ class NewFiles:
         elif self._made(path) and not is_folder:
             if not self._setup.intact(self._prefix + path):
                 self._left_out["edited, but made by the setup"].append(path)
-        elif is_cache(entry.name) or is_install(entry):
+        elif is_cache(entry.name):
             self._skipped = True
+        elif is_installed(found):
+            self._skipped = True
+            self._installs.append(found)
         elif entry.name == ".git":
             if not self._made(path):
                 self._left_out["a nested repository's files are kept, but not its history"].append(path)
@@ -112,7 +168,8 @@ class NewFiles:
 
     @cached_property
     def _first_rules(self) -> Path:
-        return self._files.originals("rules", self._listing.named(".gitignore"))
+        rules = self._listing.named(".gitignore").keys() - self._files.outside_cone()
+        return self._files.originals("rules", rules)
 
     @cached_property
     def _staged(self) -> set[str]:
@@ -131,14 +188,27 @@ class NewFiles:
 
     def notices(self, gone: Collection[str]) -> list[str]:
         """What was left out and might be missed. `gone` are the tracked files that were deleted."""
-        left_out = dict(self._left_out)
+        kept = with_parents(self.paths) if self._left_out or self._installs else set()
+        left_out = {
+            why: [path for path in paths if path not in kept] for why, paths in self._left_out.items()
+        }
+        doubtful = [
+            found
+            for found in self._installs
+            if may_be_handmade(found) and found[0] not in kept and not self._made(found[0])
+        ]
+        if doubtful:
+            rules = self._rules(self._files.path, doubtful)
+            left_out["not ignored, but taken for an install"] = [
+                path for path, _ in doubtful if not rules.get(path)
+            ]
         if self._ignored or self._skipped:
             forced = self._staged_files.difference(self.paths)
             forced = {
                 path for path in forced if disk.mode_of(self._files.path / path) and not self._made(path)
             }
-            left_out["added to git, but ignored"] = list(forced)
-            left_out["moved to an ignored path"] = [path for path in self._moved(gone) if path not in forced]
+            left_out["added to git, but a cache, an install or a copy"] = list(forced)
+            left_out["moved to an ignored path"] = list(set(self._moved(gone)).difference(forced, self.paths))
         return [f"Left out {listed(paths)}: {why}." for why, paths in left_out.items() if paths]
 
     def _moved(self, gone: Collection[str]) -> list[str]:
@@ -150,7 +220,8 @@ class NewFiles:
         for path in gone:
             by_size[(folder / path).lstat().st_size].append(folder / path)
         moved = []
-        for path, entry in disk.descend(self._ignored, lambda found: not is_cache(found[1].name)):
+        walk = disk.descend(self._ignored, lambda found: not is_cache(found[1].name))
+        for path, entry in islice(walk, _MOST_COMPARED):
             status = entry.stat(follow_symlinks=False)
             if status.st_size and status.st_mode & stat.S_IRUSR and not self._made(path):
                 moved += [path] * any(disk.same(Path(entry.path), old) for old in by_size[status.st_size])

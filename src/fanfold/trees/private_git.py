@@ -56,6 +56,8 @@ class PrivateGit:
         for name in ("shallow", "info/attributes", "info/exclude"):
             if (source := repo.common_dir / name).is_file():
                 (folder / name).write_bytes(source.read_bytes())
+        if (patterns := repo.sparse_patterns()) is not None:
+            (folder / "info/sparse-checkout").write_bytes(patterns)
         self._exclude([*CACHES, *INSTALLS])
 
     def borrow_objects(self, objects: Path) -> None:
@@ -87,11 +89,20 @@ class PrivateGit:
 
     def staged(self) -> set[str]:
         """The paths in the agent's index."""
+        return {row[2:] for row in self._index()}
+
+    def outside_cone(self) -> set[str]:
+        """The paths that are absent because the agent has made its own checkout sparse, or narrower."""
+        if not (self._real_folder("info") and disk.mode_of(self._folder / "info/sparse-checkout")):
+            return set()
+        return {row[2:] for row in self._index() if row[0] == "S"}
+
+    def _index(self) -> list[str]:
         index = self._folder / "index"
         with suppress(GitError, OSError):
             if self._real_folder("") and stat.S_ISREG(disk.mode_of(index)):
-                return set(self._files.git.with_env(GIT_INDEX_FILE=index).fields("ls-files", "-z"))
-        return set()
+                return self._files.git.with_env(GIT_INDEX_FILE=index).fields("ls-files", "-t", "-z")
+        return []
 
     def head(self) -> str:
         """The ref that the agent is on, or `HEAD` when it is on none."""

@@ -61,7 +61,10 @@ def _unfilled(repo: Repository, module: Unfilled) -> str:
 
 
 def _uses_lfs(repo: Repository, listing: Listing) -> bool:
-    blobs = "".join(f"{entry.split()[2]}\n" for entry in listing.named(".gitattributes").values())
+    files = listing.named(".gitattributes")
+    if repo.sparse_patterns() is not None:  # To read one outside the cone, git might fetch it.
+        files = {path: entry for path, entry in files.items() if (repo.root / path).exists()}
+    blobs = "".join(f"{entry.split()[2]}\n" for entry in files.values())
     return bool(blobs and _LFS_RULE.search(repo.git.run("cat-file", "--batch", stdin=blobs.encode()).stdout))
 
 
@@ -77,6 +80,8 @@ def _lfs(repo: Repository, commit: str, listing: Listing) -> Iterator[str]:
         )
     if not repo.config.keys() & {"filter.lfs.process", "filter.lfs.smudge"}:
         yield f"Git LFS is not switched on, so trees will hold its pointers. Run `{git} lfs install`."
+    elif repo.sparse_patterns() is not None:
+        return  # git-lfs would read, and so fetch, every file outside the cone.
     elif absent := _LFS_ABSENT.findall(repo.git.text("lfs", "ls-files", "--debug", commit)):
         yield (
             f"Your LFS store lacks {listed(absent)}, so trees will hold pointers instead."

@@ -114,6 +114,22 @@ class Repository:
                 folders += [folder for folder in named if folder not in folders and folder.is_dir()]
         return folders[1:]
 
+    def sparse_patterns(self) -> bytes | None:
+        """What the user's sparse checkout holds. None if it is not sparse."""
+        patterns = self.git_dir / "info/sparse-checkout"
+        is_on = self.config.get("core.sparsecheckout", "").lower() in ("true", "yes", "on", "1")
+        return patterns.read_bytes() if is_on and patterns.is_file() else None
+
+    def local_objects(self, tree: str) -> list[str]:
+        """The folders and files of `tree`, without those that a partial clone would have to fetch."""
+        options = ("--objects", "--no-object-names", "--missing=allow-any")
+        return self.git.text("rev-list", *options, f"{tree}^{{tree}}", "--").split()
+
+    def sizes(self, blobs: Collection[str]) -> list[int]:
+        """In bytes. A submodule's commit has none."""
+        rows = self.git.text("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode())
+        return [int(row) if row.isdigit() else 0 for row in rows.splitlines()]
+
     def head(self) -> str:
         """The commit that the user has checked out; before their first, an empty one, always the same."""
         if commit := self.git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)):

@@ -2,19 +2,31 @@
 
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from fanfold.core.names import ref_part
 from fanfold.trees.git import Git, GitError, NoRoomError, listed, shown
 from fanfold.trees.git_config import BRANCH
+from fanfold.trees.leaks import Scanner
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import USERS_REFS
+from fanfold.trees.snapshot import set_aside
 from fanfold.trees.working import WorkingFiles
 
 
-def keep_side_work(files: WorkingFiles, private: PrivateGit, start: str, tree: str, stem: str) -> list[str]:
+def keep_side_work(
+    files: WorkingFiles,
+    private: PrivateGit,
+    scanner: Scanner,
+    start: str,
+    tree: str,
+    stem: str,
+    refused: Path,
+) -> list[str]:
     """Pin the agent's stashes and branches on refs that begin with `stem`, and return a notice for each.
 
     `tree` is the snapshot's. The branch that the agent works on is kept only if `tree` lacks something of it.
+    What holds a secret goes to `refused` instead, since a cluster pushes these refs.
     """
     try:
         stashes, branches = private.stashes(), private.moved_branches()
@@ -39,7 +51,15 @@ def keep_side_work(files: WorkingFiles, private: PrivateGit, start: str, tree: s
                 return
             if not (new := source.text(*walk_new, "--")):
                 return
-            _copy(files, source, new)
+            pack = _pack(files, source, new)
+            if found := scanner.in_objects(source, new.split()):
+                folder = shown(set_aside({f"{commit}.pack": pack}, refused))
+                notices.append(
+                    f"The agent's {what} holds the secret {listed(found)}, so it is on no ref."
+                    f" Copied it to {folder}, for `git unpack-objects`."
+                )
+                return
+            files.git.run("unpack-objects", "-q", stdin=pack)
             files.git.run(*walk_new, "--quiet", "--")  # A ref to an incomplete history would break `git gc`.
         except NoRoomError:
             raise  # The tree goes on owing this, and is not reused until it has paid.
@@ -66,8 +86,8 @@ def keep_side_work(files: WorkingFiles, private: PrivateGit, start: str, tree: s
     return notices
 
 
-def _copy(files: WorkingFiles, source: Git, objects: str) -> None:
+def _pack(files: WorkingFiles, source: Git, objects: str) -> Path:
     """Go through a pack, so that git names each object by hashing it and not by the agent's word."""
     folder = files.scratch("pack")
     name = source.text("pack-objects", "-q", str(folder / "side"), stdin=f"{objects}\n".encode())
-    files.git.run("unpack-objects", "-q", stdin=folder / f"side-{name}.pack")
+    return folder / f"side-{name}.pack"

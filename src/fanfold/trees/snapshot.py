@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -11,12 +12,16 @@ from pathlib import Path
 from fanfold.core.values import FileChange
 from fanfold.trees import disk
 from fanfold.trees.git import Git, complaint, joined, listed, shown
+from fanfold.trees.leaks import Leak, Scanner, read, without
 from fanfold.trees.listing import Listing
 from fanfold.trees.new_files import NewFiles
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.setup import Setup
 from fanfold.trees.working import WorkingFiles
 
+IGNORED = "-ignored"
+"""Ends the name of the ref that keeps an attempt's ignored files, as a commit on its snapshot."""
+LARGE = 10**7  # Bytes.
 _ADD = ("update-index", "--add", "--replace", "-z", "--stdin")
 
 
@@ -29,26 +34,45 @@ class Snapshot:
     notices: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """An agent's files as git trees."""
+
+    tree: str
+    with_ignored: str
+    """`tree`, and the ignored files that the agent seems to have written on purpose."""
+    leaks: list[Leak]
+    """The secrets that were removed from `tree`."""
+    notices: list[str]
+
+
 def write_tree(
     files: WorkingFiles,
     listing: Listing,
     setup: Setup,
     private: PrivateGit,
+    scanner: Scanner,
     *,
     filled: Collection[str],
     carried: Collection[str],
+    written: Collection[str] | None,
     refused: Path,
-) -> tuple[str, list[str]]:
-    """Store the agent's files, and return their git tree and notices. The agent could go on afterwards.
+) -> Stored:
+    """Store the agent's files. The agent could go on afterwards.
 
+    `written` are the files that its file tools wrote; with None, no ignored file is looked for.
     Files that git refuses are put in a new folder in `refused`.
     """
     files.restore_index(listing)
     new = NewFiles(files, listing, setup, private, filled=filled, carried=carried)
     touched, gone = files.touched(listing)
-    for path in touched + new.paths:
-        if stat.S_ISREG(mode := disk.mode_of(files.path / path)) and not mode & stat.S_IRUSR:
-            disk.permit(files.path / path, stat.S_IRUSR)
+    touched = sorted(set(touched).difference(new.renamed))
+    gone = (
+        sorted({*gone, *new.renamed} - private.outside_cone() - files.outside_cone())
+        if gone or new.renamed
+        else []
+    )
+    _make_readable(files, touched + new.paths)
 
     # Comparing bytes, not blobs: a file stored with CRLF but marked as text changes just by being added.
     originals = files.originals("originals", touched)
@@ -60,25 +84,107 @@ def write_tree(
     if strays := new.in_submodules:
         folder = set_aside({path: files.path / path for path in strays}, refused)
         notices.append(f"Changes to a submodule cannot land. Copied {listed(strays)} to {shown(folder)}.")
-    if not (edited or gone or new.paths):
-        return listing.tree, notices
+    ignored = [] if written is None else new.ignored_work(written, edited, originals)
+    if large := [path for path in ignored if (files.path / path).lstat().st_size >= LARGE]:
+        notices.append(f"Left out {listed(large)}: ignored by git, and too large to keep.")
+        ignored = sorted(set(ignored).difference(large))
+    if not (edited or gone or new.paths or ignored):
+        return Stored(listing.tree, listing.tree, [], notices)
 
-    git = files.git.with_env(GIT_INDEX_FILE=files.spare_index())
-    if gone:
-        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
-    if failures := _add(git, edited + new.paths):
-        git.run("hash-object", "-w", "--stdin", stdin=secrets.token_bytes())  # Raises if no file is to blame.
-        folder = set_aside({path: files.path / path for path in failures}, refused)
-        notices.append(
-            f"Could not keep {listed(failures)} in git ({next(iter(failures.values()))})."
-            f" What could be read is in {shown(folder)}."
-        )
-    shared = [path for path in edited if path in by_setup and path not in failures]
-    if parted := [path for path in shared if _subtract_setup(files, setup, originals, path)]:
-        git.in_work_tree(originals).run(*_ADD, stdin=joined(parted))
-    if mixed := set(shared).difference(parted):
+    index = _Index(files, scanner, originals, refused)
+    index.remove(gone)
+    shared, parted = by_setup.intersection(edited), files.scratch("parted")
+    apart = {path for path in shared if _subtract_setup(files, setup, originals, parted, path)}
+    if mixed := shared - apart:
         notices.append(f"Kept {listed(mixed)} with the setup's edits, which overlap the agent's.")
-    return git.text("write-tree"), notices
+    leaks = index.add(files.path, [path for path in edited + new.paths if path not in apart])
+    leaks += index.add(parted, apart)
+    tree = with_ignored = index.write()
+    if ignored:
+        _make_readable(files, ignored)
+        index.add(files.path, ignored)
+        with_ignored = index.write()
+    return Stored(tree, with_ignored, leaks, notices + index.notices)
+
+
+def _make_readable(files: WorkingFiles, paths: Collection[str]) -> None:
+    for path in paths:
+        if stat.S_ISREG(mode := disk.mode_of(files.path / path)) and not mode & stat.S_IRUSR:
+            disk.permit(files.path / path, stat.S_IRUSR)
+
+
+class _Index:
+    """A copy of the tree's index. No known secret, and no link into the pool, gets into it or into git."""
+
+    def __init__(self, files: WorkingFiles, scanner: Scanner, originals: Path, refused: Path) -> None:
+        self._files, self._scanner, self._originals, self._refused = files, scanner, originals, refused
+        self._git = files.git.with_env(GIT_INDEX_FILE=files.spare_index()).with_config(
+            {"core.ignoreCase": "false"}  # Names come from the disk, as it spells them.
+        )
+        self.notices: list[str] = []
+
+    def remove(self, paths: Collection[str]) -> None:
+        if paths:
+            self._git.run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(paths))
+
+    def add(self, folder: Path, paths: Collection[str]) -> list[Leak]:
+        """Add `paths` from `folder`, and return the secrets that were removed from them."""
+        rewritten, leaks = self._files.scratch("rewritten"), []
+        names: dict[Path, list[str]] = {folder: [], rewritten: []}
+        for path in paths:
+            name, secrets_found = self._rewrite(folder / path, path, rewritten)
+            names[rewritten if name else folder].append(name or path)
+            leaks += [Leak(shown(name or path), secret) for secret in secrets_found]
+        failures = {
+            (top / name): (name, why)
+            for top in names
+            for name, why in _add(self._git.in_work_tree(top), names[top]).items()
+        }
+        if failures:
+            # This raises if no file is to blame.
+            self._git.run("hash-object", "-w", "--stdin", stdin=secrets.token_bytes())
+            aside = set_aside({name: file for file, (name, _) in failures.items()}, self._refused)
+            failed, reasons = zip(*failures.values(), strict=True)
+            self.notices.append(
+                f"Could not keep {listed(failed)} in git ({reasons[0]})."
+                f" What could be read is in {shown(aside)}."
+            )
+        return leaks
+
+    def write(self) -> str:
+        return self._git.text("write-tree")
+
+    def _rewrite(self, source: Path, path: str, folder: Path) -> tuple[str | None, set[str]]:
+        """If `source` cannot be stored as it is, its name in `folder`; and the names of its secrets."""
+        link = self._relative_target(source, path)
+        try:
+            found = self._scanner.find([link] if link else read(source), self._originals / path)
+        except PermissionError:
+            return None, set()  # Git cannot read it either, and says so.
+        found |= self._scanner.find([os.fsencode(path)])
+        if not (found or link):
+            return None, set()
+        name = os.fsdecode(b"".join(without(found, [os.fsencode(path)])))
+        target, content = folder / name, without(found, [link] if link else read(source))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        disk.remove(target)
+        if source.is_symlink():
+            target.symlink_to(os.fsdecode(b"".join(content)))
+        else:
+            with target.open("wb") as file:
+                file.writelines(content)
+            shutil.copymode(source, target)
+        return name, set(found.values())
+
+    def _relative_target(self, source: Path, path: str) -> bytes | None:
+        """For an absolute link into the tree, whose path means nothing to anyone else."""
+        top = self._files.path
+        if source.is_symlink() and (target := source.readlink()).is_absolute():
+            # The pool may be reached through a link, as macOS's /var is.
+            for step in reversed([target, *target.parents]):
+                if os.path.realpath(step) == str(top):
+                    return os.fsencode(os.path.relpath(top / target.relative_to(step), (top / path).parent))
+        return None
 
 
 def _add(git: Git, paths: list[str]) -> dict[str, str]:
@@ -102,14 +208,14 @@ def set_aside(files: Mapping[str, Path], refused: Path) -> Path:
     return folder
 
 
-def _subtract_setup(files: WorkingFiles, setup: Setup, originals: Path, path: str) -> bool:
-    """Give the original of `path` the agent's edits without the setup's, if they can be told apart."""
+def _subtract_setup(files: WorkingFiles, setup: Setup, originals: Path, parted: Path, path: str) -> bool:
+    """Write `path` in `parted` with the agent's edits and without the setup's, if they can be told apart."""
     versions = (originals / path, setup.copies / path, files.path / path)
     original_mode, setup_mode, agent_mode = modes = [disk.mode_of(version) for version in versions]
     if not all(map(stat.S_ISREG, modes)):
         return False
-    if files.git.run("merge-file", *map(str, versions), ok=range(256)).returncode:
+    disk.copy(versions[0], merged := parted / path)
+    if files.git.run("merge-file", *map(str, (merged, *versions[1:])), ok=range(256)).returncode:
         return False
-    versions[0].chmod(stat.S_IMODE(original_mode if agent_mode == setup_mode else agent_mode))
-    os.utime(versions[0], (0, 0))  # So that git cannot take it for the file that it has just added.
+    merged.chmod(stat.S_IMODE(original_mode if agent_mode == setup_mode else agent_mode))
     return True

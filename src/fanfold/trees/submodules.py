@@ -80,6 +80,7 @@ class Submodules:
 
     def check_out(self) -> None:
         for module, files in self._filled:
+            files.path.mkdir(parents=True, exist_ok=True)  # It may lie outside a sparse checkout's cone.
             files.check_out(module.listing)
             PrivateGit(files).create(module.commit)
 

@@ -8,17 +8,20 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from fanfold.core.errors import FanfoldError
+from fanfold.core.secrets import Redactor
 from fanfold.trees import disk
 from fanfold.trees.git import shown
-from fanfold.trees.listing import Listing, list_tree
+from fanfold.trees.leaks import Scanner, with_trailer
+from fanfold.trees.listing import Listing, list_tree, with_parents
 from fanfold.trees.locks import Locks
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import OBJECT_ID, Repository
 from fanfold.trees.setup import Setup
 from fanfold.trees.side_work import keep_side_work
-from fanfold.trees.snapshot import Snapshot, write_tree
+from fanfold.trees.snapshot import IGNORED, Snapshot, Stored, write_tree
 from fanfold.trees.submodules import Submodules
 from fanfold.trees.working import WorkingFiles
+from fanfold.trees.written import Written
 
 __all__ = ["BEGUN", "DELETED", "FILES", "REFUSED", "Snapshot", "Tree"]
 
@@ -51,6 +54,7 @@ class Tree:
         self._files = WorkingFiles(repo, self.path, folder, locks.inherited)
         self._private = PrivateGit(self._files)
         self._setup = Setup(self._files)
+        self._written = Written(self._files)
         self._opened: tuple[str, Listing, Submodules] | None = None
 
     def open(self, commit: str) -> None:
@@ -103,14 +107,20 @@ class Tree:
     def begin(self, refs: Sequence[str], message: str, carry: str | None = None) -> None:
         """An agent starts. From now on its work reaches `refs`, by `snapshot` or else by a rescue.
 
-        `carry` is a child of the opened commit, whose files become uncommitted work.
+        `carry` is a child of the opened commit, whose files become uncommitted work. If it has a second
+        parent, that is the commit of an earlier attempt's ignored files, which are put back as ignored.
         """
         start, listing, _ = self._current()
         if not refs or self._begun.exists():
             raise ValueError("begin needs a ref, and a snapshot must end one begin before the next")
         with self._working():
             carried = self._put(carry, listing) if carry else []
+            self._written.reset(self._put_ignored(carry) if carry else [])
             disk.save(self._begun, asdict(_Begun(start, self._repo.values_of(refs), message, carried)))
+
+    def note_call(self, tool: str, arguments: str) -> None:
+        """Hear of a tool call, to learn which files the agent writes on purpose. This does not block."""
+        self._written.note(tool, arguments)
 
     def snapshot(self) -> Snapshot:
         """Keep the agent's work on the refs given to `begin`, and end that `begin`."""
@@ -122,13 +132,16 @@ class Tree:
         with self._working():
             begun = self._read_begun()
             start, listing, modules = self._at(begun)
-            tree, _ = self._write(begun, listing, modules)
+            tree = self._write(begun, listing, modules, self._scanner(start), None).tree
             return start if tree == listing.tree else self._repo.commit(tree, [start], begun.message)
 
     def advance(self, checkpoint: str, commit: str) -> None:
         """Change the agent's files by the difference from `checkpoint` to `commit`, and no others."""
         with self._working():
-            self._files.patch(self._repo.differences(checkpoint, commit), commit)
+            self._files.patch(differences := self._repo.differences(checkpoint, commit), commit)
+            if self._begun.exists():  # A child's new file is work, even if git ignores it.
+                begun, new = self._read_begun(), [item.path for item in differences if not item.old]
+                disk.save(self._begun, asdict(replace(begun, carried=sorted({*begun.carried, *new}))))
 
     def rescue(self) -> None:
         """Take the snapshot that an earlier holder owed, if any. The caller has shut the gate."""
@@ -164,35 +177,60 @@ class Tree:
         start, listing = self._look_up(begun.start)
         return start, listing, Submodules(self._files, listing)
 
-    def _write(self, begun: _Begun, listing: Listing, modules: Submodules) -> tuple[str, list[str]]:
+    def _scanner(self, start: str) -> Scanner:
+        return Scanner(self._repo, start, Redactor())
+
+    def _write(
+        self, begun: _Begun, listing: Listing, modules: Submodules, scanner: Scanner, written: set[str] | None
+    ) -> Stored:
         return write_tree(
             self._files,
             listing,
             self._setup,
             self._private,
+            scanner,
             filled=modules.whole.filled,
             carried=begun.carried,
+            written=written,
             refused=self._pool / REFUSED,
         )
 
     def _capture(self, begun: _Begun) -> Snapshot:
         start, listing, modules = self._at(begun)
-        tree, notices = self._write(begun, listing, modules)
-        commit = None
-        if tree != listing.tree:
-            commit = self._repo.commit(tree, [start], begun.message)
-            self._repo.pin(dict.fromkeys(begun.refs, commit))
-        notices += modules.keep_work(self._setup, self._pool / REFUSED)
-        notices += keep_side_work(self._files, self._private, start, tree, next(iter(begun.refs)))
+        repo, scanner, stem = self._repo, self._scanner(start), next(iter(begun.refs))
+        stored = self._write(begun, listing, modules, scanner, self._written.paths())
+        commit, refs = None, {}
+        if stored.tree != listing.tree:
+            commit = repo.commit(stored.tree, [start], with_trailer(begun.message, stored.leaks))
+            refs = dict.fromkeys(begun.refs, commit)
+        if stored.with_ignored != stored.tree:
+            refs[stem + IGNORED] = repo.commit(stored.with_ignored, [commit or start], "Add ignored files")
+        repo.pin(refs)
+        notices, refused = stored.notices, self._pool / REFUSED
+        notices += modules.keep_work(self._setup, refused)
+        notices += keep_side_work(self._files, self._private, scanner, start, stored.tree, stem, refused)
         disk.remove(self._files.state / "scratch")
-        return Snapshot(commit, self._repo.changes(start, commit) if commit else (), tuple(notices))
+        return Snapshot(commit, repo.changes(start, commit) if commit else (), tuple(notices))
 
     def _put(self, commit: str, opened: Listing) -> list[str]:
         """Write the files of `commit` as uncommitted work, and return those that are new."""
-        _, listing = self._look_up(commit)
-        self._files.overlay(listing)
+        commit, listing = self._look_up(commit)
+        self._files.patch(self._repo.differences(opened.tree, commit), commit)
         self._setup.redo_edits(listing)
         return sorted(listing.files.keys() - opened.files.keys())
+
+    def _put_ignored(self, carry: str) -> list[str]:
+        """Write the files that the second parent of `carry` adds, where there is room, and return them."""
+        if not (kept := self._repo.resolve(f"{carry}^2")):
+            return []
+        _, listing = self._look_up(carry)
+        added = [
+            item
+            for item in self._repo.differences(f"{kept}^", kept)
+            if item.path not in listing.folders and listing.files.keys().isdisjoint(with_parents([item.path]))
+        ]
+        self._files.patch(added, kept)
+        return [item.path for item in added]
 
     def _look_up(self, commit: str) -> tuple[str, Listing]:
         if not OBJECT_ID.fullmatch(commit):

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from fanfold.trees import disk
+from fanfold.trees.case import Spellings
 from fanfold.trees.listing import Listing
 
 _CLOCK_STEP_NS = 2 * 10**9  # The coarsest that a file system has.
@@ -25,10 +26,15 @@ class Walker:
 
     def untracked(self, listing: Listing) -> list[disk.Found]:
         """All but the top `.git`. Untracked folders are listed and not entered."""
+        return self.walk(listing)[0]
+
+    def walk(self, listing: Listing) -> tuple[list[disk.Found], set[str]]:
+        """What is `untracked`, and the tracked paths that a case-insensitive disk now spells another way."""
         found: list[disk.Found] = []
+        spellings, renamed = Spellings(self._root, listing), set[str]()
         entered, root, settled = {""}, str(self._root), time.time_ns() - _CLOCK_STEP_NS
         for folder, content in listing.folders.items():
-            if folder.rpartition("/")[0] not in entered:  # Its parent is gone, or has become a link.
+            if folder.rpartition("/")[0] not in entered or folder in renamed:  # Gone, or behind a link.
                 continue
             try:
                 status = os.lstat(f"{root}/{folder}")
@@ -41,10 +47,15 @@ class Walker:
             if self._clear.get(folder) != stamp:
                 inside = disk.contents(f"{root}/{folder}", f"{folder}/" if folder else "")
                 strays = [item for item in inside if not _tracked(item, listing)]
-                found += strays
+                for item in strays:
+                    others = spellings.tracked_as(item[0])
+                    # Two tracked folders that differ only in case are one here, with the files of both.
+                    if not any(other.rpartition("/")[2] == item[1].name for other in others):
+                        found.append(item)
+                        renamed.update(others)
                 if not strays and status.st_ctime_ns < settled:
                     self._clear[folder] = stamp
-        return found
+        return found, renamed
 
 
 @lru_cache(maxsize=64)

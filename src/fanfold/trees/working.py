@@ -7,10 +7,12 @@ import stat
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fanfold.trees import disk
+from fanfold.trees.case import Spellings
 from fanfold.trees.git import GitError, joined
 from fanfold.trees.listing import Listing
 from fanfold.trees.repository import Difference, Repository
@@ -22,12 +24,12 @@ TREE_CONFIG = {
     "core.checkStat": "default",
     "core.fileMode": "true",
     "core.ignoreStat": "false",
-    "core.sparseCheckout": "false",
     "core.splitIndex": "false",
     "core.symlinks": "true",
     "core.trustctime": "true",
     "core.untrackedCache": "false",
     "index.sparse": "false",
+    "sparse.expectFilesOutsideOfPatterns": "false",
 }
 _FILTER_COMMAND = re.compile(r"filter\..+\.(clean|smudge|process)")
 _WORTH_SETTLING = 2_000  # Files.
@@ -47,6 +49,7 @@ class WorkingFiles:
         self.path = path
         self.state = state
         self.index = state / "index"
+        self.walk = walker_for(path).walk
         self.untracked = walker_for(path).untracked
         # Git starts a filter in the work tree, where a relative name would find the agent's copy.
         filters = {
@@ -70,31 +73,60 @@ class WorkingFiles:
         return disk.empty_folder(self.state / "scratch" / name)
 
     def check_out(self, listing: Listing) -> None:
-        """Make the tracked files those of `listing`, writing only what differs."""
+        """Make the tracked files those of `listing`, writing only what differs.
+
+        Git applies the user's sparse patterns, and marks in the index what it leaves out.
+        """
         disk.remove(self.state / "index.lock")  # Ours, and stale: the caller holds the tree's locks.
         stamp, conversion = self.state / "conversion", self._conversion(listing)
-        if self.index.exists() and stamp.exists() and stamp.read_text() == conversion:
-            try:
+        is_whole = not (stamp.exists() and stamp.read_text() == conversion and self._update(listing))
+        if is_whole:
+            disk.remove(self.index)
+            with _WHOLE_CHECKOUTS:
                 self.git.run("read-tree", "-u", "--reset", listing.tree)
-            except GitError:
-                pass  # The index is only a cache. If it was not the cause, the error comes again below.
-            else:
-                return
-        disk.remove(self.index)
-        with _WHOLE_CHECKOUTS:
-            self.git.run("read-tree", "-u", "--reset", listing.tree)
-        stamp.write_text(conversion)
-        if len(listing.files) >= _WORTH_SETTLING:
-            self._settle()
+        if outside := self.outside_cone():
+            for path in (self.path / path for path in outside if is_whole and disk.mode_of(self.path / path)):
+                disk.remove(path)  # From a wider cone. Without the old index, git does not know of it.
+                disk.prune(path.parent, self.path)
+            self._add_changed(listing, outside)
+        if is_whole:
+            stamp.write_text(conversion)
+            if len(listing.files) - len(outside) >= _WORTH_SETTLING:
+                self._settle()
+
+    def _update(self, listing: Listing) -> bool:
+        """The index is only a cache. If an error has another cause, it comes again in a whole checkout."""
+        with suppress(GitError):
+            if self.index.exists():
+                self.git.run("read-tree", "-u", "--reset", listing.tree)
+                return True
+        return False
+
+    def outside_cone(self) -> set[str]:
+        """The tracked files that `check_out` left out because the user's checkout is sparse."""
+        if self.repo.sparse_patterns() is None:
+            return set()
+        git = self.git.with_config({"sparse.expectFilesOutsideOfPatterns": "true"})
+        return {row[2:] for row in git.fields("ls-files", "-t", "-z") if row[0] == "S"}
+
+    def _add_changed(self, listing: Listing, outside: set[str]) -> None:
+        """Check out what agents changed outside the cone, since their other changes may depend on it."""
+        differences = self.repo.differences(self.repo.head(), listing.tree)
+        if changed := [item for item in differences if item.path in outside and item.path in listing.files]:
+            local = set(self.repo.local_objects(listing.tree))
+            paths = joined(item.path for item in changed if item.new in local)
+            self.git.run("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=paths)
+            self.git.run("checkout-index", "-f", "-u", "-z", "--stdin", stdin=paths)
 
     def _conversion(self, listing: Listing) -> str:
-        """A digest of what decides the bytes that a blob is checked out as."""
+        """A digest of what decides which blobs are checked out, and as which bytes."""
         config = {key: value for key, value in self.repo.config.items() if CONVERSION_KEY.fullmatch(key)}
         home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
         personal = Path(config.get("core.attributesfile", f"{home}/git/attributes")).expanduser()
         files = (self.repo.common_dir / "info/attributes", personal)
         attributes = [file.read_bytes() for file in files if file.is_file()]
-        facts = (self.repo.object_format, config, attributes, listing.named(".gitattributes"))
+        cone = self.repo.sparse_patterns()
+        facts = (self.repo.object_format, config, attributes, listing.named(".gitattributes"), cone)
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def _settle(self) -> None:
@@ -109,23 +141,24 @@ class WorkingFiles:
 
     def restore_index(self, listing: Listing) -> None:
         """Without an index, git would report no edits at all. With a bare one it reports every file."""
-        if not self.index.exists():
+        if self.index.exists():
+            return
+        if self.repo.sparse_patterns() is None:
             self.git.run("read-tree", listing.tree)
+        else:  # Only a checkout marks the files outside the cone, which would otherwise count as deleted.
+            self.git.in_work_tree(self.scratch("cone")).run("read-tree", "-u", "--reset", listing.tree)
 
     def spare_index(self) -> Path:
         spare = self.scratch("index") / "index"
         disk.copy(self.index, spare)
         return spare
 
-    def overlay(self, listing: Listing) -> None:
-        """Write the files of `listing` as edits on top of what was checked out."""
-        self.git.with_env(GIT_INDEX_FILE=self.spare_index()).run("read-tree", "-u", "--reset", listing.tree)
-
     def patch(self, differences: Collection[Difference], commit: str) -> None:
         """Write just these paths as `commit` has them."""
         for path in (self.path / item.path for item in differences if item.new is None):
             if path.parent.resolve().is_relative_to(self.path):
                 disk.remove(path)
+                disk.prune(path.parent, self.path)
         git = self.git.with_env(GIT_INDEX_FILE=self.scratch("index") / "index")
         git.run("read-tree", commit)
         git.run(
@@ -146,11 +179,13 @@ class WorkingFiles:
         for status, path in zip(fields[::2], fields[1::2], strict=True):
             mode = 0 if status == "D" else disk.mode_of(self.path / path)
             (edited if stat.S_ISREG(mode) or stat.S_ISLNK(mode) else gone).append(path)
-        return edited, gone
+        shadowed = Spellings(self.path, listing).shadowed(edited)
+        return [path for path in edited if path not in shadowed], gone
 
     def originals(self, name: str, paths: Collection[str]) -> Path:
         """A scratch folder that holds `paths` as `check_out` wrote them."""
         folder = self.scratch(name)
         if paths:
-            self.git.in_work_tree(folder).run("checkout-index", "-f", "-z", "--stdin", stdin=joined(paths))
+            options = ("-f", "--ignore-skip-worktree-bits", "-z", "--stdin")
+            self.git.in_work_tree(folder).run("checkout-index", *options, stdin=joined(paths))
         return folder

@@ -1,0 +1,73 @@
+"""Names that differ only in case, which the usual disks of macOS and Windows take for one."""
+
+import os
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from fanfold.trees.listing import Listing, with_parents
+
+
+def folded(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def _by_folded_path(listing: Listing) -> dict[str, list[str]]:
+    """Its files and folders by their folded path."""
+    groups = defaultdict(list)
+    for path in (*listing.files, *listing.folders):
+        groups[folded(path)].append(path)
+    return groups
+
+
+def collisions(listing: Listing, new: Collection[str]) -> list[list[str]]:
+    """The groups of names that a case-insensitive disk cannot tell apart, of those on the way to `new`."""
+    groups = _by_folded_path(listing)
+    found = (groups[key] for key in sorted(set(map(folded, with_parents(new)))))
+    return [sorted(group) for group in found if len(set(map(posixpath.basename, group))) > 1]
+
+
+class Spellings:
+    """How the disk spells the paths of `listing`. A lookup cannot tell, if it succeeds under any spelling."""
+
+    def __init__(self, top: Path, listing: Listing) -> None:
+        self._top, self._listing = top, listing
+        self._names: dict[str, set[str]] = {}
+
+    @cached_property
+    def _twins(self) -> dict[str, list[str]]:
+        return _by_folded_path(self._listing)
+
+    def tracked_as(self, path: str) -> list[str]:
+        """The tracked paths that lead to what is at `path`, but are spelt another way."""
+        name = posixpath.basename(path)
+        others = self._others(path)
+        return [other for other in others if posixpath.basename(other) == name or not self._is_exact(other)]
+
+    def shadowed(self, paths: Iterable[str]) -> set[str]:
+        """Those of the tracked `paths` in whose place the disk holds another tracked file."""
+        return {path for path in paths if self._others(path) and not self._is_exact(path)}
+
+    def _others(self, path: str) -> list[str]:
+        """On a case-sensitive disk this costs one `lstat`."""
+        folder, name = posixpath.split(path)
+        if name.swapcase() != name and not os.path.lexists(self._top / folder / name.swapcase()):
+            return []
+        twins = self._twins.get(folded(path), ())
+        return [other for other in twins if other != path and self._is_same(path, other)]
+
+    def _is_same(self, path: str, other: str) -> bool:
+        with suppress(OSError):
+            return os.path.samestat((self._top / path).lstat(), (self._top / other).lstat())
+        return False
+
+    def _is_exact(self, path: str) -> bool:
+        """Whether the folder of `path` lists it under its own name."""
+        folder, name = posixpath.split(path)
+        if folder not in self._names:
+            self._names[folder] = {entry.name for entry in (self._top / folder).iterdir()}
+        return name in self._names[folder]

@@ -1,0 +1,96 @@
+"""Telling what a build or an installer made from an agent's own files, where a name alone cannot."""
+
+import os
+import re
+from collections.abc import Container
+from pathlib import Path, PurePosixPath
+
+from fanfold.trees import disk
+from fanfold.trees.caches import is_install
+
+_FIXTURES = re.compile(
+    r"(?:^|/)_*(?:(?:[\w.-]*[_.-])?(?:tests?|specs?|fixtures?|mocks?|cases)|test[\w-]*|e2e|samples?)_*/", re.I
+)
+_INSTALLER_RECORDS = (
+    ".package-lock.json",
+    ".modules.yaml",
+    ".yarn-integrity",
+    ".yarn-state.yml",
+    ".pnpm",
+    ".deno",
+    "../bun.lock",
+    "../bun.lockb",
+    "pyvenv.cfg",
+    "conda-meta",
+    "SOURCES.txt",
+)
+_MANIFESTS = (
+    "package.json",
+    "pyproject.toml",
+    "setup.py",
+    "Cargo.toml",
+    "go.mod",
+    "pom.xml",
+    "build.gradle",
+    "build.gradle.kts",
+    "CMakeLists.txt",
+    "Makefile",
+    "mix.exs",
+    "Gemfile",
+    "composer.json",
+    "conf.py",
+)
+_OUTPUT_FOLDER = re.compile(
+    r"_?(?:build|dist|site)(?:[_-].+)?|cmake-build-.+|target|out|output|obj|coverage|htmlcov|reports?|logs?"
+    r"|te?mp|\.?cache|deps|vendor|Pods|test-results|\.(?:next|nuxt|output|svelte-kit|turbo|build|zig-cache)"
+)
+_OUTPUT_FILE = re.compile(
+    r".*\.(?:[oad]|so|obj|dylib|dll|exe|pyd|class|whl|log|map|tsbuildinfo|pid|tmp|swp|gcda|gcno|prof)"
+    r"|(?:coverage|junit|lcov)\.\w+|core(?:\.\d+)?|a\.out"
+)
+_OUTPUT_START = re.compile(
+    rb"\A(?:\x7fELF|[\xce\xcf]\xfa\xed\xfe)|@generated|auto-?generated|generated (?:by|from)|do not edit",
+    re.I,
+)
+_COMPILED = re.compile(r"\.(?:d\.[cm]?ts|[cm]?js|css)$")
+_SOURCES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".coffee", ".scss", ".sass", ".less")
+
+
+def is_installed(found: disk.Found) -> bool:
+    """Whether to take it for an install. A hand-made `node_modules` among test fixtures only has the name."""
+    path, entry = found
+    return is_install(entry) and (_shows_installer(entry) or not _FIXTURES.search(path))
+
+
+def may_be_handmade(found: disk.Found) -> bool:
+    """Whether something that `is_installed` might yet be meant for the repository."""
+    path, entry = found
+    return bool(_FIXTURES.search(path)) or not _shows_installer(entry)
+
+
+def _shows_installer(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink() or entry.name in (".tox", ".nox", ".gradle"):
+        return True
+    return any(os.path.lexists(Path(entry.path, name)) for name in _INSTALLER_RECORDS)
+
+
+def is_output_folder(top: Path, path: str) -> bool:
+    """`build` is output at the top of a package, but `src/build` is source."""
+    parent, _, name = path.rpartition("/")
+    if any(os.path.lexists(top / path / tag) for tag in ("CACHEDIR.TAG", "CMakeCache.txt")):
+        return True
+    return bool(_OUTPUT_FOLDER.fullmatch(name)) and (
+        not parent or any(os.path.lexists(top / parent / manifest) for manifest in _MANIFESTS)
+    )
+
+
+def is_output_file(top: Path, path: str, sources: Container[str]) -> bool:
+    """By its name, its first bytes, or a source of the same name beside it or under `src`."""
+    if _OUTPUT_FILE.fullmatch(PurePosixPath(path).name):
+        return True
+    if (stem := _COMPILED.sub("", path)) != path:
+        parts = stem.split("/")
+        stems = [stem, *("/".join([*parts[:n], "src", *parts[n + 1 :]]) for n in range(len(parts) - 1))]
+        if any(stem + suffix in sources for stem in stems for suffix in _SOURCES):
+            return True
+    return bool(_OUTPUT_START.search(disk.start_of(top / path, 500)))

@@ -1,0 +1,143 @@
+"""Finding known secrets in files and git objects, and taking them out. Memory use is bounded."""
+
+import json
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from fanfold.core.secrets import Redactor
+from fanfold.trees.git import CHUNK, Git, shown
+from fanfold.trees.repository import Repository
+
+_LONGEST = 2**16  # Bytes of one secret.
+_MARK = re.compile(rb"\[fanfold removed the secret ([^\]\n]{1,200})\]")
+_TRAILER = "Fanfold-Removed-Secrets: "
+_MOST_LISTED = 50
+
+
+class Leak(NamedTuple):
+    path: str
+    """As it is shown: without the secret, if that is in the name."""
+    secret: str
+    """The secret's name."""
+
+
+class Scanner:
+    """Finds the secrets that `redact` knows, and the marks of removed ones, unless `base` holds them too."""
+
+    def __init__(self, repo: Repository, base: str, redact: Redactor) -> None:
+        self._repo = repo
+        self._base = base
+        self._redact = redact
+        self._in_base: dict[bytes, bool] = {}
+
+    def find(self, chunks: Iterable[bytes], before: Path | None = None) -> dict[bytes, str]:
+        """The name of each value found. `before` is the base's version of the file, as checked out."""
+        found: dict[bytes, str] = {}
+        for window in _windows(chunks):
+            found |= {mark[0]: mark[1].decode(errors="replace") for mark in _MARK.finditer(window)}
+            found |= self._values(os.fsdecode(window))
+        if found and before:
+            found = {value: name for value, name in found.items() if not _holds(read(before), value)}
+        return {value: name for value, name in found.items() if not self._is_in_base(value)}
+
+    def in_objects(self, git: Git, objects: Iterable[str]) -> list[str]:
+        """The names of the secrets in `objects`. A tree holds file names, and a commit its message."""
+        return sorted(set(self.find(_contents(git, objects)).values()))
+
+    def in_history(self, commit: str) -> list[str]:
+        """The names of the secrets in anything that `commit` reaches and the base does not."""
+        git = self._repo.git
+        new = git.text("rev-list", "--objects", "--no-object-names", commit, "--not", self._base, "--")
+        return self.in_objects(git, new.split())
+
+    def in_change(self, commit: str) -> list[Leak]:
+        """What the snapshot `commit` holds, or has had removed."""
+        repo = self._repo
+        last = repo.message_of(commit).rpartition("\n")[2]
+        if last.startswith(_TRAILER):
+            return [Leak(*leak) for leak in json.loads(last.removeprefix(_TRAILER))]
+        # The process that took the snapshot may have known fewer secrets: a node, or a rescue.
+        blobs = {item.path: item.new for item in repo.differences(self._base, commit) if item.new}
+        if not (self.in_objects(repo.git, blobs.values()) or self.find([os.fsencode("\0".join(blobs))])):
+            return []
+        return [
+            Leak(shown(self._redact(path)), name)
+            for path, blob in blobs.items()
+            for name in sorted({*self.find([os.fsencode(path)]).values(), *self.in_objects(repo.git, [blob])})
+        ]
+
+    def _values(self, text: str) -> dict[bytes, str]:
+        found = {}
+        while self._redact.found_in(text):
+            value = self._first_value(text)
+            found[os.fsencode(value)] = str(self._redact.found_in(value))
+            text = text.replace(value, "\0")
+        return found
+
+    def _first_value(self, text: str) -> str:
+        """A `Redactor` gives no value away, so bisect for the shortest text in which it finds one."""
+        found_in = self._redact.found_in
+        end = bisect_left(range(len(text)), True, key=lambda end: bool(found_in(text[:end])))
+        start = bisect_left(range(end), True, key=lambda start: not found_in(text[start:end])) - 1
+        return text[start:end]
+
+    def _is_in_base(self, value: bytes) -> bool:
+        if value not in self._in_base:
+            with closing(_contents(self._repo.git, self._repo.local_objects(self._base))) as chunks:
+                self._in_base[value] = _holds(chunks, value)
+        return self._in_base[value]
+
+
+def read(path: Path) -> Iterator[bytes]:
+    """What git would store for a file or a link."""
+    if path.is_symlink():
+        yield os.fsencode(path.readlink())
+    elif path.is_file():
+        with path.open("rb") as file:
+            yield from iter(partial(file.read, CHUNK), b"")
+
+
+def without(secrets: Mapping[bytes, str], chunks: Iterable[bytes]) -> Iterable[bytes]:
+    """`chunks` with a mark in the place of each value."""
+    for value, name in secrets.items():
+        if not _MARK.fullmatch(value):
+            label = re.sub(r"[\]\n/]", " ", name[:50])
+            chunks = _replaced(chunks, value, os.fsencode(f"[fanfold removed the secret {label}]"))
+    return chunks
+
+
+def with_trailer(message: str, leaks: Iterable[Leak]) -> str:
+    """Name what was removed in a snapshot's message: only the commit outlasts a crash or leaves a node."""
+    first = sorted(leaks)[:_MOST_LISTED]
+    return f"{message.rstrip()}\n{_TRAILER}{json.dumps(first)}" if first else message
+
+
+def _contents(git: Git, objects: Iterable[str]) -> Generator[bytes, None, None]:
+    if names := "".join(f"{name}\n" for name in objects):
+        yield from git.stream("cat-file", "--batch", "--buffer", stdin=names.encode())
+
+
+def _windows(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Pieces that overlap, so that each secret is whole in one of them."""
+    window = b""
+    for chunk in chunks:
+        yield (window := window[-_LONGEST:] + chunk)
+
+
+def _holds(chunks: Iterable[bytes], value: bytes) -> bool:
+    return any(value in window for window in _windows(chunks))
+
+
+def _replaced(chunks: Iterable[bytes], old: bytes, new: bytes) -> Iterator[bytes]:
+    held = b""
+    for chunk in chunks:
+        *parts, rest = (held + chunk).split(old)
+        yield new.join([*parts, rest[: -len(old)]])
+        held = rest[-len(old) :]
+    yield held
