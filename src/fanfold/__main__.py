@@ -1,3 +1,5 @@
 from fanfold.cli import main
+from fanfold.cli.pipes import tolerating_closed_pipes
 
-main()
+with tolerating_closed_pipes():
+    main()

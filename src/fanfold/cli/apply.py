@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from fanfold.cli.output import say, warn
-from fanfold.fleet.afterwards import apply_run
+from fanfold.fleet.afterwards import apply_run, refuse_from_copy
 from fanfold.store.runs import find_run
 
 
@@ -12,4 +12,6 @@ def command(run: str | None = None, /) -> None:
     run
         A run's id, or the start of it. Default: this project's latest run.
     """
-    say(apply_run(find_run(run, Path.cwd()), warn))
+    folder = find_run(run, Path.cwd())
+    refuse_from_copy(folder, Path.cwd())
+    say(apply_run(folder, warn))

@@ -47,6 +47,7 @@ def command(
 
 def _export(run: str | None, output: str | None) -> None:
     folder = find_run(run, Path.cwd())
+    folder.read()  # A damaged record is refused before anything is written.
     with _opened(output, "wb") if output else nullcontext(sys.stdout.buffer) as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # It existed already, or a shell made it.
             os.fchmod(file.fileno(), _PRIVATE)

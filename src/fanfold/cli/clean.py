@@ -9,6 +9,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.text import plural
 from fanfold.fleet.afterwards import clean_up
 from fanfold.store.home import project_of
+from fanfold.store.projects import locate
 from fanfold.store.runs import find_run, list_runs
 
 
@@ -35,12 +36,11 @@ def command(
     runs = chosen = [folder for folder, _ in list_runs(project)]
     if run:
         chosen = [find_run(run, project)]
-        project = next(Path(summary["project"]) for folder, summary in list_runs() if folder in chosen)
     elif not every:
         chosen = runs[:1]
-    cleaned = clean_up(project, chosen, force=force)
+    cleaned = clean_up(chosen[0].location() if run else locate(project), chosen, force=force)
     lines = [f"Removed {what}." for what in cleaned.removed] or ["Nothing to remove."]
-    lines += [f"Kept {kept.what} ({size(kept.size)}): {kept.reason}." for kept in cleaned.stays]
+    lines += [f"Kept {kept.what} ({size(kept.size)}): {kept.reason.rstrip('.')}." for kept in cleaned.stays]
     if cleaned.stays and not force:
         lines.append("To delete an ended run's work for good, add --force.")
     if not run and len(runs) > len(chosen):

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fanfold.cli.output import warn
+from fanfold.cli.pipes import reader_left
 from fanfold.cli.target import Target, find_target
 from fanfold.core.text import inert, one_line
 from fanfold.store.watching import Watch
@@ -34,7 +35,7 @@ def command(
     target = find_target(run, task)
     tail, watch = _Tail(), Watch(target.folder)
     tail.print_news(target)
-    while follow and _going(target):
+    while follow and _going(target) and not reader_left(sys.stdout):
         time.sleep(_POLL_SECONDS)
         watch.refresh()
         state = watch.state

@@ -6,10 +6,11 @@ from cyclopts import Parameter
 
 from fanfold.cli.output import print_json, say
 from fanfold.cli.view.figures import spend
+from fanfold.core.errors import UsageError
 from fanfold.core.text import plural
 from fanfold.core.values import Json, Usage
 from fanfold.store.home import project_of
-from fanfold.store.runs import RunFolder, list_runs, summarise
+from fanfold.store.runs import RunFolder, list_runs, summarise, unreadable
 
 
 def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, json: bool = False) -> None:
@@ -22,7 +23,7 @@ def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, 
         Print the list as JSON.
     """
     project, runs, elsewhere = str(project_of(Path.cwd())), [], []
-    for folder, summary in list_runs():
+    for folder, summary in list_runs(seen_from=Path.cwd()):
         if every or summary["project"] == project:
             runs.append(_current(folder, summary))
         elif not json:
@@ -38,8 +39,11 @@ def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, 
 def _current(folder: RunFolder, summary: Json) -> Json:
     """Only a run that has not closed has more in its journal than its summary says."""
     if summary["status"] != "running":
-        return {"needs": None, **summary}
-    now = summarise(folder.read(), Path(summary["project"]))
+        return summary
+    try:
+        now = summarise(folder.read(), Path(summary["project"]))
+    except UsageError:
+        return unreadable(folder, summary["project"], summary["opened_at"])
     resuming = now["status"] != "running" and folder.is_live() and folder.summary()["status"] == "running"
     return summary if resuming else now
 

@@ -2,7 +2,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from fanfold.cli.live import going_on, latest_live, not_going
+from fanfold.cli.live import find_live, going_on, latest_live, not_going
 from fanfold.cli.output import say
 from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
@@ -20,7 +20,14 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     task
         An agent of that run, to stop with its children. The others go on.
     """
-    target = find_target(run, task, latest_live())
+    try:
+        target = find_target(run, task, latest_live())
+    except FanfoldError as error:
+        # The coordinator does not read its journal, so it goes on whatever has happened to that.
+        if error.code != "bad_journal" or task or not order(folder := find_live(run), {"command": "stop"}):
+            raise
+        _await(lambda: not folder.is_live())
+        return say(f"Stopped {folder.run}. {error.message}")
     folder, agent = target.folder, target.agent
     if agent and agent.end:
         called_off = agent.status == "stopped" and _call_off(target.state, agent)

@@ -27,7 +27,9 @@ def find_target(first: str | None, second: str | None, default: str | None = Non
         runs = matching_runs(first.removeprefix("fanfold/"), here)
         try:
             latest = _open(find_run(default, here))
-        except UsageError:
+        except UsageError as error:
+            if error.code != "no_run" and not runs:
+                raise
             return _open(find_run(first, here))
         if runs and not any(first in (agent.name, agent.nickname) for agent in latest.state.agents.values()):
             return _open(find_run(first, here))
@@ -55,8 +57,9 @@ def _with_agent(target: Target, word: str, also: str) -> Target:
 
 def _by_address(address: str) -> Target:
     agent = address.removeprefix(SCHEME)
-    for folder, _ in list_runs() if agent.isalnum() else ():
+    for folder, _ in list_runs(seen_from=Path.cwd()) if agent.isalnum() else ():
         if folder.output(agent).exists():
             state = folder.read()
-            return Target(folder, state, state.history[agent])
+            if agent in state.history:
+                return Target(folder, state, state.history[agent])
     raise UsageError("no_output", f"No run has an output at {address}.")

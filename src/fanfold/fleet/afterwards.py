@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from fanfold.attempt.holding import Trees, project_pool
 from fanfold.attempt.sites import Site, Sites
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Applied
-from fanfold.core.refs import exchange_name
+from fanfold.core.refs import Refs, exchange_name
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
@@ -20,16 +20,19 @@ from fanfold.fleet.isolations import Isolations, options_from
 from fanfold.fold.apply import Application
 from fanfold.fold.leftovers import Cleaned, Stays, clean_run
 from fanfold.store import journal
-from fanfold.store.home import project_state
+from fanfold.store.home import project_of
+from fanfold.store.projects import Location
 from fanfold.store.runs import RunFolder, list_runs
 from fanfold.store.runtime import RuntimeFolder
-from fanfold.trees import disk
+from fanfold.trees import checkout, disk
 from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.repository import Repository
 
 
 def repository_of(state: RunState) -> Repository | None:
     """The run's repository, if it had one and that still exists."""
+    if RunFolder.of(state.run).location().replaced:
+        return None
     start = Path(state.opened.folder)
     folder = next(above for above in (start, *start.parents) if above.is_dir())
     repo = Repository.find(folder) if state.opened.base else None
@@ -39,13 +42,33 @@ def repository_of(state: RunState) -> Repository | None:
 def require_repository(state: RunState) -> Repository:
     if repo := repository_of(state):
         return repo
-    raise UsageError("no_repository", f"Run {state.run} has no repository at {state.opened.folder}.")
+    advice = " If you moved it, run this command there." if state.opened.base else ""
+    raise UsageError("no_repository", f"Run {state.run} has no repository at {state.opened.folder}.{advice}")
+
+
+def refuse_from_copy(folder: RunFolder, here: Path) -> None:
+    """In a copy of the run's repository, nobody expects an apply to change the original."""
+    project = folder.location().project
+    if project_of(here) == project:
+        return
+    with suppress(UsageError):  # `here` may be anywhere.
+        copy = Repository.find(here)
+        if not (copy and copy.refs(Refs(folder.run).prefix)):
+            return
+        if (original := repository_of(folder.read())) and original.common_dir != copy.common_dir:
+            raise FanfoldError(
+                "other_checkout",
+                f"Run {folder.run} belongs to {project}, and this is a copy. Nothing was changed.\n"
+                f"Apply it there, or take its branch here: git merge fanfold/{folder.run}",
+            )
 
 
 def apply_run(folder: RunFolder, say: Callable[[str], None]) -> str:
-    with folder.lock():
+    repo = require_repository(journal.read_state(folder.journal))
+    # The checkout's lock comes first, so that a second apply of the same run waits too.
+    with checkout.locked(repo, lambda: say("Waiting for another apply to this checkout…")), folder.lock():
         state = journal.read_state(folder.journal)
-        repo, settings = require_repository(state), Settings.parse(state.opened.settings)
+        settings = Settings.parse(state.opened.settings)
         trees = Trees(repo, project_pool(repo), settings.setup, settings.timeout)
         site = partial(_site, Path(state.opened.folder), repo, settings, say)
         done = asyncio.run(Application(state, trees, site, say).apply())
@@ -71,16 +94,22 @@ async def _site(
         await isolations.aclose()
 
 
-def clean_up(project: Path, runs: Sequence[RunFolder], *, force: bool) -> Cleaned:
+def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> Cleaned:
     """Remove the project's idle trees, and whatever of `runs` can go."""
     cleaned = Cleaned()
     RuntimeFolder().remove()  # Making one sweeps away the temp folders of killed runs.
     # Trees first: one may hold the work of a killed run, which this moves to that run's refs.
-    _clean_trees(project, cleaned, force=force)
+    _clean_trees(location, cleaned, force=force)
     for folder in runs:
         try:
             with folder.lock():
-                state = journal.read_state(folder.journal)
+                try:
+                    state = journal.read_state(folder.journal)
+                except UsageError as error:
+                    if error.code != "bad_journal":
+                        raise
+                    _clean_damaged(folder, cleaned, force=force)
+                    continue
                 repo = repository_of(state)
                 if repo:
                     project_pool(repo).rescue()
@@ -89,12 +118,28 @@ def clean_up(project: Path, runs: Sequence[RunFolder], *, force: bool) -> Cleane
                 clean_run(folder, state, repo, cleaned, force=force)
         except UsageError as error:
             reason = "it is still going" if error.code == "run_is_live" else error.message
-            if force and error.code == "bad_journal":
-                folder.delete()
-                cleaned.removed.append(f"the record of {folder.run}")
-            else:
-                cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
+            cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
     return cleaned
+
+
+def _clean_damaged(folder: RunFolder, cleaned: Cleaned, *, force: bool) -> None:
+    """Its refs and branch always stay: without the journal, nobody can tell which of them were applied."""
+    prefix, found = Refs(folder.run).prefix, folder.location()
+    if not force:
+        reason = f"its journal cannot be read. Any work is on {prefix}, which --force leaves"
+        return cleaned.stays.append(Stays(f"the record of {folder.run}", disk.size_of(folder.path), reason))
+    folder.delete()
+    cleaned.removed.append(f"the record of {folder.run}")
+    if (repo := _repository_at(found)) and (refs := repo.refs(prefix)):
+        reason = (
+            f"it holds the work of a run whose journal was damaged. To list it: git for-each-ref {prefix}"
+        )
+        cleaned.stays.append(Stays(prefix, repo.size(list(set(refs.values()))), reason))
+    return None
+
+
+def _repository_at(location: Location) -> Repository | None:
+    return Repository.find(location.project) if location.project.is_dir() and not location.replaced else None
 
 
 async def _clean_exchange(state: RunState, repo: Repository, cleaned: Cleaned, *, force: bool) -> bool:
@@ -116,8 +161,8 @@ async def _clean_exchange(state: RunState, repo: Repository, cleaned: Cleaned, *
     return True
 
 
-def _clean_trees(project: Path, cleaned: Cleaned, *, force: bool) -> None:
-    shared = project_state(project)
+def _clean_trees(location: Location, cleaned: Cleaned, *, force: bool) -> None:
+    project, shared = location.project, location.shared
     if not shared.exists():
         return
     cache = shared / "cache"
@@ -126,7 +171,7 @@ def _clean_trees(project: Path, cleaned: Cleaned, *, force: bool) -> None:
         cleaned.removed.append(f"the package cache ({size / 1e6:,.1f} MB)")
     if not (shared / "trees").exists():
         return
-    if repo := Repository.find(project) if project.is_dir() else None:
+    if repo := _repository_at(location):
         freed, kept = project_pool(repo).clean()
         cleaned.removed += [f"idle trees ({freed / 1e6:,.1f} MB)"] if freed else []
         cleaned.stays += [Stays(str(tree.path), tree.size, tree.reason) for tree in kept]

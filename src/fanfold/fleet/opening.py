@@ -28,8 +28,9 @@ from fanfold.fleet.tracing import traced
 from fanfold.models import PREFIXES, is_native
 from fanfold.roles.instructions import project_instructions
 from fanfold.scheduling import machine
+from fanfold.store import projects
 from fanfold.store.home import home, project_of
-from fanfold.store.journal import read_state
+from fanfold.store.journal import check_memory, read_state
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder, find_run, summarise
 
@@ -51,9 +52,12 @@ class Earlier:
         if not store.is_kept():  # A person is resuming it, which takes back an earlier order.
             store.halt.unlink(missing_ok=True)
         state = read_state(store.journal)
-        if not Path(state.opened.folder).is_dir():
+        check_memory(store.journal)
+        if store.location().replaced or not Path(state.opened.folder).is_dir():
             raise UsageError(
-                "no_folder", f"Run {store.run} was started in {state.opened.folder}, which is gone."
+                "no_folder",
+                f"Run {store.run} was started in {state.opened.folder}, which is gone or is now another "
+                "project. If you moved the repository, run this command there.",
             )
         return cls(store, state, project_of(Path(state.opened.folder)))
 
@@ -199,4 +203,5 @@ async def save(run: Run) -> None:
     """Make the run, as it stands, visible to other commands."""
     await run.recorder.flush()
     project = await in_thread(project_of, Path(run.state.opened.folder))
+    await in_thread(projects.claim, run.recorder.folder.path, project)
     await in_thread(run.recorder.folder.write_summary, summarise(run.state, project))

@@ -138,8 +138,8 @@ def _records(run: RunFolder) -> Iterator[Json]:
             elif "agent" in fields:
                 fields = {"agent": fields["agent"], "name": names.get(fields["agent"]), **fields}
             elif kind == "RunOpened":  # Its settings may hold `--agents`, with the headers of MCP servers.
-                fields = {key: fields[key] for key in ("at", "folder", "base")}
-            at = datetime.fromtimestamp(fields.pop("at"), UTC).isoformat(timespec="milliseconds")
+                fields = {key: fields[key] for key in ("at", "folder", "base") if key in fields}
+            at = datetime.fromtimestamp(float(fields.pop("at", 0)), UTC).isoformat(timespec="milliseconds")
             yield {"event": _EVENTS[kind], "at": at, **throughout(fields, redact)}
 
 

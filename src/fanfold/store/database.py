@@ -50,7 +50,7 @@ class Writer:
         self._remedy = remedy
         try:
             self._database = connect(path, migrations)
-        except sqlite3.OperationalError as error:
+        except sqlite3.DatabaseError as error:
             raise StoreError("store_failed", f"Cannot write to {path.parent}: {error}.") from error
         self._queue: SimpleQueue[list[_Item]] = SimpleQueue()
         self._pending: list[_Item] = []
@@ -118,6 +118,13 @@ class Writer:
         return waiter.set_exception(StoreError("store_failed", f"{problem} Mend that, then: {self._remedy}"))
 
 
+def parse_memory(text: str) -> Json:
+    record = json.loads(text)
+    if not isinstance(record, dict):
+        raise ValueError("it is not a JSON object")
+    return record
+
+
 class Memory:
     """One conversation, as its workers have remembered it in a `memory` table."""
 
@@ -128,7 +135,11 @@ class Memory:
 
     async def recall(self) -> list[Json]:
         rows = await self._writer.query("SELECT record FROM memory WHERE agent = ? ORDER BY seq", self._name)
-        return [json.loads(self._redact.restore(record)) for (record,) in rows]
+        try:
+            return [parse_memory(self._redact.restore(record)) for (record,) in rows]
+        except (ValueError, TypeError):
+            problem = f"The stored conversation of {self._name} is damaged. Start a new one."
+            raise FanfoldError("bad_memory", problem) from None
 
     def add(self, record: Json) -> None:
         stored = self._redact.exactly(json.dumps(record))

@@ -1,6 +1,5 @@
 """Where state lives: outside every repository, one private folder a run."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -25,9 +24,22 @@ def _is_top(folder: Path) -> bool:
     return os.path.lexists(git / "HEAD") or (os.path.lexists(git) and git.is_file())
 
 
+def git_folder(project: Path) -> Path | None:
+    """The checkout's own: each linked worktree has one."""
+    git = project / ".git"
+    try:
+        if git.is_file():
+            git = project / os.fsdecode(git.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
+        return git if os.path.lexists(git / "HEAD") else None
+    except (OSError, ValueError):
+        return None
+
+
 def project_state(project: Path) -> Path:
-    """What a project's runs share, such as its pool of trees."""
-    return home() / "projects" / hashlib.sha256(os.fsencode(project)).hexdigest()[:12]
+    """What a project's runs share, such as its pool of trees. It stays put when the project moves. Blocks."""
+    from fanfold.store.projects import shared_state
+
+    return shared_state(project)
 
 
 def make_private(folder: Path) -> Path:

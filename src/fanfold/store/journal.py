@@ -12,7 +12,12 @@ from pydantic import TypeAdapter
 from fanfold.core import events
 from fanfold.core.errors import UsageError
 from fanfold.core.state import RunState
-from fanfold.store.database import connect, version
+from fanfold.core.text import one_line
+from fanfold.store import checkouts
+from fanfold.store.database import connect, parse_memory, version
+from fanfold.store.relocation import relocated
+
+_LAST_TIME = 1e11  # In the year 5138. Dates much later cannot be printed.
 
 # Add steps; never edit one.
 MIGRATIONS = [
@@ -36,7 +41,7 @@ def add_event(database: sqlite3.Connection, event: events.Event) -> None:
 
 def append(path: Path, *news: events.Event) -> None:
     """For one who holds the run's lock while it has no coordinator."""
-    with closing(open_for_writing(path)) as database, database:
+    with _explained(path), closing(open_for_writing(path)) as database, database:
         for event in news:
             add_event(database, event)
 
@@ -48,6 +53,7 @@ class Follower:
         self.state = RunState()
         self._path = path
         self._seen = 0
+        self._subfolder: Path | None = None
 
     def read(self) -> list[events.Event]:
         """Apply to `state` the events written since the last read, and return them. It blocks."""
@@ -58,10 +64,53 @@ class Follower:
         query = "SELECT seq, kind, body FROM events WHERE seq > ? ORDER BY seq"
         with reading(self._path) as database:
             for seq, kind, body in database.execute(query, (self._seen,)):
-                event = _adapter(kind).validate_python(json.loads(body))
-                self.state.apply(event)
+                if seq != self._seen + 1:
+                    raise damaged(self._path, f"record {self._seen + 1} is missing")
+                try:
+                    event = self._checked(_adapter(kind).validate_python(json.loads(body)))
+                    self.state.apply(event)
+                except Exception as error:  # A damaged record can fail in any way.
+                    raise damaged(self._path, f"record {seq} is damaged") from error
                 self._seen = seq
                 yield event
+        if not self._seen:
+            raise damaged(self._path, "it has no records")
+
+    def _checked(self, event: events.Event) -> events.Event:
+        """Refuse what has the right types, but would fail a later reader."""
+        match event:
+            case events.RunOpened():
+                sound = event.run == self._path.parent.name and event.folder.startswith("/")
+                sound = sound and _is_sound(event)
+                event = self._relocated(event)
+            case events.Spawned():
+                sound = isinstance(event.task.get("prompt"), str)
+            case events.Landed():
+                sound = event.agent in self.state.history
+            case _:
+                sound = getattr(event, "agent", None) != ""
+        if not (sound and 0 <= event.at < _LAST_TIME and (self._seen or isinstance(event, events.RunOpened))):
+            raise ValueError(type(event).__name__)
+        return event
+
+    def _relocated(self, opened: events.RunOpened) -> events.RunOpened:
+        owner = checkouts.Owner.of(self._path.parent)
+        if not (owner and (checkout := checkouts.load(owner.key))):
+            return opened
+        if self._subfolder is None and Path(opened.folder).is_relative_to(owner.root):
+            self._subfolder = Path(opened.folder).relative_to(owner.root)
+        return opened if self._subfolder is None else relocated(opened, self._subfolder, Path(checkout.path))
+
+
+def _is_sound(opened: events.RunOpened) -> bool:
+    source = opened.source or {}
+    texts = [opened.settings.get("check"), *(source.get(key) for key in ("file", "output", "prompt"))]
+    return (
+        "\0" not in opened.folder
+        and all(isinstance(text, str | None) for text in texts)
+        and isinstance(source.get("flags", {}), dict)
+        and all(isinstance(source.get(key, []), list) for key in ("given", "items"))
+    )
 
 
 def read_state(path: Path) -> RunState:
@@ -71,19 +120,44 @@ def read_state(path: Path) -> RunState:
     return follower.state
 
 
+def check_memory(path: Path) -> None:
+    """So that a resume refuses a damaged conversation before it spends anything."""
+    with reading(path) as database:
+        for seq, record in database.execute("SELECT seq, record FROM memory"):
+            try:
+                parse_memory(record)
+            except (ValueError, TypeError):
+                raise damaged(path, f"memory record {seq} is damaged") from None
+
+
+def damaged(path: Path, problem: str) -> UsageError:
+    run = path.parent.name
+    return UsageError(
+        "bad_journal",
+        f"{path} cannot be read ({problem}). The run's work is still on refs/fanfold/{run}/.\n"
+        f"To list it: git for-each-ref refs/fanfold/{run}/\n"
+        f"To remove the run's record: fanfold clean {run} --force",
+    )
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    with _explained(path), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
+        version(database, path, MIGRATIONS)
+        yield database
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
-            version(database, path, MIGRATIONS)
-            yield database
-    except sqlite3.DatabaseError as error:
-        raise UsageError(
-            "bad_journal",
-            f"{path} cannot be read ({error}). The run's work is still on refs/fanfold/{path.parent.name}/.",
-        ) from None
+        yield
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # The second is from a damaged schema.
+        raise damaged(path, one_line(str(error), 200)) from None
 
 
 @cache
 def _adapter(kind: str) -> TypeAdapter[events.Event]:
-    return TypeAdapter(getattr(events, kind))
+    found = getattr(events, kind)
+    if not issubclass(found, events.Event) or found is events.Event:
+        raise ValueError(kind)
+    return TypeAdapter(found)

@@ -6,13 +6,15 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, get_args
 
 from fanfold.core.errors import UsageError
 from fanfold.core.values import Json, Reason, RunStatus
+from fanfold.store import projects
+from fanfold.store.checkouts import Owner
 from fanfold.store.home import home, make_private, project_of, replace_file
 from fanfold.store.words import random_name
 
@@ -21,6 +23,16 @@ if TYPE_CHECKING:
 
 _PROBE_SECONDS = 0.1  # Far longer than a reader holds the lock to see whether the run is live.
 _RELEASE_SECONDS = 5
+_SUMMARY: dict[str, Any] = {
+    "project": str,
+    "opened_at": float | int,
+    "status": str,
+    "needs": str | None,
+    "tasks": int,
+    "ok": int,
+    "branch": str | None,
+}
+_USAGE: dict[str, Any] = {"input_tokens": int, "output_tokens": int, "cost_usd": float | int | None}
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,9 +139,27 @@ class RunFolder:
                 time.sleep(0.02)
 
     def summary(self) -> Json:
-        """As of the run's latest opening or closing."""
-        summary: Json = json.loads((self.path / "summary.json").read_bytes())
-        return summary
+        """As of the run's latest opening or closing, with the project where it is now."""
+        summary = self._stored_summary()
+        found = projects.location(Owner.of(self.path), summary["project"])
+        project = f"{found.project} (replaced)" if found.replaced else str(found.project)
+        return summary | {"run": self.run, "project": project if found.project.is_absolute() else ""}
+
+    def location(self) -> projects.Location:
+        return projects.location(Owner.of(self.path), self._stored_summary()["project"])
+
+    def _stored_summary(self) -> Json:
+        """The file is only a copy, so the journal stands in for a damaged one."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            summary: Json = {"needs": None, **json.loads((self.path / "summary.json").read_bytes())}
+            if _is_summary(summary):
+                return summary
+        try:
+            state = self.read()
+        except UsageError:
+            owner = Owner.of(self.path)
+            return unreadable(self, owner.root if owner else "", self.path.stat().st_mtime)
+        return summarise(state, project_of(Path(state.opened.folder)))
 
     def read(self) -> "RunState":
         """The run as it stands, for a reader that does not hold the lock."""
@@ -186,16 +216,49 @@ def summarise(state: "RunState", project: Path) -> Json:
     }
 
 
-def list_runs(project: Path | None = None) -> list[tuple[RunFolder, Json]]:
-    """Runs with their stored summaries, latest first: those of `project`, or all."""
+def unreadable(folder: RunFolder, project: str, opened_at: float) -> Json:
+    """The summary of a run whose journal cannot be read."""
+    return {
+        "run": folder.run,
+        "project": project,
+        "opened_at": opened_at,
+        "status": "unreadable",
+        "needs": f"its record cannot be read: fanfold show {folder.run}",
+        "tasks": 0,
+        "ok": 0,
+        "branch": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": None},
+    }
+
+
+def _is_summary(summary: Json) -> bool:
+    return (
+        all(isinstance(summary[key], kind) for key, kind in _SUMMARY.items())
+        and all(isinstance(summary["usage"][key], kind) for key, kind in _USAGE.items())
+        and len(summary["usage"]) == len(_USAGE)
+        and summary["project"].startswith("/")
+        and summary["status"] in get_args(RunStatus)
+        and 0 <= summary["opened_at"] < 1e11
+    )
+
+
+def list_runs(project: Path | None = None, *, seen_from: Path | None = None) -> list[tuple[RunFolder, Json]]:
+    """Runs with their stored summaries, latest first: those of `project`, or all.
+
+    A checkout that has moved to `project`, or to `seen_from`, gets its runs back first.
+    """
+    if here := project or seen_from:
+        projects.follow(project_of(here))
     found = []
-    for path in (home() / "runs").glob("*/summary.json"):
-        try:
-            summary = json.loads(path.read_bytes())
-        except (OSError, ValueError):
-            continue  # Being deleted by `clean`, or cut short by a power loss.
-        if project is None or summary["project"] == str(project):
-            found.append((RunFolder(path.parent), summary))
+    for folder in map(RunFolder, (home() / "runs").glob("*")):
+        with suppress(OSError):  # It is being deleted by `clean`.
+            saved = (folder.path / "summary.json").exists()
+            if not saved and (not folder.journal.exists() or folder.is_live()):
+                continue  # It has yet to open.
+            summary = folder.summary()
+            opened = saved or summary["status"] != "unreadable"
+            if opened and (project is None or summary["project"] == str(project)):
+                found.append((folder, summary))
     return sorted(found, key=lambda run: -run[1]["opened_at"])
 
 
@@ -204,7 +267,7 @@ def matching_runs(prefix: str, folder: Path) -> list[RunFolder]:
     project = str(project_of(folder))
     runs = [
         (run, summary)
-        for run, summary in list_runs()
+        for run, summary in list_runs(seen_from=folder)
         if run.run.startswith(prefix) or run.run.partition("-")[2].startswith(prefix)
     ]
     exact = [run for run, _ in runs if run.run == prefix]

@@ -1,15 +1,17 @@
 """The user's own checkout: reading its uncommitted work, and the only two ways that fanfold changes it."""
 
+import fcntl
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from fanfold.core.errors import FanfoldError
 from fanfold.trees import disk
-from fanfold.trees.git import Git, GitError, joined, listed, shown
+from fanfold.trees.git import Git, GitError, NoRoomError, joined, listed, shown
 from fanfold.trees.repository import Difference, Repository
 
 _UNDER_WAY = {
@@ -19,6 +21,39 @@ _UNDER_WAY = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
+_BLOCK_BYTES = 512
+
+
+@contextmanager
+def locked(repo: Repository, waiting: Callable[[], None]) -> Iterator[None]:
+    """Be the only fanfold thread or process that changes this checkout. Blocks, after calling `waiting`.
+
+    The lock is on the git folder, so it leaves no file and does not depend on the state folder. Git inherits
+    it, so a git that outlives a killed fanfold ends before the next apply starts.
+    """
+
+    def take(descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            waiting()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+    git, lock = repo.git, os.open(repo.git_dir, os.O_RDONLY)
+    try:
+        try:
+            take(lock)
+        except OSError:  # NFS locks only what is open for writing.
+            folder, lock = lock, os.open(repo.git_dir / "fanfold-apply", os.O_WRONLY | os.O_CREAT, 0o666)
+            os.close(folder)
+            take(lock)
+        repo.git = replace(git, locks=(lock,))
+        yield
+    finally:
+        repo.git = git
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_UN)  # A filter's daemon may still share the descriptor.
+        os.close(lock)
 
 
 def dirty_files(repo: Repository) -> list[str]:
@@ -63,7 +98,7 @@ def fast_forward(repo: Repository, commit: str) -> None:
         try:
             repo.git.run("update-ref", "-m", "fanfold apply", "HEAD", commit, head if born else "")
         except GitError:
-            repo.git.run("read-tree", "-m", "-i", commit, head)
+            repo.git.run("read-tree", "-m", "-i", commit, repo.head())
             raise
 
 
@@ -129,24 +164,64 @@ def _refuse_overlap(repo: Repository, differences: list[Difference], dirty: list
 
 @contextmanager
 def _all_or_nothing(repo: Repository, differences: list[Difference]) -> Iterator[None]:
-    """Put the files back if git fails half way, as it does when a filter fails or the disk is full."""
+    """Put the files back if git fails half way, as it does when a filter fails or the disk is full.
+
+    What someone else has written or committed meanwhile stays.
+    """
 
     def is_file(path: str) -> bool:
         step, mode = _reach(repo.root, path)
         return step == path and (stat.S_ISREG(mode) or stat.S_ISLNK(mode))
 
     with TemporaryDirectory(prefix="fanfold-") as folder:
+        head = repo.head()
         before = {item.path: Path(folder, item.path) for item in differences if is_file(item.path)}
         for path, backup in before.items():
             disk.copy(repo.root / path, backup)
         try:
             yield
         except GitError as error:
-            for path in (item.path for item in differences if item.path not in before and is_file(item.path)):
-                (repo.root / path).unlink()
-                with suppress(OSError):
-                    os.removedirs((repo.root / path).parent)
+            theirs = {item.path for item in repo.differences(head, repo.head())}
+            for item in differences:
+                if not is_file(item.path) or item.path in theirs:
+                    continue
+                file = repo.root / item.path
+                if item.path in before and disk.same(before[item.path], file):
+                    continue
+                if not _git_wrote(repo, item, disk_full=isinstance(error, NoRoomError)):
+                    theirs.add(item.path)
+                    continue
+                file.unlink()
+                if item.path not in before:
+                    with suppress(OSError):
+                        os.removedirs(file.parent)
             for path, backup in before.items():
-                if not disk.same(backup, repo.root / path):
+                if path not in theirs and not _reach(repo.root, path)[1]:
                     disk.copy(backup, repo.root / path)
-            raise _refusal(repo, str(error)) from error
+            if not theirs:
+                raise _refusal(repo, str(error)) from error
+            raise FanfoldError(
+                "overlap",
+                f"The apply failed: {str(error).rstrip('.')}.\nIt was undone, except in files that someone "
+                f"else changed meanwhile: {listed(sorted(theirs), 20)}. Look at those, then apply again.",
+            ) from error
+
+
+def _git_wrote(repo: Repository, item: Difference, *, disk_full: bool) -> bool:
+    """Whether the file holds the new version, or the start of it that a failed write leaves."""
+    file = repo.root / item.path
+    if item.new is None:
+        return False
+    if file.is_symlink():
+        return os.fsencode(file.readlink()) == _contents(repo, "blob", item.new)
+    found = file.read_bytes()
+    wanted = _contents(repo, "--filters", f"--path={item.path}", item.new)
+    cut_short = disk_full or len(found) % _BLOCK_BYTES == 0
+    if found == wanted or (cut_short and wanted.startswith(found)):
+        return True
+    # A filter's output may differ from one time to the next.
+    return repo.git.text("hash-object", "--", item.path, ok=range(256)) == item.new
+
+
+def _contents(repo: Repository, *which: str) -> bytes:
+    return repo.git.run("cat-file", *which, ok=range(256)).stdout

@@ -30,6 +30,7 @@ class Dashboard:
     def __init__(self, words: Words) -> None:
         self._kept = lru_cache(_KEPT_VIEWS)(partial(RunView, words=words))
         self._page = page()
+        list_runs(seen_from=_here())  # A link may open a moved repository's run before the list.
 
     def routes(self) -> list[Route]:
         run, agent = "/api/runs/{run}", "/api/runs/{run}/agents/{agent}"
@@ -64,12 +65,13 @@ class Dashboard:
         return endpoint
 
     def _runs(self, _: Request) -> Response:
-        found = list_runs()
+        found = list_runs(seen_from=_here())
         return answer({"runs": [self._listed(*each) for each in found[:MOST_RUNS]], "all": len(found)})
 
     def _listed(self, folder: RunFolder, summary: Json) -> Json:
         try:
-            summary = self._kept(folder).summary() if summary["status"] == "running" else summary
+            if summary["status"] == "running":
+                summary = self._kept(folder).summary() | {"project": summary["project"]}
         except (FanfoldError, OSError):  # Opening it will say why. It must not hide the others.
             summary = {**summary, "status": "unreadable"}
         return {**summary, "name": one_line(Path(summary["project"]).name)}
@@ -80,6 +82,13 @@ class Dashboard:
     async def _order(self, request: Request) -> Response:
         body = await body_of(request)
         return answer(await in_thread(lambda: orders.pass_on(self._view(request), body)))
+
+
+def _here() -> Path | None:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return None
 
 
 async def _news(view: RunView) -> AsyncIterator[str]:

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 
 from fanfold.core import events as ev
@@ -31,6 +30,7 @@ class RunView:
         self._words = words
         self._follower = Follower(folder.journal)
         self._state = self._follower.state
+        self._repo: Repository | None = None
         self._timeline = Timeline()
         self._lock = threading.Lock()
         self._announced: list[str] = []
@@ -85,15 +85,16 @@ class RunView:
     def diff(self, agent: str | None, limit: int = texts.TEXT_BYTES) -> Json:
         """An agent's change, or with None all that has landed."""
         change = self._state.change(None if agent is None else self.agent(agent))
-        return texts.diff(self._repo, *change, limit) if change else {"files": []}
+        return texts.diff(self._repository(), *change, limit) if change else {"files": []}
 
     def refresh(self) -> None:
         with self._lock:
             self._catch_up()
 
-    @cached_property
-    def _repo(self) -> Repository | None:
-        return repository_of(self._state)
+    def _repository(self) -> Repository | None:
+        if not (self._repo and self._repo.git_dir.exists()):  # It may have moved since the run was read.
+            self._repo = repository_of(self.folder.read())
+        return self._repo
 
     def _catch_up(self) -> None:
         live = (
