@@ -1,7 +1,6 @@
 """The command line: a thin client of Fleet, one module a command."""
 
 import gc
-import os
 import sys
 from itertools import pairwise
 from typing import NoReturn
@@ -9,6 +8,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from fanfold.cli.output import print_error
+from fanfold.cli.pipes import tolerating_closed_pipes
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.fleet.serving.client import enclosing_link
 
@@ -109,9 +109,6 @@ def execute(arguments: list[str]) -> int:
     except FanfoldError as error:
         print_error(error, as_json="--json" in arguments)
         return 2 if isinstance(error, UsageError) else 1
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again at exit.
-        return 1
     except OSError as error:
         print_error(FanfoldError("system", str(error)), as_json="--json" in arguments)
         return 1
@@ -121,10 +118,9 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Most of what a command makes is imports, which last. Collecting often, and at exit, only costs time.
     gc.set_threshold(50_000)
-    code = execute(sys.argv[1:])
-    gc.freeze()
-    sys.exit(code)
+    with tolerating_closed_pipes():
+        code = execute(sys.argv[1:])
+        gc.freeze()
+        sys.exit(code)

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from fanfold.cli.flags import FileName
 from fanfold.cli.output import say, warn
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.fleet.afterwards import prepare_export
 from fanfold.store import audit
 from fanfold.store.runs import find_run
 
@@ -47,7 +48,7 @@ def command(
 
 def _export(run: str | None, output: str | None) -> None:
     folder = find_run(run, Path.cwd())
-    folder.read()  # A damaged record is refused before anything is written.
+    prepare_export(folder)
     with _opened(output, "wb") if output else nullcontext(sys.stdout.buffer) as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # It existed already, or a shell made it.
             os.fchmod(file.fileno(), _PRIVATE)

@@ -17,6 +17,7 @@ from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
 from fanfold.fleet.isolations import Isolations, options_from
+from fanfold.fleet.project_secrets import learn_secrets
 from fanfold.fold.apply import Application
 from fanfold.fold.leftovers import Cleaned, Stays, clean_run
 from fanfold.store import journal
@@ -44,6 +45,12 @@ def require_repository(state: RunState) -> Repository:
         return repo
     advice = " If you moved it, run this command there." if state.opened.base else ""
     raise UsageError("no_repository", f"Run {state.run} has no repository at {state.opened.folder}.{advice}")
+
+
+def prepare_export(folder: RunFolder) -> None:
+    """Make its project's secrets known to every `Redactor`, and refuse a damaged record. Blocks."""
+    if repo := repository_of(folder.read()):
+        learn_secrets(repo)
 
 
 def refuse_from_copy(folder: RunFolder, here: Path) -> None:

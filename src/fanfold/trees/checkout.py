@@ -31,28 +31,18 @@ def locked(repo: Repository, waiting: Callable[[], None]) -> Iterator[None]:
     The lock is on the git folder, so it leaves no file and does not depend on the state folder. Git inherits
     it, so a git that outlives a killed fanfold ends before the next apply starts.
     """
-
-    def take(descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            waiting()
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-
     git, lock = repo.git, os.open(repo.git_dir, os.O_RDONLY)
     try:
         try:
-            take(lock)
-        except OSError:  # NFS locks only what is open for writing.
-            folder, lock = lock, os.open(repo.git_dir / "fanfold-apply", os.O_WRONLY | os.O_CREAT, 0o666)
-            os.close(folder)
-            take(lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            waiting()
+            fcntl.flock(lock, fcntl.LOCK_EX)
         repo.git = replace(git, locks=(lock,))
         yield
     finally:
         repo.git = git
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_UN)  # A filter's daemon may still share the descriptor.
+        fcntl.flock(lock, fcntl.LOCK_UN)  # A filter's daemon may still share the descriptor.
         os.close(lock)
 
 

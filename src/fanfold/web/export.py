@@ -1,6 +1,7 @@
 """A run as one file: the page, with the answers that it would have asked a server for."""
 
 from fanfold.core.secrets import Redactor, throughout
+from fanfold.fleet.afterwards import prepare_export
 from fanfold.store.runs import RunFolder
 from fanfold.web.page import page
 from fanfold.web.texts import TEXT_BYTES
@@ -12,6 +13,7 @@ _TEXTS_AN_AGENT = 7  # Its prompt, answer, value, reason, transcript, output and
 
 
 def export(folder: RunFolder, words: Words) -> bytes:
+    prepare_export(folder)
     view = RunView(folder, words)
     whole = view.changes()
     assert whole
