@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 
 import pytest
@@ -9,8 +10,15 @@ import pytest
 from fanfold.cli import execute
 from fanfold.gateway.gateway import store_path
 from fanfold.store.runs import list_runs
+from tests.formats.keeping import KEPT, restore
 from tests.repos import commit, git, make_repo
 from tests.running import alive, awaiting, checkout, fanfold, kept, pid_in, run, start, task_file, until
+
+
+def forget_checkouts(home, under):
+    shutil.rmtree(home / "fanfold/checkouts")
+    for path in (*home.glob("fanfold/runs/*/checkout.json"), *under.rglob("fanfold-id")):
+        path.unlink()
 
 
 @pytest.fixture(params=["this release", "an earlier release"])
@@ -19,9 +27,7 @@ def stored(request, home, tmp_path, unconfined):
 
     def store():
         if request.param != "this release":
-            shutil.rmtree(home / "fanfold/checkouts")
-            for path in (*home.glob("fanfold/runs/*/checkout.json"), *tmp_path.rglob("fanfold-id")):
-                path.unlink()
+            forget_checkouts(home, tmp_path)
 
     return store
 
@@ -72,6 +78,16 @@ def test_runs_follow_a_moved_repository_and_not_the_one_that_takes_its_place(rep
     assert store_path(moved) == gateway
 
 
+def test_recorded_runs_and_their_gateway_store_follow(home, tmp_path, at):
+    restore(KEPT[0], project := tmp_path / "project")
+    runs, gateway = runs_of(project), store_path(project)
+    forget_checkouts(home, project)
+    moved = project.rename(tmp_path / "moved")
+    assert store_path(moved) == gateway and runs_of(moved) == runs and len(runs) == 4
+    for name in runs:
+        at(moved, "diff", name)
+
+
 def test_a_run_killed_in_a_subfolder_goes_on_with_its_files_and_its_task_file(repo, stored, marks):
     commit(repo, {"sub/keep": ""})
     work = f'echo once >> log; echo $$ > "$MARKS/pid"; {awaiting("go")}'
@@ -105,12 +121,47 @@ def test_a_copy_leaves_the_original_its_runs(repo, stored, at):
     assert not (moved / "a").exists() and store_path(copy) != store_path(moved)
 
 
-def test_a_renamed_original_takes_its_runs_back_from_a_copy(repo, unconfined):
-    name = finished(repo)
-    copy = shutil.copytree(repo, repo.with_name("copy"))
+@pytest.mark.parametrize("copy_at", ["copy", "repo"])
+def test_a_renamed_original_takes_its_runs_back_from_a_copy_which_keeps_its_own(repo, unconfined, copy_at):
+    name, gateway = finished(repo), store_path(repo)
     moved = repo.rename(repo.with_name("moved"))
-    runs_of(copy)
-    assert runs_of(moved) == {name} and not runs_of(copy)
+    copy = shutil.copytree(moved, repo.with_name(copy_at))
+    own = finished(copy, "b")
+    assert [runs_of(moved), runs_of(copy), runs_of(moved)] == [{name}, {own}, {name}]
+    assert store_path(moved) == gateway != store_path(copy)
+
+
+def test_runs_are_listed_and_cleaned_when_no_checkout_can_be_recorded(repo, home, unconfined, at):
+    name = finished(repo)
+    forget_checkouts(home, repo)
+    (home / "fanfold/checkouts").touch()
+    assert name in at(repo, "ps") and name in at(repo, "clean", "--force")
+
+
+def test_a_copy_made_of_hard_links_is_a_copy(repo, unconfined):
+    name = finished(repo)
+    copy = shutil.copytree(repo, repo.with_name("copy"), copy_function=os.link)
+    assert [runs_of(repo), runs_of(copy), runs_of(repo)] == [{name}, set(), {name}]
+
+
+def test_a_repository_that_an_earlier_release_used_at_two_paths_keeps_the_later_state(
+    repo, home, marks, unconfined
+):
+    work = f'echo unsaved > log; echo $$ > "$MARKS/pid"; {awaiting("go")}'
+    with start("run", task_file(marks, {"a": work})) as process:
+        agent = pid_in(marks / "pid")
+        process.kill()
+    until(lambda: not alive(agent))
+    (killed,) = runs_of(repo)
+    forget_checkouts(home, repo)
+    moved = repo.rename(repo.with_name("moved"))
+    (home / "fanfold").rename(home / "aside")
+    later, gateway = finished(moved, "b"), store_path(moved)
+    forget_checkouts(home, moved)
+    shutil.copytree(home / "aside", home / "fanfold", symlinks=True, dirs_exist_ok=True)
+    assert runs_of(moved) == {killed, later} and store_path(moved) == gateway
+    fanfold("clean", cwd=moved)
+    assert kept(moved, "log") == {"unsaved"}
 
 
 def test_linked_worktrees_stay_apart_when_they_move_or_go(repo, stored):

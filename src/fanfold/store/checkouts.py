@@ -12,6 +12,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from fanfold.store.home import git_folder, home, make_private, replace_file
@@ -26,8 +27,8 @@ class Checkout:
     """The name of its folder of shared state."""
     path: str
     token: str
-    stamp: str
-    """The token file's inode and time of change, which a rename keeps and no copy has."""
+    stamps: tuple[str, ...]
+    """Of each folder that has been this checkout, earliest first. No copy has its original's stamp."""
 
     @property
     def is_there(self) -> bool:
@@ -67,25 +68,33 @@ def shared_folder(key: str) -> Path:
 def load(key: str) -> Checkout | None:
     try:
         found = json.loads((home() / "checkouts" / f"{key}.json").read_bytes())
-        return Checkout(key, str(found["path"]), str(found["token"]), str(found["stamp"]))
+        return Checkout(key, str(found["path"]), str(found["token"]), tuple(found["stamps"]))
     except (OSError, ValueError, LookupError, TypeError):
         return None
 
 
 def find(project: Path) -> Checkout | None:
-    """The record of the checkout at `project`, updated if it has moved there. Hold `changing`."""
+    """The record of the checkout that is now at `project`. Hold `changing`."""
     token, stamp = _read_token(project)
     records = (load(path.stem) for path in sorted((home() / "checkouts").glob("*.json")) if token)
     kin = [record for record in records if record and record.token == token]
-    # The very same file, or a restored one, or else a move between disks, which copies and deletes.
+    here = [record for record in kin if record.path == str(project)]
+    stamped = [record for record in kin if stamp in record.stamps]
     found = (
-        [record for record in kin if record.stamp == stamp]
-        or [record for record in kin if record.path == str(project)]
-        or [record for record in kin if not record.is_there]
+        [record for record in stamped if record in here]
+        or [record for record in stamped if _read_token(Path(record.path)) != (token, stamp)]  # Renamed.
+        or here  # Restored from a backup.
+        or [record for record in kin if not record.is_there]  # Moved between disks: copied, then deleted.
     )
-    if found and found[0].path != str(project):
-        return _save(replace(found[0], path=str(project)))
     return found[0] if found else None
+
+
+def update(record: Checkout, project: Path) -> Checkout:
+    """Note that it is at `project`. Copies that stood in for it are forgotten. Hold `changing`."""
+    stamp = _read_token(project)[1]
+    earlier = takewhile(stamp.__ne__, record.stamps)
+    now = replace(record, path=str(project), stamps=(*earlier, stamp))
+    return record if now == record else _save(now)
 
 
 def register(project: Path, key: str) -> Checkout | None:
@@ -96,7 +105,7 @@ def register(project: Path, key: str) -> Checkout | None:
         with suppress(OSError):
             replace_file(folder / _TOKEN, f"{secrets.token_hex(16)}\n".encode())
     token, stamp = _read_token(project)
-    return _save(Checkout(key, str(project), token, stamp)) if token else None
+    return _save(Checkout(key, str(project), token, (stamp,))) if token else None
 
 
 @contextmanager
@@ -112,10 +121,10 @@ def _save(record: Checkout) -> Checkout:
 
 
 def _read_token(project: Path) -> tuple[str, str]:
-    """The token and its stamp, or empty strings."""
+    """The token, and a stamp of inodes and time of change that a rename keeps. Or empty strings."""
     with suppress(OSError):
         if (folder := git_folder(project)) and (file := folder / _TOKEN).is_file():
-            with file.open("rb") as opened:
-                status = os.fstat(opened.fileno())
-                return opened.read(32).decode(errors="replace"), f"{status.st_ino}-{status.st_ctime_ns}"
+            status = file.stat()
+            stamp = f"{folder.stat().st_ino}-{status.st_ino}-{status.st_ctime_ns}"
+            return file.read_text(errors="replace").strip(), stamp
     return "", ""

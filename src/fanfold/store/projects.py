@@ -14,7 +14,7 @@ from pathlib import Path
 from fanfold.core.errors import UsageError
 from fanfold.store import checkouts
 from fanfold.store.checkouts import Checkout, Owner, path_key, shared_folder
-from fanfold.store.home import git_folder, home, make_private, project_of
+from fanfold.store.home import git_folder, home, make_private
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,29 +57,42 @@ def claim(run: Path, project: Path) -> None:
     """Tie a new run to its checkout."""
     if not Owner.of(run) and (checkout := follow(project, register=True)):
         with checkouts.changing():
-            checkouts.register(project, checkout.key)  # A copy that has runs of its own keeps its place.
             Owner(checkout.key, str(project)).write(run)
 
 
 def follow(project: Path, *, register: bool = False) -> Checkout | None:
-    """Note that a checkout is at `project`, and give it those runs of its own that lack an owner."""
+    """Give the checkout at `project` its runs, wherever it was before."""
     if not git_folder(project) or not (register or (home() / "runs").is_dir()):
         return None
+    try:
+        return _identify(project, register=register)
+    except OSError:  # Runs must still be listed and cleaned on a full disk.
+        return checkouts.find(project)
+
+
+def _identify(project: Path, *, register: bool) -> Checkout | None:
     with checkouts.changing():
-        checkout = checkouts.find(project)
-        if checkout and register:
-            return checkout
-        own, foreign = _match(project, _unowned(project, checkout))
-        for run, owner in foreign.items():
-            owner.write(run)
-        if not checkout and (own or register):
-            checkout = checkouts.register(project, _new_key(project, own, shared_path=bool(foreign)))
-        if checkout:
-            for key in {owner.key for owner in own.values()} - {checkout.key}:
-                _take_trees(key, checkout.key)
-            for run, owner in own.items():
-                Owner(checkout.key, owner.root, owner.guessed).write(run)
-        return checkout
+        before = checkouts.find(project)
+        checkout = checkouts.update(before, project) if before else None
+        if before and before.path != str(project) and before.is_there:
+            # A copy was taken for this checkout. It keeps the runs that it started.
+            _adopt(Path(before.path), None, register=False)
+        return checkout if checkout and register else _adopt(project, checkout, register=register)
+
+
+def _adopt(project: Path, checkout: Checkout | None, *, register: bool) -> Checkout | None:
+    """Give the checkout those runs of its own that are not yet recorded as its."""
+    own, foreign = _match(project, _unowned(project, checkout))
+    for run, owner in foreign.items():
+        owner.write(run)
+    if not checkout and (own or register):
+        checkout = checkouts.register(project, _new_key(project, own, shared_path=bool(foreign)))
+    if checkout:
+        for key in {owner.key for owner in own.values()} - {checkout.key}:
+            _take_trees(key, checkout.key)
+        for run, owner in own.items():
+            Owner(checkout.key, owner.root, owner.guessed).write(run)
+    return checkout
 
 
 def _unclaimed_key(project: str) -> str:
@@ -90,7 +103,8 @@ def _unclaimed_key(project: str) -> str:
 
 def _new_key(project: Path, own: dict[Path, Owner], *, shared_path: bool) -> str:
     """That of the state which it already has, if any, so that trees and the gateway's store stay put."""
-    for key in (owner.key for _, owner in sorted(own.items()) if not (owner.guessed and shared_path)):
+    owners = sorted(own.values(), key=lambda owner: owner.root != str(project))
+    for key in (owner.key for owner in owners if not (owner.guessed and shared_path)):
         if not ((taken := checkouts.load(key)) and taken.is_there):
             return key
     key = path_key(project)
@@ -113,28 +127,15 @@ def _unowned(project: Path, checkout: Checkout | None) -> dict[Path, tuple[Owner
         if not (owner := Owner.of(run)):
             with suppress(OSError, ValueError, LookupError, TypeError):
                 found[run] = None, os.fspath(json.loads((run / "summary.json").read_bytes())["project"])
-            if run not in found and (root := _root_in_journal(run)) is not None:
-                found[run] = None, root
             continue
         if owner.key not in known:
             known[owner.key] = checkouts.load(owner.key)
         if not (record := known[owner.key]) or owner.guessed:
             found[run] = owner, owner.root
-        elif record != checkout and record.path == str(project):  # Its token may have been deleted.
+        elif record != checkout and str(project) in (record.path, owner.root):
+            # Its token may have been deleted, or it may be a copy that was taken for the original.
             found[run] = owner, record.path
     return found
-
-
-def _root_in_journal(run: Path) -> str | None:
-    """For a run whose summary is damaged. Empty if its journal is too."""
-    if not (run / "summary.json").exists():  # It has yet to open, or is being deleted.
-        return None
-    from fanfold.store.journal import read_state
-
-    try:
-        return str(project_of(Path(read_state(run / "journal.db").opened.folder)))
-    except UsageError:
-        return ""
 
 
 def _match(
@@ -148,7 +149,7 @@ def _match(
     here = str(project)
     still_held: dict[str, set[str]] = {}
     for path in {path for run, (_, path) in runs.items() if run.name in held}:
-        if not path or os.path.realpath(path) == here:  # Perhaps by a link that was left at the old path.
+        if os.path.realpath(path) == here:  # Perhaps by a link that was left at the old path.
             still_held[path] = set()
         elif _same_kind(project, path):
             still_held[path] = _runs_with_refs(Path(path)) or set()
