@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import NoReturn
 
@@ -21,6 +23,7 @@ COMMANDS = {
     "run": "Run a list of tasks or a workflow, and fold the work into one checked branch.",
     "map": "Run one prompt for each item of a list.",
     "plan": "Have an agent turn a goal into a task file that you can edit.",
+    "trust": "Show what this project asks for beyond your own settings, and allow it.",
     "ps": "List runs, and say which are waiting for you.",
     "show": "Show a run, a task, or the output at agent://ID.",
     "logs": "Print what agents did.",
@@ -55,6 +58,8 @@ INSIDE = {
     "doctor": COMMANDS["doctor"],
 }
 
+_MAY_ASK = ("run", "map", "plan", "resume")
+
 
 def _version() -> str:
     from importlib.metadata import version
@@ -74,6 +79,20 @@ def build(*, inside: bool = False) -> App:
         home = f"inside:{name}" if inside and name not in ("run", "map", "doctor") else f"{name}:command"
         app.command(f"fanfold.cli.{home}", name=name, help=text, sort_key=place)
     return app
+
+
+def _asking_for_trust(call: Callable[[], int | None]) -> int | None:
+    """In a terminal, a refusal for lack of trust becomes a question."""
+    while True:
+        try:
+            return call()
+        except UsageError as error:
+            if error.code != "untrusted":
+                raise
+            from fanfold.cli.trust import allowed_when_asked
+
+            if not allowed_when_asked():
+                raise
 
 
 def execute(arguments: list[str]) -> int:
@@ -104,7 +123,10 @@ def execute(arguments: list[str]) -> int:
             raise UsageError(
                 "bad_usage", f"{error}\nSee: fanfold {f'{named} ' if named else ''}--help"
             ) from None
-        code: int = command(*bound.args, **bound.kwargs) or 0
+        call = partial(command, *bound.args, **bound.kwargs)
+        code: int = (
+            _asking_for_trust(call) if named in _MAY_ASK and "--json" not in arguments else call()
+        ) or 0
         sys.stdout.flush()
     except FanfoldError as error:
         print_error(error, as_json="--json" in arguments)

@@ -8,7 +8,7 @@ from fanfold.core.errors import UsageError
 def command(*, flags: RunFlags | None = None) -> None:
     from fanfold.core.settings import Settings
     from fanfold.fleet.plugins import load
-    from fanfold.flows.config import overlay, read_settings
+    from fanfold.flows.config import read_settings
     from fanfold.mcp.server import serve
 
     flags, folder = flags or RunFlags(), Path.cwd()
@@ -17,7 +17,7 @@ def command(*, flags: RunFlags | None = None) -> None:
             "bad_usage", "A host may not push. To propose its run yourself: fanfold resume RUN --pr"
         )
     # Read once: the host can write to the project's settings file.
-    options = Settings.parse(overlay(read_settings(folder), flags.given())).given()
+    options = Settings.parse(read_settings(folder, flags.given())).given()
     if flags.arg or flags.json or options.get("dry_run"):
         raise UsageError("bad_usage", "fanfold mcp takes none of --arg, --json and --dry-run.")
     options.pop("arg", None)

@@ -30,7 +30,7 @@ def command(
     from fanfold.cli.driving import drive, hold, tell
     from fanfold.cli.view.graph import print_plan
     from fanfold.cli.view.summary import EXIT_CODES
-    from fanfold.flows.config import overlay, read_settings
+    from fanfold.flows.config import read_settings
     from fanfold.flows.source import Source
 
     flags, folder = flags or RunFlags(), Path.cwd()
@@ -51,7 +51,7 @@ def command(
         print_plan(state, Source(path, flags=given).read(folder), path, as_json=flags.json)
         return 0
     # The plan and its run share one budget.
-    limits, spent = overlay(read_settings(folder), given), state.total
+    limits, spent = read_settings(folder, given), state.total
     for key, used in (("budget", spent.known_cost), ("max_tokens", spent.usage.tokens)):
         if key in limits:
             given[key] = round(limits[key] - used, 6)

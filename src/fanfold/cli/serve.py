@@ -27,14 +27,17 @@ def command(*, host: str = "127.0.0.1", port: int | None = None, flags: RunFlags
 
 async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
     from fanfold.core.secrets import Redactor
-    from fanfold.flows.config import overlay, read_gateway, read_settings
+    from fanfold.fleet.trust.record import Trust
+    from fanfold.flows.config import read_gateway, read_settings
     from fanfold.gateway.config import Config
     from fanfold.gateway.gateway import Gateway, open_gateway
+    from fanfold.gateway.trust import gateway_requests
     from fanfold.web.server import Server
 
     folder, redact, lines = Path.cwd(), Redactor(), list[str]()
     config = read_gateway(folder, Config)
-    options = overlay(read_settings(folder), flags.given(), {"dry_run": False})
+    options = read_settings(folder, flags.given() | {"dry_run": False})
+    Trust(folder).require(gateway_requests(folder, config, flags.given()))
     options.pop("arg", None)
     wanted = bool(config or flags.given())
     keep_log()

@@ -39,6 +39,8 @@ class Server:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     sse: bool = False
     """The URL speaks the older transport, and not streamable HTTP."""
+    source: str = field(default="", compare=False)
+    """The agent CLI's settings file that defines it. Empty if its role does."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -31,6 +31,7 @@ from fanfold.fleet.preflight import Preflight
 from fanfold.fleet.roster import Roster
 from fanfold.fleet.run import OPEN_FLEET, Run
 from fanfold.fleet.spec import Spec, reducer_for, settle
+from fanfold.fleet.trust.vetting import VettedProject
 from fanfold.roles import DEFAULT_ROLE, catalog
 
 
@@ -81,6 +82,7 @@ class Fleet:
         self._stack = AsyncExitStack()
         self._entered = False
         self._state = RunState()
+        self._project: VettedProject
 
     async def __aenter__(self) -> Self:
         if self._entered:
@@ -154,6 +156,7 @@ class Fleet:
         refused = await self._stack.enter_async_context(AsyncExitStack())
         if not earlier:
             refused.push_async_callback(in_thread, discard, store, preflight.trees)
+        await in_thread(self._project.trust.keep_with, store)
         self._roster.identify(store.run, preflight.base, preflight.specs)
         run = await open_run(store, self._state, preflight, self._listener, self._stack)
         digest = (self._source or {}).get("digest")
@@ -181,6 +184,11 @@ class Fleet:
             raise UsageError("no_folder", f"{folder} is not a folder.")
         settings = await in_thread(settle_settings, self._options, earlier)
         roles = await in_thread(catalog.load, folder, settings.roles, settings.agents)
+        resumed = earlier.store.run if earlier else None
+        self._project = await in_thread(VettedProject, folder, settings, roles, self._roster.tasks, resumed)
+        settings = self._project.settings
+        if self._project.notice:
+            self._say(Noticed(self._project.notice))
         preflight = Preflight(
             folder,
             settings,
@@ -243,6 +251,7 @@ class Fleet:
 
     def _add(self, spec: Spec) -> Handle:
         self._functions.vet(spec)
+        self._project.vet_isolation(spec.isolation)
         return Handle(self._roster.add(run_of(self), spec))
 
     async def _close(self, error: BaseException | None) -> None:
@@ -294,4 +303,5 @@ def spawn_recorder(fleet: Fleet, command: str) -> Handle:
 
 
 def with_named_worker(fleet: Fleet, keys: Mapping[str, Any]) -> dict[str, Any]:
+    fleet._project.vet_isolation(keys.get("isolation"))
     return fleet._functions.named(keys)

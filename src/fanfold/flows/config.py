@@ -2,18 +2,25 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from platformdirs import user_config_path
 
 from fanfold.core.errors import UsageError
+from fanfold.core.events import RunOpened
 from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
 from fanfold.core.tables import read_toml
+from fanfold.core.task import Task
+from fanfold.core.text import listing
 from fanfold.core.textfile import TextFile, read_text
+from fanfold.fleet.trust.baseline import Baseline, is_unconfined
+from fanfold.fleet.trust.keys import settings_requests, task_requests
+from fanfold.fleet.trust.record import UNCONFINED, Request, Trust
 from fanfold.models import is_native
 from fanfold.store.home import project_of
 
@@ -49,11 +56,90 @@ class _Table:
             raise self.file.fault(line, error.message) from None
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
-    """The options that the user's config and the project around `folder` set; the project wins."""
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """The options and tasks from one source."""
+
+    options: Mapping[str, Any]
+    file: Path | None = None
+    """The project's file that they are in. None if they are the user's own."""
+    tasks: Sequence[Task] = ()
+
+
+def read_settings(folder: Path, flags: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The user's config, the project's settings over it, and `flags` over both. Refuses what lacks trust."""
+    return trusted_options(folder, read_layers(folder), flags or {})[0]
+
+
+def read_layers(folder: Path) -> list[Layer]:
+    """The user's config, and then the project's settings if it has any. Nothing is vetted yet."""
     user = user_config_path("fanfold") / "config.toml"
-    tables = [_own_file(user) if os.path.lexists(user) else None, _project(folder.resolve())]
-    return overlay(*(table.parsed(Settings, but=GATEWAY).given() for table in tables if table))
+    layers = [Layer(_own_file(user).parsed(Settings, but=GATEWAY).given() if os.path.lexists(user) else {})]
+    if table := _project(folder.resolve()):
+        layers.append(Layer(table.parsed(Settings, but=GATEWAY).given(), Path(table.file.name)))
+    return layers
+
+
+def trusted_options(
+    folder: Path, layers: Sequence[Layer], flags: Mapping[str, Any], earlier: RunOpened | None = None
+) -> tuple[dict[str, Any], str | None]:
+    """The options of `layers` and `flags` together, and a notice. Raises `UsageError` if one lacks trust.
+
+    The resume of an `earlier` run is not refused for an option: it keeps the value that the run had.
+    """
+    options = overlay(*(layer.options for layer in layers), flags)
+    if not any(layer.file for layer in layers):
+        return options, None
+    trust = Trust(folder, earlier.run if earlier else None)
+    if earlier and (level := earlier.settings.get("isolation")) and "isolation" not in options:
+        layers = [*layers, Layer({"isolation": level})]  # A resume keeps it, though no file has it now.
+    lacking, changed = trust.lacking(layer_requests(folder, layers, flags)), []
+    if earlier:
+        before = {**layers[0].options, **earlier.settings}
+        by_key = [(each.key.partition(".")[0], each) for each in lacking]
+        lacking = [each for key, each in by_key if key not in options]
+        for key, file in {key: each.place(trust.project) for key, each in by_key if key in options}.items():
+            changed += [f"{key} in {file}"] if options.pop(key) != before.get(key) else []
+            options |= {key: before[key]} if key in before else {}
+    trust.require(lacking)
+    notice = f"The run keeps what it had for {listing(changed)}. To allow the new value: fanfold trust"
+    return options, notice if changed else None
+
+
+def baseline_of(folder: Path, layers: Sequence[Layer], flags: Mapping[str, Any]) -> Baseline:
+    """The first layer is the user's. Of the flags only `isolation` is a limit that a task could escape."""
+    options = overlay(*(layer.options for layer in layers), flags)
+    return Baseline(
+        folder.resolve(),
+        Settings.parse(overlay(layers[0].options, {"isolation": flags.get("isolation")})),
+        Settings.parse({key: value for key, value in options.items() if not callable(value)}),
+        [task for layer in layers for task in layer.tasks],
+    )
+
+
+def layer_requests(folder: Path, layers: Sequence[Layer], flags: Mapping[str, Any]) -> Iterator[Request]:
+    """What the project's files ask for, less what a later layer or a flag overrides."""
+    baseline = baseline_of(folder, layers, flags)
+    for place, layer in enumerate(layers):
+        if not layer.file:
+            continue
+        later = overlay(*(each.options for each in layers[place + 1 :]), flags)
+        kept = overlay(layer.options, later)
+        options = {key: value for key, value in layer.options.items() if key in kept and key not in later}
+        if arguments := layer.options.get("arg"):
+            options["arg"] = {key: arguments[key] for key in arguments if key not in later.get("arg", ())}
+        # Whoever names a task file and turns the sandbox off, in one command, has chosen to run it so.
+        chosen = layer.tasks and is_unconfined(flags.get("isolation"))
+        requests = chain(
+            settings_requests(layer.file, options, baseline), task_requests(layer.file, layer.tasks, baseline)
+        )
+        yield from (each for each in requests if not (chosen and each.effect == UNCONFINED))
+
+
+def project_file(folder: Path) -> Path | None:
+    """The file that holds the project's settings."""
+    table = _project(folder.resolve())
+    return Path(table.file.name) if table else None
 
 
 def read_gateway(folder: Path, kind: type[T]) -> T | None:

@@ -11,9 +11,18 @@ BUILT_IN = Path(__file__).parent / "builtin"
 
 def named(folder: Path) -> dict[str, Path]:
     """The project's workflows hide the user's, and those hide the built-in ones."""
-    own = [place / ".fanfold/workflows" for place in reversed(project_folders(folder.resolve()))]
-    places = [BUILT_IN, user_config_path("fanfold") / "workflows", *own]
-    return {_name(path.stem): path for place in places for path in sorted(place.glob("[!_]*.py"))}
+    paths = [*_scripts(BUILT_IN), *_scripts(user_config_path("fanfold") / "workflows")]
+    return {_name(path.stem): path for path in (*paths, *project_workflows(folder))}
+
+
+def project_workflows(folder: Path) -> list[Path]:
+    """The nearest folder's come last."""
+    places = reversed(project_folders(folder.resolve()))
+    return [path for place in places for path in _scripts(place / ".fanfold/workflows")]
+
+
+def _scripts(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!_]*.py") if path.is_file())
 
 
 def locate(file: str, folder: Path) -> Path | None:

@@ -7,7 +7,7 @@ import json
 import signal
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from fanfold.fleet.fleet import run_of
 from fanfold.fleet.run import Run
 from fanfold.fleet.workflow import current
 from fanfold.flows.named import BUILT_IN
+from fanfold.flows.workflow_code import allow_imports
 
 _OURS = Path(__file__).parents[1]
 
@@ -102,8 +103,8 @@ def _interruptible(script: Path) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def load(path: Path) -> Script:
-    """This runs the script's top level, as an import would."""
+def load(path: Path, modules: Iterable[str] | None = None) -> Script:
+    """This runs the script's top level, as an import would. Of its neighbours, only `modules` can load."""
     text = path.read_bytes()
     name = path.stem if "." not in path.stem and path.parent != BUILT_IN else "__workflow__"
     name = "__workflow__" if name in sys.modules or name in sys.stdlib_module_names else name
@@ -111,6 +112,8 @@ def load(path: Path) -> Script:
     module.__file__ = str(path)
     sys.dont_write_bytecode = True  # Importing its neighbours must leave nothing in the user's checkout.
     sys.path.append(str(path.parent))
+    if modules is not None:
+        allow_imports(path.parent, modules)
     try:
         exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:

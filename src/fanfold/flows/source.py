@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.core.errors import UsageError
+from fanfold.core.events import RunOpened
 from fanfold.core.options import suggestion
 from fanfold.core.routes import route_for
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.values import Json
-from fanfold.flows.config import overlay, read_settings
+from fanfold.fleet.trust.baseline import is_projects
+from fanfold.fleet.trust.record import Trust
+from fanfold.flows.config import Layer, overlay, read_layers, trusted_options
 from fanfold.flows.mapping import map_items, map_tasks
-from fanfold.flows.named import BUILT_IN, locate, named
+from fanfold.flows.named import BUILT_IN, locate, named, project_workflows
 from fanfold.flows.rows import vet_output
 from fanfold.flows.taskfile import TaskFile, read_task_file
 from fanfold.roles import DEFAULT_ROLE
@@ -59,6 +62,8 @@ class Source:
     """An MCP host asked for it. `flags` then holds every option, and no settings file is read."""
     session: str | None = None
     """The gateway session whose turns it holds. `*` stands for all conversations."""
+    by_project: bool = False
+    """The project chose the workflow's code, by its name or in a schedule, so that code needs trust."""
 
     def stored(self) -> Json:
         return asdict(self)
@@ -75,14 +80,20 @@ class Source:
     def script(self, folder: Path) -> Path | None:
         return locate(self.file, folder) if self.file and self.prompt is None else None
 
-    def read(self, folder: Path, finished: Container[str] = (), configured: Json | None = None) -> Work:
-        """`configured` stands in for the settings files."""
-        if configured is None:
-            configured = {} if self.by_host else read_settings(folder)
+    def read(
+        self,
+        folder: Path,
+        finished: Container[str] = (),
+        configured: Json | None = None,
+        earlier: RunOpened | None = None,
+    ) -> Work:
+        """`configured` stands in for the settings files. `earlier` is the run that is being resumed."""
+        layers = read_layers(folder) if configured is None and not self.by_host else [Layer(configured or {})]
+        configured = overlay(*(layer.options for layer in layers))
         if self.goal is not None:
-            return self._planning(folder, configured)
+            return self._planning(folder, *trusted_options(folder, layers, self.flags, earlier))
         if script := self.script(folder):
-            return self._workflow(script, configured)
+            return self._workflow(script, folder, layers, earlier)
         if (
             self.file
             and self.prompt is None
@@ -104,19 +115,24 @@ class Source:
         quote = overlay(configured, self.flags).get("worker") == "shell"
         if self.prompt is None:
             tasks, from_file = self.tasks(quote=quote, finished=finished)
-            return Work(tasks, overlay(configured, from_file, self.flags), kept)
+            listed = len(tasks) - len(self.given)
+            path = folder / self.file if self.file and self.file != "-" else None
+            layers.append(
+                Layer(from_file, path if path and is_projects(path, folder) else None, tasks[:listed])
+            )
+            options, notice = trusted_options(folder, layers, self.flags, earlier)
+            return Work(tasks, options, kept, notice)
+        options, notice = trusted_options(folder, layers, self.flags, earlier)
         if self.output:
             vet_output(folder / self.output, folder / self.file if self.file else None)
         found = map_items(self.prompt, self.given, self.file, quote=quote)
         if not quote and "routes" in configured:
-            _refuse_routed_commands([task for task, _ in found], overlay(configured, self.flags))
+            _refuse_routed_commands([task for task, _ in found], options)
         items = [item for _, item in found] if self.output else []
         kept = replace(
             kept, output=self.output and str(folder / self.output), items=items if kept.file == "-" else []
         )
-        return Work(
-            [task for task, _ in found], overlay(configured, self.flags), kept, None, self.reducing(), items
-        )
+        return Work([task for task, _ in found], options, kept, notice, self.reducing(), items)
 
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
         if self.reduce is None:
@@ -127,26 +143,33 @@ class Source:
         room_for(Task.parse({"prompt": self.reduce}).prompt)
         return partial(reduce_all, self.reduce)
 
-    def _workflow(self, path: Path, configured: dict[str, Any]) -> Work:
+    def _workflow(self, path: Path, folder: Path, layers: list[Layer], earlier: RunOpened | None) -> Work:
         if self.given:
             raise UsageError("bad_usage", "A workflow takes no -t. Pass it values with --arg KEY=VALUE.")
         from fanfold.flows.scripts import load
+        from fanfold.flows.workflow_code import code_of
 
-        script = load(path)
-        options = overlay(configured, script.options, self.flags)
+        by_name = path != folder / str(self.file)
+        theirs = path in project_workflows(folder) if by_name else self.by_project
+        code = code_of(path) if theirs else None
+        if code:
+            Trust(folder, earlier.run if earlier else None).require(code.requests)
+        script = load(path, code.modules if code else None)
+        options, notice = trusted_options(folder, [*layers, Layer(script.options)], self.flags, earlier)
         arguments = options.get("arg", {})
         file = self.file if path.parent == BUILT_IN else str(path)
-        kept = replace(self, file=file, digest=script.digest(arguments))
-        return Work([], options, kept, main=partial(script.run, arguments))
+        kept = replace(self, file=file, digest=script.digest(arguments), by_project=theirs)
+        return Work([], options, kept, notice, partial(script.run, arguments))
 
-    def _planning(self, folder: Path, configured: dict[str, Any]) -> Work:
+    def _planning(self, folder: Path, options: dict[str, Any], notice: str | None) -> Work:
         from fanfold.flows.planning import write_plan
 
-        options = overlay(configured, self.flags)
         own = {key: value for key, value in options.items() if key not in _NOT_FOR_PLANNERS}
         path = folder / str(self.output)
         main = partial(write_plan, str(self.goal), path, self.flags, has_check="check" in options)
-        return Work([], own | {"read_only": True, "role": "plan"}, replace(self, output=str(path)), main=main)
+        return Work(
+            [], own | {"read_only": True, "role": "plan"}, replace(self, output=str(path)), notice, main
+        )
 
 
 def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
@@ -183,12 +206,12 @@ def read_again(
             raise UsageError("no_file", f"The workflow {source.file} is gone. Put it back to resume the run.")
         with_folder = folder if folder.is_dir() else Path.cwd()
         os.chdir(with_folder)  # A script's relative paths mean what they meant before.
-        return source.read(with_folder, (), configured)
+        return source.read(with_folder, (), configured, state.opened)
     gone = source.file not in (None, "-") and not Path(str(source.file)).exists()
     unread = gone or source.file == "-" or (as_recorded and not source.output)  # Rows need their items.
     if state.opened.source and not unread and (source.file or source.given):
         finished = {agent.task["prompt"] for agent in state.agents.values() if agent.end and agent.end.ok}
-        return source.read(folder, finished, configured)
+        return source.read(folder, finished, configured, state.opened)
     agents = state.given()
     notice = f"{source.file} is gone, so the tasks are those that the run recorded." if gone else None
     tasks, items = [Task.parse(agent.task) for agent in agents], source.items or [{} for _ in agents]

@@ -76,7 +76,8 @@ class Errands:
             work = await in_thread(read_again, state, {}, as_recorded=True)
         else:
             self._purse.vet()
-            source = Source(schedule.run, flags={"arg": schedule.args} if schedule.args else {}, pr=staff.pr)
+            flags = {"arg": schedule.args} if schedule.args else {}
+            source = Source(schedule.run, flags=flags, pr=staff.pr, by_project=True)
             work = await in_thread(source.read, runs.folder, (), staff.options)
             work = replace(work, options=overlay(work.options, {"dry_run": False}))
 

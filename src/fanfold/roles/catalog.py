@@ -34,6 +34,8 @@ class Catalog:
     skipped: tuple[Skipped, ...] = ()
     unusable: Mapping[str, str] = field(default_factory=dict)
     """Why the role of each name cannot run."""
+    shadowed: tuple[tuple[Role, Role], ...] = ()
+    """Each role that hides another of its name, with that other."""
 
     def find(self, name: str | None) -> Role:
         """By its name in any letter case, else by its file's name or a slug that only it has."""
@@ -59,7 +61,7 @@ class Catalog:
 
 def load(folder: Path, dirs: Sequence[str] = (), agents: str | None = None) -> Catalog:
     """Blocks. A bad file stops only the tasks that ask for its role; a bad option raises `UsageError`."""
-    extra = [folder / os.path.expanduser(each) for each in dirs]  # noqa: PTH111 (Path's raises on ~unknown)
+    extra = extra_folders(folder, dirs)
     for each in extra:
         if not os.path.isdir(each):  # noqa: PTH112 (Path's raises where it may not look)
             raise UsageError("no_folder", f"--roles: {each} is not a folder. Name one that holds role files.")
@@ -74,6 +76,10 @@ def load(folder: Path, dirs: Sequence[str] = (), agents: str | None = None) -> C
     return loader.catalog()
 
 
+def extra_folders(folder: Path, dirs: Sequence[str]) -> list[Path]:
+    return [folder / os.path.expanduser(each) for each in dirs]  # noqa: PTH111 (Path's raises on ~unknown)
+
+
 def _key(name: str) -> str:
     return "-".join(name.casefold().replace("_", " ").split())
 
@@ -86,7 +92,8 @@ class _Loader:
         self._skills = skills
         self._walk = places.Walk(self._skip)
         self._owners: dict[str, str] = {}
-        self._roles: list[Role] = []
+        self._roles: dict[str, Role] = {}
+        self._shadowed: list[tuple[Role, Role]] = []
         self._skipped: list[Skipped] = []
         self._unusable: dict[str, str] = {}
 
@@ -112,14 +119,18 @@ class _Loader:
                 self._skip(FLAG, f"{document.name} is not a role: {reason}.")
 
     def catalog(self) -> Catalog:
-        return Catalog(tuple(self._roles), tuple(self._skipped), self._unusable)
+        return Catalog(
+            tuple(self._roles.values()), tuple(self._skipped), self._unusable, tuple(self._shadowed)
+        )
 
     def _add(self, role: Role) -> None:
         if owner := self._owners.get(_key(role.name)):
             self._skip(role.path or FLAG, f"The role {role.name} is shadowed by {owner}.")
+            if winner := self._roles.get(_key(role.name)):
+                self._shadowed.append((winner, role))
         else:
             self._owners[_key(role.name)] = role.path or FLAG
-            self._roles.append(role)
+            self._roles[_key(role.name)] = role
 
     def _skip(self, path: str, reason: str) -> None:
         self._skipped.append(Skipped(path, reason))

@@ -140,7 +140,11 @@ def _servers(keys: Keys, own: dict[str, Any], tools: ToolList, configured: Confi
             missing.append(name)
             continue
         try:
-            defined.append(servers.define(name, given if complete else configured.definitions[name] | given))
+            if complete:
+                defined.append(servers.define(name, given))
+            else:
+                shared = configured.definitions[name] | given
+                defined.append(servers.define(name, shared, configured.sources[name]))
         except Unreadable as problem:
             if given:
                 raise keys.fault(keys.entries["mcpservers"], str(problem)) from None

@@ -40,6 +40,23 @@ def upwards(folder: Path) -> list[Path]:
 
 def usual_places(folder: Path) -> Places:
     """The project's, nearest folder first, then the user's."""
+    theirs, own = project_places(folder), _users_places()
+    return Places(theirs.roles + own.roles, theirs.skills + own.skills, theirs.servers + own.servers)
+
+
+def project_places(folder: Path) -> Places:
+    """A project whose top is the home folder does not take the user's places for its own."""
+    project, own = upwards(folder), _users_places()
+    vendors = [each / vendor for each in project for vendor in _VENDORS]
+    users = {os.path.realpath(path.parent) + f"/{path.name}" for path in (*own.roles, *own.servers)}
+    return Places(
+        roles=[each for each in _role_folders(vendors) if str(each) not in users],
+        skills=[each / "skills" for each in (*vendors, *(each / ".agents" for each in project))],
+        servers=[each / name for each in project for name in _SERVER_FILES if f"{each}/{name}" not in users],
+    )
+
+
+def _users_places() -> Places:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises for a user without one)
 
     def named(variable: str, usual: Path) -> Path:
@@ -49,24 +66,11 @@ def usual_places(folder: Path) -> Places:
     gemini = named("GEMINI_CLI_HOME", home) / ".gemini"
     opencode = named("XDG_CONFIG_HOME", home / ".config") / "opencode"
     copilot = named("COPILOT_HOME", home / ".copilot")
-    project = upwards(folder)
-    vendors = [each / vendor for each in project for vendor in _VENDORS]
-    vendors += [named("CLAUDE_CONFIG_DIR", home / ".claude"), codex, gemini, opencode, copilot]
+    vendors = [named("CLAUDE_CONFIG_DIR", home / ".claude"), codex, gemini, opencode, copilot]
     return Places(
-        roles=[
-            vendor / name
-            for vendor in vendors
-            for name in (("agents", "agent") if vendor.name.endswith("opencode") else ("agents",))
-        ],
-        skills=[
-            each / "skills"
-            for each in sorted(
-                [*vendors, *(each / ".agents" for each in (*project, home))],
-                key=lambda each: each.parent not in project,
-            )
-        ],
+        roles=_role_folders(vendors),
+        skills=[each / "skills" for each in (*vendors, home / ".agents")],
         servers=[
-            *(each / name for each in project for name in _SERVER_FILES),
             named("CLAUDE_CONFIG_DIR", home) / ".claude.json",
             codex / "config.toml",
             gemini / "settings.json",
@@ -75,6 +79,14 @@ def usual_places(folder: Path) -> Places:
             copilot / "mcp-config.json",
         ],
     )
+
+
+def _role_folders(vendors: list[Path]) -> list[Path]:
+    return [
+        vendor / name
+        for vendor in vendors
+        for name in (("agents", "agent") if vendor.name.endswith("opencode") else ("agents",))
+    ]
 
 
 class Walk:

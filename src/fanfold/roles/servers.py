@@ -32,6 +32,8 @@ class Configured:
     files: Sequence[Path]
     project: Path
     problems: list[str] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)
+    """The file that each of `definitions` is from."""
 
     @cached_property
     def definitions(self) -> dict[str, Any]:
@@ -43,6 +45,7 @@ class Configured:
                 for key in ("mcpServers", "mcp_servers", "mcp", "servers"):
                     given = mapping(table.get(key)) | mapping(own.get(key))
                     found = {name: one for name, one in given.items() if isinstance(one, dict)} | found
+                    self.sources = dict.fromkeys(found, str(path)) | self.sources
             except UsageError as error:
                 self.problems.append(error.message)
             except Unreadable as problem:
@@ -69,7 +72,7 @@ def is_complete(given: dict[str, Any]) -> bool:
     return any(canonical(key) in ("command", "url", "httpurl") for key in given)
 
 
-def define(name: str, definition: dict[str, Any]) -> Defined | None:
+def define(name: str, definition: dict[str, Any], source: str = "") -> Defined | None:
     """None if it is switched off. No error quotes a command, URL or variable, as any may hold a secret."""
     given = {canonical(key): value for key, value in definition.items()}
     if not truth(given.get("enabled", "true")) or truth(given.get("disable", "false")):
@@ -93,6 +96,7 @@ def define(name: str, definition: dict[str, Any]) -> Defined | None:
         url="" if command else _with_variables(url),
         headers=headers,
         sse=kind == "sse" or (kind in ("", "remote") and url.endswith("/sse")),
+        source=source,
     )
     lists = [names(given[key]) for key in ("tools", "enabledtools", "includetools") if key in given]
     only = next((tools for tools in lists if "*" not in tools), None)

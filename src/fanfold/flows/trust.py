@@ -1,0 +1,66 @@
+"""Everything that a project requests, for `fanfold trust` to show. A run vets only what it uses."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fanfold.core.errors import UsageError
+from fanfold.core.textfile import read_text
+from fanfold.fleet.trust.baseline import is_repository
+from fanfold.fleet.trust.keys import SETTINGS, harmless
+from fanfold.fleet.trust.paths import named_paths, path_requests
+from fanfold.fleet.trust.record import Request
+from fanfold.fleet.trust.roles import role_requests
+from fanfold.flows import jsontext
+from fanfold.flows.config import Layer, baseline_of, layer_requests, read_layers
+from fanfold.flows.named import project_workflows
+from fanfold.flows.taskfile import read_task_file
+from fanfold.flows.workflow_code import code_of
+from fanfold.store.home import project_of
+from fanfold.trees.git import Git
+
+_WRITTEN = (".md", ".markdown", ".txt")
+_STRUCTURED = (".yaml", ".yml", *jsontext.SUFFIXES)
+_NAMES = "|".join(key.replace("_", "[-_]") for key, rule in SETTINGS.items() if rule is not harmless)
+_KEY = re.compile(rf"""\b(?:{_NAMES})["']?[ \t]*:""", re.IGNORECASE)
+_MOST_BYTES = 2**20
+
+
+def project_requests(folder: Path) -> Iterator[Request]:
+    layers = read_layers(folder)
+    baseline = baseline_of(folder, layers, {})
+    yield from layer_requests(folder, layers, {})
+    yield from role_requests(baseline.roles, baseline)
+    yield from path_requests(named_paths(baseline), baseline).values()
+    for script in project_workflows(folder):
+        yield from code_of(script).requests
+    for file in _likely_task_files(project_of(folder)):
+        yield from task_file_requests(file, folder, layers)
+
+
+def task_file_requests(file: Path, folder: Path, layers: Sequence[Layer]) -> Iterator[Request]:
+    """With it, the settings file can ask for more too: its check, if the task file lifts the sandbox."""
+    with suppress(UsageError):  # It is no task file, or running it will say what is wrong.
+        found = read_task_file(str(file))
+        requests = layer_requests(folder, [*layers, Layer(found.options, file, found.tasks)], {})
+        yield from (each for each in requests if each.needed)
+
+
+def _likely_task_files(project: Path) -> Iterator[Path]:
+    """One that this misses is shown once a run of it has been refused."""
+    if is_repository(project):
+        kinds = [f":(icase)*{suffix}" for suffix in (*_WRITTEN, *_STRUCTURED)]
+        sign = r"""^.{0,3}---|(tasks|prompt)["']? *:"""
+        search = ("grep", "-zliE", "--recurse-submodules", "-e", sign, "--", *kinds)
+        files = [project / name for name in Git(project).fields(*search, ok=(0, 1, 128))]
+    else:
+        files = sorted(project.iterdir())
+    for file in files:
+        with suppress(UsageError):
+            if file.suffix.lower() in (*_WRITTEN, *_STRUCTURED) and file.is_file():
+                text = read_text(str(file), _MOST_BYTES, samples=1).text.lstrip()
+                if file.suffix.lower() in _WRITTEN:  # Only its front matter can set a key.
+                    text = text.partition("\n---")[0] if text.startswith("---") else ""
+                if _KEY.search(text):
+                    yield file

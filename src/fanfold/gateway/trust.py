@@ -1,0 +1,97 @@
+"""Which values of the `[gateway]` table need trust. Every key has a rule."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fanfold.fleet.trust.baseline import Baseline, is_projects
+from fanfold.fleet.trust.keys import Given, Rule, ceiling, harmless, role
+from fanfold.fleet.trust.record import Request
+from fanfold.flows.config import Layer, baseline_of, overlay, project_file, read_layers
+from fanfold.flows.named import locate, project_workflows
+from fanfold.flows.trust import task_file_requests
+from fanfold.flows.workflow_code import code_of
+from fanfold.gateway.config import ANY, Config
+
+_WHEN = {"cron", "every", "heartbeat", "active_hours", "retries"}
+_WHAT = {"prompt", "agent", "run", "args", "to", "alert"}
+
+
+def _under(key: str) -> Rule:
+    """The gateway takes this key in place of the run option `key`."""
+
+    def rule(given: Given) -> Iterator[Request]:
+        if (own := replace(given, key=key).own) is not None:
+            yield from ceiling(given, own)
+
+    return rule
+
+
+def _bindings(given: Given) -> Iterator[Request]:
+    for binding in given.value:
+        yield from role(replace(given, key="bindings.agent", value=binding.agent))
+
+
+def _dm_scope(given: Given) -> Iterator[Request]:
+    if given.value in ("main", "per-peer"):
+        yield given.request("lets different senders share one conversation")
+
+
+def _identity_links(given: Given) -> Iterator[Request]:
+    for person, ids in given.value.items():
+        linked = replace(given, key=f"identity_links.{person}")
+        yield from (linked.request("lets that sender into this person's conversation", each) for each in ids)
+
+
+def _channels(given: Given) -> Iterator[Request]:
+    for name, chat in given.value.items():
+        yield given.request("signs in with your tokens", name)
+        inner = replace(given, within=f"gateway.channels.{name}.")
+        if chat.api_url:
+            yield replace(inner, key="api_url").request("sends your tokens to that server", chat.api_url)
+        for sender in chat.allow_from:
+            effect = f"lets {'anyone' if sender == ANY else 'that sender'} use your agents"
+            yield replace(inner, key="allow_from").request(effect, sender, implied_by=(ANY,))
+
+
+def _schedules(given: Given) -> Iterator[Request]:
+    for schedule in (each for each in given.value if each.enabled):
+        keys = {key: value for key, value in schedule.given().items() if key in _WHEN | _WHAT}
+        yield replace(given, key=f"schedules.{schedule.name}").request("starts agents unattended", keys)
+        if schedule.run:
+            yield from _scheduled_file(schedule.run, given.baseline)
+
+
+def _scheduled_file(name: str, baseline: Baseline) -> Iterator[Request]:
+    folder = baseline.folder
+    if script := locate(name, folder):
+        if script == folder / name or script in project_workflows(folder):
+            yield from code_of(script).requests
+    elif (folder / name).is_file() and is_projects(folder / name, folder):
+        yield from task_file_requests(folder / name, folder, [Layer(baseline.run.given())])
+
+
+GATEWAY: Mapping[str, Rule] = {
+    **dict.fromkeys(("queue_mode", "archive_after", "delete_after_run", "rate_limit", "timezone"), harmless),
+    **dict.fromkeys(("conversations", "subagents"), _under("jobs")),
+    "daily_budget": _under("budget"),
+    "daily_tokens": _under("max_tokens"),
+    "default_agent": role,
+    "bindings": _bindings,
+    "dm_scope": _dm_scope,
+    "identity_links": _identity_links,
+    "channels": _channels,
+    "schedules": _schedules,
+}
+
+
+def gateway_requests(folder: Path, config: Config | None, flags: Mapping[str, Any]) -> Iterator[Request]:
+    if not (config and (file := project_file(folder))):
+        return
+    layers = read_layers(folder)
+    # The table wins over the flags of `serve`, so the limits among those count as the user's own.
+    limits = {key: flags.get(key) for key in ("jobs", "budget", "max_tokens")}
+    baseline = baseline_of(folder, [Layer(overlay(layers[0].options, limits)), *layers[1:]], flags)
+    for key in sorted(config.model_fields_set):
+        yield from GATEWAY[key](Given(file, key, getattr(config, key), baseline, "gateway."))
