@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fanfold.core.settings import Settings
-from fanfold.flows.config import read_gateway, read_settings
+from fanfold.flows.config import read_gateway, stated_settings
 from fanfold.gateway.config import Config
 from fanfold.testing import ScriptedModel, Shell
 from scripts import write_reference
@@ -74,7 +74,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("code", blocks("<!-- gateway -->\n```toml"))
 def test_gateway_examples_are_valid(repo, code):
     (repo / "fanfold.toml").write_text(code)
-    assert read_gateway(repo, Config).under(read_settings(repo)).default_agent == "general-purpose"
+    assert read_gateway(repo, Config).under(stated_settings(repo)).default_agent == "general-purpose"
 
 
 def test_the_routing_example_says_what_the_page_shows(repo):

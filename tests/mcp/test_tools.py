@@ -87,7 +87,7 @@ async def test_every_tool_works_and_a_run_survives_its_host(repo, marks, scripte
 
 async def test_limits_hold_across_spawns_and_a_late_refusal_is_told(repo, marks, scripted, monkeypatch):
     scripted(lambda request: Shell("true"))
-    tools = Tools({"model": NATIVE, "max_tokens": 200}, repo)
+    tools = Tools({"model": NATIVE, "max_tokens": 200}, repo, lambda: None)
     with monkeypatch.context() as patch:
         patch.setattr("fanfold.mcp.launches._PREFLIGHT_SECONDS", 0)
         doomed = await tools.spawn(
@@ -111,12 +111,12 @@ async def test_a_host_cannot_resume_the_users_run_or_one_that_pushes(repo, sourc
     async with Fleet(worker="shell", isolation="process", source=source) as fleet:
         pass
     with pytest.raises(UsageError, match="the user's to resume"):
-        await Tools({}, repo).resume(takes.Resume(run=fleet.report()["run"]))
+        await Tools({}, repo, lambda: None).resume(takes.Resume(run=fleet.report()["run"]))
 
 
 async def test_cleaning_a_run_away_gives_back_only_what_it_did_not_use(repo, scripted):
     scripted(lambda request: "Done.")
-    tools = Tools({"model": NATIVE, "max_tokens": 240, "read_only": True}, repo)
+    tools = Tools({"model": NATIVE, "max_tokens": 240, "read_only": True}, repo, lambda: None)
     for _ in range(2):
         run = (await tools.spawn(takes.Spawn(tasks=["Go."])))["run"]
         assert (await tools.wait(takes.Wait(run=run)))["status"] == "done"

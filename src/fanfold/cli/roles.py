@@ -15,7 +15,7 @@ from fanfold.core.text import listing, one_line
 from fanfold.core.values import Json
 from fanfold.fleet import plugins
 from fanfold.fleet.enforcing import enforcement, refuses
-from fanfold.flows.config import overlay, read_settings
+from fanfold.flows.config import overlay, stated_settings
 from fanfold.roles import catalog
 from fanfold.roles.granting import usable_tools
 from fanfold.roles.places import BUILT_IN
@@ -41,7 +41,7 @@ def command(
     json
         Print one JSON object.
     """
-    settings = Settings.parse(overlay(read_settings(Path.cwd()), {"roles": roles, "agents": agents}))
+    settings = Settings.parse(overlay(stated_settings(Path.cwd()), {"roles": roles, "agents": agents}))
     found = catalog.load(Path.cwd(), settings.roles, settings.agents)
     if name:
         role = found.find(name)

@@ -31,6 +31,7 @@ from fanfold.fleet.preflight import Preflight
 from fanfold.fleet.roster import Roster
 from fanfold.fleet.run import OPEN_FLEET, Run
 from fanfold.fleet.spec import Spec, reducer_for, settle
+from fanfold.fleet.trust.record import Request
 from fanfold.fleet.trust.vetting import VettedProject
 from fanfold.roles import DEFAULT_ROLE, catalog
 
@@ -83,6 +84,7 @@ class Fleet:
         self._entered = False
         self._state = RunState()
         self._project: VettedProject
+        self._if_unconfined: Sequence[Request] = ()
 
     async def __aenter__(self) -> Self:
         if self._entered:
@@ -251,7 +253,7 @@ class Fleet:
 
     def _add(self, spec: Spec) -> Handle:
         self._functions.vet(spec)
-        self._project.vet_isolation(spec.isolation)
+        vet_isolation(self, spec)
         return Handle(self._roster.add(run_of(self), spec))
 
     async def _close(self, error: BaseException | None) -> None:
@@ -303,5 +305,13 @@ def spawn_recorder(fleet: Fleet, command: str) -> Handle:
 
 
 def with_named_worker(fleet: Fleet, keys: Mapping[str, Any]) -> dict[str, Any]:
-    fleet._project.vet_isolation(keys.get("isolation"))
     return fleet._functions.named(keys)
+
+
+def require_if_unconfined(fleet: Fleet, requests: Sequence[Request]) -> None:
+    """`requests` are behind some of its options, and need trust before any task leaves the sandbox."""
+    fleet._if_unconfined = requests
+
+
+def vet_isolation(fleet: Fleet, spec: Spec) -> None:
+    fleet._project.vet_isolation(spec.isolation, fleet._if_unconfined)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,9 +17,9 @@ from fanfold.core.tables import read_toml
 from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.core.textfile import TextFile, read_text
-from fanfold.fleet.trust.baseline import Baseline, is_unconfined
+from fanfold.fleet.trust.baseline import Baseline
 from fanfold.fleet.trust.keys import settings_requests, task_requests
-from fanfold.fleet.trust.record import UNCONFINED, Request, Trust
+from fanfold.fleet.trust.record import Request, Trust
 from fanfold.models import is_native
 from fanfold.store.home import project_of
 
@@ -66,9 +65,22 @@ class Layer:
     tasks: Sequence[Task] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Vetted:
+    options: dict[str, Any]
+    notice: str | None = None
+    if_unconfined: Sequence[Request] = ()
+    """What needs trust only once a task leaves the sandbox."""
+
+
 def read_settings(folder: Path, flags: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The user's config, the project's settings over it, and `flags` over both. Refuses what lacks trust."""
-    return trusted_options(folder, read_layers(folder), flags or {})[0]
+    return trusted_options(folder, read_layers(folder), flags or {}).options
+
+
+def stated_settings(folder: Path) -> dict[str, Any]:
+    """The same, trusted or not. Only for commands that start nothing."""
+    return overlay(*(layer.options for layer in read_layers(folder)))
 
 
 def read_layers(folder: Path) -> list[Layer]:
@@ -82,18 +94,19 @@ def read_layers(folder: Path) -> list[Layer]:
 
 def trusted_options(
     folder: Path, layers: Sequence[Layer], flags: Mapping[str, Any], earlier: RunOpened | None = None
-) -> tuple[dict[str, Any], str | None]:
-    """The options of `layers` and `flags` together, and a notice. Raises `UsageError` if one lacks trust.
+) -> Vetted:
+    """The options of `layers` and `flags` together. Raises `UsageError` if one lacks trust.
 
     The resume of an `earlier` run is not refused for an option: it keeps the value that the run had.
     """
     options = overlay(*(layer.options for layer in layers), flags)
     if not any(layer.file for layer in layers):
-        return options, None
+        return Vetted(options)
     trust = Trust(folder, earlier.run if earlier else None)
     if earlier and (level := earlier.settings.get("isolation")) and "isolation" not in options:
         layers = [*layers, Layer({"isolation": level})]  # A resume keeps it, though no file has it now.
-    lacking, changed = trust.lacking(layer_requests(folder, layers, flags)), []
+    requests = list(layer_requests(folder, layers, flags))
+    lacking, changed = trust.lacking(requests), []
     if earlier:
         before = {**layers[0].options, **earlier.settings}
         by_key = [(each.key.partition(".")[0], each) for each in lacking]
@@ -103,7 +116,7 @@ def trusted_options(
             options |= {key: before[key]} if key in before else {}
     trust.require(lacking)
     notice = f"The run keeps what it had for {listing(changed)}. To allow the new value: fanfold trust"
-    return options, notice if changed else None
+    return Vetted(options, notice if changed else None, [each for each in requests if not each.needed])
 
 
 def baseline_of(folder: Path, layers: Sequence[Layer], flags: Mapping[str, Any]) -> Baseline:
@@ -128,12 +141,8 @@ def layer_requests(folder: Path, layers: Sequence[Layer], flags: Mapping[str, An
         options = {key: value for key, value in layer.options.items() if key in kept and key not in later}
         if arguments := layer.options.get("arg"):
             options["arg"] = {key: arguments[key] for key in arguments if key not in later.get("arg", ())}
-        # Whoever names a task file and turns the sandbox off, in one command, has chosen to run it so.
-        chosen = layer.tasks and is_unconfined(flags.get("isolation"))
-        requests = chain(
-            settings_requests(layer.file, options, baseline), task_requests(layer.file, layer.tasks, baseline)
-        )
-        yield from (each for each in requests if not (chosen and each.effect == UNCONFINED))
+        yield from settings_requests(layer.file, options, baseline)
+        yield from task_requests(layer.file, layer.tasks, baseline)
 
 
 def project_file(folder: Path) -> Path | None:

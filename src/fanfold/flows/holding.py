@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fanfold.core.events import Emit, Event
 from fanfold.core.state import RunState
 from fanfold.core.waiting import in_thread
-from fanfold.fleet.fleet import Fleet, state_of
+from fanfold.fleet.fleet import Fleet, require_if_unconfined, state_of
 from fanfold.flows.rows import write_rows
 from fanfold.flows.source import Work
 from fanfold.store.runs import find_run
@@ -38,7 +38,9 @@ def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None, approve:
         "pr": work.source.pr or False,
         "source": work.source.stored(),
     }
-    return Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
+    fleet = Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
+    require_if_unconfined(fleet, work.if_unconfined)
+    return fleet
 
 
 async def hold(

@@ -1,7 +1,7 @@
 """Where a run's tasks and options come from, kept so that a resume can read them again."""
 
 import os
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +16,8 @@ from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.values import Json
 from fanfold.fleet.trust.baseline import is_projects
-from fanfold.fleet.trust.record import Trust
-from fanfold.flows.config import Layer, overlay, read_layers, trusted_options
+from fanfold.fleet.trust.record import Request, Trust
+from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.mapping import map_items, map_tasks
 from fanfold.flows.named import BUILT_IN, locate, named, project_workflows
 from fanfold.flows.rows import vet_output
@@ -35,6 +35,8 @@ class Work:
     """Runs inside the open fleet. What it returns is the run's value."""
     items: list[dict[str, str]] = field(default_factory=list)
     """For a map with an output, the values behind each task."""
+    if_unconfined: Sequence[Request] = ()
+    """For a workflow, the settings that need trust if it takes a task out of the sandbox."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +93,7 @@ class Source:
         layers = read_layers(folder) if configured is None and not self.by_host else [Layer(configured or {})]
         configured = overlay(*(layer.options for layer in layers))
         if self.goal is not None:
-            return self._planning(folder, *trusted_options(folder, layers, self.flags, earlier))
+            return self._planning(folder, trusted_options(folder, layers, self.flags, earlier))
         if script := self.script(folder):
             return self._workflow(script, folder, layers, earlier)
         if (
@@ -120,19 +122,19 @@ class Source:
             layers.append(
                 Layer(from_file, path if path and is_projects(path, folder) else None, tasks[:listed])
             )
-            options, notice = trusted_options(folder, layers, self.flags, earlier)
-            return Work(tasks, options, kept, notice)
-        options, notice = trusted_options(folder, layers, self.flags, earlier)
+            vetted = trusted_options(folder, layers, self.flags, earlier)
+            return Work(tasks, vetted.options, kept, vetted.notice)
+        vetted = trusted_options(folder, layers, self.flags, earlier)
         if self.output:
             vet_output(folder / self.output, folder / self.file if self.file else None)
         found = map_items(self.prompt, self.given, self.file, quote=quote)
         if not quote and "routes" in configured:
-            _refuse_routed_commands([task for task, _ in found], options)
+            _refuse_routed_commands([task for task, _ in found], vetted.options)
         items = [item for _, item in found] if self.output else []
         kept = replace(
             kept, output=self.output and str(folder / self.output), items=items if kept.file == "-" else []
         )
-        return Work([task for task, _ in found], options, kept, notice, self.reducing(), items)
+        return Work([task for task, _ in found], vetted.options, kept, vetted.notice, self.reducing(), items)
 
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
         if self.reduce is None:
@@ -155,21 +157,21 @@ class Source:
         if code:
             Trust(folder, earlier.run if earlier else None).require(code.requests)
         script = load(path, code.modules if code else None)
-        options, notice = trusted_options(folder, [*layers, Layer(script.options)], self.flags, earlier)
-        arguments = options.get("arg", {})
+        vetted = trusted_options(folder, [*layers, Layer(script.options)], self.flags, earlier)
+        arguments = vetted.options.get("arg", {})
         file = self.file if path.parent == BUILT_IN else str(path)
         kept = replace(self, file=file, digest=script.digest(arguments), by_project=theirs)
-        return Work([], options, kept, notice, partial(script.run, arguments))
+        main = partial(script.run, arguments)
+        return Work([], vetted.options, kept, vetted.notice, main, if_unconfined=vetted.if_unconfined)
 
-    def _planning(self, folder: Path, options: dict[str, Any], notice: str | None) -> Work:
+    def _planning(self, folder: Path, vetted: Vetted) -> Work:
         from fanfold.flows.planning import write_plan
 
-        own = {key: value for key, value in options.items() if key not in _NOT_FOR_PLANNERS}
+        own = {key: value for key, value in vetted.options.items() if key not in _NOT_FOR_PLANNERS}
         path = folder / str(self.output)
-        main = partial(write_plan, str(self.goal), path, self.flags, has_check="check" in options)
-        return Work(
-            [], own | {"read_only": True, "role": "plan"}, replace(self, output=str(path)), notice, main
-        )
+        main = partial(write_plan, str(self.goal), path, self.flags, has_check="check" in vetted.options)
+        own |= {"read_only": True, "role": "plan"}
+        return Work([], own, replace(self, output=str(path)), vetted.notice, main)
 
 
 def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fanfold.fleet.trust.baseline import Baseline, is_projects
-from fanfold.fleet.trust.keys import Given, Rule, ceiling, harmless, role
+from fanfold.fleet.trust.keys import Given, Rule, always, ceiling, harmless, nested, role
 from fanfold.fleet.trust.record import Request
 from fanfold.flows.config import Layer, baseline_of, overlay, project_file, read_layers
 from fanfold.flows.named import locate, project_workflows
@@ -14,8 +14,7 @@ from fanfold.flows.trust import task_file_requests
 from fanfold.flows.workflow_code import code_of
 from fanfold.gateway.config import ANY, Config
 
-_WHEN = {"cron", "every", "heartbeat", "active_hours", "retries"}
-_WHAT = {"prompt", "agent", "run", "args", "to", "alert"}
+_NOT_WHAT_OR_HOW_OFTEN = {"name", "enabled", "timezone", "missed"}
 
 
 def _under(key: str) -> Rule:
@@ -28,9 +27,12 @@ def _under(key: str) -> Rule:
     return rule
 
 
+BINDING: Mapping[str, Rule] = {"agent": role, "match": harmless}
+
+
 def _bindings(given: Given) -> Iterator[Request]:
     for binding in given.value:
-        yield from role(replace(given, key="bindings.agent", value=binding.agent))
+        yield from nested(replace(given, within="gateway.bindings."), binding, BINDING)
 
 
 def _dm_scope(given: Given) -> Iterator[Request]:
@@ -44,20 +46,28 @@ def _identity_links(given: Given) -> Iterator[Request]:
         yield from (linked.request("lets that sender into this person's conversation", each) for each in ids)
 
 
+def _senders(given: Given) -> Iterator[Request]:
+    for sender in given.value:
+        effect = f"lets {'anyone' if sender == ANY else 'that sender'} use your agents"
+        yield given.request(effect, sender, implied_by=(ANY,))
+
+
+CHAT: Mapping[str, Rule] = {
+    "account": harmless,
+    "api_url": always("sends your tokens to that server"),
+    "allow_from": _senders,
+}
+
+
 def _channels(given: Given) -> Iterator[Request]:
     for name, chat in given.value.items():
         yield given.request("signs in with your tokens", name)
-        inner = replace(given, within=f"gateway.channels.{name}.")
-        if chat.api_url:
-            yield replace(inner, key="api_url").request("sends your tokens to that server", chat.api_url)
-        for sender in chat.allow_from:
-            effect = f"lets {'anyone' if sender == ANY else 'that sender'} use your agents"
-            yield replace(inner, key="allow_from").request(effect, sender, implied_by=(ANY,))
+        yield from nested(replace(given, within=f"gateway.channels.{name}."), chat, CHAT)
 
 
 def _schedules(given: Given) -> Iterator[Request]:
     for schedule in (each for each in given.value if each.enabled):
-        keys = {key: value for key, value in schedule.given().items() if key in _WHEN | _WHAT}
+        keys = {key: value for key, value in schedule.given().items() if key not in _NOT_WHAT_OR_HOW_OFTEN}
         yield replace(given, key=f"schedules.{schedule.name}").request("starts agents unattended", keys)
         if schedule.run:
             yield from _scheduled_file(schedule.run, given.baseline)
@@ -93,5 +103,4 @@ def gateway_requests(folder: Path, config: Config | None, flags: Mapping[str, An
     # The table wins over the flags of `serve`, so the limits among those count as the user's own.
     limits = {key: flags.get(key) for key in ("jobs", "budget", "max_tokens")}
     baseline = baseline_of(folder, [Layer(overlay(layers[0].options, limits)), *layers[1:]], flags)
-    for key in sorted(config.model_fields_set):
-        yield from GATEWAY[key](Given(file, key, getattr(config, key), baseline, "gateway."))
+    yield from nested(Given(file, "", None, baseline, "gateway."), config, GATEWAY)

@@ -1,6 +1,7 @@
 """The tools, served over standard input and output."""
 
 import json
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -37,9 +38,9 @@ _TOOLS: dict[str, tuple[type[Options], types.ToolAnnotations]] = {
 }
 
 
-async def serve(options: dict[str, Any], folder: Path) -> None:
+async def serve(options: dict[str, Any], folder: Path, require_trust: Callable[[], object]) -> None:
     """Until the host hangs up."""
-    tools = Tools(options, folder)
+    tools = Tools(options, folder, require_trust)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_describe(name) for name in _TOOLS])

@@ -35,13 +35,16 @@ _HOST = "(the host that started this run)"
 
 
 class Tools:
-    def __init__(self, options: dict[str, Any], folder: Path) -> None:
+    def __init__(self, options: dict[str, Any], folder: Path, require_trust: Callable[[], object]) -> None:
+        """`require_trust` blocks, and raises `UsageError` if the project is not trusted with `options`."""
         self._options = options
+        self._require_trust = require_trust
         self._folder = folder
         self._launches: list[Launch] = []
         self._granting = asyncio.Lock()
 
     async def spawn(self, call: takes.Spawn) -> Json:
+        await in_thread(self._require_trust)
         options = ceilings.options_for(self._options, call.check)
         tasks = await in_thread(ceilings.parse_tasks, call.tasks)
         await in_thread(ceilings.vet, tasks, options, self._folder)
@@ -54,6 +57,7 @@ class Tools:
         return await self.status(takes.Status(run=(await launch.underway()).run))
 
     async def resume(self, call: takes.Resume) -> Json:
+        await in_thread(self._require_trust)
         folder = await self._find(call)
         await in_thread(folder.await_release)
         async with self._granting:

@@ -10,7 +10,7 @@ from fanfold.core.events import TurnBegan
 from fanfold.core.names import slug
 from fanfold.core.risk import rate
 from fanfold.core.task import Task
-from fanfold.fleet.fleet import Fleet, run_of, with_named_worker
+from fanfold.fleet.fleet import Fleet, run_of, vet_isolation, with_named_worker
 from fanfold.fleet.spec import Seat, Spec, settle
 
 MOST_TEAMMATES = 32
@@ -47,6 +47,7 @@ async def members_of(
         )
         if name == LEAD and spec.is_program:
             raise UsageError("bad_team", "A team's lead needs a model, and its worker has none.")
+        vet_isolation(fleet, spec)
         await run.fit(spec)
         # Another teammate takes over from one that dies, where there is another.
         retries = spec.retries if name == LEAD or len(given) == 1 else 0

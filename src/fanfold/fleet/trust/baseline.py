@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -43,16 +42,21 @@ class Baseline:
         """As the sandbox takes a path in a setting."""
         return Path(os.path.realpath(self.folder / os.path.expanduser(path)))  # noqa: PTH111 (Path's raises)
 
+    def is_unconfined_role(self, name: str | None) -> bool:
+        """A role can lift the sandbox only if the run sets no isolation."""
+        try:
+            return not self.run.isolation and is_unconfined(self.roles.find(name).isolation)
+        except UsageError:  # The run says what is wrong with a role.
+            return False
+
     @cached_property
     def unconfined_by_default(self) -> bool:
         """Whether a task that names no isolation may run outside the sandbox."""
         if self.run.isolation:
             return is_unconfined(self.run.isolation)
         names = {self.run.role, *(each.role for each in self.run.routes), *(each.role for each in self.tasks)}
-        for name in names:
-            with suppress(UsageError):  # The run says what is wrong with a role.
-                if is_unconfined(self.roles.find(name).isolation):
-                    return True
+        if any(map(self.is_unconfined_role, names)):
+            return True
         if self.run.cluster:
             return False
         with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop of its own.
@@ -78,23 +82,16 @@ async def _default_isolation(folder: Path) -> str:
 def is_projects(path: Path, folder: Path) -> bool:
     """Whether a file or folder that the user names came with a repository, and is not of their own making.
 
-    It did if git tracks it, or a link on the way to it. Where there is no repository to ask, as in an
-    unpacked archive, whatever is below the working folder counts, unless that folder holds the user's home.
+    It did if git tracks it, or a link on the way to it.
     """
     path = folder / path
-    real, project = Path(os.path.realpath(path)), project_of(folder)
+    real = Path(os.path.realpath(path))
     links = [step.parent.resolve() / step.name for step in (path, *path.parents) if step.is_symlink()]
-    if not is_repository(project) and not user_home().is_relative_to(project):
-        return any(each.is_relative_to(project) or _is_tracked(each) for each in (real, *links))
     return any(map(_is_tracked, (real, *links)))
 
 
 def is_repository(project: Path) -> bool:
     return os.path.lexists(project / ".git/HEAD") or (project / ".git").is_file()
-
-
-def user_home() -> Path:
-    return Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (Path.home raises for some users)
 
 
 def _is_tracked(path: Path) -> bool:

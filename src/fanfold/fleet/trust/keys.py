@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from fanfold.core.names import slug
 from fanfold.core.role import LADDER
 from fanfold.core.settings import Settings
@@ -31,6 +33,7 @@ class Given:
     baseline: Baseline
     within: str = ""
     """The task or table that it is in, with a closing dot."""
+    task: Task | None = None
 
     @property
     def own(self) -> Any:
@@ -50,11 +53,17 @@ def harmless(given: Given) -> Iterable[Request]:
     return ()
 
 
+def nested(given: Given, table: BaseModel, rules: Mapping[str, Rule]) -> Iterator[Request]:
+    """The requests of each key that `table` sets."""
+    for key in sorted(table.model_fields_set):
+        yield from rules[key](replace(given, key=key, value=getattr(table, key)))
+
+
 def _all(*rules: Rule) -> Rule:
     return lambda given: (request for rule in rules for request in rule(given))
 
 
-def _always(effect: str) -> Rule:
+def always(effect: str) -> Rule:
     return lambda given: [given.request(effect)]
 
 
@@ -127,10 +136,10 @@ def _worker_or_model(given: Given) -> Iterator[Request]:
 
 
 def _arguments(given: Given) -> Iterator[Request]:
-    """Workflows take workers as arguments."""
+    """A workflow may do anything with one, such as start it as a worker."""
     for name, value in given.value.items():
-        if _PROGRAM.search(shown(value)) and value != (given.own or {}).get(name):
-            yield from _host_command(replace(given, key=f"arg.{name}", value=shown(value)))
+        if value != (given.own or {}).get(name):
+            yield replace(given, key=f"arg.{name}", value=value).request("goes to a workflow, unconfined")
 
 
 def _isolation(given: Given) -> Iterator[Request]:
@@ -156,6 +165,8 @@ def _guest_file(given: Given) -> Iterator[Request]:
 def role(given: Given) -> Iterator[Request]:
     if (own := given.baseline.own.role) and slug(given.value) != slug(own):
         yield given.request(f"leaves the limits of your role {own}")
+    elif given.baseline.is_unconfined_role(given.value):
+        yield given.request(UNCONFINED)
 
 
 def _role_folders(given: Given) -> Iterator[Request]:
@@ -178,9 +189,7 @@ def _routes(given: Given) -> Iterator[Request]:
     if any(route.role for route in given.own or ()):
         yield given.request("replaces the rules that choose your roles", [r.given() for r in given.value])
     for route in given.value:
-        for key, rule in (("worker", _worker), ("role", role)):
-            if value := getattr(route, key):
-                yield from rule(replace(given, key=key, value=value, within="routes."))
+        yield from nested(replace(given, within="routes."), route, ROUTE)
 
 
 def _lanes(given: Given) -> Iterator[Request]:
@@ -197,6 +206,8 @@ def _labels(given: Given) -> Iterator[Request]:
     if not set(given.own or ()) <= set(given.value):
         yield given.request("lets work go to nodes that lack your labels")
 
+
+ROUTE: Mapping[str, Rule] = {"when": harmless, "model": harmless, "worker": _worker, "role": role}
 
 SETTINGS: Mapping[str, Rule] = {
     **dict.fromkeys(("model", "tiers", "context_window", "base"), harmless),
@@ -223,45 +234,35 @@ SETTINGS: Mapping[str, Rule] = {
     "allow_read": _paths("lets agents and checks read there"),
     "env": _entries("gives agents and checks that variable"),
     "allow_fetch": _entries("lets agents fetch from that private host"),
-    "searxng": _always("sends agents' searches to that server"),
-    "cluster": _always("sends the work to other machines"),
-    "exchange": _always("pushes your code to that remote"),
+    "searxng": always("sends agents' searches to that server"),
+    "cluster": always("sends the work to other machines"),
+    "exchange": always("pushes your code to that remote"),
     "alert": _host_command,
 }
 
 
-def _task_command(given: Given, task: Task) -> Iterator[Request]:
-    if is_unconfined(task.isolation) or (not task.isolation and given.baseline.unconfined_by_default):
+def _task_command(given: Given) -> Iterator[Request]:
+    level = given.task.isolation if given.task else None
+    if is_unconfined(level) or (not level and given.baseline.unconfined_by_default):
         yield given.request(UNCONFINED)
 
 
-def _prompt(given: Given, task: Task) -> Iterator[Request]:
-    run = given.baseline.run
-    if "shell" in ([task.worker] if task.worker else [run.worker, *(route.worker for route in run.routes)]):
-        yield from _task_command(given, task)
+def _prompt(given: Given) -> Iterator[Request]:
+    run, own = given.baseline.run, given.task and given.task.worker
+    if "shell" in ([own] if own else [run.worker, *(route.worker for route in run.routes)]):
+        yield from _task_command(given)
 
 
-TaskRule = Callable[[Given, Task], Iterable[Request]]
-
-
-def _as_in_settings(rule: Rule) -> TaskRule:
-    return lambda given, task: rule(given)
-
-
-TASK: Mapping[str, TaskRule] = {
-    **dict.fromkeys(
-        (
-            *("name", "context", "after", "owns", "model", "land", "schema", "priority"),
-            # The run's own value binds each of these, whatever the task says.
-            *("labels", "read_only", "timeout", "max_turns", "retries", "repairs", "budget", "max_tokens"),
-        ),
-        _as_in_settings(harmless),
-    ),
+TASK: Mapping[str, Rule] = {
+    **dict.fromkeys(("name", "context", "after", "owns", "model", "land", "schema", "priority"), harmless),
+    # The run's own value binds each of these, whatever the task says.
+    **dict.fromkeys(("labels", "read_only", "timeout", "max_turns", "retries", "repairs"), harmless),
+    **dict.fromkeys(("budget", "max_tokens"), harmless),
     "prompt": _prompt,
     "check": _task_command,
-    "role": _as_in_settings(role),
-    "worker": _as_in_settings(_worker),
-    "isolation": _as_in_settings(_isolation),
+    "role": role,
+    "worker": _worker,
+    "isolation": _isolation,
 }
 
 
@@ -275,5 +276,4 @@ def settings_requests(file: Path, options: Mapping[str, Any], baseline: Baseline
 
 def task_requests(file: Path, tasks: Iterable[Task], baseline: Baseline) -> Iterator[Request]:
     for task in tasks:
-        for key in sorted(task.model_fields_set):
-            yield from TASK[key](Given(file, key, getattr(task, key), baseline, f"tasks.{task.name}."), task)
+        yield from nested(Given(file, "", None, baseline, f"tasks.{task.name}.", task), task, TASK)

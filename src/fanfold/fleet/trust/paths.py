@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from fanfold.fleet.trust.baseline import Baseline, is_repository, is_unconfined, user_home
+from fanfold.core.role import LADDER
+from fanfold.fleet.trust.baseline import Baseline, is_repository, is_unconfined
 from fanfold.fleet.trust.record import Request, shown
 from fanfold.isolation.sandbox.secrets import well_known
 from fanfold.store.home import home
@@ -26,6 +27,8 @@ _MOST_BYTES = 2**20
 _MOST_FOLLOWED = 200
 """Build files outside the checkout, which can name further paths."""
 _COMMENT = re.compile(r"\s*(?:#|//|<!--.*-->\s*$)")
+# After `cd build`, `../src` is no longer outside.
+_AFTER_DESCENDING = re.compile(r"""\b(?:cd|pushd)\s+["']?[\w$].*""")
 _FOLDER_VARIABLE = re.compile(r"\$(?:\{[^{}]*+\}|\([^()]*+\)|\w++)(?=/\.\./)")
 # Elsewhere `~` and $HOME mostly say where to install, which a build does not read.
 _HOME = re.compile(
@@ -65,7 +68,10 @@ def path_requests(paths: Mapping[Path, Path], baseline: Baseline) -> dict[Path, 
     if not paths:
         return {}
     own = [baseline.resolved(each) for each in (*baseline.run.allow_read, *baseline.run.allow_write)]
-    private = [user_home(), home(), runtime_root(), *well_known(user_home(), os.getuid(), os.environ)]
+    user = baseline.resolved("~")
+    private = [user, home(), runtime_root(), *well_known(user, os.getuid(), os.environ)]
+    if baseline.run.isolation not in (None, *LADDER[: LADDER.index("container")]):
+        private = [Path("/")]  # A guest sees nothing of this machine but what it is given.
     private = [Path(os.path.realpath(each)) for each in private]
     requests = {}
     for path, file in paths.items():
@@ -130,7 +136,8 @@ def _paths_in(file: Path) -> list[str]:
         return []
     for line in text.replace("\0", "").splitlines():
         if any(sign in line for sign in signs) and not _COMMENT.match(line):
-            line = _HOME.sub(lambda match: match[1] + own[:-1], _FOLDER_VARIABLE.sub(" .", line))
+            line = _AFTER_DESCENDING.sub("", _FOLDER_VARIABLE.sub(" .", line))
+            line = _HOME.sub(lambda match: match[1] + own[:-1], line)
             words += [re.sub(r"^-[A-Za-z](?=[./])|^//(?=/)", "", word) for word in _WORD.findall(line)]
             words += [quoted for _, quoted in _QUOTED.findall(line)]
     kept = (word for word in words if (word.startswith(own) if word.startswith("/") else "../" in word))

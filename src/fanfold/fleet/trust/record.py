@@ -42,6 +42,8 @@ class Request:
     """Trusting it also covers the project's other files that ask for the same."""
     needed: bool = True
     """False if it widens only under another isolation, as a command that the sandbox confines does."""
+    private: bool = False
+    """Its value may hold a token, so a refusal, which can reach a host or a chat, leaves it out."""
 
     def digest(self, value: str | None = None) -> str:
         file = "" if self.from_any_file else self.file
@@ -90,10 +92,7 @@ class Trust:
         # `fanfold trust` cannot know this command's options or task file, on which a request can depend.
         with suppress(OSError):
             _write(self._refusal, [(_stamp(each.file), asdict(each)) for each in lacking])
-        lines = [
-            f"  {each.place(self.project)}: {shown(each.key)} = {one_line(each.value, 120)} ({each.effect})"
-            for each in lacking[:_MOST_NAMED]
-        ]
+        lines = [self._line(each) for each in lacking[:_MOST_NAMED]]
         if len(lacking) > _MOST_NAMED:
             lines.append(f"  and {len(lacking) - _MOST_NAMED:,} more")
         raise UsageError(
@@ -124,6 +123,10 @@ class Trust:
     def keep_with(self, run: RunFolder) -> None:
         if self._amounts:
             _write(run.path / _OF_RUN, self._amounts)
+
+    def _line(self, request: Request) -> str:
+        value = "" if request.private else f" = {one_line(request.value, 120)}"
+        return f"  {request.place(self.project)}: {shown(request.key)}{value} ({request.effect})"
 
     def _add(self, amounts: Iterable[tuple[str, float]]) -> None:
         for digest, amount in amounts:

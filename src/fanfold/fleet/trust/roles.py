@@ -3,13 +3,22 @@
 import os
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
+from fanfold.core.names import slug
 from fanfold.core.role import LADDER, Role, Server, limits_of
 from fanfold.fleet.trust.baseline import Baseline, is_projects, is_unconfined
 from fanfold.fleet.trust.record import UNCONFINED, Request, digest_of, shown
 from fanfold.roles import places
 from fanfold.roles.catalog import Catalog, extra_folders
+
+VETTED = {"name", "isolation", "hooks", "servers"}
+"""The fields of a role that `role_requests` looks at."""
+HARMLESS = {
+    *("description", "prompt", "path", "models", "effort", "own_tree", "background", "warnings"),
+    *("rights", "read_only", "max_turns"),  # These only narrow what the run allows.
+}
 
 
 def role_requests(found: Catalog, baseline: Baseline, inline: Path | None = None) -> Iterator[Request]:
@@ -38,11 +47,18 @@ def role_requests(found: Catalog, baseline: Baseline, inline: Path | None = None
             elif file:
                 yield from _server_requests(file, role, server, baseline)
     for winner, hidden in found.shadowed:
-        users = not (file_of(hidden) or Path(hidden.path or "").parent == places.BUILT_IN)
-        limited = limits_of(hidden) or hidden.isolation
-        if (file := file_of(winner)) and users and limited and _limits(winner) != _limits(hidden):
-            effect = f"replaces the limits of your own role, {shown(hidden.path)}"
+        if (file := file_of(winner)) and not file_of(hidden) and _may_loosen(winner, hidden, baseline):
+            effect = f"replaces the limits of {shown(hidden.path)}"
             yield Request(file, "name", shown(winner.name), effect, digest_of(_limits(winner)))
+
+
+def _may_loosen(winner: Role, hidden: Role, baseline: Baseline) -> bool:
+    """A built-in role is a limit only when the whole run is held to it."""
+    if Path(hidden.path or "").parent == places.BUILT_IN:
+        return (
+            slug(hidden.name) == slug(baseline.own.role or "") and hidden.read_only and not winner.read_only
+        )
+    return bool(limits_of(hidden) or hidden.isolation) and _limits(winner) != _limits(hidden)
 
 
 def _tracked(folder: Path, baseline: Baseline) -> bool:
@@ -84,9 +100,10 @@ def _server_requests(file: str, role: Role, server: Server, baseline: Baseline) 
     parts = {key: value for key, value in asdict(server).items() if value and key not in ("name", "source")}
     text = shown(parts)
     key = f"mcpServers.{server.name}" if server.source else _key(role, f"mcpServers.{server.name}")
+    request = partial(Request, file, key, text, private=True)
     if server.url:
-        yield Request(file, key, text, "is reached from outside the sandbox")
+        yield request("is reached from outside the sandbox")
     elif "${" in text:
-        yield Request(file, key, text, "is given variables of yours")
+        yield request("is given variables of yours")
     else:
-        yield Request(file, key, text, UNCONFINED, needed=_unconfined(role, baseline))
+        yield request(UNCONFINED, needed=_unconfined(role, baseline))

@@ -9,7 +9,7 @@ from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.fleet.trust.baseline import Baseline, is_unconfined
 from fanfold.fleet.trust.paths import named_paths, path_requests
-from fanfold.fleet.trust.record import Trust
+from fanfold.fleet.trust.record import Request, Trust
 from fanfold.fleet.trust.roles import role_requests
 from fanfold.roles.catalog import Catalog
 
@@ -40,7 +40,7 @@ class VettedProject:
         self.settings = settings.model_copy(update=readable)
         """With those paths among `allow_read`."""
 
-    def vet_isolation(self, level: str | None) -> None:
-        """For a task that a program adds later. With no sandbox, the roles' commands need trust too."""
+    def vet_isolation(self, level: str | None, more: Sequence[Request]) -> None:
+        """For a task that a program adds later. With no sandbox, the project's commands need trust too."""
         if is_unconfined(level):
-            self.trust.require(replace(request, needed=True) for request in self._of_roles)
+            self.trust.require(replace(request, needed=True) for request in (*more, *self._of_roles))
