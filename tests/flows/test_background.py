@@ -164,6 +164,7 @@ def test_with_its_keeper_dead_too_a_run_reads_as_stopped_and_can_be_resumed_to_a
 def test_an_unattended_resume_keeps_its_settings_and_writes_the_rows(repo, tmp_path, marks, monkeypatch):
     monkeypatch.setattr(background, "BACKOFF_SECONDS", [0])
     (repo / "fanfold.toml").write_text('worker = "shell"\ncheck = "test ! -e slow"\n')
+    fanfold("trust", "--yes")
     rows = tmp_path / "rows.jsonl"
     folder = background.start(Source(given=["a"], prompt=f"echo {{item}}; {SLOW}", output=str(rows)), repo)
     until(lambda: starts(marks / "slow"))

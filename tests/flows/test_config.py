@@ -8,7 +8,7 @@ from fanfold.flows.config import overlay, read_settings
 
 
 def test_the_project_wins_over_the_user(save):
-    save(user_config_path("fanfold") / "config.toml", 'jobs = 2\ncheck = "make"\n')
+    save(user_config_path("fanfold") / "config.toml", 'jobs = 4\ncheck = "make"\n')
     save("fanfold.toml", "Jobs = 3\r\nread-only = true\r\n".encode("utf-16"))
     assert read_settings(Path()) == {"jobs": 3, "check": "make", "read_only": True}
 

@@ -161,6 +161,7 @@ async def main():
     return (await agent("cat README.md", worker="shell", read_only=True)).summary
 """
     script(repo, text, ".fanfold/workflows/my-flow.py")
+    fanfold("trust", "--yes")
     before = checkout(repo)
     assert report("run", "my-flow")["value"] == "new" and checkout(repo) == before
 

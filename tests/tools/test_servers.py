@@ -20,7 +20,7 @@ from fanfold.tools.mcp_text import filled, parameters, tool_name
 from fanfold.tools.servers import connect
 from tests.agent_clis import TOOLS
 from tests.repos import commit, git
-from tests.running import NATIVE, run
+from tests.running import NATIVE, fanfold, run
 
 COMMAND = (sys.executable, "-IS", str(Path(__file__).with_name("mcp_server.py")))
 SECRET = "hunter2-hunter2"
@@ -187,6 +187,7 @@ async def test_a_native_agent_uses_a_published_server_within_its_role(repo, scri
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Run scripts/install-agent-clis.")
     monkeypatch.setenv("MEMORY_SERVER", str(server))
     commit(repo, {".claude/agents/librarian.md": LIBRARIAN})
+    fanfold("trust", "--yes")
     entity = {"name": "door", "entityType": "thing", "observations": ["is teal"]}
     replies = [
         Call("mcp__memory__create_entities", entities=[entity]),

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from platformdirs import user_config_path
 
+from fanfold.fleet.trust.baseline import is_projects
 from fanfold.flows.config import project_folders
 
 BUILT_IN = Path(__file__).parent / "builtin"
@@ -31,6 +32,13 @@ def locate(file: str, folder: Path) -> Path | None:
     if path.suffix.lower() == ".py" and path.is_file():
         return path
     return None if path.is_file() else named(folder).get(_name(file.removesuffix(".py")))
+
+
+def needs_trust(script: Path, file: str, folder: Path, *, by_project: bool) -> bool:
+    """Whether the project supplies `script`, which `file` meant. A path that the user types is theirs."""
+    if script != folder / file:
+        return script in project_workflows(folder)
+    return by_project and (script in project_workflows(folder) or is_projects(script, folder))
 
 
 def _name(text: str) -> str:

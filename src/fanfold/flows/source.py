@@ -19,7 +19,7 @@ from fanfold.fleet.trust.baseline import is_projects
 from fanfold.fleet.trust.record import Request, Trust
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.mapping import map_items, map_tasks
-from fanfold.flows.named import BUILT_IN, locate, named, project_workflows
+from fanfold.flows.named import BUILT_IN, locate, named, needs_trust
 from fanfold.flows.rows import vet_output
 from fanfold.flows.taskfile import TaskFile, read_task_file
 from fanfold.roles import DEFAULT_ROLE
@@ -151,8 +151,7 @@ class Source:
         from fanfold.flows.scripts import load
         from fanfold.flows.workflow_code import code_of
 
-        by_name = path != folder / str(self.file)
-        theirs = path in project_workflows(folder) if by_name else self.by_project
+        theirs = needs_trust(path, str(self.file), folder, by_project=self.by_project)
         code = code_of(path) if theirs else None
         if code:
             Trust(folder, earlier.run if earlier else None).require(code.requests)

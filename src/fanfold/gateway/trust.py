@@ -9,7 +9,7 @@ from fanfold.fleet.trust.baseline import Baseline, is_projects
 from fanfold.fleet.trust.keys import Given, Rule, always, ceiling, harmless, nested, role
 from fanfold.fleet.trust.record import Request
 from fanfold.flows.config import Layer, baseline_of, overlay, project_file, read_layers
-from fanfold.flows.named import locate, project_workflows
+from fanfold.flows.named import locate, needs_trust
 from fanfold.flows.trust import task_file_requests
 from fanfold.flows.workflow_code import code_of
 from fanfold.gateway.config import ANY, Config
@@ -76,7 +76,7 @@ def _schedules(given: Given) -> Iterator[Request]:
 def _scheduled_file(name: str, baseline: Baseline) -> Iterator[Request]:
     folder = baseline.folder
     if script := locate(name, folder):
-        if script == folder / name or script in project_workflows(folder):
+        if needs_trust(script, name, folder, by_project=True):
             yield from code_of(script).requests
     elif (folder / name).is_file() and is_projects(folder / name, folder):
         yield from task_file_requests(folder / name, folder, [Layer(baseline.run.given())])
