@@ -54,6 +54,13 @@ def _without_docker(path, spare):
             yield str(folder)
 
 
+def _imported(name, archive):
+    image = f"localhost/{name}:" + (IMAGES / "built").read_text().split()[0]
+    if subprocess.run(["podman", "image", "exists", image]).returncode:
+        subprocess.run(["podman", "import", "--quiet", IMAGES / archive, image], check=True)
+    return image
+
+
 @pytest.fixture
 def container_options(monkeypatch, tmp_path_factory):
     """Also points Podman at storage of the tests' own, and takes Docker off PATH."""
@@ -66,10 +73,15 @@ def container_options(monkeypatch, tmp_path_factory):
     }.items():
         (folder / variable).write_text(text.format(store=STORE))
         monkeypatch.setenv(variable, str(folder / variable))
-    image = "localhost/fanfold-test:" + (IMAGES / "built").read_text().split()[0]
-    if subprocess.run(["podman", "image", "exists", image]).returncode:
-        subprocess.run(["podman", "import", "--quiet", IMAGES / "container.tar", image], check=True)
-    return {"image": image}
+    return {"image": _imported("fanfold-test", "container.tar")}
+
+
+@pytest.fixture
+def python_container_options(container_options):
+    """An image that also has make and this machine's /usr/bin/python3."""
+    if not (IMAGES / "python.tar").exists():
+        pytest.fail("The test images are out of date: run scripts/build-test-images.")
+    return {"image": _imported("fanfold-test-python", "python.tar")}
 
 
 @pytest.fixture

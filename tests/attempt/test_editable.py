@@ -6,9 +6,9 @@ import subprocess
 import venv
 
 import pytest
-
 from fanfold.attempt.caches import cache_env
 from fanfold.attempt.editable import editable_warning, repoints, setup_env
+
 from fanfold.isolation.process import ProcessIsolation
 
 

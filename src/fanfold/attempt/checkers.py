@@ -41,8 +41,16 @@ class TreeChecker(Checker):
         self.kind = kind
 
     @abstractmethod
-    async def try_out(self, commit: str) -> str | None:
-        """Set a tree up at `commit`, or raise `SetupError`. Returns any warning about its checks."""
+    async def try_out(self, commit: str) -> None:
+        """Set a tree up at the base `commit`, or raise `SetupError`."""
+
+    async def adapt(self, failed: Ran) -> str | None:
+        """After a failure on the base, prepare trees in another way, if there is one, and say how."""
+        return None
+
+    async def conclude_trial(self, failed: Ran | None) -> str:
+        """Keep what the base has shown. Returns what else may explain its failure."""
+        return ""
 
     @abstractmethod
     async def run(self, commit: str, command: str) -> Ran:

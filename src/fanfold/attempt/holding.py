@@ -1,20 +1,19 @@
 """A pooled tree while one agent holds it: opened at a commit, set up, and checked."""
 
 import asyncio
-import hashlib
 import json
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from fanfold.attempt.checkers import TreeChecker
 from fanfold.attempt.checks import Ran, run_command
-from fanfold.attempt.editable import editable_warning, setup_env
 from fanfold.attempt.sites import Confinement, Site
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
@@ -26,6 +25,9 @@ from fanfold.store.home import make_private, project_state
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import BEGUN, Tree
+from fanfold.workspace.fallbacks import Fallbacks
+from fanfold.workspace.grants import Workspace
+from fanfold.workspace.preparation import Preparation
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -93,10 +95,17 @@ class Trees:
 class HeldTree(TreeChecker):
     def __init__(self, trees: Trees, tree: Tree, site: Site) -> None:
         super().__init__(trees, site.checks.level)
+        assert site.sites.project and site.temp
         self.tree = tree
         self.site = site
-        self.env: Mapping[str, str | None] = {}
-        """What makes commands use the setup's output, and not the user's own environment."""
+        self.folder = tree.path / trees.repo.prefix
+        """The tree's twin of the folder that the user started the run in."""
+        self._project = site.sites.project
+        self._preparation = Preparation(
+            tree, self._project, site.sites.layout, site.mode, site.temp, self._facts
+        )
+        self._base: str | None = None
+        self._fallbacks: Fallbacks | None = None
         self._using = asyncio.Lock()
 
     async def alone(self, use: Callable[[*Ts], T], *arguments: *Ts) -> T:
@@ -105,32 +114,36 @@ class HeldTree(TreeChecker):
             return await in_thread(use, *arguments)
 
     @property
-    def folder(self) -> Path:
-        """The tree's twin of the folder that the user started the run in."""
-        return self.tree.path / self.trees.repo.prefix
+    def workspace(self) -> Workspace:
+        return self._preparation.workspace
 
     def place(
-        self, worker: Confinement | None = None, link: Path | None = None
+        self, worker: Confinement | None = None, link: Path | None = None, keep: Path | None = None
     ) -> AbstractAsyncContextManager[Place]:
-        return self.site.place(self.tree.path, self.folder, worker=worker, link=link, env=self.env)
+        return self.site.place(self.workspace, worker=worker, link=link, keep=keep)
 
     async def open(self, commit: str) -> None:
-        if still_running(self.tree.path):
-            raise FanfoldError(
-                "abandoned", "its last attempt's thread still runs, so it cannot be tried again"
-            )
-        setup = self.trees.setup
-        if await in_thread(self._open, commit) and setup:
-            ran = await self._run(setup)
-            if ran.exit_code:
-                raise SetupError(ran)
-            await in_thread(self.tree.setup_done, str(self._setup_key))
-            self.env = await in_thread(setup_env, self.folder)
+        """For an agent, which may be there to repair a build that fails."""
+        await self._set_up(commit, for_check=False)
+        await self._run(self._preparation.steps, keep=self._preparation.layer)
 
-    async def try_out(self, commit: str) -> str | None:
-        await self.open(commit)
-        async with self.place() as place:
-            return await editable_warning(place, self.trees.repo.root)
+    async def try_out(self, commit: str) -> None:
+        self._base = commit
+        self._fallbacks = self._fallbacks or await in_thread(Fallbacks, self._project, self.site.mode)
+        self._project.forget_base()
+        await self._set_up(commit, for_check=True)
+        if self._preparation.has_builds:
+            if failed := await self._run(self._preparation.steps, keep=self._preparation.layer):
+                raise SetupError(failed)
+            await in_thread(self._preparation.share_generated, commit)
+
+    async def adapt(self, failed: Ran) -> str | None:
+        assert self._fallbacks
+        return await in_thread(self._fallbacks.next, failed.command, failed.output)
+
+    async def conclude_trial(self, failed: Ran | None) -> str:
+        assert self._fallbacks
+        return await in_thread(self._fallbacks.end, failed.command if failed else None)
 
     async def run(self, commit: str, command: str) -> Ran:
         """The tree is opened afresh, even for its own agent's snapshot.
@@ -138,33 +151,52 @@ class HeldTree(TreeChecker):
         A file that git ignores, or one that an earlier check mended, could otherwise pass a check which the
         commit alone fails.
         """
-        try:
-            await self.open(commit)
-        except SetupError as error:
-            return error.ran
-        async with self.trees.cores:
-            began = time.monotonic()
-            ran = await self._run(command)
-            self.checking_seconds += time.monotonic() - began
+        preparation, is_base = self._preparation, commit == self._base
+        for afresh in (False, True):
+            try:
+                await self._set_up(commit, for_check=True, afresh=afresh)
+            except SetupError as error:
+                return error.ran
+            async with self.trees.cores:
+                began = time.monotonic()
+                ran = await self._last([*preparation.steps, command], preparation.layer if is_base else None)
+                self.checking_seconds += time.monotonic() - began
+            if not (ran.exit_code and ran.command == preparation.repeated_setup):
+                break  # Otherwise the setup's earlier output may be in its way.
+        if is_base and not ran.exit_code and await in_thread(preparation.share_builds, commit):
+            self._base = None  # The check has yet to show that it can start from its own build.
+            if (await self.run(commit, command)).exit_code:
+                self._project.drop_base_builds()
         return ran
 
-    @property
-    def _setup_key(self) -> str | None:
-        """The setup, and what else its output depends on: where it ran, and the agent's own values."""
-        setup, confined = self.trees.setup, self.site.checks
-        if not setup:
-            return None
-        own = [value for name, value in self.site.grants.env.items() if re.search(rf"\$\{{?{name}\b", setup)]
-        facts = ascii([confined.level, confined.guarantee.description, own])
-        return f"{setup}\n# {hashlib.sha256(facts.encode()).hexdigest()}"
+    def _facts(self, setup: str) -> list[object]:
+        """What the output of `setup` depends on here: where it ran, and the agent's own values."""
+        confined = self.site.checks
+        own = [value for name, value in self.site.env.items() if re.search(rf"\$\{{?{name}\b", setup)]
+        return [confined.level, confined.guarantee.description, own]
 
-    def _open(self, commit: str) -> bool:
-        self.tree.open(commit)
-        needed = self.tree.needs_setup(self._setup_key)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.env = setup_env(self.folder) if self.trees.setup else {}
-        return needed
+    async def _set_up(self, commit: str, *, for_check: bool, afresh: bool = False) -> None:
+        if still_running(self.tree.path):
+            raise FanfoldError(
+                "abandoned", "its last attempt's thread still runs, so it cannot be tried again"
+            )
+        preparation = self._preparation
+        if setup := await in_thread(partial(preparation.open, commit, for_check=for_check, afresh=afresh)):
+            if failed := await self._run([setup], keep=preparation.setup_layer):
+                raise SetupError(failed)
+            await in_thread(partial(preparation.setup_done, is_base=commit == self._base))
 
-    async def _run(self, command: str) -> Ran:
-        async with self.place() as place:
-            return await run_command(place, command, self.trees.timeout, self.trees.redact)
+    async def _run(self, commands: Sequence[str], keep: Path) -> Ran | None:
+        """The first of `commands` that fails."""
+        ran = await self._last(commands, keep) if commands else None
+        return ran if ran and ran.exit_code else None
+
+    async def _last(self, commands: Sequence[str], keep: Path | None) -> Ran:
+        """Run `commands` in one place, until one fails."""
+        trees = self.trees
+        async with self.place(keep=keep) as place:
+            for command in commands:
+                ran = await run_command(place, self._preparation.here(command), trees.timeout, trees.redact)
+                if ran.exit_code:
+                    break
+        return replace(ran, command=command)

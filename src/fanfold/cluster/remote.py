@@ -38,10 +38,9 @@ class RemoteChecker(TreeChecker):
         self._dispatch = dispatch
         self.loan = loan
 
-    async def try_out(self, commit: str) -> str | None:
+    async def try_out(self, commit: str) -> None:
         if self.trees.setup and (ran := await self._on_a_node(commit, None)).exit_code:
             raise SetupError(ran)
-        return None
 
     async def run(self, commit: str, command: str) -> Ran:
         return await self._on_a_node(commit, command)

@@ -9,6 +9,7 @@ from typing import Protocol
 from fanfold.core.conversation import ToolSpec
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.core.view import Mount
 
 Sink = Callable[[bytes], None]
 
@@ -35,19 +36,22 @@ class Needs:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Grants:
-    """What one place is given besides its root. Every path is the same inside the place as outside."""
+    """What one place is given besides its root. Each of these paths is the same inside it as outside."""
 
     read_only: bool = False
     """The root is only to be read."""
 
     writable: tuple[Path, ...] = ()
-    """Existing folders: its temp folder and the project's cache."""
+    """Existing folders, such as its temp folder."""
 
     readable: tuple[Path, ...] = ()
-    """For an isolation that shows only what it is told to: the objects that the tree's `.git` borrows."""
+    """To be shown even within what is hidden, such as toolchains and the objects that a tree borrows."""
 
     hidden: tuple[Path, ...] = ()
-    """Not to be read or connected to, besides the well-known credentials: runs' records and sockets."""
+    """Not to be read or connected to, besides the well-known credentials."""
+
+    mounts: tuple[Mount, ...] = ()
+    """Put over all of that. They are given only where `Guarantee.mounts` is set."""
 
     link: Path | None = None
     """The folder of the run's link socket, which must be reachable even with no network."""
@@ -63,6 +67,7 @@ class IsolationOptions:
     """What an isolation is built from. It refuses, or reports, any of these that it cannot enforce."""
 
     allow_write: tuple[Path, ...] = ()
+    allow_read: tuple[Path, ...] = ()
     no_network: bool = False
     memory: int | None = None
     """Bytes for everything in one place."""
@@ -87,6 +92,12 @@ class Guarantee:
     converses: bool = True
     """Whether a command's input can stream while it runs, as a stdio MCP server's must."""
 
+    mounts: bool = False
+    """Whether it honours `Grants.mounts`. Its places then have a `view`, for tools that run outside them."""
+
+    guest: bool = False
+    """Whether commands see the files of an image, and not this machine's programs."""
+
     notices: tuple[str, ...] = ()
 
 
@@ -95,7 +106,7 @@ class Place(Protocol):
 
     @property
     def folder(self) -> Path:
-        """Where commands start."""
+        """Where commands start, by this machine's name for it, which is valid for them too."""
 
     @property
     def root(self) -> Path:

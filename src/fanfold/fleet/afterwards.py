@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from fanfold.attempt.holding import Trees, project_pool
-from fanfold.attempt.sites import Site, Sites
+from fanfold.attempt.sites import Site, Sites, scratch_folder
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Applied
 from fanfold.core.refs import Refs, exchange_name
@@ -88,9 +88,15 @@ async def _site(
     folder: Path, repo: Repository, settings: Settings, say: Callable[[str], None]
 ) -> AsyncIterator[Site]:
     """Somewhere to check a merge, confined as the run's checks were."""
-    still_there = tuple(path for path in settings.allow_write if (folder / Path(path).expanduser()).exists())
-    settings = settings.model_copy(update={"allow_write": still_there})
-    isolations, sites = Isolations(options_from(settings, folder)), Sites(folder, repo)
+    still_there = {
+        option: tuple(
+            path for path in getattr(settings, option) if (folder / Path(path).expanduser()).exists()
+        )
+        for option in ("allow_read", "allow_write")
+    }
+    settings = settings.model_copy(update=still_there)
+    options = options_from(settings, folder)
+    isolations, sites = Isolations(options), Sites(folder, repo, settings, options)
     try:
         async with sites.lease(
             secrets.token_hex(6), await isolations.confinement(settings.isolation, tell=say)
@@ -172,6 +178,7 @@ def _clean_trees(location: Location, cleaned: Cleaned, *, force: bool) -> None:
     project, shared = location.project, location.shared
     if not shared.exists():
         return
+    scratch_folder(shared).remove()
     cache = shared / "cache"
     if (size := disk.size_of(cache)) and not any(folder.is_live() for folder, _ in list_runs(project)):
         disk.remove(cache)

@@ -1,6 +1,7 @@
 """The isolations of one run. One that was asked for must be there; only the default falls back."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from fanfold.fleet.casting import PYTHON
 from fanfold.fleet.executor import Wish
 from fanfold.fleet.functions import STRONGEST
 from fanfold.fleet.plugins import load
+from fanfold.store.home import project_of
 
 DEFAULT = "sandbox"
 _FALLBACK = "process"
@@ -33,8 +35,17 @@ def options_from(settings: Settings, folder: Path) -> IsolationOptions:
             raise UsageError(
                 "bad_option", f"--allow-write {path}: there is no such file or folder. Make it first."
             )
+    for path in settings.allow_read:
+        if not resolved(path).exists():
+            raise UsageError("bad_option", f"--allow-read {path}: there is no such file or folder.")
     return IsolationOptions(
         allow_write=tuple(map(resolved, settings.allow_write)),
+        # Those in the checkout are lent to trees. The others keep their links, which commands may follow too.
+        allow_read=tuple(
+            Path(os.path.normpath(folder / Path(path).expanduser()))
+            for path in settings.allow_read
+            if not resolved(path).is_relative_to(project_of(folder))
+        ),
         no_network=settings.no_network,
         memory=settings.memory,
         cpus=settings.cpus,

@@ -19,6 +19,7 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.settings import Settings
 from fanfold.core.text import OUTPUT_BYTES, one_line
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.core.view import View, view_of
 from fanfold.fleet.executor import Halted, Line, Order
 from fanfold.fleet.playing import Playing
 from fanfold.scheduling.repeats import ROUNDS, Repeats
@@ -230,6 +231,10 @@ class _LinkedPlace:
     @property
     def root(self) -> Path:
         return self.inner.root
+
+    @property
+    def view(self) -> View:
+        return view_of(self.inner)
 
     async def run(
         self,

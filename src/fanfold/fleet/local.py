@@ -38,9 +38,10 @@ class LocalExecutor:
         options = await in_thread(isolations.options_from, ground.settings, ground.folder)
         self._isolations = isolations.Isolations(options)
         stack.push_async_callback(self._isolations.aclose)
-        self._sites = await in_thread(Sites, ground.folder, self._trees.repo if self._trees else None)
+        repo = self._trees.repo if self._trees else None
+        self._sites = await in_thread(Sites, ground.folder, repo, ground.settings, options)
         stack.push_async_callback(in_thread, self._sites.remove)
-        self._opening = self._isolations.opening(self._trees.repo.root) if self._trees else None
+        self._opening = self._isolations.opening(repo.root) if repo else None
         self._equipment = Equipment(
             plugins=self._plugins,
             isolations=self._isolations,
@@ -49,7 +50,7 @@ class LocalExecutor:
             redact=Redactor(),
             settings=ground.settings,
             folder=ground.folder,
-            root=self._trees.repo.root if self._trees else ground.folder,
+            root=repo.root if repo else ground.folder,
         )
 
     async def fit(self, wish: Wish) -> Fit:
@@ -89,7 +90,8 @@ class LocalExecutor:
             kept_from_writing and not stay.needs_tree and (checks.guarantee.confines_writes or not commands)
         )
         async with AsyncExitStack() as holding:
-            lease = self._sites.lease(stay.agent, checks, runs_commands=not (only_reads and in_place))
+            shares = only_reads and in_place and not LocalStation.tree_of(stay.beside)
+            lease = self._sites.lease(stay.agent, checks, confined, runs_commands=not shares)
             site = await holding.enter_async_context(lease)
             if not only_reads:
                 await self._watch_checkout(confined)

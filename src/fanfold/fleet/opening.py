@@ -90,7 +90,8 @@ def settle_settings(options: dict[str, Any], earlier: Earlier | None) -> Setting
             "This program runs under one of a run's agents, and a second run would escape that run's limits. "
             "Use the Agent tool, or `fanfold run`, which joins it.",
         )
-    if os.environ.get(CHECKING) == str(home()):
+    # A check's private home has a state folder of its own, which is no choice of its tests.
+    if CHECKING in os.environ and (os.environ[CHECKING] == str(home()) or not os.environ.get("FANFOLD_HOME")):
         raise UsageError(
             "inside_a_run",
             "A run's check or setup may not start another run, which would escape its limits. "

@@ -261,7 +261,7 @@ class Preflight:
         own_checks = any(spec.task.check and not spec.read_only for spec in self.specs)
         if self.trees and self.base and (check or own_checks or self.settings.setup):
             async with self.executor.checker(wish_for_checks(self.settings)) as checker:
-                await self._try(Trial(checker, self.base, self.settings, self.announce, self.notify), check)
+                await self._try(Trial(checker, self.base, self.settings, self.announce), check)
 
     async def _try(self, trial: Trial, check: str | None) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fanfold.attempt.attempt import Attempt
@@ -22,6 +22,7 @@ from fanfold.fleet.playing import playing, runs_commands
 from fanfold.fleet.plugins import Plugins
 from fanfold.fleet.serving.server import LinkServer
 from fanfold.scheduling.throttle import Throttle
+from fanfold.workspace.grants import Workspace
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,10 +51,14 @@ class LocalStation:
         self._site = site
         self._held = held
         self.has_tree = held is not None
-        # A child that reads in place sees what its parent sees.
-        seen = beside if isinstance(beside, LocalStation) else equipment
-        self.folder: Path = held.folder if held else seen.folder
-        self.root: Path = held.tree.path if held else seen.root
+        self._seen = held or self.tree_of(beside)
+        """A child that reads in place sees what its parent sees."""
+        self.folder: Path = self._seen.folder if self._seen else equipment.folder
+        self.root: Path = self._seen.tree.path if self._seen else equipment.root
+
+    @staticmethod
+    def tree_of(station: Station | None) -> HeldTree | None:
+        return station._seen if isinstance(station, LocalStation) else None
 
     @property
     def checker(self) -> Checker:
@@ -86,7 +91,8 @@ class LocalStation:
         link = AgentLink(
             order, line, terms, equipment.throttles[terms.provider], equipment.redact, equipment.settings
         )
-        moved = None if order.last_folder in (None, str(self.folder)) else prompt("moved", folder=self.folder)
+        stays = order.last_folder in (None, str(self.folder)) or self._site.mode.mounts
+        moved = None if stays else prompt("moved", folder=self.folder)
         follow_up = "\n\n".join(filter(None, [order.cut_short, moved, order.follow_up])) or None
         if order.started.number > 1:
             link.log(
@@ -97,7 +103,7 @@ class LocalStation:
         async def work(place: Place) -> Outcome:
             nonlocal objection
             async with AsyncExitStack() as stack:
-                path = held.env.get("PATH") if held else None
+                path = held.workspace.env.get("PATH") if held else None
                 serving = equipment.links.serving(link, converses=terms.converses, path=path)
                 access = await stack.enter_async_context(serving)
                 beside = place = link.place(place, access.env)
@@ -149,7 +155,11 @@ class LocalStation:
         link = self._equipment.links.folder if worker else None
         if self._held:
             return self._held.place(worker, link)
-        return self._site.place(self.root, self.folder, worker=worker, link=link, read_only=True)
+        if self._seen:
+            workspace = replace(self._seen.workspace, read_only=True, home=None)
+        else:
+            workspace = Workspace(root=self.root, folder=self.folder, mode=self._site.mode, read_only=True)
+        return self._site.place(workspace, worker=worker, link=link)
 
     async def _instructions(self, text: str, terms: Terms) -> str | None:
         folders = (

@@ -5,24 +5,11 @@ from dataclasses import dataclass
 
 from fanfold.attempt.checkers import TreeChecker
 from fanfold.attempt.checks import Ran
-from fanfold.attempt.editable import repoints
 from fanfold.attempt.holding import SetupError
 from fanfold.core.errors import UsageError
 from fanfold.core.settings import Settings
 from fanfold.core.waiting import in_thread
-
-SETUP_FOR_LOCK_FILE = {
-    "uv.lock": "uv sync",
-    "poetry.lock": "poetry install",
-    "Pipfile.lock": "pipenv sync --dev",
-    "package-lock.json": "npm ci",
-    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-    "yarn.lock": "yarn install",
-    "bun.lock": "bun install",
-    "Gemfile.lock": "bundle install",
-    "composer.lock": "composer install",
-    "mix.lock": "mix deps.get",
-}
+from fanfold.workspace.setup_command import FOR_LOCK_FILE
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,39 +18,54 @@ class Trial:
     base: str
     settings: Settings
     announce: Callable[[str], None]
-    notify: Callable[[str], None]
 
     async def run(self, check: str | None) -> str | None:
         """Returns the check's output, if it passed. Raises `UsageError` to refuse the run."""
         setup = self.settings.setup
-        if setup and self.settings.isolation not in ("container", "vm") and (danger := repoints(setup)):
-            raise UsageError("setup_refused", danger)
         if steps := [name for name, command in (("setup", setup), ("check", check)) if command]:
             self.announce(f"trying the {' and '.join(steps)} on the base…")
-        try:
-            if warning := await self.checker.try_out(self.base):
-                self.notify(warning)
-        except SetupError as error:
-            raise UsageError("setup_failed", _refusal("setup", error.ran)) from None
         outputs: list[str] = []
-        failed = await self.checker.check(
+        failures: list[Ran] = []
+        while failed := await self._once(check, outputs):
+            failures.append(failed)
+            if not (change := await self.checker.adapt(failed)):
+                break
+            self.announce(change)
+            self.checker.trees.failed.clear()  # A pass is no longer a sign of flakiness.
+        causes = await self.checker.conclude_trial(failed)
+        if not failed:
+            return outputs[-1] if outputs else None
+        if failed.command == setup:
+            raise UsageError("setup_failed", _refusal("setup", failed))
+        of_check = next((each for each in reversed(failures) if each.command == check), None)
+        if of_check and self.settings.expect_failing:
+            self.announce(f"the base fails, as expected: {of_check.describe(200).splitlines()[0]}")
+            return None
+        parts = [_refusal("check", of_check) if of_check else _refusal("build", failed), ""]
+        if of_check and of_check is not failed:
+            parts += [f"fanfold also tried to prepare the tree: {failed.describe(1_000)}", ""]
+        raise UsageError("base_check_failed", "\n".join([*parts, await self._advice(causes)]))
+
+    async def _once(self, check: str | None, outputs: list[str]) -> Ran | None:
+        try:
+            await self.checker.try_out(self.base)
+        except SetupError as error:
+            return error.ran
+        return await self.checker.check(
             self.base,
             [check] if check else [],
             lambda _, output: outputs.append(output),
             retry=not self.settings.expect_failing,
         )
-        if failed and self.settings.expect_failing:
-            self.announce(f"the base fails, as expected: {failed.describe(200).splitlines()[0]}")
-        elif failed:
-            raise UsageError("base_check_failed", f"{_refusal('check', failed)}\n\n{await self._advice()}")
-        return outputs[-1] if outputs and not failed else None
 
-    async def _advice(self) -> str:
+    async def _advice(self, causes: str) -> str:
         names = await in_thread(self.checker.trees.repo.files_in, self.base)
-        advice = "It ran in a fresh tree, which holds only what is committed or named in .worktreeinclude."
-        lock = next((name for name in SETUP_FOR_LOCK_FILE if name in names), None)
-        if lock and not self.settings.setup:
-            advice += f' There is a {lock}, so try: --setup "{SETUP_FOR_LOCK_FILE[lock]}"'
+        advice = "It ran in a fresh tree: what is committed, installed or named in .worktreeinclude."
+        lock = next((name for name in FOR_LOCK_FILE if name in names), None)
+        if causes:
+            advice += f" {causes}"
+        elif lock and self.settings.cluster and not self.settings.setup:
+            advice += f' There is a {lock}, so try: --setup "{FOR_LOCK_FILE[lock]}"'
         elif not self.settings.setup:
             advice += " To install or build something first: --setup CMD"
         return f"{advice}\nIf the tasks are meant to make it pass: --expect-failing"

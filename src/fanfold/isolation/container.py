@@ -83,6 +83,8 @@ class ContainerIsolation(GuestIsolation):
             description=f"{self._engine} containers of {image}",
             confines_writes=True,
             converses=False,
+            mounts=True,
+            guest=True,
             notices=notices,
         )
 

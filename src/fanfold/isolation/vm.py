@@ -54,6 +54,8 @@ class VmIsolation(GuestIsolation):
             description=f"QEMU virtual machines, {how}",
             confines_writes=True,
             converses=False,
+            mounts=True,
+            guest=True,
             notices=tuple(notices),
         )
 
@@ -90,7 +92,7 @@ class VmIsolation(GuestIsolation):
             if not name or not Path(name).is_file():
                 wrong = f" {name} is not a file." if name else ""
                 raise UsageError("isolation_option", f"--isolation vm needs {flag} FILE: {what}.{wrong}")
-        for path in self.options.allow_write:
+        for path in (*self.options.allow_write, *self.options.allow_read):
             if not path.is_dir():
                 raise UsageError(
                     "isolation_option", f"--isolation vm shares only folders, and {path} is a file."

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,11 +17,15 @@ def runtime_root() -> Path:
     return Path("/tmp").resolve() / f"fanfold-{os.getuid()}"
 
 
+def _delete(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+
+
 class RuntimeFolder:
     """It is locked while its process lives, so the next one can remove what a killed one left."""
 
-    def __init__(self) -> None:
-        root = runtime_root()
+    def __init__(self, root: Path | None = None, delete: Callable[[Path], None] = _delete) -> None:
+        root, self._delete = root or runtime_root(), delete
         root.mkdir(mode=0o700, exist_ok=True)
         found = root.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
@@ -36,10 +41,10 @@ class RuntimeFolder:
         finally:
             os.close(gate)
         for path in dead:
-            shutil.rmtree(path, ignore_errors=True)
+            delete(path)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        self._delete(self.path)
         os.close(self._lock)
 
 

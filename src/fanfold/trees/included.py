@@ -1,20 +1,20 @@
-"""The ignored files that `.worktreeinclude` copies from the user's checkout into a tree."""
+"""The files that a tree is given besides its commit's: what `.worktreeinclude` names, and what it borrows."""
 
-import json
 import os
-import shutil
-import stat
-from collections.abc import Container
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from fanfold.trees import disk
 from fanfold.trees.caches import CACHES, INSTALLS
 from fanfold.trees.git import joined
 from fanfold.trees.listing import Listing, with_parents
+from fanfold.trees.mirror import FOLDER, Mirror, Original, stamp
 from fanfold.trees.repository import Repository
 from fanfold.trees.working import WorkingFiles
 
 RULES = ".worktreeinclude"
+_NAMED = " named"
 
 
 def matches(repo: Repository) -> list[str]:
@@ -29,76 +29,52 @@ def matches(repo: Repository) -> list[str]:
     return [path[2:] for path in repo.git.fields("check-ignore", "-z", "--stdin", stdin=paths, ok=(0, 1))]
 
 
-def _stamp(path: Path, *, follow: bool = False) -> str | None:
-    try:
-        status = path.stat(follow_symlinks=follow)
-    except OSError:
-        return None
-    if stat.S_ISDIR(status.st_mode):
-        return "folder"
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-class Included:
-    """The record of the copies in one tree."""
+class Included(Mirror):
+    """The copies in one tree."""
 
     def __init__(self, files: WorkingFiles) -> None:
+        super().__init__(files.path, files.state / "included.json")
         self._files = files
-        self._path = files.state / "included.json"
-        record = json.loads(self._path.read_text() if self._path.exists() else "[{}, {}]")
-        self.sources: dict[str, str | None] = record[0]
-        """The stamps that the user's files had when they were copied."""
-        self.copies: dict[str, str | None] = record[1]
-        self.folders = with_parents(self.copies) - self.copies.keys()
+        self.borrowed: Mapping[str, Original] = {}
+        """What to copy besides the files that the rules name."""
 
-    def intact(self, path: str) -> bool:
-        return _stamp(self._files.path / path) == self.copies[path]
+    def is_edited(self, path: str) -> bool:
+        """Whether a copy that the rules name has changed. Builds often replace borrowed ones."""
+        return self.sources[path].endswith(_NAMED) and not self.intact(path)
 
     def refresh(self, listing: Listing) -> None:
         """Copy what has changed on either side. The tree has been swept and checked out."""
-        checkout, root = self._files.repo.root, self._files.path
-        wanted = {path for path in matches(self._files.repo) if self._is_free(path, listing)}
-        for path in self.copies.keys() - wanted:
-            if self._is_free(path, listing):
+        root = self._files.path
+
+        @cache
+        def can_hold(folder: str) -> bool:
+            """Whether the commit leaves room for `folder`, and no link would lead a copy elsewhere."""
+            if not folder:
+                return True
+            above = can_hold(folder.rpartition("/")[0])
+            return above and folder not in listing.files and not (root / folder).is_symlink()
+
+        def is_free(path: str) -> bool:
+            return not (path in listing.files or path in listing.folders) and can_hold(
+                path.rpartition("/")[0]
+            )
+
+        wanted = {
+            path: one for path, one in {**self.borrowed, **self._named(listing)}.items() if is_free(path)
+        }
+        for path in sorted(self.sources.keys() - wanted.keys()):
+            if is_free(path):
                 disk.remove(root / path)
-        sources = {path: _stamp(checkout / path, follow=True) for path in sorted(wanted)}
-        stale = [
-            p for p in sources if p not in self.copies or sources[p] != self.sources[p] or not self.intact(p)
-        ]
-        present = with_parents(wanted).union(listing.files, listing.folders) if stale else set()
-        for path in stale:
-            self._copy(path, present)
-        if stale or sources != self.sources:
-            self._save(sources)
+        self.copy(wanted)
 
-    def adopt(self) -> None:
-        """Take the copies as they are now, after a setup that may have edited them."""
-        if self.sources:
-            self._save(self.sources)
-
-    def forget(self) -> None:
-        if self.sources:
-            self._save({})
-
-    def _is_free(self, path: str, listing: Listing) -> bool:
-        """Whether the commit leaves room for `path`, and no link would lead a copy elsewhere."""
-        parent = (self._files.path / path).parent
-        if path in listing.folders or any(step in listing.files for step in with_parents([path])):
-            return False
-        return os.path.realpath(parent) == str(parent)
-
-    def _copy(self, path: str, present: Container[str]) -> None:
+    def _named(self, listing: Listing) -> dict[str, Original]:
         """A link stays one only if it leads to something in the tree, so nothing is written through it."""
-        source, target = self._files.repo.root / path, self._files.path / path
-        if source.is_symlink() and os.path.normpath(Path(path).parent / source.readlink()) in present:
-            disk.copy(source, target)
-            return
-        disk.remove(target)
-        if source.is_file():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(source, target)
-
-    def _save(self, sources: dict[str, str | None]) -> None:
-        self.sources, self.copies = sources, {path: _stamp(self._files.path / path) for path in sources}
-        self.folders = with_parents(sources) - sources.keys()
-        disk.save(self._path, [self.sources, self.copies])
+        checkout, paths, named = self._files.repo.root, matches(self._files.repo), {}
+        present = with_parents(paths).union(listing.files, listing.folders) if paths else set()
+        for path in paths:
+            source = checkout / path
+            if source.is_symlink() and os.path.normpath(Path(path).parent / source.readlink()) in present:
+                named[path] = Original(str(source), f"{stamp(source)}{_NAMED}")
+            elif (mark := stamp(source, follow=True)) not in (None, FOLDER):
+                named[path] = Original(str(source), f"{mark}{_NAMED}", "content")
+        return named

@@ -14,6 +14,7 @@ from fanfold.trees.case import Spellings
 from fanfold.trees.generated import is_installed, may_be_handmade
 from fanfold.trees.git import joined, listed
 from fanfold.trees.listing import Listing, with_parents
+from fanfold.trees.mirror import FOLDER
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.references import References
 from fanfold.trees.setup import Setup
@@ -115,8 +116,10 @@ class NewFiles:
         elif path in self._carried:
             return True
         elif self._prefix + path in self._setup.included.copies and not is_folder:
-            if not self._setup.included.intact(self._prefix + path):
+            if self._setup.included.is_edited(self._prefix + path):
                 self._left_out["edited, but copied by .worktreeinclude"].append(path)
+        elif is_folder and self._setup.included.sources.get(self._prefix + path) == FOLDER:
+            self._skipped = True  # It is borrowed.
         elif self._made(path) and not is_folder:
             if not self._setup.intact(self._prefix + path):
                 self._left_out["edited, but made by the setup"].append(path)

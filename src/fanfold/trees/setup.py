@@ -2,16 +2,15 @@
 
 import hashlib
 import json
-import os
 import re
-import stat
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache
+from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.included import Included
-from fanfold.trees.listing import Listing
+from fanfold.trees.listing import Listing, with_parents
+from fanfold.trees.mirror import FOLDER, stamp
 from fanfold.trees.working import WorkingFiles
 
 _MANIFEST = re.compile(
@@ -30,7 +29,10 @@ _MANIFEST = re.compile(
     """,
     re.VERBOSE,
 )
-_FOLDER = "folder"
+_VENDORED = ("vendor", "deps", ".pixi")
+_ABOUT_THE_INSTALL = re.compile(
+    r".*(?:version[^/]*\.py|\.lock|-lock\.\w+|\.pnp\.\w+(?:\.\w+)?)|(?:.*/)?\.(?:yarn|husky)/.*"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +43,17 @@ class _Record:
     """Every untracked path that the command left, and every file of a submodule that it changed, stamped."""
     edited: dict[str, str] = field(default_factory=dict)
     """Every tracked file that it changed or deleted, with the file's entry in the commit."""
+    commit: str | None = None
+    """What it ran on."""
+    built: list[str] = field(default_factory=list)
+    """The files of `made` that belong to no install. Each has a spare copy."""
+    confined: bool = True
 
 
-def _stamp(path: str) -> str | None:
-    """Not the change time: installers share files between trees by hard links, which move it."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return (
-        _FOLDER if stat.S_ISDIR(status.st_mode) else f"{status.st_mode} {status.st_size} {status.st_mtime_ns}"
-    )
+def _stamp(path: str, confined: bool) -> str | None:
+    """Outside a sandbox, installers share files between trees by hard links, which move the change time."""
+    mark = stamp(path)
+    return mark if confined or mark in (None, FOLDER) else str(mark).rpartition(" ")[0]
 
 
 def _inputs(command: str, listing: Listing, included: Included) -> str:
@@ -64,7 +66,7 @@ def _inputs(command: str, listing: Listing, included: Included) -> str:
 
     inputs = [(path, entry) for path, entry in listing.files.items() if is_input(path)]
     inputs += [(path, listing.folders[path]) for path in listing.filled]
-    inputs += [(path, str(stamp)) for path, stamp in included.sources.items()]
+    inputs += included.sources.items()
     return hashlib.sha256(ascii(sorted(inputs)).encode()).hexdigest()
 
 
@@ -77,13 +79,27 @@ class Setup:
         self._path = files.state / "setup.json"
         self.copies = files.state / "setup-edits"
         """Tracked files as the setup left them. One that it deleted has no copy."""
+        self._spares = files.state / "setup-output"
         self._record = _Record(**json.loads(self._path.read_text())) if self._path.exists() else _Record()
+
+    @property
+    def commit(self) -> str | None:
+        return self._record.commit
+
+    @property
+    def built(self) -> bool:
+        """Whether it made anything but installs."""
+        return bool(self._record.built)
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self._record.edited)
 
     def made(self, path: str) -> bool:
         return path in self._record.made
 
     def intact(self, path: str) -> bool:
-        return _stamp(f"{self._files.path}/{path}") == self._record.made[path]
+        return _stamp(f"{self._files.path}/{path}", self._record.confined) == self._record.made[path]
 
     def tops(self) -> list[str]:
         """What it made, without the contents of folders."""
@@ -99,11 +115,8 @@ class Setup:
         def stays(found: disk.Found) -> bool:
             path, entry = found
             included = self.included.folders if disk.is_folder(entry) else self.included.copies
-            if path in included or path in self._record.made:
-                return path not in listing.files and path not in listing.folders
-            # Compiling an installed package again for every task would be slow, and it is no task's code.
-            folder = path.rpartition("/")[0]
-            return bool(is_cache(entry.name)) and self.made(folder) and folder not in listing.folders
+            made = path in self._record.made and (self._record.made[path] == FOLDER) == disk.is_folder(entry)
+            return (made or path in included) and path not in listing.files and path not in listing.folders
 
         def enter(found: disk.Found) -> bool:
             return (self.made(found[0]) or found[0] in self.included.folders) and stays(found)
@@ -112,14 +125,48 @@ class Setup:
             if not stays(found):
                 disk.remove(found[1].path)
 
-    def holds(self, command: str, listing: Listing) -> bool:
+    def holds(self, command: str, listing: Listing, commit: str) -> bool:
+        """Whether its output is good for `commit`, once what it built has been put back."""
         record = self._record
         return (
             record.command == command
             and record.inputs == _inputs(command, listing, self.included)
             and len(self.edited(listing)) == len(record.edited)
-            and all(map(self.intact, record.made))
+            and self._is_trusted_for(commit)
+            and self._restore()
         )
+
+    def _is_trusted_for(self, commit: str) -> bool:
+        """A setup runs the commit's code. What one agent's code made must not decide another's verdict."""
+        repo, ran_on = self._files.repo, self._record.commit
+        if ran_on == commit:
+            return True
+        return bool(
+            ran_on and repo.resolve(ran_on) and (repo.is_ancestor(ran_on, commit) or repo.reachable(ran_on))
+        )
+
+    def _restore(self) -> bool:
+        record, root = self._record, self._files.path
+        if not (spoilt := [path for path in record.made if not self.intact(path)]):
+            return True
+        built = set(record.built)
+        above = with_parents(built)
+        if not all(path in above or any(map(is_cache, path.split("/"))) for path in spoilt):
+            return False
+        for path in sorted(spoilt):  # Folders come before what is in them.
+            if (root / path).parent.resolve() != (root / path).parent:
+                return False
+            if path in built:
+                disk.copy(self._spares / path, root / path)
+            elif path in above:
+                disk.empty_folder(root / path)
+            else:
+                disk.remove(root / path)
+                del record.made[path]
+                continue
+            record.made[path] = _stamp(str(root / path), record.confined)
+        disk.save(self._path, asdict(record))
+        return True
 
     def redo_edits(self, listing: Listing) -> None:
         """Put back its changes to tracked files, which a checkout undoes."""
@@ -134,18 +181,39 @@ class Setup:
         if self._record.command is not None:
             self._record = _Record()
             self._path.unlink()
+            disk.remove(self._spares)
             self.included.forget()  # The setup may have edited the copies.
             self.sweep(listing)
             self.included.refresh(listing)
 
-    def record(self, command: str, listing: Listing, in_submodules: Iterable[str]) -> None:
+    def record(
+        self, command: str, listing: Listing, commit: str, in_submodules: Iterable[str], *, confined: bool
+    ) -> None:
         """Take whatever differs from `listing` now as the work of `command`."""
-        root = self._files.path
-        found = disk.descend(self._files.untracked(listing), lambda found: not is_cache(found[1].name))
-        stamps = {path: _stamp(entry.path) for path, entry in found if not is_cache(entry.name)}
-        made: dict[str, str | None] = {path: stamp for path, stamp in stamps.items() if stamp}
-        made |= {path: _stamp(f"{root}/{path}") for path in in_submodules}
-        self.included.adopt()
+        root, included = self._files.path, self.included
+        included.hand_over()
+        own, installs = [], []
+        for found in disk.descend(self._files.untracked(listing), _is_output):
+            if is_install(found[1]) or found[0].endswith(_VENDORED):
+                installs.append(found)
+            elif not is_cache(found[1].name):
+                own.append(found)
+        made = {
+            path: mark
+            for path, entry in (*own, *disk.descend(installs, lambda _: True))
+            if path not in included.copies and (mark := _stamp(entry.path, confined))
+        }
+        built = [
+            path
+            for path, entry in own
+            if path in made
+            and (entry.is_symlink() or entry.is_file())
+            and not _ABOUT_THE_INSTALL.fullmatch(path)
+        ]
+        disk.remove(self._spares)
+        for path in built:
+            disk.copy(root / path, self._spares / path)
+        in_modules = {path: _stamp(f"{root}/{path}", confined) for path in in_submodules}
         touched, gone = self._files.touched(listing)
         originals = self._files.originals("originals", touched)
         changed = [path for path in touched if not disk.same(root / path, originals / path)]
@@ -154,5 +222,10 @@ class Setup:
             disk.copy(root / path, self.copies / path)
         edited = {path: listing.files[path] for path in changed + gone}
         inputs = _inputs(command, listing, self.included)
-        disk.save(self._path, {"command": command, "inputs": inputs, "made": made, "edited": edited})
-        self._record = _Record(command, inputs, made, edited)
+        self._record = _Record(command, inputs, made | in_modules, edited, commit, built, confined)
+        disk.save(self._path, asdict(self._record))
+
+
+def _is_output(found: disk.Found) -> bool:
+    path, entry = found
+    return not (is_cache(entry.name) or is_install(entry) or path.endswith(_VENDORED))

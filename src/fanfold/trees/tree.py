@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,17 +10,19 @@ from pathlib import Path
 from fanfold.core.errors import FanfoldError
 from fanfold.core.secrets import Redactor
 from fanfold.trees import disk
+from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.git import shown
 from fanfold.trees.leaks import Scanner, with_trailer
 from fanfold.trees.listing import Listing, list_tree, with_parents
 from fanfold.trees.locks import Locks
+from fanfold.trees.mirror import Original
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import OBJECT_ID, Repository
 from fanfold.trees.setup import Setup
 from fanfold.trees.side_work import keep_side_work
 from fanfold.trees.snapshot import IGNORED, Snapshot, Stored, write_tree
 from fanfold.trees.submodules import Submodules
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working import FileTime, WorkingFiles
 from fanfold.trees.written import Written
 
 __all__ = ["BEGUN", "DELETED", "FILES", "REFUSED", "Snapshot", "Tree"]
@@ -47,18 +49,20 @@ class Tree:
 
     def __init__(self, repo: Repository, folder: Path, locks: Locks) -> None:
         self.path = folder / FILES
+        self.state = folder
+        """Beside the files. No agent is given it."""
         self._repo = repo
         self._locks = locks
         self._begun = folder / BEGUN
         self._pool = folder.parent
         self._files = WorkingFiles(repo, self.path, folder, locks.inherited)
         self._private = PrivateGit(self._files)
-        self._setup = Setup(self._files)
+        self.setup = Setup(self._files)
         self._written = Written(self._files)
         self._opened: tuple[str, Listing, Submodules] | None = None
 
-    def open(self, commit: str) -> None:
-        """Make the files those of `commit`, plus what is included or set up, with a new `.git`."""
+    def open(self, commit: str, borrowed: Mapping[str, Original] = {}, times: FileTime | None = None) -> None:
+        """Make the files those of `commit`, plus what is included, borrowed or set up, with a new `.git`."""
         with self._working():
             self.rescue()
             self._opened = None
@@ -67,17 +71,20 @@ class Tree:
             if not self._files.exists():
                 disk.empty_folder(self.path)
             try:
-                self._setup.sweep(modules.whole)
+                self.setup.sweep(modules.whole)
                 disk.remove(self.path / ".git")
                 modules.remove_gits()
             except OSError:  # Someone else's files, such as a container's. `clean` reports them.
                 self.path.rename(self._pool / f"{secrets.token_hex(4)}{DELETED}")
                 self.path.mkdir()
             self._files.check_out(listing)
+            if times:
+                self._files.set_times(listing, times)
             self._private.create(commit)
             modules.check_out()
-            self._setup.included.refresh(modules.whole)
-            if included := self._setup.included.copies:
+            self.setup.included.borrowed = borrowed
+            self.setup.included.refresh(modules.whole)
+            if included := self.setup.included.tops():
                 self._private.hide(included)
             self._opened = commit, listing, modules
 
@@ -86,22 +93,38 @@ class Tree:
         *_, modules = self._current()
         return self._private.object_stores() | modules.object_stores()
 
-    def needs_setup(self, command: str | None) -> bool:
-        """Whether `command` must run now. Unless its last run still holds, that run's output is removed."""
+    def has_folder(self, path: str) -> bool:
+        """Whether there was room for the borrowed folder `path`."""
+        return path in self.setup.included.folders
+
+    def new_output(self) -> list[str]:
+        """The untracked paths that commands have made since the setup, less caches and installs."""
         *_, modules = self._current()
+        setup, found = self.setup, self._files.untracked(modules.whole)
+        given = {*setup.included.sources, *setup.included.folders}
+        others = [path for path, entry in found if not (is_cache(entry.name) or is_install(entry))]
+        return [
+            path
+            for path in others
+            if path not in given and not setup.made(path) and not path.endswith("/.git")
+        ]
+
+    def needs_setup(self, command: str | None, *, afresh: bool = False) -> bool:
+        """Whether `command` must run now. Unless its last run still holds, that run's output is removed."""
+        commit, _, modules = self._current()
         with self._working():
-            if command is not None and self._setup.holds(command, modules.whole):
-                self._setup.redo_edits(modules.whole)
+            if command is not None and not afresh and self.setup.holds(command, modules.whole, commit):
+                self.setup.redo_edits(modules.whole)
                 self._hide_setup(modules)
                 return False
-            self._setup.forget(modules.whole)
+            self.setup.forget(modules.whole)
             return command is not None
 
-    def setup_done(self, command: str) -> None:
+    def setup_done(self, command: str, *, confined: bool = True) -> None:
         """Record everything that changed since `open` as the output of `command`."""
-        *_, modules = self._current()
+        commit, _, modules = self._current()
         with self._working():
-            self._setup.record(command, modules.whole, modules.touched())
+            self.setup.record(command, modules.whole, commit, modules.touched(), confined=confined)
             self._hide_setup(modules)
 
     def begin(self, refs: Sequence[str], message: str, carry: str | None = None) -> None:
@@ -168,7 +191,7 @@ class Tree:
         return snapshot
 
     def _hide_setup(self, modules: Submodules) -> None:
-        self._private.hide(tops := self._setup.tops())
+        self._private.hide(tops := self.setup.tops())
         modules.hide(tops)
 
     def _at(self, begun: _Begun) -> tuple[str, Listing, Submodules]:
@@ -186,7 +209,7 @@ class Tree:
         return write_tree(
             self._files,
             listing,
-            self._setup,
+            self.setup,
             self._private,
             scanner,
             filled=modules.whole.filled,
@@ -207,7 +230,7 @@ class Tree:
             refs[stem + IGNORED] = repo.commit(stored.with_ignored, [commit or start], "Add ignored files")
         repo.pin(refs)
         notices, refused = stored.notices, self._pool / REFUSED
-        notices += modules.keep_work(self._setup, refused)
+        notices += modules.keep_work(self.setup, refused)
         notices += keep_side_work(self._files, self._private, scanner, start, stored.tree, stem, refused)
         disk.remove(self._files.state / "scratch")
         return Snapshot(commit, repo.changes(start, commit) if commit else (), tuple(notices))
@@ -216,7 +239,7 @@ class Tree:
         """Write the files of `commit` as uncommitted work, and return those that are new."""
         commit, listing = self._look_up(commit)
         self._files.patch(self._repo.differences(opened.tree, commit), commit)
-        self._setup.redo_edits(listing)
+        self.setup.redo_edits(listing)
         return sorted(listing.files.keys() - opened.files.keys())
 
     def _put_ignored(self, carry: str) -> list[str]:

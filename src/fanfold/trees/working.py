@@ -6,7 +6,7 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +35,9 @@ _FILTER_COMMAND = re.compile(r"filter\..+\.(clean|smudge|process)")
 _WORTH_SETTLING = 2_000  # Files.
 # All at once they would end no sooner, and together. In turn, the first agents start early.
 _WHOLE_CHECKOUTS = threading.Semaphore(os.cpu_count() or 1)
+
+FileTime = Callable[[str, str, Path], int]
+"""From a file's path in the tree, its git entry and the file itself, a time in nanoseconds."""
 
 
 class WorkingFiles:
@@ -93,6 +96,15 @@ class WorkingFiles:
             stamp.write_text(conversion)
             if len(listing.files) - len(outside) >= _WORTH_SETTLING:
                 self._settle()
+
+    def set_times(self, listing: Listing, times: FileTime) -> None:
+        """Give the files that `check_out` has just written the modification times that `times` chooses."""
+        for path, entry in listing.files.items():
+            if not stat.S_ISREG(disk.mode_of(file := self.path / path)):
+                continue
+            if (wanted := times(path, entry, file)) != file.lstat().st_mtime_ns:
+                os.utime(file, ns=(wanted, wanted))
+        self.git.run("update-index", "-q", "--refresh", "--ignore-submodules", ok=(0, 1))
 
     def _update(self, listing: Listing) -> bool:
         """The index is only a cache. If an error has another cause, it comes again in a whole checkout."""

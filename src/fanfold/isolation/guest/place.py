@@ -14,7 +14,9 @@ from pathlib import Path
 
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Grants, IsolationOptions, Needs, Place, Sink
+from fanfold.core.secrets import layered
 from fanfold.core.text import Capture
+from fanfold.core.view import View
 from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.guest.shell import Exit, GuestStopped, Shell, Wiring
 from fanfold.isolation.guest.view import Mount, mounts_for, shows
@@ -41,7 +43,7 @@ class GuestIsolation(ABC):
     async def open(self, root: Path, folder: Path, grants: Grants = Grants()) -> AsyncIterator[Place]:
         mounts = await in_thread(mounts_for, root, grants, self.options)
         async with ProcessIsolation().open(root, folder, grants) as host:
-            place = GuestPlace(self, host, mounts, grants.env)
+            place = GuestPlace(self, host, mounts, grants)
             try:
                 yield place
             finally:
@@ -78,15 +80,14 @@ class GuestIsolation(ABC):
 
 
 class GuestPlace:
-    def __init__(
-        self, isolation: GuestIsolation, host: Place, mounts: list[Mount], env: Mapping[str, str | None]
-    ) -> None:
+    def __init__(self, isolation: GuestIsolation, host: Place, mounts: list[Mount], grants: Grants) -> None:
         self.root = host.root
         self.folder = host.folder
         self._isolation = isolation
         self._host = host
         self._mounts = mounts
-        self._env = env
+        self._env = grants.env
+        self.view = View(grants.mounts, guest=True)
         self._shell = Shell()
         self._starting = asyncio.Lock()
 
@@ -111,9 +112,8 @@ class GuestPlace:
             explain(f"{argv[0]} needs input while it runs, which a {level} lacks. Use --isolation sandbox.")
             return 127
         try:
-            setup = _setup(
-                self.root, self.folder, {**_UNATTENDED, **self._env, **(env or {})}, options.cpu_time
-            )
+            root, folder = self.view.inside(self.root), self.view.inside(self.folder)
+            setup = _setup(root, folder, {**_UNATTENDED, **layered(self._env, env)}, options.cpu_time)
             if any("\0" in word for word in (setup, *argv)):
                 raise ValueError("an argument or a variable holds a null byte.")
             shell = await self._started()
@@ -156,6 +156,8 @@ def _setup(root: Path, folder: Path, env: Mapping[str, str | None], cpu_time: fl
         steps += [f"ulimit -S -t {math.ceil(cpu_time)}", f"ulimit -H -t {math.ceil(cpu_time) + 2}"]
     for name, value in env.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            if value is None:
+                continue
             raise ValueError(f"a shell cannot set a variable named {name!r}.")
         if name != "PATH":
             steps.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")

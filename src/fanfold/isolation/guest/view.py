@@ -20,13 +20,19 @@ class Mount:
 
 def mounts_for(root: Path, grants: Grants, options: IsolationOptions) -> list[Mount]:
     """Outer ones come first. It looks at the disk, so call it from a thread."""
-    access: dict[Path, Literal["write", "read", "none"]] = dict.fromkeys(grants.readable, "read")
+    access: dict[Path, Literal["write", "read", "none"]] = dict.fromkeys(
+        (*grants.readable, *options.allow_read), "read"
+    )
     if grants.link:
         access[grants.link] = "read"  # A socket on a read-only mount can still be connected to.
     access |= dict.fromkeys((*options.allow_write, *grants.writable), "write")
     access[root] = "read" if grants.read_only else "write"
     mounts = [
         Mount(path, path.resolve(), how, path.is_dir()) for path, how in access.items() if path.exists()
+    ]
+    mounts = [mount for mount in mounts if all(mount.path != other.path for other in grants.mounts)]
+    mounts += [
+        Mount(m.path, m.source, "write" if m.writable else "read", m.source.is_dir()) for m in grants.mounts
     ]
     private = [*grants.hidden, *well_known(Path.home(), os.getuid(), os.environ)]
     # Unlike `Path.exists`, this does not raise for what is in another user's folder.

@@ -16,12 +16,15 @@ class UnavailableError(Exception):
 
 class Backend(Protocol):
     name: str
+    mounts: bool
 
     def notices(self, network: bool) -> tuple[str, ...]:
         """What it cannot enforce of a policy with or without the network."""
 
-    def confine(self, policy: Policy, needs: Needs) -> AbstractAsyncContextManager[Sequence[str]]:
-        """The words to put before each command of one place. Raises `UnavailableError`."""
+    def confine(
+        self, policy: Policy, needs: Needs, folder: Path
+    ) -> AbstractAsyncContextManager[Sequence[str]]:
+        """The words to put before each command that starts in `folder`. Raises `UnavailableError`."""
 
 
 def script(name: str) -> list[str]:

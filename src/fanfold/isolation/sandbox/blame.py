@@ -8,6 +8,10 @@ from pathlib import Path
 from fanfold.isolation.sandbox.policy import Access, Policy
 
 _REFUSED = re.compile(r"read-only file ?system|permission denied|operation not permitted", re.IGNORECASE)
+_MISSING = re.compile(
+    r"no such file|not found|ENOENT|does not exist|(can(not|'t)|could not) (open|find|connect|read)",
+    re.IGNORECASE,
+)
 _OFFLINE = re.compile(
     r"network is unreachable|network is down|ENETUNREACH|EAI_AGAIN|temporary failure in name resolution"
     r"|could not resolve host|name or service not known|nodename nor servname",
@@ -26,27 +30,44 @@ def blame(output: str, policy: Policy, folder: Path) -> str | None:
             path = Path(os.path.realpath(folder / (quoted or bare)))
             if said := _about(path, line.lower(), policy):
                 return f"fanfold: {said}\n"
+    for line in filter(_MISSING.search, lines):
+        for quoted, bare in _PATH.findall(line):
+            if _is_hidden(path := Path(os.path.realpath(folder / (quoted or bare))), policy):
+                return f"fanfold: {_hides(path)}\n"
     if not policy.network and any(map(_OFFLINE.search, lines)):
         return "fanfold: the sandbox has no network. To allow it, run without --no-network.\n"
     return None
 
 
+def _is_hidden(path: Path, policy: Policy) -> bool:
+    """What a tree lacks is not hidden, though the checkout at the same path may have it."""
+    trees = [mount.path for mount in policy.mounts if (mount.source / ".git").exists()]
+    if policy.access(path) is not Access.HIDDEN or any(map(path.is_relative_to, trees)):
+        return False
+    seen = policy.view.outside(path)
+    return os.path.exists(path) and (seen == path or not os.path.lexists(seen))  # noqa: PTH110
+
+
+def _hides(path: Path) -> str:
+    return f"the sandbox hides {path}. To show it, run with --allow-read {shlex.quote(str(path))}."
+
+
 def _about(path: Path, line: str, policy: Policy) -> str | None:
     access = policy.access(path)
     nearest = next(at for at in (path, *path.parents) if os.path.exists(at))  # noqa: PTH110
+    if policy.view.outside(path) != path:
+        return None  # It is the place's own.
+    if access is Access.HIDDEN and nearest == path and "read-only" not in line:
+        return _hides(path)
     if access is Access.WRITE or path.is_relative_to("/proc") or not os.access(nearest, os.W_OK):
         return None  # It would have failed without a sandbox too.
     if "read-only" not in line and not _permits_writing(nearest, line):
         return None
-    option = f"--allow-write {shlex.quote(str(nearest))}"
-    if access is Access.HIDDEN:
-        return f"the sandbox hides {path}. To allow it, run with {option}."
     if nearest == Path.home().resolve():  # Allowing all of it would undo the sandbox.
-        return (
-            f"the sandbox does not allow writing to {path}. Put HOME=$TMPDIR before the command, "
-            f"or make that path and run with --allow-write {shlex.quote(str(path))}."
-        )
-    return f"the sandbox does not allow writing to {path}. To allow it, run with {option}."
+        cure = f"Make that path, and run with --allow-write {shlex.quote(str(path))}"
+    else:
+        cure = f"To allow it, run with --allow-write {shlex.quote(str(nearest))}"
+    return f"the sandbox does not allow writing to {path}. {cure}."
 
 
 def _permits_writing(path: Path, line: str) -> bool:

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from fanfold.core.protocols import Needs
+from fanfold.core.view import Mount
 from fanfold.core.waiting import in_thread
 from fanfold.isolation.sandbox.backend import UnavailableError, script
 from fanfold.isolation.sandbox.policy import Access, Policy
@@ -29,18 +30,37 @@ def arguments(policy: Policy) -> list[str]:
     words = ["--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL"]
     words += [] if policy.network else ["--unshare-net"]
     words += ["--bind" if top is Access.WRITE else "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-    last = []
-    for path, access in sorted(rules.items()):
-        if access is Access.READ:
+    mounts, last = {mount.path: mount for mount in policy.mounts}, []
+    for path in sorted({*rules, *mounts}):
+        if mount := mounts.get(path):
+            source = _overlaid(mount) if mount.lower else mount.source
+            words += ["--bind" if mount.writable else "--ro-bind", str(source), str(path)]
+        elif rules[path] is Access.READ:
             words += ["--ro-bind", str(path), str(path)]
-        elif access is Access.WRITE:
+        elif rules[path] is Access.WRITE:
             words += ["--dev-bind" if path.is_relative_to("/dev") else "--bind", str(path), str(path)]
         elif path.is_dir():
             words += ["--tmpfs", str(path)]
             last += ["--remount-ro", str(path)]  # Once the mount points below it have been made.
         else:
             words += ["--ro-bind", os.devnull, str(path)]
+    for link, target in policy.links.items():
+        there = policy.view.outside(link)
+        if there == link or not os.path.lexists(there):
+            words += ["--symlink", str(target), str(link)]
     return [*words, *last, "--chdir", "/"]
+
+
+def _overlaid(mount: Mount) -> Path:
+    """Where overlay.py mounts it for bubblewrap to find."""
+    return mount.source.parent
+
+
+def _overlays(policy: Policy) -> list[str]:
+    """The words to put before bubblewrap. Only its newest versions mount overlays, and they sync the whole
+    disk whenever one is unmounted."""
+    words = [str(part) for m in policy.mounts if m.lower for part in (len(m.lower), m.source, *m.lower)]
+    return [*script("overlay.py"), *words, "--"] if words else []
 
 
 class Holder:
@@ -64,7 +84,7 @@ class Holder:
         with self._far as far, self._info_far as info:
             cat = shutil.which("cat", path=os.defpath) or shutil.which("cat") or "cat"
             self._process = subprocess.Popen(
-                [program, "--info-fd", str(info.fileno()), *arguments(policy), "--", cat],
+                [*_overlays(policy), program, "--info-fd", str(info.fileno()), *arguments(policy), "--", cat],
                 env={},  # Commands can read this process's environment.
                 stdin=far.fileno(),
                 stdout=far.fileno(),
@@ -84,7 +104,11 @@ class Holder:
                         self._info.setblocking(False)
                         info = json.loads(self._info.recv(4096))  # It was written before `cat` began.
                     return [str(info["child-pid"]), str(info["mnt-namespace"])]
-        errors = [line for line in said.decode(errors="replace").splitlines() if "bwrap:" in line]
+        errors = [
+            line
+            for line in said.decode(errors="replace").splitlines()
+            if line.startswith(("bwrap:", "overlay:"))
+        ]
         raise UnavailableError(" ".join(errors) or "bwrap failed without a word")
 
     def end(self) -> None:
@@ -96,6 +120,7 @@ class Holder:
 
 class Bubblewrap:
     name = "bubblewrap"
+    mounts = True
 
     def notices(self, network: bool) -> tuple[str, ...]:
         desktop = os.environ.get("DISPLAY") or "abstract=" in os.environ.get("DBUS_SESSION_BUS_ADDRESS", "")
@@ -104,7 +129,7 @@ class Bubblewrap:
         return ()
 
     @asynccontextmanager
-    async def confine(self, policy: Policy, needs: Needs) -> AsyncIterator[Sequence[str]]:
+    async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
         # Root cannot be root in a nested sandbox without this one. It reads and writes nothing more with it.
         keep = _CAP_SETFCAP if needs.own_sandbox and os.getuid() == 0 else 0
         holder = Holder()
@@ -113,6 +138,6 @@ class Bubblewrap:
                 await in_thread(holder.start, policy)
             except OSError as error:
                 raise UnavailableError(f"bwrap could not start: {error}") from error
-            yield [*script("enter.py"), *await holder.ready(), str(keep)]
+            yield [*script("enter.py"), *await holder.ready(), str(keep), str(folder)]
         finally:
             await in_thread(holder.end)

@@ -1,7 +1,8 @@
 """Runs one command inside the namespaces of a place that bubblewrap has set up.
 
-Usage: `python -I -S enter.py PID MOUNTS KEEP PROGRAM [ARGUMENT]...`. PID is the first process of the place,
-MOUNTS the inode of its mount namespace, and KEEP the mask of capabilities that root keeps.
+Usage: `python -I -S enter.py PID MOUNTS KEEP FOLDER PROGRAM [ARGUMENT]...`. PID is the first process of the
+place, MOUNTS the inode of its mount namespace, KEEP the mask of capabilities that root keeps, and FOLDER
+where the command starts.
 
 A bubblewrap for each command would give each its own processes and loopback, and end both with it.
 This runs for every command: it imports little.
@@ -26,13 +27,12 @@ def checked(result: int) -> int:
     return result
 
 
-def join(pid: str, mounts: int) -> None:
+def join(pid: str, mounts: int, folder: str) -> None:
     kinds = ("ipc", "net", "pid", "mnt", "user")
     theirs = {kind: os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in kinds}
     if os.fstat(theirs["mnt"]).st_ino != mounts:
         raise OSError("it has ended")
     inside = {os.stat(f"/proc/self/ns/{kind}").st_ino for kind in kinds}  # noqa: PTH116
-    folder = os.getcwd()  # noqa: PTH109
     # For an ordinary user, bubblewrap mounts in one user namespace and runs in a second one below it.
     for namespace in (checked(libc.ioctl(theirs["mnt"], NS_GET_USERNS)), *theirs.values()):
         if (inode := os.fstat(namespace).st_ino) not in inside:
@@ -82,9 +82,9 @@ def tend(argv: list[str], line: int) -> None:
         return
 
 
-def main(pid: str, mounts: str, keep: str, *argv: str) -> int:
+def main(pid: str, mounts: str, keep: str, folder: str, *argv: str) -> int:
     try:
-        join(pid, int(mounts))
+        join(pid, int(mounts), folder)
         drop_capabilities(int(keep))
         close_abstract_sockets()
         heard, line = os.pipe()

@@ -3,9 +3,18 @@
 import asyncio
 import os
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -18,7 +27,7 @@ from fanfold.isolation.sandbox.backend import Backend, UnavailableError
 from fanfold.isolation.sandbox.blame import blame
 from fanfold.isolation.sandbox.bubblewrap import Bubblewrap
 from fanfold.isolation.sandbox.landlock import Landlock
-from fanfold.isolation.sandbox.policy import Access, Policy, settle
+from fanfold.isolation.sandbox.policy import Policy, settle
 from fanfold.isolation.sandbox.seatbelt import Seatbelt
 from fanfold.isolation.sandbox.secrets import well_known
 
@@ -35,6 +44,7 @@ class SandboxPlace:
         self._confine = confine
         self.root = plain.root
         self.folder = plain.folder
+        self.view = policy.view
         self.writable = writable
         """What was granted besides the root, for a worker that must tell a sandbox of its own."""
 
@@ -65,14 +75,16 @@ class SandboxPlace:
         if (
             code > 0
             and tail
-            and (line := await in_thread(blame, os.fsdecode(tail), self._policy, self.folder))
+            and (
+                line := await in_thread(blame, os.fsdecode(tail), self._policy, self.view.inside(self.folder))
+            )
         ):
             errors(os.fsencode(line if tail.endswith(b"\n") else f"\n{line}"))
         return code
 
     def may_read(self, path: Path) -> bool:
         # The coordinator's /proc and /dev are not the place's: they hold its environment and its terminal.
-        if self._policy.access(path) is Access.HIDDEN:
+        if not self._policy.shows(path):
             return False
         private = path.parts[1:2] in (("proc",), ("dev",))
         return not private or any(path.is_relative_to(rule) for rule in self._policy.rules if rule != _TOP)
@@ -89,7 +101,7 @@ def _blaming(root: Path) -> Iterator[None]:
 class SandboxIsolation:
     def __init__(self, options: IsolationOptions = IsolationOptions()) -> None:
         self._options = options
-        self._plain = ProcessIsolation(replace(options, allow_write=(), no_network=False))
+        self._plain = ProcessIsolation(replace(options, allow_write=(), allow_read=(), no_network=False))
         self._chosen: dict[bool, Backend] = {}
         self._choosing = asyncio.Lock()
         self._settling = asyncio.Lock()
@@ -106,6 +118,7 @@ class SandboxIsolation:
         return Guarantee(
             description=f"{backend.name}: writes are confined{', no network' if offline else ''}",
             confines_writes=True,
+            mounts=backend.mounts,
             notices=(*plain.notices, *backend.notices(network=not offline)),
         )
 
@@ -123,23 +136,30 @@ class SandboxIsolation:
             async with confining:
                 if not prefix:
                     with _blaming(root):
-                        prefix.extend(await stack.enter_async_context(backend.confine(policy, grants.needs)))
+                        prefix.extend(
+                            await stack.enter_async_context(backend.confine(policy, grants.needs, start))
+                        )
             return prefix
 
         with _blaming(root):
             policy = await self._policy(root, grants)
-        async with AsyncExitStack() as stack, self._plain.open(root, folder, Grants(env=grants.env)) as plain:
+        start = policy.view.inside(folder)
+        own = Grants(env={"PWD": str(start), **grants.env})
+        async with AsyncExitStack() as stack, self._plain.open(root, folder, own) as plain:
             if not grants.read_only:  # Most readers never run a command.
                 await confine()
-            yield SandboxPlace(plain, policy, confine, (*grants.writable, *self._options.allow_write))
+            mounted = [mount.path for mount in grants.mounts if mount.writable]
+            yield SandboxPlace(
+                plain, policy, confine, (*grants.writable, *mounted, *self._options.allow_write)
+            )
 
     @cached_property
-    def _policies(self) -> WeakValueDictionary[str, Policy]:
+    def _policies(self) -> WeakValueDictionary[Hashable, Policy]:
         """Those of the open places. A thousand readers of one folder share one."""
         return WeakValueDictionary()
 
     async def _policy(self, root: Path, grants: Grants) -> Policy:
-        key = repr((root, grants))
+        key = (root, *(getattr(grants, each.name) for each in fields(grants) if each.name != "env"))
         async with self._settling:
             if not (policy := self._policies.get(key)):
                 secrets = well_known(Path.home(), os.getuid(), os.environ)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from fanfold.core.protocols import Needs
 from fanfold.isolation.sandbox.backend import UnavailableError, script
@@ -15,6 +16,7 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "
 
 class Landlock:
     name = "Landlock"
+    mounts = False
 
     def __init__(self, abi: int | None = None) -> None:
         self._abi = landlock_abi() if abi is None else abi
@@ -32,7 +34,7 @@ class Landlock:
         return (f"Under Landlock here, {'; '.join(gaps)}. Install bubblewrap to avoid this.",)
 
     @asynccontextmanager
-    async def confine(self, policy: Policy, needs: Needs) -> AsyncIterator[Sequence[str]]:
+    async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
         if needs.own_sandbox:
             raise UnavailableError("it would break the program's own sandbox")
         if self._abi < 3:  # Before that, it let any file be truncated.

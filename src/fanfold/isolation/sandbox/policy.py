@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
 from fanfold.core.protocols import Grants, IsolationOptions
+from fanfold.core.view import Mount, View
+
+_MOST_LINKS = 40
 
 
 class Access(Enum):
@@ -22,6 +25,25 @@ class Policy:
     """By resolved path, parents first. The rule nearest above a path decides."""
 
     network: bool = True
+
+    mounts: Sequence[Mount] = ()
+    """Each takes the place of any rule for its path."""
+
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    """The hidden symlinks that lead to something visible, with their targets."""
+
+    @cached_property
+    def view(self) -> View:
+        if not self.mounts:
+            return View()
+        return View([*(Mount(path, path) for path in self.rules), *self.mounts])
+
+    def shows(self, path: Path) -> bool:
+        """Whether commands can read this machine's `path`, under that name or another."""
+        if self.access(path) is not Access.HIDDEN:
+            return True
+        layers = (layer for mount in self.mounts for layer in (mount.source, *mount.lower))
+        return any(path.is_relative_to(layer) and self.access(layer) is Access.HIDDEN for layer in layers)
 
     def access(self, path: Path) -> Access:
         return self._nearest(path.parts)
@@ -52,8 +74,9 @@ def decide(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
     rules |= dict.fromkeys(grants.hidden, Access.HIDDEN)
     rules |= dict.fromkeys((*grants.writable, *options.allow_write, *needs.state), Access.WRITE)
     rules[root] = Access.READ if grants.read_only else Access.WRITE
-    for path in (*grants.readable, *needs.credentials, *filter(None, [grants.link])):
-        if Policy(rules).access(path) is Access.HIDDEN:
+    known = Policy(dict(rules))
+    for path in (*grants.readable, *options.allow_read, *needs.credentials, *filter(None, [grants.link])):
+        if known.access(path) is Access.HIDDEN:
             rules[path] = Access.READ
     for path in needs.protected:
         if Policy(rules).access(path) is Access.WRITE:
@@ -63,6 +86,7 @@ def decide(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
         {path: rules[path] for path in sorted(rules) if rules[path] is not whole.around(path)},
         # An agent CLI must reach its model, so its worker keeps the CLI's commands off the network.
         network=not options.no_network or needs.program is not None,
+        mounts=grants.mounts,
     )
 
 
@@ -75,11 +99,15 @@ def settle(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
     closed = {path.parent for path in needs.protected if path.is_symlink()}
     opened = [entry for folder in closed for entry in folder.iterdir() if not entry.is_symlink()]
     state = _real(needs.state)
+    # A CLI's settings are often links into a folder of dotfiles.
+    linked = [entry for folder in needs.credentials for entry in _links_in(folder)]
+    wanted = [*needs.state, *needs.credentials, *linked, *options.allow_write, *options.allow_read]
+    links = links_to([*wanted, *grants.readable])
     needs = replace(
         needs,
         state=state + tuple(path for path in _real(opened) if any(map(path.is_relative_to, state))),
         protected=_real([*needs.protected, *closed]),
-        credentials=_real(needs.credentials),
+        credentials=_real([*needs.credentials, *linked]),
     )
     grants = replace(
         grants,
@@ -89,12 +117,37 @@ def settle(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
         link=grants.link and grants.link.resolve(),
         needs=needs,
     )
-    options = replace(options, allow_write=_real(options.allow_write))
+    options = replace(options, allow_write=_real(options.allow_write), allow_read=_real(options.allow_read))
     policy = decide(root.resolve(), grants, options, _real(secrets))
     for path in needs.protected:
         if policy.around(path) is Access.WRITE:
             _make(path)
-    return policy
+    hidden = {link: target for link, target in links.items() if policy.around(link) is Access.HIDDEN}
+    return replace(policy, links=hidden)
+
+
+def links_to(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Every symlink on the way to `paths`, by its resolved folder and its name, with its target."""
+    links = {}
+    for path in paths:
+        if os.path.realpath(path) == str(path):
+            continue
+        here, steps, followed = Path("/"), list(reversed(path.parts)), 0
+        while steps and followed < _MOST_LINKS:
+            step = steps.pop()
+            here = here.parent if step == ".." else here / step
+            if os.path.islink(here):  # noqa: PTH114 (it does not raise in another user's folder)
+                links[here] = here.readlink()
+                steps += reversed(links[here].parts)
+                here, followed = here.parent, followed + 1
+    return links
+
+
+def _links_in(folder: Path) -> list[Path]:
+    try:
+        return [entry for entry in folder.iterdir() if entry.is_symlink()]
+    except OSError:
+        return []
 
 
 def _real(paths: Sequence[Path]) -> tuple[Path, ...]:

@@ -35,7 +35,9 @@ def command_line(policy: Policy) -> list[str]:
         (read, write), below = _VERBS[access], f"(subpath {named(path)})"
         lines += [f"({read} file-read* {below})", f"({write} file-write* {below})"]
         lines.append(f"({read} network-outbound (remote unix-socket {below}))")
-    for above in sorted({above for path in policy.rules for above in path.parents}):
+    for above in sorted(
+        {*policy.links, *(above for path in (*policy.rules, *policy.links) for above in path.parents)}
+    ):
         if policy.access(above) is Access.HIDDEN:  # On the way to something visible.
             lines.append(f"(allow file-read-metadata (literal {named(above)}))")
         elif policy.access(above) is Access.WRITE:  # A rename would move a path from under its rule.
@@ -50,6 +52,7 @@ def command_line(policy: Policy) -> list[str]:
 
 class Seatbelt:
     name = "Seatbelt"
+    mounts = False
 
     def notices(self, network: bool) -> tuple[str, ...]:
         return (
@@ -63,7 +66,7 @@ class Seatbelt:
         )
 
     @asynccontextmanager
-    async def confine(self, policy: Policy, needs: Needs) -> AsyncIterator[Sequence[str]]:
+    async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
         if needs.own_sandbox:
             raise UnavailableError("it cannot hold the program's own sandbox")
         yield command_line(policy)

@@ -1,0 +1,72 @@
+"""How the paths that an agent's commands see map to this machine's own."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+_MOST_LINKS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """Commands find `source` at `path`."""
+
+    path: Path
+    source: Path
+    writable: bool = True
+    lower: tuple[Path, ...] = ()
+    """With these, topmost first, it is a copy-on-write overlay. `source` is then an empty folder that takes
+    the writes, alone in a folder of its own."""
+
+
+class View:
+    """For fanfold's tools, which run outside the mounts. With none, every path is itself."""
+
+    def __init__(self, mounts: Iterable[Mount] = (), *, guest: bool = False) -> None:
+        self._mounts = {mount.path.parts: mount for mount in mounts}
+        self.guest = guest
+        """Whether fanfold's own programs run outside the mounts too."""
+
+    def inside(self, path: Path) -> Path:
+        """What commands call this machine's `path`."""
+        for mount in self._mounts.values():
+            if mount.path != mount.source and path.is_relative_to(mount.source):
+                return mount.path / path.relative_to(mount.source)
+        return path
+
+    def outside(self, path: Path) -> Path:
+        """Where this machine keeps what commands call `path`, which must lead through no link. Blocks."""
+        parts = path.parts
+        depth = next((n for n in range(len(parts), 0, -1) if parts[:n] in self._mounts), 0)
+        if not depth:
+            return path
+        mount = self._mounts[parts[:depth]]
+        layers = [layer.joinpath(*parts[depth:]) for layer in (mount.source, *mount.lower)]
+        return next(filter(os.path.lexists, layers), layers[0]) if mount.lower else layers[0]
+
+    def resolve(self, path: Path) -> Path:
+        """As `outside`, following links as a command would. The result leads through none. Blocks."""
+        if self._mounts:
+            path = self.outside(self._follow(path))
+        return Path(os.path.realpath(path))
+
+    def _follow(self, path: Path) -> Path:
+        here, steps, links = Path("/"), list(reversed(path.parts)), 0
+        while steps:
+            step = steps.pop()
+            here = here.parent if step == ".." else here / step
+            if os.path.islink(real := self.outside(here)):  # noqa: PTH114 (it raises for no odd name)
+                if (links := links + 1) > _MOST_LINKS:
+                    raise ValueError("It leads through too many links")
+                here = here.parent
+                steps += reversed(real.readlink().parts)
+        return here
+
+
+_PLAIN = View()
+
+
+def view_of(place: object) -> View:
+    """A place that mounts nothing need not have a `view`."""
+    return getattr(place, "view", _PLAIN)

@@ -1,0 +1,111 @@
+"""Build folders of tools that track their own inputs, which make builds incremental. It all blocks."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fanfold.trees import disk, mirror
+from fanfold.workspace.builds import Step
+
+Tool = Literal["cmake", "meson", "cargo"]
+
+_MARKS: dict[str, Tool] = {"CMakeCache.txt": "cmake", "meson-private": "meson", ".rustc_info.json": "cargo"}
+_CACHE_ENTRY = re.compile(r"^([\w.+-]+):(\w+)=(.*)$", re.MULTILINE)
+_OWN_ENTRY = re.compile(r"(?!CMAKE_|CPACK_).+|CMAKE_(?:BUILD_TYPE|\w+_(?:COMPILER|FLAGS|STANDARD|FILE|PATH))")
+
+
+@dataclass(frozen=True, slots=True)
+class BuildFolder:
+    path: str
+    """From the top of the tree."""
+    tool: Tool
+
+    def step(self, *, targets_changed: bool) -> Step:
+        """What keeps a check that builds nothing itself, such as `ctest`, from running an old product."""
+        if self.tool == "cargo":  # It links them again from `deps` at no cost.
+            return Step(self.path, "find . -maxdepth 3 -type f -perm -u+x ! -path '*/deps/*' -delete")
+        # No tool removes the product of a target that is gone.
+        drop = "find . -type f -perm -u+x ! -path '*/CMakeFiles/*' ! -path './_deps/*' -delete && "
+        build = "cmake . && cmake --build ." if self.tool == "cmake" else "ninja"
+        return Step(self.path, drop + build if targets_changed else build)
+
+
+def find(root: Path, folders: Iterable[str]) -> Iterator[BuildFolder]:
+    """Among `folders`, and two levels below them, as in `out/build/debug`."""
+    for top in folders:
+        level = [top]
+        for _ in range(3):
+            others = []
+            for path in level:
+                marks = (mark for mark in _MARKS if os.path.exists(root / path / mark))  # noqa: PTH110
+                if tool := _MARKS.get(next(marks, "")):
+                    yield BuildFolder(path, tool)
+                else:
+                    others.append(path)
+            below = (found for path in others for found in mirror.walk(root / path, path, lambda _: False))
+            level = [path for path, entry in below if disk.is_folder(entry)][:50]
+
+
+def in_use(folders: Iterable[BuildFolder], root: Path, check: str) -> list[BuildFolder]:
+    """Of several configurations, those that the check names, or else the one that was built last."""
+    cargo = [each for each in folders if each.tool == "cargo"]
+    others = [each for each in folders if each.tool != "cargo"]
+    named = [
+        each for each in others if re.search(rf"(?<![\w-]){re.escape(Path(each.path).name)}(?![\w-])", check)
+    ]
+    return cargo + (named or sorted(others, key=lambda each: (root / each.path).stat().st_mtime)[-1:])
+
+
+def configure_again(folder: Path, name: str, root: Path, start: Path) -> str | None:
+    """A command for the folder `start` that makes another CMake build like the one in `folder`, at `name`.
+
+    A CMake build cannot be moved from the `root` that it was made in.
+    """
+    text = (folder / "CMakeCache.txt").read_text(errors="replace")
+    entries = {key: (kind, value) for key, kind, value in _CACHE_ENTRY.findall(text)}
+    source = Path(entries.get("CMAKE_HOME_DIRECTORY", ("", ""))[1])
+    if not source.is_relative_to(root):
+        return None
+    here = root / start
+    words = ["cmake", "-S", os.path.relpath(source, here), "-B", build := os.path.relpath(root / name, here)]
+    words += ["-G", entries["CMAKE_GENERATOR"][1]] if "CMAKE_GENERATOR" in entries else []
+    words += [
+        f"-D{key}={value}"
+        for key, (kind, value) in entries.items()
+        if kind not in ("INTERNAL", "STATIC")
+        and _OWN_ENTRY.fullmatch(key)
+        and value
+        and str(root) not in value
+    ]
+    return f"{shlex.join(words)} && cmake --build {shlex.quote(build)}"
+
+
+class SourceTimes:
+    """These tools go by modification times. So a file that is as the build saw it gets the time of the user's
+    own, and any other is made newer than the build."""
+
+    def __init__(self, checkout: Path) -> None:
+        self._checkout = checkout
+        self._compared: dict[tuple[str, str], str | None] = {}
+        """By path and git entry, the stamp that the user's file had when it was found to be the same."""
+        self.built_from: Mapping[str, str] | None = None
+        """The base's entries, once its build has been laid over the user's."""
+
+    def __call__(self, path: str, entry: str, file: Path) -> int:
+        own = self._checkout / path
+        if (path, entry) not in self._compared:
+            before = mirror.stamp(own)
+            self._compared[path, entry] = before if disk.same(own, file) else None
+        known = self._compared[path, entry]
+        if (
+            known
+            and known == mirror.stamp(own)
+            and (not self.built_from or self.built_from.get(path) == entry)
+        ):
+            return own.lstat().st_mtime_ns
+        return time.time_ns()

@@ -1,0 +1,202 @@
+"""What a place is shown of this machine, and where. It all blocks."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from fanfold.core.credentials import without_credentials
+from fanfold.core.protocols import Grants, IsolationOptions, Needs
+from fanfold.core.view import Mount
+from fanfold.workspace import layers, toolchains
+from fanfold.workspace.home import TMP, Home, guest_variables, temp_variables
+from fanfold.workspace.project import Mode, Project
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workspace:
+    """The files that a place works on: a tree, or else the user's own folder."""
+
+    root: Path
+    folder: Path
+    mode: Mode
+    is_tree: bool = False
+    read_only: bool = False
+    overlays: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    layers: Sequence[Path] = ()
+    """Topmost first. They lie over all that is borrowed."""
+    links: Mapping[Path, Path] = field(default_factory=dict)
+    """Links beside a tree through which it reads, and the folder that each leads to."""
+    home: Path | None = None
+    """Its private home, where none is mounted."""
+    env: Mapping[str, str | None] = field(default_factory=dict)
+
+
+class Layout:
+    """One for a run. `own` are fanfold's folders, and `scratch` is a new one among them."""
+
+    def __init__(
+        self,
+        root: Path,
+        project: Project | None,
+        options: IsolationOptions,
+        own: Sequence[Path],
+        cache: Path,
+        scratch: Path,
+    ) -> None:
+        self._root, self._project, self._own, self._scratch = root, project, own, scratch
+        self._allowed = [*options.allow_read, *options.allow_write]
+        self.home = Home(
+            cache, scratch, root, project.tools if project else [], options.allow_read, options.allow_write
+        )
+        # The way by which the user reached the checkout may lead through a link, and be in their installs.
+        reached_by = Path(os.environ.get("PWD", "/"))
+        self._ways = [reached_by] if reached_by.resolve() == root != reached_by else []
+        self._linked = project.linked_sources if project else []
+        self._programs = [
+            path for path in toolchains.own_files() if path.exists() and path not in self.home.private
+        ]
+
+    def grants(self, workspace: Workspace, needs: Needs, temp: Path | None, scratch: Path | None) -> Grants:
+        """`scratch` is a new folder for what the place writes. Without it, the place only reads."""
+        mode = workspace.mode
+        grants = Grants(
+            read_only=workspace.read_only, writable=(temp,) if temp else (), env=workspace.env, needs=needs
+        )
+        if not mode.confined:
+            return grants
+        grants = (
+            self._with_tree(grants, workspace, scratch) if workspace.is_tree else self._in_place(grants, mode)
+        )
+        if mode.guest:
+            home = workspace.home
+            variables = guest_variables(home) if home else {}
+            return _more(grants, hidden=self._own, writable=[home] if home else [], env=variables)
+        inside = self._root if mode.mounts and workspace.is_tree else None
+        programs = [path for path in self._programs if not (inside and path.is_relative_to(inside))]
+        # A task that reads the home folder in place is there to see it.
+        private = [folder for folder in self.home.private if not folder.is_relative_to(workspace.root)]
+        hidden = [*self._own, *private, *self._secrets_among_tools]
+        grants = _more(grants, hidden=hidden, readable=[*programs, *self._linked])
+        if mode.mounts and scratch and TMP in private:
+            (scratch / "tmp").mkdir()
+            grants = _more(grants, mounts=[Mount(TMP, scratch / "tmp")])
+        if mode.overlays and scratch and not self.home.real.is_relative_to(workspace.root):
+            mounts = self.home.overlays(workspace.layers, scratch / "home")
+            return _more(grants, mounts=mounts, readable=self.home.overlaid, env=self.home.variables(None))
+        home = workspace.home or (scratch / "home" if scratch else self._readers_home)
+        if scratch and not workspace.home:
+            self.home.fill_lightly(home)
+        if scratch:
+            self.home.link(home, [*needs.credentials, *needs.state, *self._allowed])
+        readable = [*self.home.tools, *self.home.stores, *([] if scratch else [home])]
+        env = self.home.variables(home) | (temp_variables(temp, home) if temp else {})
+        return _more(grants, readable=readable, writable=[home] if scratch else [], env=env)
+
+    def keep(self, grants: Grants, layer: Path) -> None:
+        """Move what a closed place wrote over borrowed folders to `layer`."""
+        for mount in sorted((mount for mount in grants.mounts if mount.lower), key=lambda mount: mount.path):
+            layers.merge(mount.source, layers.within(layer, mount.path))
+
+    def _with_tree(self, grants: Grants, workspace: Workspace, scratch: Path | None) -> Grants:
+        assert self._project and scratch
+        root, mode, repo = self._root, workspace.mode, self._project.repo
+        main = repo.common_dir.parent if repo.common_dir.name == ".git" else repo.common_dir
+        hidden = [path for path in (root, main) if not self.home.real.is_relative_to(path)]
+        if not mode.mounts:
+            # An agent CLI may be among the user's installs.
+            installs = [root / path for path in self._project.installs] if grants.needs.program else []
+            return _more(grants, hidden=[*hidden, repo.common_dir], readable=[*workspace.links, *installs])
+        mounts = [Mount(root, workspace.root, not workspace.read_only)]
+        mounts += [Mount(link, real, writable=False) for link, real in workspace.links.items()]
+        for number, (name, lower) in enumerate(workspace.overlays.items() if mode.overlays else ()):
+            above = layers.having(workspace.layers, root / name)
+            mounts.append(layers.overlay(root / name, [*above, *lower], scratch / str(number)))
+        if not mode.guest:
+            mounts += [
+                Mount(way, workspace.root, not workspace.read_only)
+                for way in self._ways
+                if self._is_hidden(way)
+            ]
+        return _more(grants, hidden=hidden, mounts=mounts)
+
+    def _is_hidden(self, link: Path) -> bool:
+        real_part = next(above for above in link.parents if above.resolve() == above)
+        return any(map(real_part.is_relative_to, self.home.private))
+
+    def _in_place(self, grants: Grants, mode: Mode) -> Grants:
+        if not self._project:
+            return _more(grants, hidden=self._private_files)
+        common_dir, configs = self._project.repo.common_dir, self._public_configs
+        grants = _more(
+            grants,
+            hidden=[*self._private_files, *configs],
+            readable=[common_dir, *self._project.repo.alternates()],
+        )
+        if mode.mounts and not mode.guest:
+            return _more(
+                grants, mounts=[Mount(real, public, writable=False) for real, public in configs.items()]
+            )
+        if public := configs.get(common_dir / "config"):  # Git stops at a config that it cannot read.
+            return _more(grants, readable=[public.parent], env={"GIT_COMMON_DIR": str(public.parent)})
+        return grants
+
+    @cached_property
+    def _private_files(self) -> list[Path]:
+        if not self._project:
+            return [path for path in _env_files(self._root) if path not in self._allowed]
+        return [self._root / path for path in self._project.inventory.private(self._project.generated)]
+
+    @cached_property
+    def _public_configs(self) -> dict[Path, Path]:
+        """For each git config file with credentials, a copy without them, among links to its siblings."""
+        assert self._project
+        repo, copies = self._project.repo, {}
+        files = [repo.common_dir / "config", repo.git_dir / "config.worktree"]
+        for number, file in enumerate([*files, *repo.common_dir.glob("modules/**/config")]):
+            if public := _public_text(file):
+                (folder := self._scratch / f"git-{number}").mkdir(exist_ok=True)
+                for entry in file.parent.iterdir():
+                    with suppress(FileExistsError):
+                        (folder / entry.name).write_bytes(public) if entry == file else (
+                            folder / entry.name
+                        ).symlink_to(entry)
+                copies[file] = folder / file.name
+        return copies
+
+    @cached_property
+    def _secrets_among_tools(self) -> list[Path]:
+        """A folder that is shown for its code may be a project with secrets of its own."""
+        folders = [
+            *self.home.tools,
+            *self._linked,
+            *(path for path in self._allowed if (path / ".git").exists()),
+        ]
+        configs = (file for folder in folders if _public_text(file := folder / ".git/config"))
+        return [*configs, *(file for folder in folders for file in _env_files(folder))]
+
+    @cached_property
+    def _readers_home(self) -> Path:
+        folder = self._scratch / f"home-{os.urandom(4).hex()}"
+        self.home.fill_lightly(folder)
+        return folder
+
+
+def _more(grants: Grants, *, env: Mapping[str, str | None] = {}, **paths: Sequence[Path | Mount]) -> Grants:
+    added = {name: (*getattr(grants, name), *more) for name, more in paths.items()}
+    return replace(grants, env={**env, **grants.env}, **added)  # type: ignore[arg-type]
+
+
+def _public_text(config: Path) -> bytes | None:
+    """None if it holds no credentials."""
+    with suppress(OSError):
+        text = os.fsdecode(config.read_bytes())
+        return os.fsencode(public) if (public := without_credentials(text)) != text else None
+    return None
+
+
+def _env_files(folder: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        yield from (file for file in folder.glob(".env*") if file.is_file() and "example" not in file.name)

@@ -1,0 +1,148 @@
+"""What the user's checkout has besides its tracked files. It is only read, and it all blocks."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from fanfold.trees import included
+from fanfold.trees.caches import is_cache
+from fanfold.trees.repository import Repository
+from fanfold.workspace import build_folders, python
+from fanfold.workspace.builds import is_in
+
+# By the name of the folder: a file beside it that confirms what it is, and the command that updates it.
+OTHER_INSTALLS = {
+    "vendor": (
+        ("composer.json", "composer install"),
+        ("Gemfile", "bundle install"),
+        ("go.mod", "go mod vendor"),
+    ),
+    "deps": (("mix.exs", "mix deps.get"),),
+    "Pods": (("Podfile", "pod install"),),
+    ".dart_tool": (("pubspec.yaml", "dart pub get"),),
+    ".pixi": (("pixi.lock", "pixi install"),),
+}
+_NODE_INSTALL = re.compile(r"(?:.*/)?(?:node_modules|\.yarn(?:/(?:cache|unplugged))?)")
+_INSTALL_RECORD = re.compile(
+    r"(?:.*/)?(?:[^/]+\.egg-info|\.pnp\.[\w.]+|\.yarn/install-state\.gz|\.python-version)"
+)
+# Lock files that a project ignores still say what its install holds.
+_LOCK_FILE = re.compile(r"(?:.*/)?(?:Cargo\.lock|Gemfile\.lock|composer\.lock)")
+_AGENT_SETTINGS = re.compile(
+    r"(?:.*/)?(?:\.claude(?:/(?!worktrees).*)?|\.codex(?:/.*)?|(?:CLAUDE|AGENTS)\.\w+\.md)"
+)
+_MANY = 50
+
+
+class Inventory:
+    """Paths are from the top of the checkout. `lent` are those in it that the user has allowed."""
+
+    def __init__(self, repo: Repository, lent: Collection[str]) -> None:
+        self._repo, root = repo, repo.root
+        self._lent = lent
+        self.untracked = self._list()
+        """A folder with nothing tracked in it stands for all that it holds."""
+        folders = [path for path in self.untracked if os.path.isdir(root / path)]  # noqa: PTH112
+        self.installs = {path: kind for top in folders for path, kind in self._installs_in(top)}
+        """Each with its kind: `python`, `node` or `other`."""
+        others = [path for path in folders if path not in self.installs and not (root / path).is_symlink()]
+        self.build_folders = list(build_folders.find(root, (p for p in others if not is_cache(Path(p).name))))
+        self.files = [
+            path for path in self.untracked if _INSTALL_RECORD.fullmatch(path) or _LOCK_FILE.fullmatch(path)
+        ]
+        """Small things that belong with the installs."""
+        self.files += python.version_files(root, self.untracked)
+        for path in lent:
+            inside = [each for each in self.untracked if is_in(each, path)]
+            for each in [path] if self.is_untracked(path) else inside:
+                if any(is_in(each, install) for install in self.installs):
+                    continue
+                if (root / each).is_dir():
+                    self.installs[each] = "other"
+                else:
+                    self.files.append(each)
+        on_path = (Path(os.path.realpath(folder)) for folder in os.get_exec_path() if folder.startswith("/"))
+        own = (
+            str(folder.relative_to(root)) for folder in on_path if root in folder.parents and folder.is_dir()
+        )
+        borrowed = [*self.installs, *(folder.path for folder in self.build_folders)]
+        self.programs = [
+            p for p in own if self.is_untracked(p) and not any(is_in(p, each) for each in borrowed)
+        ]
+        """The other untracked folders that are on PATH."""
+
+    def is_untracked(self, path: str) -> bool:
+        return any(is_in(path, top) for top in self.untracked)
+
+    @cached_property
+    def ignored(self) -> list[str]:
+        return self._list("--ignored", "--exclude-standard")
+
+    def private(self, borrowed: Collection[str]) -> list[str]:
+        """The ignored files that a task which reads the checkout in place may not see."""
+        root = self._repo.root
+        shown = {
+            *self.installs,
+            *self.files,
+            *self.programs,
+            *self._lent,
+            *borrowed,
+            *included.matches(self._repo),
+        }
+        shown |= {folder.path for folder in self.build_folders}
+        holding = {str(parent) for path in shown for parent in PurePosixPath(path).parents}
+        hidden, pending = [], list(self.ignored)
+        for path in pending:
+            is_shown = path in shown or any(is_in(path, each) for each in self._lent)
+            if (
+                is_shown
+                or is_cache(Path(path).name)
+                or _AGENT_SETTINGS.fullmatch(path)
+                or (root / path).is_symlink()
+            ):
+                continue
+            if path in holding:
+                pending += (f"{path}/{inner.name}" for inner in (root / path).iterdir())
+            else:
+                hidden.append(path)
+        # Hundreds of files of one type are a compiler's, and hiding each would cost a mount.
+        counts = Counter(Path(path).suffix for path in hidden)
+        return [
+            path for path in hidden if counts[Path(path).suffix] <= _MANY or not _is_compiled(root / path)
+        ]
+
+    def _list(self, *options: str) -> list[str]:
+        found = self._repo.git.fields("ls-files", "-z", "--others", "--directory", *options)
+        return [path.removesuffix("/") for path in found]
+
+    def _installs_in(self, path: str, *, below: bool = True) -> Iterator[tuple[str, str]]:
+        folder = self._repo.root / path
+        if any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta")):  # noqa: PTH110
+            yield path, "python"
+        elif _NODE_INSTALL.fullmatch(path):
+            yield path, "node"
+        elif any((folder.parent / mark).exists() for mark, _ in OTHER_INSTALLS.get(folder.name, ())):
+            yield path, "other"
+        elif below and "env" in folder.name and os.access(folder, os.R_OK):  # Such as `.venvs` and `.direnv`.
+            for inner in folder.iterdir():
+                yield from self._installs_in(f"{path}/{inner.name}", below=False)
+
+
+def _is_compiled(path: Path) -> bool:
+    return path.suffix in (
+        ".o",
+        ".obj",
+        ".lo",
+        ".d",
+        ".cmd",
+        ".a",
+        ".so",
+        ".class",
+        ".js",
+        ".map",
+        ".ts",
+        ".mo",
+    )

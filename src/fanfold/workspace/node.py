@@ -1,0 +1,160 @@
+"""What Node packages in a borrowed `node_modules` need when a change touches them. It all blocks."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from fanfold.workspace.builds import Build, Step, is_in, may_be_input
+
+_INSTALLS = {
+    "pnpm-lock.yaml": "pnpm install --no-frozen-lockfile --prefer-offline --config.confirmModulesPurge=false",
+    "yarn.lock": "YARN_ENABLE_IMMUTABLE_INSTALLS=false yarn install",
+    "bun.lock": "bun install --no-save",
+    "package-lock.json": "npm install --no-save --no-audit --no-fund --prefer-offline",
+}
+_SETTINGS = (*_INSTALLS, "npm-shrinkwrap.json", "pnpm-workspace.yaml")
+_DEPENDENCIES = ("dependencies", "devDependencies", "peerDependencies", "optionalDependencies")
+_INSTALLED_FROM = (*_DEPENDENCIES, "name", "bin", "workspaces", "overrides", "resolutions", "pnpm")
+_ENTRY_POINTS = ("main", "module", "types", "typings", "exports", "bin", "browser", "imports")
+_USUAL_OUTPUT = ("dist", "lib", "build", "out", "es", "esm", "cjs")
+_SCRIPTS = ("build", "compile", "prepare", "prepack")
+
+
+def _manifest(text: bytes | None) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text or "{}"), dict):
+            return found
+    return {}
+
+
+def _script(manifest: Mapping[str, Any]) -> str | None:
+    scripts = manifest.get("scripts")
+    return next((name for name in _SCRIPTS if isinstance(scripts, dict) and name in scripts), None)
+
+
+class NodePackages:
+    """The packages of the checkout at `root` that have, or are linked from, one of the folders `installs`."""
+
+    def __init__(self, root: Path, installs: Collection[str], untracked: Collection[str]) -> None:
+        self._root = root
+        self._owners = {path.rpartition("/")[0] for path in installs}
+        targets = {target for path in installs for target in _link_targets(root / path)}
+        self.outside = [target for target in targets if not target.is_relative_to(root)]
+        """Linked packages that are not in the checkout."""
+        inside = {target.relative_to(root) for target in targets if target.is_relative_to(root)}
+        self._linked = {"/".join(path.parts) for path in inside if "node_modules" not in path.parts}
+        self._packages = {folder: _manifest(self._users(folder)) for folder in self._linked | self._owners}
+        self._generated = {folder: self._outputs(folder, untracked) for folder in self._packages}
+        self.builds, self.unbuildable = self._find_builds()
+
+    def install_steps(self, changed: Collection[str], read: Callable[[str], bytes | None]) -> list[Step]:
+        """What a commit needs whose files, which `read` gives, differ from the checkout's in `changed`."""
+        steps = {}
+        for path in changed:
+            folder, _, name = path.rpartition("/")
+            if name == "package.json" and not self._is_fixture(folder):
+                old, new = _manifest(self._users(folder)), _manifest(read(path))
+                if all(old.get(key) == new.get(key) for key in _INSTALLED_FROM):
+                    continue
+            elif name not in _SETTINGS or folder not in self._owners:
+                continue
+            if (top := self._top(folder)) is not None:
+                steps[top] = Step(top, _INSTALLS[self._lock(top) or "package-lock.json"])
+        return list(steps.values())
+
+    def new_builds(self, changed: Collection[str], read: Callable[[str], bytes | None]) -> list[Step]:
+        """For the packages that a commit adds beside those that are built."""
+        beside = {build.step.folder.rpartition("/")[0] for build in self.builds if build.step.folder}
+        added = {
+            path.removesuffix("/package.json"): path for path in changed if path.endswith("/package.json")
+        }
+        return [
+            self._run(folder, script)
+            for folder, path in added.items()
+            if folder not in self._packages and folder.rpartition("/")[0] in beside
+            if (script := _script(_manifest(read(path))))
+        ]
+
+    def _users(self, folder: str) -> bytes | None:
+        file = self._root / folder / "package.json"
+        return file.read_bytes() if file.is_file() else None
+
+    def _is_fixture(self, folder: str) -> bool:
+        return folder not in self._packages and not may_be_input(f"{folder}/package.json")
+
+    def _lock(self, folder: str) -> str | None:
+        return next((name for name in _INSTALLS if (self._root / folder / name).exists()), None)
+
+    def _top(self, folder: str) -> str | None:
+        """Where the package in `folder` is installed from."""
+        around = sorted((owner for owner in self._owners if is_in(folder, owner)), key=len)
+        return next(filter(self._lock, reversed(around)), around[0] if around else None)
+
+    def _run(self, folder: str, script: str) -> Step:
+        manager = re.sub(
+            r"^\S+=\S+ ", "", _INSTALLS.get(self._lock(self._top(folder) or "") or "", "npm")
+        ).split()[0]
+        return Step(folder, f"{manager if shutil.which(manager) else 'npm'} run {script}")
+
+    def _outputs(self, folder: str, untracked: Collection[str]) -> tuple[str, ...]:
+        """The untracked files that the package is imported from."""
+        prefix, manifest = folder and f"{folder}/", self._packages[folder]
+        named = re.findall(r'"(?:\./)?([^"]+)"', json.dumps([manifest.get(key) for key in _ENTRY_POINTS]))
+        named += _USUAL_OUTPUT if folder in self._linked else ()
+        inside = (path.removeprefix(prefix) for path in untracked if path.startswith(prefix))
+        return tuple(
+            prefix + path
+            for path in inside
+            if path != "node_modules" and any(is_in(name, path) or f"{name}.js" == path for name in named)
+        )
+
+    def _find_builds(self) -> tuple[list[Build], list[str]]:
+        """In the order in which they must run; and the generated files that none is known to make."""
+        built = {folder: outputs for folder, outputs in self._generated.items() if outputs}
+        scripts = {folder: script for folder in built if (script := _script(self._packages[folder]))}
+        everything = tuple(path for outputs in built.values() for path in outputs)
+        if len(scripts) < len(built) and (script := _script(self._packages.get("", {}))):
+            return [Build(step=self._run("", script), reads=may_be_input, outputs=everything)], []
+        needs = {folder: self._needs(folder) for folder in scripts}
+        try:
+            order = [folder for folder in TopologicalSorter(needs).static_order() if folder in scripts]
+        except CycleError:
+            order = sorted(scripts, key=lambda folder: len(needs[folder]))
+        builds = [
+            Build(
+                step=self._run(folder, scripts[folder]),
+                reads=partial(self._reads, {folder, *needs[folder]}),
+                outputs=built[folder],
+                needs=tuple(needs[folder]),
+            )
+            for folder in order
+        ]
+        return builds, [path for folder in built.keys() - scripts.keys() for path in built[folder]]
+
+    def _needs(self, folder: str) -> set[str]:
+        """The other packages that it depends on, at any remove."""
+        by_name = {manifest.get("name"): at for at, manifest in self._packages.items()}
+        found = [folder]
+        for each in found:
+            groups = (self._packages[each].get(key) for key in _DEPENDENCIES)
+            names = (name for group in groups if isinstance(group, dict) for name in group)
+            found += {by_name[name] for name in names if name in by_name}.difference(found)
+        return set(found[1:])
+
+    def _reads(self, folders: Collection[str], path: str) -> bool:
+        """A file outside every package, such as a shared `tsconfig.json`, may be read by all."""
+        owner = max((folder for folder in self._packages if is_in(path, folder)), key=len, default="")
+        return owner in folders or (not owner and may_be_input(path))
+
+
+def _link_targets(modules: Path) -> Iterator[Path]:
+    for package in (*modules.glob("[!.@]*"), *modules.glob("@*/*")):
+        if package.is_symlink() and (target := Path(os.path.realpath(package))).is_dir():
+            yield target

@@ -1,0 +1,133 @@
+"""Preparing one tree for an agent or a check: what it borrows, its setup and its home. It all blocks."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from fanfold.trees import disk
+from fanfold.trees.mirror import FOLDER, Mirror, Original, relocated
+from fanfold.trees.tree import Tree
+from fanfold.workspace import builds, environment, setup_command
+from fanfold.workspace.grants import Layout, Workspace
+from fanfold.workspace.project import Mode, Project
+
+_MOUNT_POINT = Original("", FOLDER, "link")
+
+
+class Preparation:
+    """For as long as the tree is held. `facts` gives what else the output of a setup depends on."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        project: Project,
+        layout: Layout,
+        mode: Mode,
+        temp: Path,
+        facts: Callable[[str], object],
+    ) -> None:
+        self._tree, self._project, self._home, self._mode = tree, project, layout.home, mode
+        self._temp, self._facts = temp, facts
+        self._own_home = tree.state / "home" if mode.confined and not mode.overlays else None
+        self._key: str | None = None
+        self.setup_layer = tree.state / "setup-layer"
+        """What the setup wrote outside the tree. It lasts as long as the setup's record."""
+        self.layer = tree.state / "layer"
+        """The same for `steps`, until the tree is opened again."""
+        self.workspace = Workspace(
+            root=tree.path, folder=tree.path / project.repo.prefix, mode=mode, is_tree=True
+        )
+        self.steps: list[str] = []
+        """The commands that bring the tree up to date with its commit, once it is set up."""
+        self.repeated_setup: str | None = None
+        """The first of those, if it is the setup, over its earlier output."""
+        self.has_builds = False
+
+    def open(self, commit: str, *, for_check: bool, afresh: bool) -> str | None:
+        """Returns the setup, if it must run now."""
+        tree, mode = self._tree, self._mode
+        self._plan = plan = self._project.plan(commit, tree.path, mode, for_check=for_check)
+        tree.open(commit, {**dict.fromkeys(plan.overlays, _MOUNT_POINT), **plan.copies}, plan.times)
+        disk.remove(self.layer)
+        disk.empty_folder(self._temp)
+        self._key = plan.setup and self._key_of(plan.setup)
+        reuse = self._reuse(plan.setup, commit) if plan.setup and for_check else "keep"
+        if (needed := tree.needs_setup(self._key, afresh=afresh or reuse == "afresh")) or not plan.setup:
+            disk.remove(self.setup_layer)
+        self.repeated_setup = plan.setup if reuse == "repeat" and not needed else None
+        root = self._project.root if mode.mounts else tree.path
+        self.steps = [
+            *filter(None, [self.repeated_setup]),
+            *(step.from_anywhere(root) for step in plan.steps),
+        ]
+        self.has_builds = plan.has_builds
+        self.workspace.folder.mkdir(parents=True, exist_ok=True)
+        self._describe()
+        return plan.setup if needed else None
+
+    def setup_done(self, *, is_base: bool) -> None:
+        self._collect(self.setup_layer, share=is_base)
+        self._tree.setup_done(str(self._key), confined=self._mode.confined)
+        self._describe()
+
+    def share_generated(self, commit: str) -> None:
+        """The base's builds have run. Other trees start from what they made."""
+        self._collect(self.layer, share=True)
+        self._project.keep_generated(commit, self._tree.path, self._tree.new_output())
+
+    def share_builds(self, commit: str) -> bool:
+        """The same once its check has passed. Returns whether that made a build folder."""
+        self._collect(self.layer, share=True)
+        tree = self._tree
+        return self._project.keep_builds(commit, tree.path, self._mode, self.layer, tree.new_output())
+
+    def here(self, command: str) -> str:
+        """`command` with the tree's path for the checkout's, where the two differ."""
+        checkout = self._project.root
+        if self._mode.mounts or Path.home().is_relative_to(checkout):
+            return command
+        return relocated(command, str(checkout), str(self._tree.path))
+
+    def _key_of(self, setup: str) -> str:
+        once = os.urandom(8) if "TMPDIR" in setup else None  # That folder is emptied.
+        facts = ascii([self._facts(setup), self._mode, self._project.fingerprint(), once])
+        return f"{setup}\n# {hashlib.sha256(facts.encode()).hexdigest()}"
+
+    def _reuse(self, setup: str, commit: str) -> str:
+        """What becomes of the setup's earlier output before a check: `keep`, `repeat` or `afresh`."""
+        repo, earlier = self._project.repo, self._tree.setup
+        if earlier.commit in (None, commit) or not repo.resolve(str(earlier.commit)):
+            return "keep"
+        if not (changed := repo.differences(str(earlier.commit), commit)):
+            return "keep"
+        if setup_command.only_installs(setup):  # An installer builds a package only once.
+            return "afresh" if earlier.built and any(builds.may_be_input(c.path) for c in changed) else "keep"
+        # A build seldom removes what it made from a file that is gone, and an edit may not bear repeating.
+        return "afresh" if earlier.has_edits or any(each.new is None for each in changed) else "repeat"
+
+    def _mirror(self, folder: Path) -> Mirror:
+        return Mirror(folder, folder.with_suffix(".json"))
+
+    def _collect(self, layer: Path, *, share: bool) -> None:
+        if self._own_home:
+            self._home.collect(self._mirror(self._own_home), self._own_home, layer)
+        if share:
+            self._home.keep_caches(layer)
+
+    def _describe(self) -> None:
+        tree, mode, plan = self._tree, self._mode, self._plan
+        above = (self.layer, self.setup_layer)
+        if self._own_home:
+            self._home.fill(self._mirror(self._own_home), self._own_home, above, guest=mode.guest)
+        self.workspace = Workspace(
+            root=tree.path,
+            folder=self.workspace.folder,
+            mode=mode,
+            is_tree=True,
+            overlays={path: lower for path, lower in plan.overlays.items() if tree.has_folder(path)},
+            layers=above,
+            links=tree.object_stores(),
+            home=self._own_home,
+            env=environment.variables(self._project, tree.path, mode, plan.overlays, self._temp),
+        )

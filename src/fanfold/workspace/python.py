@@ -1,0 +1,193 @@
+"""The Python environments that a project is installed in, read from their files. It all blocks."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from fanfold.workspace.builds import Build, Step, is_in, may_be_input
+
+EXTRA_PACKAGES = "fanfold-packages"
+"""The folder in TMPDIR that takes what cannot be installed into an environment outside the tree."""
+
+_MAPPED = re.compile(r"""['"]([\w.]+)['"]: ['"](/[^'"]+)['"]""")
+_COMPILED = re.compile(r".+\.(?:so|pyd|dylib)")
+_VERSION = re.compile(r"_*(?:\w+_)?version\w*\.pyi?")
+_PERSONAL = re.compile(r"local|secret|cred|setting|conf|env|key|token|private|scratch", re.IGNORECASE)
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    """A distribution that was installed from a folder."""
+
+    source: Path
+    editable: bool
+    in_environment: bool
+    """Some of its code lies in the environment: a copy, or what was compiled."""
+    requires: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: Path
+
+    @cached_property
+    def _sites(self) -> list[Path]:
+        return list(self.prefix.glob("lib/python*/*-packages"))
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The distributions in it."""
+        return {normalised(info.name.partition("-")[0]) for info in self._files("*.dist-info")}
+
+    @cached_property
+    def packages(self) -> list[Package]:
+        found = []
+        for record in self._files("*.dist-info/direct_url.json"):
+            with suppress(OSError, ValueError, KeyError, AttributeError):
+                origin = json.loads(record.read_bytes())
+                editable = bool(origin["dir_info"].get("editable"))
+                files = re.findall(r"^[^,]+", _text(record.with_name("RECORD")), re.MULTILINE)
+                compiled = any(_COMPILED.fullmatch(file) or "editable_loader" in file for file in files)
+                requires = re.findall(
+                    r"^Requires-Dist: (.+)", _text(record.with_name("METADATA")), re.MULTILINE
+                )
+                source = Path(unquote(urlsplit(origin["url"]).path)).resolve()
+                found.append(Package(source, editable, compiled or not editable, tuple(requires)))
+        for link in self._files("*.egg-link"):
+            found.append(Package(Path(*_text(link).splitlines()).resolve(), True, False, ()))
+        return found
+
+    @cached_property
+    def import_paths(self) -> dict[Path, bool]:
+        """Where editable installs lead, each with whether it could be put on PYTHONPATH to the same end."""
+        lines = (line.strip() for file in self._files("*.pth") for line in _text(file).splitlines())
+        found = {Path(line).resolve(): True for line in lines if line.startswith("/")}
+        for finder in (*self._files("__editable__*.py"), *self._files("_editable_impl_*.py")):
+            for name, spelt in _MAPPED.findall(_text(finder)):
+                path, parts = (
+                    Path(spelt.removesuffix("/__init__.py").removesuffix(".py")).resolve(),
+                    name.split("."),
+                )
+                usual = list(path.parts[-len(parts) :]) == parts
+                found[path.parents[len(parts) - 1] if usual else path] = usual
+        return found
+
+    @property
+    def is_separate(self) -> bool:
+        """Whether it is no system's own Python."""
+        marks = (self.prefix / "pyvenv.cfg", self.prefix / "conda-meta")
+        return any(map(Path.exists, marks)) or self.prefix.parent.name == "versions"
+
+    def refers_to(self, root: Path) -> bool:
+        paths = (*self.import_paths, *(package.source for package in self.packages))
+        return any(path.is_relative_to(root) for path in paths)
+
+    def pip(self, root: Path, verb: str, *, writable: bool) -> str | None:
+        """The start of a command for it, which commands find at `root`. None if that cannot be done."""
+        if verb == "uninstall" and not writable:
+            return None
+        python = shlex.quote(str(root / "bin/python")) if (self.prefix / "bin/python").exists() else "python3"
+        target = "" if writable else f' --upgrade --target "$TMPDIR/{EXTRA_PACKAGES}"'
+        if (self.prefix / "pyvenv.cfg").exists() and "pip" not in self.names:
+            if shutil.which("uv"):
+                return f"uv pip {verb} --quiet --python {python}{target.replace(' --upgrade', '')}"
+            python = f"{python} -m ensurepip >/dev/null && {python}"
+        return f"{python} -m pip {verb} --quiet{' --yes' if verb == 'uninstall' else target}"
+
+    def _files(self, pattern: str) -> Iterator[Path]:
+        return (file for site in self._sites for file in site.glob(pattern))
+
+
+def _text(file: Path) -> str:
+    return file.read_text(errors="replace") if file.is_file() else ""
+
+
+def environments(root: Path, in_checkout: Iterable[str], check: str) -> list[Environment]:
+    """Those in the checkout or that refer to it, and the active one. The one for `check` is first."""
+    own = [(root / path).resolve() for path in in_checkout]
+    named = [(root / Path(path).expanduser()) for path in re.findall(r"""([^\s"'=;&|(]+)/bin/\w""", check)]
+    named = [
+        path.resolve() for path in named if (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
+    ]
+    active = _variables("UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV")
+    others = _variables("CONDA_PREFIX")
+    others += [
+        Path(found).parent.parent for name in ("python", "python3", "pytest") if (found := shutil.which(name))
+    ]
+    home = Path.home()
+    for folder in (".cache/pypoetry", "Library/Caches/pypoetry", ".local/share"):
+        others += (home / folder / "virtualenvs").glob("*")
+    others += [home / ".local", *Path(os.environ.get("PYENV_ROOT") or home / ".pyenv").glob("versions/*")]
+    certain = [*named, *active, *sorted(own, key=lambda path: (path.name not in (".venv", "venv"), path))]
+    candidates = map(Environment, dict.fromkeys(path.resolve() for path in (*certain, *others)))
+    return [
+        each
+        for each in candidates
+        if (
+            each.prefix in own
+            if each.prefix.is_relative_to(root)
+            else each.prefix in certain or each.refers_to(root)
+        )
+    ]
+
+
+def _variables(*names: str) -> list[Path]:
+    return [Path(value).resolve() for name in names if (value := os.environ.get(name, "")).startswith("/")]
+
+
+def names_paths(path: str) -> bool:
+    """Whether a file of an install may hold the absolute path of the checkout."""
+    folder, _, name = path.rpartition("/")
+    return folder.endswith(("bin", "site-packages")) or name in ("direct_url.json", "pyvenv.cfg")
+
+
+def version_files(root: Path, untracked: Iterable[str]) -> list[str]:
+    """They are made from git's tags and not from the sources, so no change outdates them."""
+    return [path for path in untracked if _VERSION.fullmatch(Path(path).name) and _is_in_package(root, path)]
+
+
+def generated_files(root: Path, ignored: Iterable[str]) -> list[str]:
+    def is_generated(path: str) -> object:
+        name = Path(path).name
+        is_module = name.endswith(".py") and not (_VERSION.fullmatch(name) or _PERSONAL.search(name))
+        return _COMPILED.fullmatch(name) or (is_module and _is_in_package(root, path))
+
+    return list(filter(is_generated, ignored))
+
+
+def _is_in_package(root: Path, path: str) -> bool:
+    return (root / path).with_name("__init__.py").exists()
+
+
+def build_of(package: Package, folder: str, generated: Collection[str], pip: str) -> Build | None:
+    """None if its sources are all that it has."""
+    outputs = tuple(path for path in generated if is_in(path, folder))
+    if not (outputs or package.in_environment):
+        return None
+    install = f"{pip} --no-deps --force-reinstall {'--editable ' if package.editable else ''}."
+    # With no network, the tools that build it can only be those in the environment.
+    step = Step(folder, f"{install} || {{ {install} --no-build-isolation; }}")
+    return Build(
+        step=step, reads=partial(_reads, folder, outputs), outputs=outputs, always=package.in_environment
+    )
+
+
+def _reads(folder: str, outputs: Collection[str], path: str) -> bool:
+    if not (is_in(path, folder) and may_be_input(path)):
+        return False
+    if not path.endswith(".py") or any(output.endswith(".py") for output in outputs):
+        return True
+    compiled = {Path(output).name.partition(".")[0] for output in outputs}
+    return Path(path).stem in compiled or bool(re.search(r"setup|build", Path(path).name))

@@ -1,0 +1,155 @@
+"""A Python project that is installed in the user's environment is checked on the tree's code."""
+
+import pytest
+
+from tests.repos import commit
+from tests.running import checkout, fanfold
+from tests.workspace.projects import (
+    BREAK_PYTHON,
+    EVERYWHERE,
+    EXTEND_PYTHON,
+    SANDBOXES,
+    activate,
+    assert_judged,
+    install,
+    outcomes,
+    python_project,
+    requires,
+    sh,
+    under,
+    write,
+)
+
+TASKS = {"good": EXTEND_PYTHON, "bug": BREAK_PYTHON}
+EXTENSION = {
+    "src/shop/_double.c": "int twice(int n) { return n * 2; }\n",
+    "tests/test_double.py": (
+        "import ctypes, shop\nassert ctypes.CDLL(shop.__path__[0] + '/_double.so').twice(4) == 8\n"
+    ),
+}
+BREAK_EXTENSION = "sed -i 's/[*] 2/* 3/' src/shop/_double.c"
+
+
+def own_tests(command):
+    """A task that succeeds only if `command` follows its edits."""
+    source = "src/shop/__init__.py"
+    return (
+        f"cp {source} copy && {BREAK_PYTHON} && ! {command} && echo >> copy && mv copy {source} && {command}"
+    )
+
+
+@under(*EVERYWHERE, quick=SANDBOXES)
+def test_an_editable_install_runs_the_trees_code_for_checks_and_agents(run, repo, monkeypatch):
+    python_project(repo)
+    install(".venv")
+    activate(repo / ".venv", monkeypatch)
+    before = checkout(repo)
+    result = run(TASKS | {"own": own_tests("runtests")}, check="runtests")
+    assert_judged(result, landed=["good", "own"], turned_away=["bug"])
+    assert checkout(repo) == before
+    fanfold("apply")
+    sh("runtests && test -e tests/test_tax.py")
+
+
+@under(*EVERYWHERE)
+@pytest.mark.parametrize(
+    "editable, check",
+    [
+        ("finder", "runtests"),
+        ("pth", ".venv/bin/runtests"),
+        ("pth", "{repo}/.venv/bin/python -m runtests"),
+        ("finder", ". .venv/bin/activate && python -m runtests"),
+    ],
+    ids=["finder", "relative script", "absolute python", "activate"],
+)
+def test_it_does_not_matter_how_the_check_names_the_environment(run, repo, monkeypatch, editable, check):
+    python_project(repo, editable=editable)
+    install(".venv")
+    if check == "runtests":
+        activate(repo / ".venv", monkeypatch)
+    assert_judged(run(TASKS, check=check.format(repo=repo)), landed=["good"], turned_away=["bug"])
+
+
+@under(*SANDBOXES)
+@pytest.mark.parametrize("place", ["home/.virtualenvs/shop", "environments/shop"])
+def test_an_environment_outside_the_checkout_runs_the_trees_code(run, repo, outside, monkeypatch, place):
+    python_project(repo)
+    install(outside / place)
+    activate(outside / place, monkeypatch)
+    result = run(TASKS | {"own": own_tests("runtests")}, check="runtests")
+    assert_judged(result, landed=["good", "own"], turned_away=["bug"])
+
+
+@under(*SANDBOXES)
+def test_a_project_installed_as_a_copy_is_installed_again(run, repo, monkeypatch):
+    python_project(repo)
+    install(".venv", ".")
+    activate(repo / ".venv", monkeypatch)
+    before = checkout(repo)
+    assert_judged(run(TASKS, check="runtests"), landed=["good"], turned_away=["bug"])
+    assert checkout(repo) == before
+
+
+@under(*SANDBOXES)
+def test_a_generated_version_file_is_borrowed_and_does_not_land(run, repo):
+    python_project(repo, {"tests/test_version.py": "from shop._version import version\n"})
+    install(".venv")
+    result = run(TASKS | {"own": own_tests(".venv/bin/runtests")}, check=".venv/bin/runtests")
+    assert_judged(result, landed=["good", "own"], turned_away=["bug"])
+    assert "shop/_version.py" not in sh(f"git ls-tree -r --name-only {result['branch']}")
+
+
+@under(*SANDBOXES)
+def test_an_extension_is_compiled_again_when_its_source_changes(run, repo, monkeypatch):
+    requires("cc")
+    python_project(repo, EXTENSION)
+    install(".venv")
+    activate(repo / ".venv", monkeypatch)
+    extend = (
+        "echo 'int one(void) { return 1; }' > src/shop/_one.c && "
+        "sed 's/_double/_one/; s/twice(4) == 8/one() == 1/' tests/test_double.py > tests/test_one.py"
+    )
+    result = run({"good": extend, "bug": BREAK_EXTENSION}, check="runtests")
+    assert_judged(result, landed=["good"], turned_away=["bug"])
+
+
+@under(*SANDBOXES)
+def test_an_extension_with_no_known_build_needs_a_setup(run, repo, monkeypatch):
+    requires("cc")
+    commit(repo, EXTENSION | {"src/shop/__init__.py": ""})
+    build = "cc -shared -fPIC -o src/shop/_double.so src/shop/_double.c"
+    sh(f"python3 -m venv --without-pip .venv && {build}")
+    write(next(repo.glob(".venv/lib/*/site-packages")), {"shop.pth": f"{repo}/src\n"})
+    activate(repo / ".venv", monkeypatch)
+    tasks, check = {"good": "touch notes", "bug": BREAK_EXTENSION}, "python tests/test_double.py"
+    result = run(tasks, check=check, may_refuse=True)
+    assert "error" in result, outcomes(result)
+    assert "--setup" in result["error"]["message"]
+    assert_judged(run(tasks, check=check, setup=build), landed=["good"], turned_away=["bug"])
+
+
+@under(*SANDBOXES)
+def test_the_check_gets_the_dependencies_that_the_manifest_describes(run, repo, monkeypatch):
+    python_project(repo)
+    sh("uv sync --python python3")
+    commit(repo, {})
+    activate(repo / ".venv", monkeypatch)
+    before = checkout(repo)
+    wrong = {
+        "drops": "uv remove --no-sync rates",
+        "undeclared": "uv pip install colors && echo 'import colors' > tests/test_undeclared.py",
+    }
+    assert_judged(run(wrong, check="runtests"), turned_away=wrong)
+    adds = "uv add --no-sync colors && echo 'import colors' > tests/test_colors.py"
+    assert_judged(run({"adds": adds}, check="runtests"), landed=["adds"])
+    assert checkout(repo) == before
+
+
+@under(*SANDBOXES)
+def test_uncommitted_edits_in_the_checkout_decide_no_check(run, repo, monkeypatch):
+    python_project(repo)
+    install(".venv")
+    activate(repo / ".venv", monkeypatch)
+    write(repo, {"src/shop/draft.py": ""})
+    tasks = {"good": EXTEND_PYTHON, "bug": "echo 'import shop.draft' > tests/test_draft.py"}
+    assert_judged(run(tasks, check="runtests"), landed=["good"], turned_away=["bug"])
