@@ -93,7 +93,7 @@ class Sites:
             self.scratch = scratch.path
             self.project = Project(repo, settings, state, self.scratch) if repo else None
             root, own = repo.root if repo else folder, (home(), runtime_root())
-            self.layout = Layout(root, self.project, options, own, state / "cache/base", self.scratch)
+            self.layout = Layout(root, self.project, options, own, state, self.scratch)
             self._folders = self._folders.pop_all()
         self._has_overlays: bool | None = None
         self._readers: dict[tuple[Path, Mode, Needs], Grants] = {}

@@ -27,6 +27,13 @@ class Needs:
     protected: tuple[Path, ...] = ()
     """Those within `state` that stay read-only, because they are obeyed later, outside any sandbox."""
 
+    conversations: tuple[Path, ...] = ()
+    """Those within `state` that are filed by working folder. At the checkout's path it gets others in their
+    place, so that an agent's conversation never passes for the user's own."""
+
+    programs: tuple[Path, ...] = ()
+    """Programs and scripts that it runs, if they may be on no PATH."""
+
     credentials: tuple[Path, ...] = ()
     """Those that it must read, though they are hidden from everything else."""
 
@@ -43,6 +50,9 @@ class Grants:
 
     writable: tuple[Path, ...] = ()
     """Existing folders, such as its temp folder."""
+
+    private: tuple[Path, ...] = ()
+    """Those of `writable` and `mounts` that nobody else sees, so that file tools may write there too."""
 
     readable: tuple[Path, ...] = ()
     """To be shown even within what is hidden, such as toolchains and the objects that a tree borrows."""

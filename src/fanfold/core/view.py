@@ -4,6 +4,10 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fanfold.core.protocols import Place
 
 _MOST_LINKS = 40
 
@@ -23,8 +27,11 @@ class Mount:
 class View:
     """For fanfold's tools, which run outside the mounts. With none, every path is itself."""
 
-    def __init__(self, mounts: Iterable[Mount] = (), *, guest: bool = False) -> None:
+    def __init__(
+        self, mounts: Iterable[Mount] = (), private: Iterable[Path] = (), *, guest: bool = False
+    ) -> None:
         self._mounts = {mount.path.parts: mount for mount in mounts}
+        self._private = {*private, *(mount.path for mount in self._mounts.values() if mount.lower)}
         self.guest = guest
         """Whether fanfold's own programs run outside the mounts too."""
 
@@ -34,6 +41,16 @@ class View:
             if mount.path != mount.source and path.is_relative_to(mount.source):
                 return mount.path / path.relative_to(mount.source)
         return path
+
+    def is_mounted(self, path: Path) -> bool:
+        """Whether commands find something else than this machine's own folder at `path`."""
+        return (mount := self._mounts.get(path.parts)) is not None and mount.source != path
+
+    def is_private(self, path: Path) -> bool:
+        """Whether what commands call `path` is in a folder of the place's own, which is dropped with it."""
+        mounted = next((above for above in path.parents if above.parts in self._mounts), None)
+        nearest = next((above for above in path.parents if above in self._private), None)
+        return nearest is not None and (mounted is None or nearest.is_relative_to(mounted))
 
     def outside(self, path: Path) -> Path:
         """Where this machine keeps what commands call `path`, which must lead through no link. Blocks."""
@@ -50,6 +67,10 @@ class View:
         if self._mounts:
             path = self.outside(self._follow(path))
         return Path(os.path.realpath(path))
+
+    def real(self, path: Path) -> Path:
+        """As `resolve`, but what commands call the result. Blocks."""
+        return self.inside(self._follow(path) if self._mounts else Path(os.path.realpath(path)))
 
     def _follow(self, path: Path) -> Path:
         here, steps, links = Path("/"), list(reversed(path.parts)), 0
@@ -70,3 +91,12 @@ _PLAIN = View()
 def view_of(place: object) -> View:
     """A place that mounts nothing need not have a `view`."""
     return getattr(place, "view", _PLAIN)
+
+
+def seen_folder(place: "Place") -> Path:
+    """What its commands call the folder that they start in."""
+    return view_of(place).inside(place.folder)
+
+
+def seen_root(place: "Place") -> Path:
+    return view_of(place).inside(place.root)

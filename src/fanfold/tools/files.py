@@ -7,19 +7,26 @@ import secrets
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from pydantic import BaseModel, Field
 
 from fanfold.core.protocols import Place
+from fanfold.core.secrets import WITHOUT_MODEL_KEYS
+from fanfold.core.text import Capture
+from fanfold.core.view import seen_folder, seen_root, view_of
 from fanfold.core.waiting import briefly
 from fanfold.tools.descent import folder_of
 from fanfold.tools.tool import RESULT_CHARS, Refusal, ToolError, tool
 
 FILE_BYTES = 16 * 2**20
 LINE_CHARS = 2_000
+_STORE = ["/bin/sh", "-c", 'mkdir -p "${0%/*}" && cat >"$0"']
+
+T = TypeVar("T")
 
 # An encoding is never guessed, as a wrong guess would damage the file. Bytes that are not UTF-8 pass
 # through an edit untouched.
@@ -51,21 +58,37 @@ async def read(arguments: ReadArguments, place: Place) -> str:
 
 @tool("Write", "Create a file and its folders, or replace a whole file.", WriteArguments, "writes")
 async def write(arguments: WriteArguments, place: Place) -> str:
-    def work() -> str:
-        _store(_writable(arguments.file_path, place), arguments.content.encode(), place)
-        return f"Wrote {arguments.file_path}."
-
-    return await on_disk(arguments.file_path, work)
+    name = arguments.file_path
+    return await _change(name, place, lambda _: (arguments.content.encode(), f"Wrote {name}."))
 
 
 @tool(
     "Edit", "Replace text in a file. It must occur once, unless replace_all is set.", EditArguments, "writes"
 )
 async def edit(arguments: EditArguments, place: Place) -> str:
-    return await on_disk(arguments.file_path, lambda: _edit(arguments, place))
+    return await _change(arguments.file_path, place, partial(_edit, arguments))
 
 
-async def on_disk(name: str, work: Callable[[], str]) -> str:
+async def _change(name: str, place: Place, content: Callable[[Path], tuple[bytes, str]]) -> str:
+    """`content` gives the file's new bytes, and what to say."""
+
+    def work() -> tuple[Path | None, bytes, str]:
+        data, said = content(path := _writable(name, place))
+        if not path.is_relative_to(place.root.resolve()):
+            return _seen(name, place), data, said
+        _store(path, data, place)
+        return None, data, said
+
+    private, data, said = await on_disk(name, work)
+    if not private:
+        return said
+    output = Capture(1_000)  # A command writes it, since an overlay must not be changed from below.
+    if await place.run([*_STORE, str(private)], stdout=output.write, stdin=data, env=WITHOUT_MODEL_KEYS):
+        raise ToolError(output.text().strip())
+    return f"{said} It is outside the project's own files, so it is no part of your change."
+
+
+async def on_disk(name: str, work: Callable[[], T]) -> T:
     try:
         return await briefly(work)
     except (OSError, ValueError) as error:
@@ -93,8 +116,7 @@ def _read(arguments: ReadArguments, place: Place) -> str:
     return "\n".join(shown) or (f"[The file ends before line {first}.]" if data else "[The file is empty.]")
 
 
-def _edit(arguments: EditArguments, place: Place) -> str:
-    path = _writable(arguments.file_path, place)
+def _edit(arguments: EditArguments, path: Path) -> tuple[bytes, str]:
     data = _load(path)
     if len(data) > FILE_BYTES:
         raise ValueError(f"Edit takes files of up to {FILE_BYTES // 2**20} MiB")
@@ -121,19 +143,27 @@ def _edit(arguments: EditArguments, place: Place) -> str:
         raise ValueError("old_string occurs more than once. Add the text around it, or set replace_all")
     if len(text) + count * (len(new) - len(old)) > FILE_BYTES:
         raise ValueError(f"The result would be over {FILE_BYTES // 2**20} MiB")
-    _store(path, text.replace(old, new).encode(encoding, "surrogateescape"), place)
-    return f"Edited {arguments.file_path}: {count} replaced."
+    edited = text.replace(old, new).encode(encoding, "surrogateescape")
+    return edited, f"Edited {arguments.file_path}: {count} replaced."
+
+
+def _spelt(name: str, place: Place) -> Path:
+    # pathlib's expanduser raises for a name like ~old.txt.
+    return seen_folder(place) / os.path.expanduser(name)  # noqa: PTH111
+
+
+def _seen(name: str, place: Place) -> Path:
+    return view_of(place).real(_spelt(name, place))
 
 
 def _resolved(name: str, place: Place) -> Path:
-    # pathlib's expanduser raises for a name like ~old.txt.
-    return Path(os.path.realpath(place.folder / os.path.expanduser(name)))  # noqa: PTH111
+    return view_of(place).resolve(_spelt(name, place))
 
 
 def readable(name: str, place: Place) -> Path:
     """Where `name` really is, if it may be read. Blocks."""
     if not place.may_read(path := _resolved(name, place)):
-        raise Refusal(f"{name[:500]} is hidden from agents, as credentials and other runs' records are.")
+        raise Refusal(f"{name[:500]} is hidden from agents, as credentials and the user's other files are.")
     return path
 
 
@@ -141,9 +171,10 @@ def _writable(name: str, place: Place) -> Path:
     """Where a write to `name` would really go, if that is allowed."""
     path, root = _resolved(name, place), place.root.resolve()
     # At a loop of links, realpath gives up and leaves the rest of the path unresolved.
-    if not path.is_relative_to(root) or os.path.realpath(path) != str(path):
-        raise Refusal(f"{name[:500]} is outside your working tree, {place.root}. Write only inside it.")
-    if ".git" in (part.lower() for part in path.relative_to(root).parts):
+    is_resolved = os.path.realpath(path) == str(path)
+    if not (is_resolved and (path.is_relative_to(root) or view_of(place).is_private(_seen(name, place)))):
+        raise Refusal(f"{name[:500]} is outside your working tree, {seen_root(place)}. Write only inside it.")
+    if path.is_relative_to(root) and ".git" in (part.lower() for part in path.relative_to(root).parts):
         raise Refusal(f"{name[:500]} is inside .git, which only git may change.")
     if not place.may_read(path):
         raise Refusal(f"{name[:500]} is hidden from agents.")

@@ -8,6 +8,7 @@ from fanfold.core.protocols import Place
 from fanfold.core.rights import AGENT, WRITES
 from fanfold.core.role import Hook, Moment, Role
 from fanfold.core.values import Json
+from fanfold.core.view import seen_folder
 from fanfold.core.waiting import in_thread
 from fanfold.tools.hooks import Answer, run_hook
 from fanfold.tools.permission import Permission
@@ -59,7 +60,10 @@ class Gate:
     def _call(self, tool: str, arguments: Json) -> Json:
         path = arguments.get("file_path")
         if tool in ("Read", "Write", "Edit") and isinstance(path, str) and not path.startswith("~"):
-            arguments = {**arguments, "file_path": str(self._place.folder / path)}  # As hooks expect it.
+            arguments = {
+                **arguments,
+                "file_path": str(seen_folder(self._place) / path),
+            }  # As hooks expect it.
         return {"tool_name": tool, "tool_input": arguments}
 
     async def _run(self, moment: Moment, event: Json) -> list[Answer]:
@@ -67,7 +71,7 @@ class Gate:
         if not hooks:
             return []
         about = {"session_id": self._agent, "agent_id": self._agent, "agent_type": self._role.name}
-        event = {**about, "cwd": str(self._place.folder), **event}
+        event = {**about, "cwd": str(seen_folder(self._place)), **event}
         async with asyncio.TaskGroup() as group:
             runs = [group.create_task(run_hook(hook, event, self._place, self._log)) for hook in hooks]
         return [run.result() for run in runs]

@@ -10,6 +10,7 @@ from fanfold.core.role import Hook
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json
+from fanfold.core.view import seen_root
 
 EVENTS = {"start": "SubagentStart", "before": "PreToolUse", "after": "PostToolUse", "stop": "SubagentStop"}
 TOLD_CHARS = 10_000
@@ -33,7 +34,7 @@ async def run_hook(hook: Hook, event: Json, place: Place, log: Callable[[str], N
                 stdout=output.write,
                 stderr=errors.write,
                 stdin=json.dumps({**event, "hook_event_name": EVENTS[hook.moment]}).encode() + b"\n",
-                env={**WITHOUT_MODEL_KEYS, "CLAUDE_PROJECT_DIR": str(place.root)},
+                env={**WITHOUT_MODEL_KEYS, "CLAUDE_PROJECT_DIR": str(seen_root(place))},
             )
     except TimeoutError:
         return _undecided(hook, f"{name} was stopped at its timeout of {hook.timeout:g} s.", log)

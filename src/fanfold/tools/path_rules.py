@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fanfold.core.protocols import Place
+from fanfold.core.view import view_of
 from fanfold.tools.finder import alternatives, fits
 
 
@@ -15,7 +16,9 @@ class PathRules:
     """A path has to fit one of `allowed`, unless that is None, and none of `denied`. Making one blocks."""
 
     def __init__(self, place: Place, allowed: Sequence[str] | None, denied: Sequence[str]) -> None:
-        self._root, self._folder = place.root.resolve(), place.folder.resolve()
+        self.view = view = view_of(place)
+        """Every path here is as the place's commands see it."""
+        self._root, self._folder = view.real(place.root), view.real(place.folder)
         self._allowed = None if allowed is None else [g for each in allowed for g in self._globs(each)]
         self._denied = [(each, g) for each in denied for g in self._globs(each, widely=True)]
         # The user's checkout and other agents' trees hold the same files under another root.
@@ -39,8 +42,9 @@ class PathRules:
     def spellings(self, name: str) -> list[Path]:
         """Where `name` really is, and, if that is needed to deny a link by its own name, how it is spelt."""
         path = self._folder / os.path.expanduser(name)
-        real, spelt = Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name)
-        return [real, spelt] if spelt.is_symlink() and self.fault(spelt) != "fits no pattern" else [real]
+        real, spelt = self.view.real(path), self.view.real(path.parent) / path.name
+        is_link = self.view.outside(spelt).is_symlink()
+        return [real, spelt] if is_link and self.fault(spelt) != "fits no pattern" else [real]
 
     def _globs(self, pattern: str, *, widely: bool = False) -> list[list[str]]:
         """As absolute globs. For a denial, each reading that the pattern's author may have meant."""
@@ -62,7 +66,7 @@ class PathRules:
                 spelt = base.joinpath(*parts[:fixed])
                 # An agent that may write `out/**` must gain nothing by making `out` a link.
                 followed = widely or not spelt.is_relative_to(self._root)
-                for start in {os.path.abspath(spelt), os.path.realpath(spelt) if followed else None}:
+                for start in {os.path.abspath(spelt), str(self.view.real(spelt)) if followed else None}:
                     if start:
                         globs.append([*Path(start).parts[1:], *parts[fixed:]])
         return globs

@@ -126,11 +126,12 @@ def _search_fault(tool: str, arguments: Json, rules: PathRules) -> str | None:
     plain = not set(glob) & set("!\\()[ ") and ("," not in glob or glob.count("{") == 1)
     names = [each.rpartition("/")[2].casefold() or "*" for each in alternatives(glob)] if plain else ["*"]
     names = ["*"] if any("," in name for name in names) else names
-    for count, path in enumerate(_files(start)):
+    for count, file in enumerate(_files(outside := rules.view.outside(start))):
+        path = start / file.relative_to(outside)
         if count == SEARCHED_FILES:
             return f"it covers more than {SEARCHED_FILES:,} files. Search a narrower path"
         if path == start or any(fnmatchcase(path.name.casefold(), name) for name in names):
-            for spelling in rules.spellings(str(path)) if path.is_symlink() else [path]:
+            for spelling in rules.spellings(str(path)) if file.is_symlink() else [path]:
                 if fault := rules.fault(spelling):
                     return f"it would cover {one_line(str(path))}, which {fault}. Narrow the path or the glob"
     return None

@@ -17,6 +17,7 @@ from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture
 from fanfold.core.values import Json
+from fanfold.core.view import view_of
 from fanfold.tools.files import on_disk, readable
 from fanfold.tools.finder import RESULTS
 from fanfold.tools.tool import RESULT_CHARS, ToolError, tool
@@ -55,14 +56,14 @@ class SiftedPlace:
     """A place in which a search shows only the files that a role may see."""
 
     def __init__(self, place: Place, shows: Callable[[Path], bool]) -> None:
-        self.folder, self.root = place.folder, place.root
+        self.folder, self.root, self.view = place.folder, place.root, view_of(place)
         self.inner, self._shows = place, shows
 
     async def run(self, argv: Sequence[str], **how: Any) -> int:
         return await self.inner.run(argv, **how)
 
     def may_read(self, path: Path) -> bool:
-        return self.inner.may_read(path) and self._shows(path)
+        return self.inner.may_read(path) and self._shows(self.view.inside(path))
 
 
 class _Results:
@@ -74,10 +75,14 @@ class _Results:
         self._place, self._enough = place, enough
         self._rest, self._room = b"", OUTPUT_BYTES
 
+    def _found(self, path: Path) -> Path:
+        view = view_of(self._place)
+        return path if view.guest else view.outside(path)
+
     def write(self, data: bytes) -> None:
         *pairs, self._rest = (self._rest + data).split(b"\n")
         for path, result in map(json.loads, pairs):
-            if self.full or not self._place.may_read(Path(path)):
+            if self.full or not self._place.may_read(self._found(Path(path))):
                 continue
             line = result.encode(errors="replace")
             self._room -= len(line) + 1
@@ -91,7 +96,9 @@ class _Results:
 
 async def _find(place: Place, query: Json) -> str:
     whole = place.inner if isinstance(place, SiftedPlace) else place  # A search may start above its results.
-    await on_disk(query["path"], lambda: str(readable(query["path"], whole)))
+    start = await on_disk(query["path"], lambda: readable(query["path"], whole))
+    if view_of(place).guest and query["path"].startswith("/"):
+        query = {**query, "path": str(start)}
     limit, errors = asyncio.timeout(SECONDS), Capture(RESULT_CHARS)
     results = _Results(place, lambda: None if limit.expired() else limit.reschedule(0))
     try:

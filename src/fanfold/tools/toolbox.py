@@ -6,6 +6,7 @@ from fanfold.core.conversation import ToolCall, ToolResult
 from fanfold.core.protocols import Assignment, Link
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
+from fanfold.core.view import seen_folder
 from fanfold.core.waiting import in_thread
 from fanfold.tools.bash import bash
 from fanfold.tools.files import edit, read, write
@@ -34,7 +35,7 @@ class Toolbox:
         """The call in a few words, such as `Edit src/app.py`."""
         tool = self._tools.get(call.name)
         subject = (call.parsed() or {}).get(tool.subject, "") if tool else ""
-        return one_line(f"{call.name} {str(subject).removeprefix(f'{self._place.folder}/')}")
+        return one_line(f"{call.name} {str(subject).removeprefix(f'{seen_folder(self._place)}/')}")
 
     async def call(self, call: ToolCall) -> ToolResult:
         """Whatever is wrong with a call comes back as its result, for the model to act on."""

@@ -1,5 +1,6 @@
 """The `acp:COMMAND` worker: any agent that speaks the Agent Client Protocol on its stdin and stdout."""
 
+import os
 import re
 import shlex
 import shutil
@@ -80,13 +81,14 @@ class AcpWorker:
             )
         self._argv = [str(Path(found).absolute()), *words[1:]]
         self._name = self._name or Path(words[0]).name
+        named = [Path(word) for word in self._argv if word.startswith("/") and os.path.exists(word)]  # noqa: PTH110
         with bulk_import():
             import_module("fanfold.workers.acp_session")
         return Terms(
             billing=f"{self._name}'s own login{'' if self._options.withhold_key else ', or an exported key'}",
             provider=_PROVIDERS.get(self._vendor or "", f"acp:{self._name}"),
             enforces_read_only=False,
-            needs=replace(self._accommodate(), program=self._name),
+            needs=replace(self._accommodate(), program=self._name, programs=tuple(named)),
             notices=(_NOTICE,),
         )
 
@@ -94,7 +96,12 @@ class AcpWorker:
         """Arrange for a known agent to write only what its own worker would let it."""
         if not self._vendor:
             self._env |= secrets_named() if self._options.withhold_key else secrets_named(OTHER_PROVIDERS)
-            return Needs()
+            homes = (".{}", ".config/{}", ".local/share/{}", "Library/Application Support/{}")
+            own = (
+                Path.home() / form.format(re.sub(r"[-_]?(acp|cli)$", "", self._name) or self._name)
+                for form in homes
+            )
+            return Needs(credentials=tuple(folder for folder in own if folder.is_dir()))
         worker = import_module(f"fanfold.workers.{self._vendor}")
         self._env |= worker.model_access()
         if self._vendor == "codex":

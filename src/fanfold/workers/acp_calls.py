@@ -7,6 +7,7 @@ from pathlib import Path
 from fanfold.core.protocols import Assignment
 from fanfold.core.rights import TOOLS
 from fanfold.core.values import Json
+from fanfold.core.view import seen_folder
 from fanfold.workers.cli_events import MCP_SERVER
 from fanfold.workers.plain_reads import Calls, command_calls
 
@@ -34,7 +35,7 @@ def lent_tool(call: Json) -> str | None:
 
 def native_calls(call: Json, assignment: Assignment) -> Calls:
     """What is not known of a call is left out, so a role with patterns refuses it."""
-    name, kind, given, folder = _name(call), call.get("kind"), _given(call), assignment.place.folder
+    name, kind, given, folder = _name(call), call.get("kind"), _given(call), seen_folder(assignment.place)
     if lent := lent_tool(call):
         return [(lent, given)]
     tool = name if name in TOOLS else _BY_KIND.get(kind or "")

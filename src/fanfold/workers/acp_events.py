@@ -1,13 +1,13 @@
 """Following an ACP session: its updates, and its requests for permission."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from fanfold.core.rights import CHANGING, WRITES
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.core.view import view_of
 from fanfold.core.waiting import in_thread
 from fanfold.workers.acp_calls import lent_tool, native_calls, result_of
 from fanfold.workers.cli_events import Reader, counted, is_amount
@@ -104,8 +104,8 @@ class AcpReader(Reader):
         if tool in CHANGING and self.assignment.read_only:
             return f"{tool} is not allowed: this task is read-only."
         if tool in WRITES and "file_path" in arguments:
-            path, root = arguments["file_path"], self.assignment.place.root
-            if not await in_thread(lambda: Path(os.path.realpath(path)).is_relative_to(root.resolve())):
+            path, place = Path(arguments["file_path"]), self.assignment.place
+            if not await in_thread(lambda: view_of(place).resolve(path).is_relative_to(place.root.resolve())):
                 return f"{one_line(str(path))} is outside the agent's tree."
         return None
 

@@ -18,6 +18,7 @@ from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.rights import TOOLS
 from fanfold.core.text import Capture, inert, one_line
 from fanfold.core.values import Json, Reason
+from fanfold.core.view import seen_folder, seen_root
 from fanfold.core.waiting import finish
 from fanfold.isolation.dialogue import converse
 from fanfold.workers.acp_client import Client, Transport, on_wire
@@ -133,9 +134,9 @@ class _Session:
             raise FanfoldError("bad_option", f"{reader.program} speaks {versions}.")
         can = on_wire(greeting).get("agentCapabilities", {})
         takes = can.get("sessionCapabilities", {})
-        given: Json = {"cwd": str(place.folder), "mcp_servers": await self._servers()}
+        given: Json = {"cwd": str(seen_folder(place)), "mcp_servers": await self._servers()}
         if "additionalDirectories" in takes and place.root != place.folder:
-            given["additional_directories"] = [str(place.root)]
+            given["additional_directories"] = [str(seen_root(place))]
         if "systemPrompt" in takes and self._briefing:
             given["system_prompt"] = schema.SystemPrompt(mode="append", content=_blocks(self._briefing))
         if (resumed := reader.resumed) and can.get("loadSession"):

@@ -14,6 +14,7 @@ from fanfold.core.protocols import Assignment, Needs, Terms
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
+from fanfold.core.view import seen_root
 from fanfold.core.waiting import in_thread
 from fanfold.workers.claude_events import (
     LINK_TOOLS,
@@ -139,7 +140,7 @@ class ClaudeWorker(CliWorker):
         return [
             *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
             *("--tools", ",".join(tools), "--allowedTools", ",".join(unasked), *limits),
-            *("--add-dir", str(assignment.place.root), "--max-turns", str(assignment.max_turns)),
+            *("--add-dir", str(seen_root(assignment.place)), "--max-turns", str(assignment.max_turns)),
             *("--strict-mcp-config", "--disable-slash-commands"),
             *(["--model", self.options.model] if self.options.model else []),
             *(["--append-system-prompt", briefing] if briefing else []),
@@ -198,6 +199,7 @@ def needs(offline: bool = False) -> Needs:
     return Needs(
         program="claude",
         state=(_home() / "projects",),
+        conversations=(_home() / "projects",),
         credentials=(_home(), Path.home() / ".claude.json", Path.home() / "Library/Keychains"),
         own_sandbox=offline,
     )

@@ -12,6 +12,7 @@ from typing import cast
 from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.text import Capture, ending, one_line
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.core.view import seen_folder
 from fanfold.workers.program import WORDS_CHARS, exit_reason, quoting
 
 LINE_BYTES = 16 * 2**20
@@ -169,7 +170,7 @@ class Reader(ABC):
         self._remarks.write(text.encode(errors="replace"))
 
     def calling(self, tool: str, subject: str) -> None:
-        subject = subject.removeprefix(f"{self.assignment.place.folder}/")
+        subject = subject.removeprefix(f"{seen_folder(self.assignment.place)}/")
         self.link.log(f"> {tool} {subject}\n")
         self.link.doing(one_line(f"{tool} {subject}"))
 

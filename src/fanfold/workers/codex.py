@@ -16,6 +16,7 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, Work
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
+from fanfold.core.view import seen_folder, seen_root, view_of
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER
@@ -143,7 +144,9 @@ class CodexWorker(CliWorker):
         shared = (
             [*own.writable_roots, *["/tmp"] * (not own.exclude_slash_tmp)] if granted is None else granted
         )
-        async with steadied([] if assignment.read_only else [*map(Path, shared)]):
+        view = view_of(assignment.place)
+        roots = [root for root in map(Path, shared) if not view.is_mounted(root)]
+        async with steadied([] if assignment.read_only else roots):
             return await super().run(assignment, link)
 
     async def command_line(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
@@ -198,7 +201,7 @@ class CodexWorker(CliWorker):
                 settings["sandbox_workspace_write.exclude_slash_tmp"] = True
                 settings["sandbox_workspace_write.exclude_tmpdir_env_var"] = True
             # Not --add-dir, which stays writable after a resume, when that tree may be another agent's.
-            settings["sandbox_workspace_write.writable_roots"] = [*roots, str(place.root)]
+            settings["sandbox_workspace_write.writable_roots"] = [*roots, str(seen_root(place))]
         if assignment.read_only or self.options.no_network:
             # A hook, and a command that one of the user's rules allows, run outside the sandbox too.
             limits.append("--ignore-rules")
@@ -207,7 +210,7 @@ class CodexWorker(CliWorker):
             settings |= _OFFLINE
         return [
             # Without --cd, a resumed session works in the folder where it began.
-            *("exec", "--json", "--skip-git-repo-check", "--cd", str(place.folder), *limits),
+            *("exec", "--json", "--skip-git-repo-check", "--cd", str(seen_folder(place)), *limits),
             *_overrides(settings),
             *(["--model", self.options.model] if self.options.model else []),
             *(["resume", session] if session else []),

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from fanfold.core.protocols import Place
 from fanfold.core.values import Json
+from fanfold.core.view import seen_folder
 from fanfold.isolation.dialogue import converse
 
 _SECONDS = 120.0
@@ -18,7 +19,7 @@ async def listed_hooks(place: Place, argv: Sequence[str], env: Mapping[str, str 
     with suppress(TimeoutError):
         async with asyncio.timeout(_SECONDS), converse(place, argv, env, lambda _: None) as server:
             server.say(json.dumps({"id": 1, "method": "initialize", "params": client}))
-            asked = {"cwds": [str(place.folder)]}
+            asked = {"cwds": [str(seen_folder(place))]}
             server.say(json.dumps({"id": 2, "method": "hooks/list", "params": asked}))
             while line := await server.hear():
                 with suppress(ValueError):

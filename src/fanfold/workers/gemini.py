@@ -17,6 +17,7 @@ from fanfold.core.protocols import Assignment, Needs, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
+from fanfold.core.view import seen_root
 from fanfold.core.waiting import in_thread
 from fanfold.workers import gemini_settings
 from fanfold.workers.cli_events import MCP_SERVER
@@ -196,7 +197,7 @@ class GeminiWorker(StagedWorker):
         settings = merged(
             gemini_settings.settings(self._user, assignment, user_hooks=not confined),
             {"policyPaths": [str(home / "fanfold.toml"), *rules]},
-            {"context": {"includeDirectories": [str(stage.root)]}},
+            {"context": {"includeDirectories": [str(seen_root(stage))]}},
             {"security": {"auth": {"selectedType": self._auth}}} if self._auth else {},
         )
         (home / "settings.json").write_text(json.dumps(settings))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from fanfold.core.protocols import Outcome
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.core.view import seen_folder
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER, JsonLines, SessionFile, counted, session_id
@@ -185,7 +186,7 @@ class GeminiReader(StagedReader):
             return {}
         # It would look for a relative path in other folders too, after the check.
         key = _PATHS.get(TOOLS.get(tool, ""))
-        path = str(self.stage.folder / str(arguments.get(key) or "")) if key else ""
+        path = str(seen_folder(self.stage) / str(arguments.get(key) or "")) if key else ""
         arguments = arguments | {key: path} if key else arguments
         calls = native(tool, arguments)
         if event["hook_event_name"] == "AfterTool":

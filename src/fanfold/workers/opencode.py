@@ -15,6 +15,7 @@ from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
+from fanfold.core.view import seen_folder, seen_root
 from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER
@@ -69,8 +70,16 @@ def _data() -> Path:
 def needs() -> Needs:
     """For OpenCode with the user's own database."""
     return Needs(
-        program="opencode", state=(_data(), _folder("STATE", ".local/state")), credentials=(_data(),)
+        program="opencode",
+        state=(_data(), _folder("STATE", ".local/state")),
+        credentials=(_data(), *_settings()),
     )
+
+
+def _settings() -> list[Path]:
+    """Its cache holds the programs of its providers and plugins."""
+    named = (Path(path) for name in ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR") if (path := os.getenv(name)))
+    return [_folder("CONFIG", ".config"), _folder("CACHE", ".cache"), Path.home() / ".opencode", *named]
 
 
 def model_access() -> dict[str, str]:
@@ -134,7 +143,7 @@ class OpenCodeWorker(StagedWorker):
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         return [
             *("run", "--format", "json", "--agent", _AGENT, "--title", "fanfold"),
-            *("--dir", str(assignment.place.folder)),  # Or it would go by an inherited PWD.
+            *("--dir", str(seen_folder(assignment.place))),  # Or it would go by an inherited PWD.
             *(["--model", self._model] if self._model else []),
             *(["--variant", assignment.role.effort] if assignment.role.effort else []),
             *(["--session", session] if session else []),
@@ -157,7 +166,7 @@ class OpenCodeWorker(StagedWorker):
             await in_thread(_refuse_plugins, stage)
         stage.env["OPENCODE_DB"] = str(stage.sessions / "opencode.db")
         record = last_record(assignment, self.program)
-        if record and record["folder"] != str(stage.folder):
+        if record and record["folder"] != str(seen_folder(stage)):
             # A session works in the folder where it began, which may be another agent's tree by now.
             argv = ["sh", "-c", _MOVE, self._path, record["session"], str(stage.files / "session.json")]
             if await stage.run(argv, stdout=lambda _: None, env=self.environment() | {"OPENCODE_PURE": "1"}):
@@ -190,7 +199,7 @@ class OpenCodeWorker(StagedWorker):
         denied = {*_OTHER_TOOLS, *TOOLS.keys() - _EDITING, "edit"} - permitted
         permission: Json = dict.fromkeys(sorted(denied), "deny")
         permission[f"{MCP_SERVER}_*"] = "allow"
-        permission["external_directory"] = {f"{assignment.place.root}/*": "allow"}
+        permission["external_directory"] = {f"{seen_root(assignment.place)}/*": "allow"}
         server = {"type": "local", "command": assignment.mcp_server, "timeout": LINK_CALL_SECONDS * 1000}
         return {
             "agent": _AGENT,
@@ -314,6 +323,7 @@ def _own_needs(sessions: Path, provider: str, offline: bool) -> Needs:
         ),
         credentials=(
             data,
+            *_settings(),
             *(Path.home() / path for name, path in clouds.items() if provider.startswith(name)),
         ),
         own_sandbox=offline,

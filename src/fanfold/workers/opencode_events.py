@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.core.view import seen_folder
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER, counted, session_id
 from fanfold.workers.plain_reads import Calls
@@ -74,7 +75,7 @@ class OpenCodeReader(StagedReader):
                 self._plugged = True
             case "fanfold_asking":
                 self.model, self._provider = event["model"], event["provider"]
-                folder, session = str(self.stage.folder), session_id(event["sessionID"])
+                folder, session = str(seen_folder(self.stage)), session_id(event["sessionID"])
                 self.note(session=session, sessions=self.stage.sessions.name, folder=folder)
             case "fanfold_retry":
                 wait = max(0, event["next"] / 1000 - time.time())
@@ -110,7 +111,7 @@ class OpenCodeReader(StagedReader):
             return [(tool.removeprefix(_LINK_TOOLS), arguments)]
         if tool == "invalid":  # What it makes of a call that it cannot take.
             tool, arguments = str(arguments.get("tool")), {}
-        return native(tool, arguments, self.stage.folder)
+        return native(tool, arguments, seen_folder(self.stage))
 
     def _returned(self, part: Json) -> None:
         tool, state = part["tool"], part["state"]
@@ -153,7 +154,7 @@ class OpenCodeReader(StagedReader):
         self.refusal(self.error)
 
     async def _answer(self, event: Json) -> Json:
-        calls = native(event["tool"], event["args"], self.stage.folder)
+        calls = native(event["tool"], event["args"], seen_folder(self.stage))
         if event["moment"] == "after":
             return {"said": await self.follow(calls, str(event["result"]))}
         why = await self.vet(calls) if calls else self.refuse("Edit", "The patch names no file.")

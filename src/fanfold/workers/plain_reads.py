@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fanfold.core.protocols import Assignment
 from fanfold.core.values import Json
+from fanfold.core.view import seen_folder
 
 Calls = list[tuple[str, Json]]
 
@@ -37,7 +38,7 @@ def command_calls(command: str, cwd: Path, assignment: Assignment) -> Calls:
     reads = plain_reads(command, cwd)
     if reads and all(rights.offers(tool) for tool, _ in reads):
         return reads
-    if cwd != assignment.place.folder:  # A relative path in it must not be taken for another.
+    if cwd != seen_folder(assignment.place):  # A relative path in it must not be taken for another.
         command = f"cd {shlex.quote(str(cwd))} && {command}"
     return [("Bash", {"command": command})]
 

@@ -9,6 +9,7 @@ from typing import ClassVar, cast
 from fanfold.core.rights import WRITES
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
+from fanfold.core.view import seen_root
 from fanfold.workers.cli_events import Reader
 from fanfold.workers.plain_reads import Calls
 from fanfold.workers.staging import Stage
@@ -42,7 +43,7 @@ class StagedReader(Reader):
             path = Path(str(arguments.get("file_path")).casefold())
             path = (
                 path.relative_to(root)
-                if path.is_relative_to(root := str(self.stage.root).casefold())
+                if path.is_relative_to(root := str(seen_root(self.stage)).casefold())
                 else path
             )
             if tool in WRITES and (names := {*path.parts} & {*self.obeyed}):

@@ -17,6 +17,7 @@ from fanfold.core.tables import read_jsonc
 from fanfold.core.text import Capture
 from fanfold.core.textfile import read_text
 from fanfold.core.values import Json, Reason
+from fanfold.core.view import View, view_of
 from fanfold.core.waiting import in_thread
 from fanfold.tools.permission import Permission
 from fanfold.workers.cli_hooks import LENT, is_vetted, unhooked
@@ -56,6 +57,10 @@ class Stage:
     @property
     def root(self) -> Path:
         return self.inner.root
+
+    @property
+    def view(self) -> View:
+        return view_of(self.inner)
 
     async def run(
         self,

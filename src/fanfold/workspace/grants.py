@@ -35,7 +35,7 @@ class Workspace:
 
 
 class Layout:
-    """One for a run. `own` are fanfold's folders, and `scratch` is a new one among them."""
+    """One for a run. `own` are fanfold's folders. Among them, `state` is the project's and `scratch` the run's."""
 
     def __init__(
         self,
@@ -43,10 +43,11 @@ class Layout:
         project: Project | None,
         options: IsolationOptions,
         own: Sequence[Path],
-        cache: Path,
+        state: Path,
         scratch: Path,
     ) -> None:
         self._root, self._project, self._own, self._scratch = root, project, own, scratch
+        self._state, cache = state, state / "cache/base"
         self._allowed = [*options.allow_read, *options.allow_write]
         self.home = Home(
             cache, scratch, root, project.tools if project else [], options.allow_read, options.allow_write
@@ -79,10 +80,14 @@ class Layout:
         # A task that reads the home folder in place is there to see it.
         private = [folder for folder in self.home.private if not folder.is_relative_to(workspace.root)]
         hidden = [*self._own, *private, *self._secrets_among_tools]
-        grants = _more(grants, hidden=hidden, readable=[*programs, *self._linked])
+        grants = _more(
+            grants, hidden=hidden, readable=[*programs, *self._linked], private=[temp] if temp else []
+        )
+        named = self.home.showable(path for program in needs.programs for path in toolchains.program(program))
+        grants = _more(grants, readable=named, mounts=self._conversations(needs) if mode.mounts else [])
         if mode.mounts and scratch and TMP in private:
             (scratch / "tmp").mkdir()
-            grants = _more(grants, mounts=[Mount(TMP, scratch / "tmp")])
+            grants = _more(grants, mounts=[Mount(TMP, scratch / "tmp")], private=[TMP])
         if mode.overlays and scratch and not self.home.real.is_relative_to(workspace.root):
             mounts = self.home.overlays(workspace.layers, scratch / "home")
             return _more(grants, mounts=mounts, readable=self.home.overlaid, env=self.home.variables(None))
@@ -92,8 +97,9 @@ class Layout:
         if scratch:
             self.home.link(home, [*needs.credentials, *needs.state, *self._allowed])
         readable = [*self.home.tools, *self.home.stores, *([] if scratch else [home])]
+        own = [home] if scratch else []
         env = self.home.variables(home) | (temp_variables(temp, home) if temp else {})
-        return _more(grants, readable=readable, writable=[home] if scratch else [], env=env)
+        return _more(grants, readable=readable, writable=own, private=own, env=env)
 
     def keep(self, grants: Grants, layer: Path) -> None:
         """Move what a closed place wrote over borrowed folders to `layer`."""
@@ -121,6 +127,15 @@ class Layout:
                 if self._is_hidden(way)
             ]
         return _more(grants, hidden=hidden, mounts=mounts)
+
+    def _conversations(self, needs: Needs) -> list[Mount]:
+        mounts = [
+            Mount(path.resolve(), self._state / f"{needs.program}-{path.name}")
+            for path in needs.conversations
+        ]
+        for mount in mounts:
+            mount.source.mkdir(mode=0o700, exist_ok=True)
+        return mounts
 
     def _is_hidden(self, link: Path) -> bool:
         real_part = next(above for above in link.parents if above.resolve() == above)

@@ -65,12 +65,12 @@ class Home:
             if (value := os.environ.get(variable, "").partition(os.pathsep)[0]).startswith("/")
             and not value.startswith("/dev/")
         }
-        self._own_tools = self._existing(tools)
-        self.tools = self._existing(
+        self._own_tools = self.showable(tools)
+        self.tools = self.showable(
             [*map(self._locate, TOOLCHAINS), *toolchains.programs(os.environ, self.private), *self._own_tools]
         )
-        self.stores = self._existing(map(self._locate, STORES))
-        self._caches = self._existing(map(self._locate, CACHES))
+        self.stores = self.showable(map(self._locate, STORES))
+        self._caches = self.showable(map(self._locate, CACHES))
         self._settings = self._copy_settings(scratch / "settings")
 
     def overlays(self, above: Sequence[Path], scratch: Path) -> list[Mount]:
@@ -164,7 +164,7 @@ class Home:
                 return str(LOCATIONS[variable] / path.relative_to(moved))
         return None
 
-    def _existing(self, paths: Iterable[Path]) -> list[Path]:
+    def showable(self, paths: Iterable[Path]) -> list[Path]:
         """Never a whole private folder, the checkout or a part of it, whatever a variable says."""
         never = [*self.private, self._checkout, *(self.real / name for name in _SHARED_BY_ALL)]
         return [

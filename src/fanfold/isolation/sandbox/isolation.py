@@ -148,7 +148,10 @@ class SandboxIsolation:
         async with AsyncExitStack() as stack, self._plain.open(root, folder, own) as plain:
             if not grants.read_only:  # Most readers never run a command.
                 await confine()
-            mounted = [mount.path for mount in grants.mounts if mount.writable]
+            top = policy.view.inside(root)
+            mounted = [
+                m.path for m in grants.mounts if m.writable and m.source != root and top not in m.path.parents
+            ]
             yield SandboxPlace(
                 plain, policy, confine, (*grants.writable, *mounted, *self._options.allow_write)
             )

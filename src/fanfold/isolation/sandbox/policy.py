@@ -32,11 +32,13 @@ class Policy:
     links: Mapping[Path, Path] = field(default_factory=dict)
     """The hidden symlinks that lead to something visible, with their targets."""
 
+    private: Sequence[Path] = ()
+    """Its temp and home folders, where those are no overlays."""
+
     @cached_property
     def view(self) -> View:
-        if not self.mounts:
-            return View()
-        return View([*(Mount(path, path) for path in self.rules), *self.mounts])
+        shown = [Mount(path, path) for path in self.rules] if self.mounts else []
+        return View([*shown, *self.mounts], self.private)
 
     def shows(self, path: Path) -> bool:
         """Whether commands can read this machine's `path`, under that name or another."""
@@ -87,6 +89,7 @@ def decide(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
         # An agent CLI must reach its model, so its worker keeps the CLI's commands off the network.
         network=not options.no_network or needs.program is not None,
         mounts=grants.mounts,
+        private=grants.private,
     )
 
 
