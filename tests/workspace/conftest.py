@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from fanfold.trees import disk
 from tests.images import container_options as container_options
 from tests.images import python_container_options as python_container_options
 from tests.repos import make_repo
@@ -24,6 +25,8 @@ def outside():
     """A folder that is in neither the home nor /tmp, so that the rules for each are tested apart."""
     with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="fanfold-test-") as folder:
         yield Path(folder).resolve()
+        for tree in Path(folder).glob("home/.local/state/fanfold/projects/*/trees/*-named"):
+            disk.remove(tree.resolve())
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +83,7 @@ def run(repo, isolation, outside):
         done = subprocess.run(
             [*FANFOLD, "run", file, "--json", *flags], input="", capture_output=True, text=True
         )
-        assert "Traceback" not in done.stderr and done.stdout, done.stderr
+        assert "fanfold/cli/" not in done.stderr and done.stdout, done.stderr
         result = json.loads(done.stdout)
         assert may_refuse or "error" not in result, result["error"]["message"]
         print(done.stderr, json.dumps(result, indent=1))

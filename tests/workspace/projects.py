@@ -111,7 +111,7 @@ def python_project(repo, files=(), editable="pth"):
 
 
 def install(venv, target="--editable ."):
-    sh(f"python3 -m venv --without-pip {venv} && uv pip install --python {venv}/bin/python {target}")
+    sh(f"/usr/bin/python3 -m venv --without-pip {venv} && uv pip install --python {venv}/bin/python {target}")
 
 
 def activate(venv, monkeypatch):

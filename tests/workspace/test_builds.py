@@ -1,6 +1,8 @@
 """No check passes on output that was built from other sources, and builds stay incremental."""
 
+import os
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -114,5 +116,6 @@ def test_cmake_does_not_compile_unchanged_files_for_every_check(run, repo, outsi
     assert_judged(result, landed=tasks)
     calls = Counter(line.rpartition("/")[2] for line in log.read_text().splitlines())
     assert all(calls[f"{part}.c"] for part in tasks)
-    # Without a mount a build folder belongs to one tree's path, and an agent and the checks have a tree each.
-    assert calls["part4.c"] <= (1 if backend == "bubblewrap" else 2), calls
+    # Without a mount, a build folder belongs to one tree's path.
+    trees = list(Path(os.environ["FANFOLD_HOME"]).glob("projects/*/trees/*"))
+    assert calls["part4.c"] <= (0 if backend == "bubblewrap" else len(trees)), calls

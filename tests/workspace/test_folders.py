@@ -73,7 +73,18 @@ def test_a_linter_that_skips_dotted_folders_still_sees_the_files(run, repo):
     assert_judged(result, landed=["good"], turned_away=["bug"])
 
 
-@under("bubblewrap")
+@under(*SANDBOXES)
+def test_a_tree_has_the_checkouts_name(run):
+    each_lands(run, {"name": 'test "$(basename "$(pwd -P)")" = shop'})
+
+
+@under(*SANDBOXES)
+def test_what_a_setup_keeps_in_git_is_there_for_every_check(run):
+    setup = "git config shop.ready yes && touch .git/stamp"
+    each_lands(run, {"a": "true", "b": "true"}, setup=setup, check="git config shop.ready && rm .git/stamp")
+
+
+@under(*SANDBOXES)
 def test_a_sibling_folder_outside_the_home_is_found(run, repo, outside, monkeypatch):
     commit(repo, {"Makefile": "include ../common/rules.mk\n"})
     write(outside, {"work/common/rules.mk": "test:\n\tgrep -qx hello README.md\n"})
@@ -82,7 +93,7 @@ def test_a_sibling_folder_outside_the_home_is_found(run, repo, outside, monkeypa
     assert_judged(result, landed=["good"], turned_away=["bug"])
 
 
-@under("bubblewrap")
+@under(*SANDBOXES)
 def test_a_sibling_folder_in_the_home_is_found_once_it_is_trusted(run, repo):
     commit(repo, {"Makefile": "include ../common/rules.mk\n"})
     write(repo.parent, {"common/rules.mk": "test:\n\tgrep -qx hello README.md\n", "other/notes": ""})
@@ -98,12 +109,13 @@ def test_tools_find_the_state_that_they_keep_in_git(run, repo):
     sh("git tag -am v1 v1 && git remote add origin https://git.localhost/acme/shop.git")
     sh("git update-ref refs/remotes/origin/main HEAD && git config shop.flavor plain")
     sh("git config --global shop.editor ed")
-    write(repo, {".git/tool/state": "ready\n"})
+    write(repo, {".git/tool/state": "ready\n", ".git/git-crypt/keys/default": "key"})
     commands = {
         "describe": "git describe | grep -q v1",
         "upstream": "git merge-base origin/main HEAD",
         "remote": "git remote get-url origin | grep -q acme/shop",
         "config": "git config shop.flavor && git config shop.editor",
+        "keys": "! test -e .git/git-crypt",
         "state": 'grep -q ready "$(git rev-parse --git-dir)/tool/state"',
     }
     each_lands(run, commands)

@@ -1,7 +1,6 @@
 """A pooled tree while one agent holds it: opened at a commit, set up, and checked."""
 
 import asyncio
-import json
 import os
 import re
 import time
@@ -22,9 +21,10 @@ from fanfold.core.values import CheckResult
 from fanfold.core.waiting import in_thread
 from fanfold.isolation.coordinator import still_running
 from fanfold.store.home import make_private, project_state
+from fanfold.store.runtime import plain_root
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
-from fanfold.trees.tree import BEGUN, Tree
+from fanfold.trees.tree import Tree
 from fanfold.workspace.fallbacks import Fallbacks
 from fanfold.workspace.grants import Workspace
 from fanfold.workspace.preparation import Preparation
@@ -49,7 +49,7 @@ def _release(tree: Tree) -> None:
 
 def project_pool(repo: Repository) -> TreePool:
     """Blocks, so call it from a thread."""
-    return TreePool(repo, make_private(project_state(repo.root) / "trees"))
+    return TreePool(repo, make_private(project_state(repo.root) / "trees"), plain_root)
 
 
 @dataclass(slots=True)
@@ -69,23 +69,12 @@ class Trees:
     on_flaky: Callable[[str], None] = lambda _: None
     """Is told of a check that passes where it has failed."""
 
-    def owes(self, folder: Path, ref: str) -> bool:
-        """Whether the tree that `folder` is in has yet to put its work on `ref`. Blocks."""
-        try:
-            return json.dumps(ref) in (self._top_of(folder).parent / BEGUN).read_text()
-        except (FileNotFoundError, IndexError):  # The folder may be another machine's, or none.
-            return False
-
-    def _top_of(self, folder: Path) -> Path:
-        return (folder, *folder.parents)[len(Path(self.repo.prefix).parts)]
-
     @asynccontextmanager
     async def hold(self, site: Site, folder: Path | None = None) -> AsyncIterator["HeldTree"]:
         """A tree from the pool: the one that `folder` is in, if that is free."""
-        prefer = folder and self._top_of(folder)
         held: list[Tree] = []  # Filled in the thread, so that a cancellation meanwhile cannot leak the tree.
         try:
-            await in_thread(lambda: held.append(self.pool.acquire(prefer)))
+            await in_thread(lambda: held.append(self.pool.acquire(folder, named=not site.mode.mounts)))
             yield HeldTree(self, held[0], site)
         finally:
             for tree in held:
@@ -143,7 +132,9 @@ class HeldTree(TreeChecker):
 
     async def conclude_trial(self, failed: Ran | None) -> str:
         assert self._fallbacks
-        return await in_thread(self._fallbacks.end, failed.command if failed else None)
+        return await in_thread(
+            self._fallbacks.end, *((failed.command, failed.output) if failed else (None, ""))
+        )
 
     async def run(self, commit: str, command: str) -> Ran:
         """The tree is opened afresh, even for its own agent's snapshot.

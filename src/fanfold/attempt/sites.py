@@ -14,8 +14,8 @@ from fanfold.core.secrets import passed_on, withheld
 from fanfold.core.settings import Settings
 from fanfold.core.waiting import in_thread
 from fanfold.store.home import home, make_private, project_of, project_state
-from fanfold.store.runtime import RuntimeFolder, runtime_root
-from fanfold.trees import disk
+from fanfold.store.runtime import RuntimeFolder, plain_root, runtime_root
+from fanfold.trees import disk, location
 from fanfold.trees.repository import Repository
 from fanfold.workspace import layers
 from fanfold.workspace.grants import Layout, Workspace
@@ -92,7 +92,8 @@ class Sites:
             self._folders.callback((scratch := scratch_folder(state)).remove)
             self.scratch = scratch.path
             self.project = Project(repo, settings, state, self.scratch) if repo else None
-            root, own = repo.root if repo else folder, (home(), runtime_root())
+            root, own = repo.root if repo else folder, [home(), runtime_root()]
+            own += filter(None, [plain_root() if location.is_awkward(home()) else None])
             self.layout = Layout(root, self.project, options, own, state, self.scratch)
             self._folders = self._folders.pop_all()
         self._has_overlays: bool | None = None

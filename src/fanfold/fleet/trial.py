@@ -37,14 +37,15 @@ class Trial:
             return outputs[-1] if outputs else None
         if failed.command == setup:
             raise UsageError("setup_failed", _refusal("setup", failed))
-        of_check = next((each for each in reversed(failures) if each.command == check), None)
+        of_check = [each for each in failures if each.command == check]
         if of_check and self.settings.expect_failing:
-            self.announce(f"the base fails, as expected: {of_check.describe(200).splitlines()[0]}")
+            self.announce(f"the base fails, as expected: {_headline(of_check[-1])}")
             return None
-        parts = [_refusal("check", of_check) if of_check else _refusal("build", failed), ""]
-        if of_check and of_check is not failed:
-            parts += [f"fanfold also tried to prepare the tree: {failed.describe(1_000)}", ""]
-        raise UsageError("base_check_failed", "\n".join([*parts, await self._advice(causes)]))
+        first = (of_check or failures)[0]
+        parts = [_refusal("check" if of_check else "build", first)]
+        if (failed.command, failed.exit_code) != (first.command, first.exit_code):
+            parts.append(f"The last try fails too.\n{failed.describe(2_000)}")
+        raise UsageError("base_check_failed", "\n\n".join([*parts, await self._advice(causes)]))
 
     async def _once(self, check: str | None, outputs: list[str]) -> Ran | None:
         try:
@@ -63,12 +64,16 @@ class Trial:
         advice = "It ran in a fresh tree: what is committed, installed or named in .worktreeinclude."
         lock = next((name for name in FOR_LOCK_FILE if name in names), None)
         if causes:
-            advice += f" {causes}"
+            advice += f"\n{causes}"
         elif lock and self.settings.cluster and not self.settings.setup:
             advice += f' There is a {lock}, so try: --setup "{FOR_LOCK_FILE[lock]}"'
         elif not self.settings.setup:
             advice += " To install or build something first: --setup CMD"
         return f"{advice}\nIf the tasks are meant to make it pass: --expect-failing"
+
+
+def _headline(ran: Ran) -> str:
+    return ran.describe(200).splitlines()[0]
 
 
 def _refusal(what: str, ran: Ran) -> str:

@@ -1,9 +1,10 @@
-"""Short-lived private folders with short paths, for sockets and agents' temp files. It all blocks."""
+"""Private folders outside the state folder, and short-lived ones for a run's temp files. It all blocks."""
 
 import fcntl
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,26 @@ def runtime_root() -> Path:
     return Path("/tmp").resolve() / f"fanfold-{os.getuid()}"
 
 
+def plain_root() -> Path | None:
+    """A lasting private folder whose path has no dot or space, as the state folder's usually has."""
+    usual = (
+        Path.home() / "Library/fanfold"
+        if sys.platform == "darwin"
+        else Path(f"/var/tmp/fanfold-{os.getuid()}")
+    )
+    with suppress(OSError, UsageError):
+        return _private(usual).resolve()
+    return None
+
+
+def _private(root: Path) -> Path:
+    root.mkdir(mode=0o700, exist_ok=True)
+    found = root.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise UsageError("bad_runtime_folder", f"{root} is not a private folder of yours. Remove it.")
+    return root
+
+
 def _delete(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
@@ -25,11 +46,7 @@ class RuntimeFolder:
     """It is locked while its process lives, so the next one can remove what a killed one left."""
 
     def __init__(self, root: Path | None = None, delete: Callable[[Path], None] = _delete) -> None:
-        root, self._delete = root or runtime_root(), delete
-        root.mkdir(mode=0o700, exist_ok=True)
-        found = root.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise UsageError("bad_runtime_folder", f"{root} is not a private folder of yours. Remove it.")
+        root, self._delete = _private(root or runtime_root()), delete
         # Made and locked under the root's lock, or a sweep could take a new folder for a dead one.
         gate = os.open(root, os.O_RDONLY)
         try:

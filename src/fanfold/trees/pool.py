@@ -1,20 +1,19 @@
 """The trees of one project, shared by every process that works on it."""
 
-import re
-import secrets
+import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fanfold.core.errors import FanfoldError
-from fanfold.trees import disk
+from fanfold.trees import disk, location
 from fanfold.trees.git import shown
 from fanfold.trees.locks import Locks
 from fanfold.trees.repository import Repository
-from fanfold.trees.tree import BEGUN, DELETED, FILES, REFUSED, Tree
+from fanfold.trees.tree import BEGUN, DELETED, REFUSED, Tree
 
-_NAME = re.compile(r"[0-9a-f]{8}")
 _FAILURES = (FanfoldError, OSError, ValueError)  # The last is a record that cannot be read.
 
 
@@ -41,29 +40,48 @@ def _delete(path: Path) -> tuple[int, Kept | None]:
 class TreePool:
     """Each tree has a folder of its own in `folder`, which holds its files, index, records and locks."""
 
-    def __init__(self, repo: Repository, folder: Path) -> None:
+    def __init__(
+        self, repo: Repository, folder: Path, elsewhere: Callable[[], Path | None] = lambda: None
+    ) -> None:
+        """`elsewhere` gives a folder for trees that are seen at their own path, if `folder` will not do."""
         self._repo = repo
         self._folder = folder.resolve()
+        self._elsewhere = elsewhere if location.is_awkward(self._folder) else lambda: None
         self._stuck: set[Path] = set()
 
-    def acquire(self, prefer: Path | None = None) -> Tree:
-        """The tree at `prefer` if it is free, else any free one, else a new one."""
-        for folder in sorted(self._trees(), key=lambda folder: folder / FILES != prefer):
-            if folder not in self._stuck:
+    def acquire(self, prefer: Path | None = None, *, named: bool = False) -> Tree:
+        """The tree that holds `prefer` if it is free, else any free one, else a new one.
+
+        The path of a `named` one ends as the checkout's does.
+        """
+        preferred, checkout = self._holding(prefer) if prefer else None, self._repo.root
+        for entry in sorted(self._trees(), key=lambda entry: entry != preferred):
+            if entry not in self._stuck and location.is_named(entry) == named:
                 try:
-                    if tree := self._take(folder, wait=False):
+                    fits = not named or location.files_of(entry) == entry.resolve() / location.name_for(
+                        checkout
+                    )
+                    if fits and (tree := self._take(entry, wait=False)):
                         return tree
                 except _FAILURES:
-                    self._stuck.add(folder)
+                    self._stuck.add(entry)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             while True:  # Someone else may take a new folder first.
-                folder = self._folder / secrets.token_hex(4)
-                folder.mkdir()
-                if tree := self._take(folder, wait=False):
+                entry = location.create(
+                    self._folder, *((checkout, self._elsewhere()) if named else (None, None))
+                )
+                if tree := self._take(entry, wait=False):
                     return tree
         except OSError as error:
             raise FanfoldError("tree", f"Could not make a tree in {shown(self._folder)}: {error}") from error
+
+    def owes(self, folder: Path, ref: str) -> bool:
+        """Whether the tree that `folder` is in has yet to put its work on `ref`."""
+        with suppress(FileNotFoundError):
+            if entry := self._holding(folder):
+                return json.dumps(ref) in (entry / BEGUN).read_text()
+        return False
 
     def rescue(self) -> None:
         """Take every snapshot that a dead holder owed. A tree where that fails stays as it is."""
@@ -87,24 +105,32 @@ class TreePool:
             except _FAILURES as error:
                 reason = f"its work could not be saved: {error}"
             if folder.exists():
-                kept.append(Kept(folder / FILES, disk.size_of(folder), reason))
-        doomed = []
+                kept.append(Kept(folder.resolve(), disk.size_of(folder.resolve()), reason))
+        doomed: list[Path] = []
         for path in self._contents():
-            if path.suffix == DELETED and _NAME.fullmatch(path.stem):
-                doomed.append(path)
+            is_aged = path.is_symlink() and not path.exists()  # The system clears out temp folders.
+            if (path.suffix == DELETED or is_aged) and location.ENTRY.fullmatch(path.stem):
+                doomed += dict.fromkeys([path.resolve(), path])
             elif path.name == REFUSED:
                 kept.append(Kept(path, disk.size_of(path), "git refused these files; delete them by hand"))
-            elif not _NAME.fullmatch(path.name):
+            elif not location.ENTRY.fullmatch(path.name):
                 kept.append(Kept(path, disk.size_of(path), "fanfold did not make it"))
+        if elsewhere := self._elsewhere():
+            doomed += [path for path in location.orphans(elsewhere) if not (path / BEGUN).exists()]
+            doomed += elsewhere.glob(f"*{DELETED}")
         with ThreadPoolExecutor(8) as threads:  # Deleting mostly waits for the disk.
             results = list(threads.map(_delete, doomed))
         return sum(freed for freed, _ in results), kept + [left for _, left in results if left]
+
+    def _holding(self, folder: Path) -> Path | None:
+        """`folder` may be another machine's."""
+        return next((entry for entry in self._trees() if folder.is_relative_to(entry.resolve())), None)
 
     def _contents(self) -> list[Path]:
         return sorted(self._folder.iterdir()) if self._folder.is_dir() else []
 
     def _trees(self) -> list[Path]:
-        return [path for path in self._contents() if _NAME.fullmatch(path.name)]
+        return [path for path in self._contents() if location.ENTRY.fullmatch(path.name)]
 
     def _take(self, folder: Path, *, wait: bool) -> Tree | None:
         """The tree in `folder`, rescued, or None if it is held or gone. `wait` waits out other visitors."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fanfold.core.errors import FanfoldError
 from fanfold.core.secrets import Redactor
-from fanfold.trees import disk
+from fanfold.trees import disk, git_state, location
 from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.git import shown
 from fanfold.trees.leaks import Scanner, with_trailer
@@ -25,12 +25,12 @@ from fanfold.trees.submodules import Submodules
 from fanfold.trees.working import FileTime, WorkingFiles
 from fanfold.trees.written import Written
 
-__all__ = ["BEGUN", "DELETED", "FILES", "REFUSED", "Snapshot", "Tree"]
+__all__ = ["BEGUN", "DELETED", "REFUSED", "Snapshot", "Tree"]
 
-FILES = "tree"
 BEGUN = "begun.json"
 REFUSED = "refused"
 DELETED = ".deleted"
+_SETUPS_GIT = "setup-git"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +47,15 @@ class _Begun:
 class Tree:
     """A folder of files with a private `.git`. One thread uses it at a time, from acquire to `release`."""
 
-    def __init__(self, repo: Repository, folder: Path, locks: Locks) -> None:
-        self.path = folder / FILES
+    def __init__(self, repo: Repository, entry: Path, locks: Locks) -> None:
+        folder = entry.resolve()
+        self.path = location.files_of(entry)
         self.state = folder
         """Beside the files. No agent is given it."""
         self._repo = repo
         self._locks = locks
         self._begun = folder / BEGUN
-        self._pool = folder.parent
+        self._pool = entry.parent
         self._files = WorkingFiles(repo, self.path, folder, locks.inherited)
         self._private = PrivateGit(self._files)
         self.setup = Setup(self._files)
@@ -75,12 +76,13 @@ class Tree:
                 disk.remove(self.path / ".git")
                 modules.remove_gits()
             except OSError:  # Someone else's files, such as a container's. `clean` reports them.
-                self.path.rename(self._pool / f"{secrets.token_hex(4)}{DELETED}")
+                self.path.rename(self.state.parent / f"{secrets.token_hex(4)}{DELETED}")
                 self.path.mkdir()
             self._files.check_out(listing)
             if times:
                 self._files.set_times(listing, times)
             self._private.create(commit)
+            git_state.copy_users(self._repo.git_dir, self.path / ".git")
             modules.check_out()
             self.setup.included.borrowed = borrowed
             self.setup.included.refresh(modules.whole)
@@ -115,6 +117,7 @@ class Tree:
         with self._working():
             if command is not None and not afresh and self.setup.holds(command, modules.whole, commit):
                 self.setup.redo_edits(modules.whole)
+                git_state.copy_setups(self.state / _SETUPS_GIT, self.path / ".git")
                 self._hide_setup(modules)
                 return False
             self.setup.forget(modules.whole)
@@ -125,6 +128,7 @@ class Tree:
         commit, _, modules = self._current()
         with self._working():
             self.setup.record(command, modules.whole, commit, modules.touched(), confined=confined)
+            git_state.copy_setups(self.path / ".git", disk.empty_folder(self.state / _SETUPS_GIT))
             self._hide_setup(modules)
 
     def begin(self, refs: Sequence[str], message: str, carry: str | None = None) -> None:

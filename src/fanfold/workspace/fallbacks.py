@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from fanfold.core.errors import UsageError
 from fanfold.core.text import listing
+from fanfold.trees.included import RULES
 from fanfold.workspace import environment, setup_command
 from fanfold.workspace.project import Choices, Mode, Project
 
@@ -48,7 +50,7 @@ class Fallbacks:
             return f"trying again with the setup `{setup}`, inferred from the lock file…"
         return None
 
-    def end(self, failed_command: str | None) -> str:
+    def end(self, failed_command: str | None, output: str) -> str:
         """Store the choices. Returns what checks are not given, and may need."""
         project, choices = self._project, self._project.choices
         if failed_command:  # The run may go on, if the base is expected to fail.
@@ -56,18 +58,26 @@ class Fallbacks:
             without = [path for path in choices.without if path not in self._dropped]
             project.choices = replace(choices, setup=setup, without=without)
         project.save_choices()
-        causes = []
+        return "\n".join(self._lacks(f"{failed_command}\n{output}")) if failed_command else ""
+
+    def _lacks(self, failure: str) -> Iterator[str]:
+        project = self._project
+
+        def lending(paths: list[str]) -> str:
+            return " ".join(f"--allow-read {shlex.quote(str(project.root / path))}" for path in paths[:5])
+
+        private = project.inventory.private(project.generated)
+        named = [path for path in private if _mentions(failure, Path(path).name)]
+        folders = [path for path in named if (project.root / path).is_dir()]
+        if files := [path for path in named if path not in folders]:
+            yield f"It lacks {listing(files)}, which git ignores. To pass it, name it in {RULES}."
         if unbuilt := project.unbuildable:
-            causes.append(
-                f"It lacks {listing(unbuilt)}, which may be out of date, and which fanfold cannot build. "
-                "To build it first: --setup CMD"
+            yield f"It lacks {listing(unbuilt)}, whose build fanfold does not know. To name it: --setup CMD"
+        if others := [*folders, *project.inventory.programs]:
+            yield (
+                f"It lacks {listing(others)}, which git does not track. If it is built from this project: "
+                f"--setup CMD. If not: {lending(others)}"
             )
-        if programs := project.inventory.programs:
-            causes.append(
-                f"It lacks {listing(programs)} of your PATH. If that is not built from this project: "
-                + " ".join(f"--allow-read {shlex.quote(str(project.root / path))}" for path in programs)
-            )
-        return "\n".join(causes)
 
     def _inferred(self) -> str | None:
         project = self._project
@@ -101,6 +111,10 @@ class Fallbacks:
             and (each.prefix.is_relative_to(project.root) or (mode.overlays and each.is_separate))
             for each in project.environments[:1]
         )
+
+
+def _mentions(text: str, name: str) -> bool:
+    return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text))
 
 
 def _is_extension(file: Path) -> bool:

@@ -35,7 +35,7 @@ class Workspace:
 
 
 class Layout:
-    """One for a run. `own` are fanfold's folders. Among them, `state` is the project's and `scratch` the run's."""
+    """One for a run. `own` are fanfold's folders. `state` is the project's, and `scratch` the run's."""
 
     def __init__(
         self,
@@ -56,6 +56,8 @@ class Layout:
         reached_by = Path(os.environ.get("PWD", "/"))
         self._ways = [reached_by] if reached_by.resolve() == root != reached_by else []
         self._linked = project.linked_sources if project else []
+        self.shown = [*self._allowed, *self._linked]
+        """The other folders that the project may reach by a relative path."""
         self._programs = [
             path for path in toolchains.own_files() if path.exists() and path not in self.home.private
         ]

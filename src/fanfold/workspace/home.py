@@ -146,6 +146,7 @@ class Home:
         for path in outermost([*(self.real / name for name in names), *self._caches]):
             for folder in layers.having([layer], path):
                 with suppress(OSError):  # Another run may be adding the same.
+                    layers.break_hard_links(folder)
                     layers.merge(folder, layers.within(self.cache, path))
 
     def _locate(self, name: str) -> Path:

@@ -42,6 +42,14 @@ def merge(source: Path, target: Path) -> None:
         shutil.move(source, target)
 
 
+def break_hard_links(folder: Path) -> None:
+    """Installers link a cache's files into a tree, where an agent could then edit both."""
+    for _, entry in disk.descend(disk.contents(folder), lambda _: True):
+        if entry.is_file(follow_symlinks=False) and entry.stat().st_nlink > 1:
+            disk.permit(Path(entry.path).parent, stat.S_IRWXU)
+            Path(shutil.copy2(entry.path, f"{entry.path}.copy")).replace(entry.path)
+
+
 def _is_opaque(folder: Path) -> bool:
     """An overlay marks a folder that was deleted and made again."""
     with suppress(OSError, AttributeError):  # macOS has no overlays, and no getxattr.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from fanfold.trees import disk
+from fanfold.trees import disk, location
 from fanfold.trees.mirror import FOLDER, Mirror, Original, relocated
 from fanfold.trees.tree import Tree
 from fanfold.workspace import builds, environment, setup_command
@@ -31,6 +31,8 @@ class Preparation:
         self._temp, self._facts = temp, facts
         self._own_home = tree.state / "home" if mode.confined and not mode.overlays else None
         self._key: str | None = None
+        self._shown = layout.shown
+        self._beside: dict[Path, Path] = {}
         self.setup_layer = tree.state / "setup-layer"
         """What the setup wrote outside the tree. It lasts as long as the setup's record."""
         self.layer = tree.state / "layer"
@@ -49,6 +51,8 @@ class Preparation:
         tree, mode = self._tree, self._mode
         self._plan = plan = self._project.plan(commit, tree.path, mode, for_check=for_check)
         tree.open(commit, {**dict.fromkeys(plan.overlays, _MOUNT_POINT), **plan.copies}, plan.times)
+        if not mode.mounts:
+            self._beside = location.link_beside(tree.path, self._project.root, self._shown)
         disk.remove(self.layer)
         disk.empty_folder(self._temp)
         self._key = plan.setup and self._key_of(plan.setup)
@@ -127,7 +131,7 @@ class Preparation:
             is_tree=True,
             overlays={path: lower for path, lower in plan.overlays.items() if tree.has_folder(path)},
             layers=above,
-            links=tree.object_stores(),
+            links=tree.object_stores() | self._beside,
             home=self._own_home,
             env=environment.variables(self._project, tree.path, mode, plan.overlays, self._temp),
         )

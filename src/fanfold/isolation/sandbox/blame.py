@@ -21,7 +21,7 @@ _OFFLINE = re.compile(
 _PATH = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2019]+)['"`\u2019]|([^\s:'"`(),]*/[^\s:'"`(),]*)""")
 
 
-def blame(output: str, policy: Policy, folder: Path) -> str | None:
+def blame(output: str, policy: Policy, folder: Path, command: str = "") -> str | None:
     """The line to add, if any. Blocks."""
     lines = [line[-1000:] for line in reversed(output.replace("\0", "").splitlines())]
     for line in filter(_REFUSED.search, lines):
@@ -30,7 +30,9 @@ def blame(output: str, policy: Policy, folder: Path) -> str | None:
             path = Path(os.path.realpath(folder / (quoted or bare)))
             if said := _about(path, line.lower(), policy):
                 return f"fanfold: {said}\n"
-    for line in filter(_MISSING.search, lines):
+    missing = list(filter(_MISSING.search, lines))
+    # An error may not say which path it is about, as for a socket.
+    for line in [*missing, *re.findall(r"""(?<![\w.])/[^\s'"`;:,()]+""", command[:4000])] if missing else ():
         for quoted, bare in _PATH.findall(line):
             if _is_hidden(path := Path(os.path.realpath(folder / (quoted or bare))), policy):
                 return f"fanfold: {_hides(path)}\n"

@@ -76,7 +76,9 @@ class SandboxPlace:
             code > 0
             and tail
             and (
-                line := await in_thread(blame, os.fsdecode(tail), self._policy, self.view.inside(self.folder))
+                line := await in_thread(
+                    blame, os.fsdecode(tail), self._policy, self.view.inside(self.folder), " ".join(argv[1:])
+                )
             )
         ):
             errors(os.fsencode(line if tail.endswith(b"\n") else f"\n{line}"))
