@@ -90,8 +90,9 @@ def test_a_diff_names_odd_files_as_they_are_and_says_when_it_is_cut(repo):
 
 
 async def test_an_export_is_bounded_and_holds_no_secret(repo, monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", "a-secret-of-some-length")
-    await run({name: f"echo $SHOP_TOKEN > {name}; seq 100000 | tee -a {name}" for name in "abc"})
+    secret = "a-secret-of-some-length"
+    await run({name: f"echo {secret} > {name}; seq 100000 | tee -a {name}" for name in "abc"})
+    monkeypatch.setenv("SHOP_TOKEN", secret)  # A change that holds a known secret would not have landed.
     monkeypatch.setattr(export, "MOST_AGENTS", 2)
     monkeypatch.setattr(export, "ALL_TEXT_BYTES", 50_000)
     page = export.export(find_run(None, repo), state_text).decode()

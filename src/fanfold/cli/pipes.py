@@ -33,7 +33,7 @@ def reader_left(stream: TextIO) -> bool:
 
 @contextmanager
 def tolerating_closed_pipes() -> Iterator[None]:
-    """Around a program that ends in `sys.exit`. If output was lost, success becomes `CLOSED_PIPE`."""
+    """Around a program that ends in `sys.exit`. If standard output was cut, success is `CLOSED_PIPE`."""
     streams = sys.stdout, sys.stderr = _reopen(sys.stdout, 1), _reopen(sys.stderr, 2)
     try:
         yield
@@ -44,7 +44,7 @@ def tolerating_closed_pipes() -> Iterator[None]:
                     stream.flush()
         except OSError:
             sys.exit(ending.code or 1)
-        if not ending.code and any(map(reader_left, streams)):
+        if not ending.code and reader_left(streams[0]):
             sys.exit(CLOSED_PIPE)
         raise
 
