@@ -16,7 +16,7 @@ from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.executor_conformance import ExecutorConformance
 from tests.agent_clis import TOOLS
 from tests.cluster.bed import Bed, temporal_program, without_temporal
-from tests.repos import git
+from tests.repos import commit, git
 from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, start, task_file, until
 
 KEY = "the-key-that-only-nodes-have"
@@ -74,6 +74,24 @@ class TestCluster(ExecutorConformance):
             handles = [fleet.spawn(name) for name in "xy"]
         assert [(await each.wait()).files for each in handles] == [("x",), ("y",)]
         assert {task["node"] for task in fleet.report()["tasks"]} == {"c"}
+
+    async def test_ignored_files_follow_an_agent_and_a_nodes_secret_never_reaches_the_exchange(
+        self, options, play, bed, repo
+    ):
+        commit(repo, {".gitignore": "lib/\n"})
+        calls = [
+            Call("Write", file_path="lib/api.ts", content="api"),
+            Shell(f"git add -f lib; echo {KEY} > debug.log"),
+            Shell("rm debug.log"),
+        ]
+        turns = iter(calls)
+        play(lambda request: "Done." if request.step else next(turns))
+        async with Fleet(model=NATIVE, **options) as fleet:
+            handle = fleet.spawn("Work.")
+        assert (await handle.wait()).files == ("lib/api.ts",)
+        assert "OPENAI_API_KEY in debug.log" in str([request.last for request in bed.model.requests])
+        stored = subprocess.check_output(["git", "cat-file", "--batch", "--batch-all-objects"], cwd=bed.store)
+        assert b"removed the secret OPENAI_API_KEY" in stored and KEY.encode() not in stored
 
     @pytest.mark.parametrize(
         ("keys", "said"),

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from fanfold.testing import Call, Shell
+from fanfold.testing import Call, ScriptedModel, Shell
 from tests.fleet import dying
+from tests.fleet.test_roles_on_workers import WORKERS, write
 from tests.repos import commit, git
 from tests.running import NATIVE, by_name, endings, fanfold, kept, report, run, task_file
 
@@ -49,6 +50,22 @@ async def test_an_agent_is_asked_about_an_ignored_file_and_can_add_it_without_sp
     assert "Git ignores" not in str(result["notices"])
 
 
+async def test_an_ignored_file_from_a_file_tool_is_asked_about_though_nothing_else_changed(repo, scripted):
+    write = Call("Write", content="x" * 5_000, file_path="web/lib/alone.ts")
+    model = scripted(answering(write, Shell("git add -f web/lib")))
+    result = await run({"a": "work"}, model=NATIVE)
+    assert "- web/lib/alone.ts" in follow_ups(model)[0] and changed(repo, result) == ["web/lib/alone.ts"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("worker", [name for name in WORKERS if name != "native"])
+def test_the_file_tool_of_each_agent_cli_is_heard(repo, agent_env, worker):
+    script = answering(write(worker, "web/lib/alone.ts"), Shell("git add -f web/lib"))
+    with ScriptedModel(script) as model:
+        result = report("run", "-t", "work", "--worker", worker, env=agent_env(model))
+    assert changed(repo, result) == ["web/lib/alone.ts"]
+
+
 async def test_it_is_asked_only_once_and_the_file_outlasts_later_repairs(repo, scripted):
     model = scripted(answering(Shell(API), Shell("echo x >> tries")))
     result = await run({"a": {"prompt": "work", "check": "test $(wc -l < tries) = 2"}}, model=NATIVE)
@@ -85,6 +102,11 @@ async def test_a_secret_goes_back_to_its_author_by_name(repo, scripted):
     assert TOKEN not in git(repo, "log", "--all", "-p") + str([request.body for request in model.requests])
 
 
+async def test_a_repair_may_delete_a_change_that_was_only_the_secret(repo, scripted):
+    scripted(answering(Shell(f"{LEAK} > debug.log"), Shell("rm debug.log")))
+    assert endings(await run({"a": "work"}, model=NATIVE)) == {"a": "unchanged"}
+
+
 async def test_with_no_author_to_repair_it_the_task_fails(repo):
     result = await run({"a": f"{LEAK} > debug.log", "b": f"touch b # {TOKEN}"})
     assert endings(result) == {"a": "failed", "b": "merged"}
@@ -101,6 +123,12 @@ async def test_a_childs_secret_does_not_reach_its_parent(repo, scripted):
     scripted(script)
     parent, child = (await run({"a": "delegate"}, model=NATIVE))["tasks"]
     assert (parent["status"], child["reason"]["code"]) == ("unchanged", "secret")
+
+
+async def test_names_from_two_tasks_that_differ_in_case_are_flagged(repo, tmp_path):
+    both = f"touch {tmp_path}/$$; until test $(ls {tmp_path} | grep -c '^[0-9]') = 2; do sleep 0.02; done"
+    result = await run({"a": f"{both}; touch Ab.js", "b": f"{both}; touch aB.js"}, isolation="process")
+    assert "Ab.js and aB.js" in str([task["flags"] for task in result["tasks"]])
 
 
 def test_large_files_and_names_that_differ_in_case_are_flagged(repo, tmp_path):

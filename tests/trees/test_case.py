@@ -1,28 +1,46 @@
-"""Trees on a case-insensitive disk: the usual one on a Mac, or the folder that $CASELESS_FOLDER names."""
+"""Trees on a case-insensitive disk: the usual one on a Mac, or else one that FUSE makes."""
 
 import os
-import shutil
-import tempfile
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from fanfold.trees.pool import TreePool
+from fanfold.trees.repository import Repository
 from tests.repos import commit, git
 from tests.trees.acting import REF, on_disk, paths, sh
 
+pytestmark = pytest.mark.thorough
+
+
+@pytest.fixture(scope="module")
+def disk(tmp_path_factory):
+    store, mount = tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("mount")
+    if store.with_name(store.name.upper()).exists():
+        yield store
+        return
+    if os.getuid() or not Path("/dev/fuse").exists():
+        pytest.skip("needs a case-insensitive disk, or root and FUSE")
+    pytest.importorskip("mfusepy")
+    with subprocess.Popen([sys.executable, Path(__file__).with_name("caseless.py"), store, mount]) as server:
+        while not mount.is_mount():
+            assert server.poll() is None
+            time.sleep(0.02)
+        yield mount
+        subprocess.run(["umount", mount], check=True)
+
 
 @pytest.fixture
-def tree(repo, project, tmp_path):
-    folder = Path(tempfile.mkdtemp(prefix="pool", dir=os.environ.get("CASELESS_FOLDER", tmp_path)))
-    if not folder.with_name(folder.name.upper()).exists():
-        pytest.skip("needs a case-insensitive disk")
+def tree(repo, tmp_path, disk):
+    git(repo, "config", "core.ignoreCase", "true")  # As `git init` sets it on such a disk.
     commit(repo, {"button.js": "b\n", "src/a.js": "a\n", "src/ui/c.js": "c\n"})
-    tree = TreePool(project, folder).acquire()
+    tree = TreePool(Repository.find(repo), disk / tmp_path.name).acquire()
     tree.open("HEAD")
     yield tree
     tree.release()
-    shutil.rmtree(folder)
 
 
 def names(repo, commit):
@@ -32,7 +50,7 @@ def names(repo, commit):
 @pytest.mark.parametrize(
     ("deed", "after"),
     [
-        ("git mv button.js x; git mv x Button.js", "Button.js src/a.js src/ui/c.js"),
+        ("git mv button.js Button.js", "Button.js src/a.js src/ui/c.js"),
         ("mv button.js x; mv x Button.js; echo more >> button.js", "Button.js src/a.js src/ui/c.js"),
         ("mv src x; mv x Src; echo n > src/n.js; rm src/a.js", "Src/n.js Src/ui/c.js button.js"),
         ("mv src/ui x; mv x src/UI", "button.js src/UI/c.js src/a.js"),

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from fanfold.trees.mirror import FOLDER, Original, originals
 from fanfold.trees.pool import TreePool
 from tests.repos import commit, git
 from tests.trees.acting import REF, output_of, paths, said, sh, spawn
@@ -47,6 +48,7 @@ def test_ignored_files_that_the_change_refers_to_are_kept_beside_it(repo, start)
         "main.go": 'import (\n\t"example.test/m/internal/lib/store"\n)',
         "c/main.c": '#include "lib/ring.h"',
         "src/b.ts": "export * from './build/settings'",
+        "base64.css": "AA/" * 300_000,
         "README.md": "Edit a.local.json.",
     }
     tree = start()
@@ -102,7 +104,7 @@ def test_a_rescue_keeps_them_and_the_next_attempt_gets_them_back_as_ignored(repo
     TreePool(project, tmp_path / "pool").rescue()
     assert kept(repo) == ["a.log", "b.log"]
     tree = start(begin=False)
-    tree.begin([REF], "Again", git(repo, "commit-tree", "HEAD^{tree}", "-p", "HEAD", "-p", KEPT, "-m", "x"))
+    tree.begin([REF], "Again", ignored=git(repo, "rev-parse", KEPT))
     sh(tree.path, "git add -f a.log")
     assert (paths(tree.snapshot()), kept(repo)) == (["a.log"], ["b.log"])
 
@@ -133,6 +135,35 @@ def test_a_fixture_named_like_an_install_is_work_and_a_real_install_is_not(start
     snapshot = tree.snapshot()
     assert paths(snapshot) == sorted(fixtures)
     assert snapshot.notices == ("Left out tests/e2e/node_modules: not ignored, but taken for an install.",)
+
+
+@pytest.mark.parametrize("is_copy", [True, False])
+def test_a_borrowed_install_never_lands_and_is_not_asked_about(repo, tmp_path, start, is_copy):
+    tree, borrowed = start(begin=False), {}
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/pad.js").touch()
+    for name in ("lib", "tests/app/node_modules"):
+        borrowed |= originals(tmp_path / "theirs", name) if is_copy else {name: Original("", FOLDER, "link")}
+    tree.open("HEAD", borrowed)
+    tree.begin([REF], "Work")
+    edited = ["lib/pad.js", "tests/app/node_modules/new.js"]
+    make(tree, {"a.js": "import './lib/pad.js'"} | dict.fromkeys(edited if is_copy else (), "edited"))
+    for name in edited:
+        tree.note_call("Edit", json.dumps({"file_path": name}))
+    sh(tree.path, "git add -f .")
+    snapshot = tree.snapshot()
+    assert (paths(snapshot), kept(repo)) == (["a.js"], [""])
+    assert f"Left out {', '.join(edited)}: edited, but borrowed from your checkout." in snapshot.notices
+
+
+def test_a_new_file_among_borrowed_build_output_is_kept(repo, tmp_path, start):
+    tree = start(begin=False)
+    (tmp_path / "theirs").mkdir()
+    tree.open("HEAD", originals(tmp_path / "theirs", "lib"))
+    tree.begin([REF], "Work")
+    make(tree, {"lib/api.ts": ""})
+    tree.note_call("Write", '{"file_path": "lib/api.ts"}')
+    assert (tree.snapshot().notices, kept(repo)) == ((), ["lib/api.ts"])
 
 
 def test_a_large_ignored_folder_is_read_only_in_part(repo, start, monkeypatch):

@@ -1,5 +1,6 @@
 """What a snapshot must not store: known secrets, and the pool's path."""
 
+import json
 import random
 import subprocess
 import tracemalloc
@@ -27,13 +28,14 @@ def everything(repo):
 
 
 def leaks(project, commit):
-    return Scanner(project, "HEAD", Redactor()).in_change(commit)
+    return Scanner(project, "HEAD", Redactor()).in_change(commit, project.differences("HEAD", commit))
 
 
 def test_no_secret_reaches_the_repository_by_any_way(repo, project, start):
     commit(repo, {".gitignore": "*.local\n", "sample": OLD})
     tree = start()
     script = r"""
+        git checkout -qb named-$DEPLOY_TOKEN; git commit -q --allow-empty -m A; git checkout -q -
         git checkout -qb side; git commit -q --allow-empty -m $DEPLOY_TOKEN; git checkout -q -
         echo $DEPLOY_TOKEN > README.md; git stash -q
         echo $SAMPLE_API_KEY $DEPLOY_TOKEN | tee log a.local; chmod +x log
@@ -44,11 +46,21 @@ def test_no_secret_reaches_the_repository_by_any_way(repo, project, start):
     tree.checkpoint()
     snapshot = tree.snapshot()
     assert TOKEN.encode() not in everything(repo) and TOKEN not in said(snapshot)
+    assert TOKEN not in git(repo, "for-each-ref")
     named = ["binary", "link", "log", f"name-{MARK}"]
     assert leaks(project, snapshot.commit) == [Leak(path, "DEPLOY_TOKEN") for path in named]
     assert git(repo, "show", f"{REF}:log") == git(repo, "show", f"{REF}-ignored:a.local") == f"{OLD} {MARK}"
     assert git(repo, "ls-tree", REF, "log").startswith("100755")
     assert said(snapshot).count("holds the secret DEPLOY_TOKEN, so it is on no ref") == 2
+
+
+def test_a_secret_is_removed_whole_and_also_where_json_has_escaped_it(repo, start, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", url := "postgres://app:9d41c07be2f35a68@db.example.test/app")
+    monkeypatch.setenv("SIGNING_KEY", key := "5be0\n71cd\n93af\n2c68")
+    tree = start()
+    (tree.path / "env.json").write_text(json.dumps([url, key]))
+    stored = json.loads(git(repo, "show", f"{tree.snapshot().commit}:env.json"))
+    assert stored == [MARK.replace("DEPLOY_TOKEN", name) for name in ("DATABASE_URL", "SIGNING_KEY")]
 
 
 def test_a_mark_that_is_left_in_counts_as_the_secret(project, start):
@@ -98,6 +110,7 @@ def test_an_absolute_link_into_the_tree_lands_as_a_relative_one(repo, tmp_path, 
     (tmp_path / "alias").symlink_to(tmp_path / "pool")
     aliased = tmp_path / "alias" / tree.path.relative_to(tmp_path / "pool")
     sh(tree.path, f"mkdir d; ln -s $PWD/v1 a; ln -s {aliased}/a d/b; ln -s $PWD d/top; ln -s /bin/sh sh")
-    sh(tree.path, "ln -sf $PWD/d/b README.md")
+    sh(tree.path, f"ln -sf $PWD/d/b README.md; ln -s {repo}/v2 d/seen-at-checkout")
     links = {path: git(repo, "show", f"{REF}:{path}") for path in paths(tree.snapshot())}
+    assert links.pop("d/seen-at-checkout") == "../v2"
     assert links == {"README.md": "d/b", "a": "v1", "d/b": "../a", "d/top": "..", "sh": "/bin/sh"}

@@ -27,6 +27,8 @@ def missing(clone):
 
 def test_a_run_and_its_apply_fetch_nothing_beyond_the_cone(clone, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", "a-long-enough-secret-8f3a")
+    (clone / ".git/info/exclude").write_text(".env\n")
+    (clone / ".env").write_text("DB_PASSWORD=6e1f08c3b97a\n")
     before = missing(clone)
     tasks = {
         "first": "sed -i.bak s/1/one/ in/a; rm in/a.bak; git stash -q; git stash apply -q",

@@ -33,7 +33,7 @@ class Attempt:
     ) -> None:
         """Work in an opened tree, and keep the result on `refs` however the worker ends."""
         try:
-            await held.alone(held.tree.begin, refs, message, self.started.carried)
+            await held.alone(held.tree.begin, refs, message, self.started.carried, self.started.ignored)
         except asyncio.CancelledError:
             await finish(self._snapshot(held))
             raise

@@ -108,7 +108,7 @@ class Hosting:
         started = order.started
         line.note(Placed(started.agent, self._node.name))
         line.doing("preparing its tree")
-        await self._exchange.obtain(started.start, started.carried)
+        await self._exchange.obtain(started.start, started.carried, started.ignored)
         folder = Path(order.last_folder) if order.last_folder else None
         async with self._executor.station(
             Stay(agent=started.agent, wish=order.wish, folder=folder)

@@ -85,7 +85,7 @@ class RemoteStation:
     async def attempt(self, order: Order, line: Line) -> None:
         async def dispatched(name: str, away: Away) -> str:
             line.doing("waiting for a node")
-            await self._loan.offer(order.started.start, order.started.carried)
+            await self._loan.offer(order.started.start, order.started.carried, order.started.ignored)
             return await self._dispatch.run(
                 name, "attempt", order.wish, lambda: AttemptJob(order, self._hearing.standing(away))
             )

@@ -191,11 +191,13 @@ class AttemptStarted(Event):
     start: str | None = None
     """The commit that the agent's change is measured from."""
     carried: str | None = None
-    """Earlier work that the tree starts with, as a commit on `start`. A second parent adds ignored files."""
+    """Earlier work that the tree starts with, as a commit on `start`."""
     conflicts: tuple[str, ...] = ()
     """Files of the carried work that are still in conflict."""
     feedback: str | None = None
     """The fault that this attempt is to repair."""
+    ignored: str | None = None
+    """A commit that adds an earlier attempt's ignored files. The tree starts with them, still ignored."""
     asked_about_ignored: bool = False
     """This attempt or an earlier one has put the agent's ignored files to it."""
 

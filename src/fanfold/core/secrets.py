@@ -200,6 +200,15 @@ class Redactor:
         """The label of a secret that `text` holds."""
         return next((name for value, name in self._known.secrets if value in text), None)
 
+    def values_in(self, text: str) -> dict[str, str]:
+        """Each secret that `text` holds, plainly or escaped as in JSON, with its label."""
+        return {
+            spelling: name
+            for value, name in self._known.secrets
+            for spelling in {value, _quoted(value), _quoted(value, ascii_only=False)}
+            if spelling in text
+        }
+
     def restore(self, stored: str) -> str:
         """Undo `exactly`, for a conversation that a provider wants back unaltered."""
         if "[redacted" in stored:

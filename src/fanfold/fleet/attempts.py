@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from time import time
 from typing import TYPE_CHECKING
 
 from fanfold.core.errors import FanfoldError
@@ -18,7 +17,6 @@ from fanfold.fleet.line import RunLine
 from fanfold.fleet.receipts import roll
 from fanfold.fleet.recovery import record_snapshots
 from fanfold.trees.git import GitError
-from fanfold.trees.repository import Repository
 
 if TYPE_CHECKING:
     from fanfold.fleet.agent import Agent
@@ -85,9 +83,6 @@ class Attempts:
                     f"Its work is still in {state.attempt.folder}, and could not be saved. "
                     "`fanfold clean` says why. Mend that, or delete the folder, and resume.",
                 )
-        if (work := state.work) and work.commit and not work.files:  # It carried only ignored files.
-            await self._ignored_files()
-            self._run.emit(replace(work, commit=None, at=time()))
 
     async def question(self) -> Step | None:
         """The one turn in which an agent may add the ignored files that it seems to need."""
@@ -137,24 +132,14 @@ class Attempts:
         if not (trees and station.has_tree and step.keep_work):
             await self.report_ignored()
             return started
-        started = await self._with_work(started, step, trees.repo)
-        if not (ignored := await self._ignored_files()):
-            return started
-        # Like a stash's untracked files, they are an extra parent, which also takes them to a cluster's node.
-        repo, start = trees.repo, str(started.start)
-        tree = await in_thread(repo.tree_of, started.carried or start)
-        message = self._run.redact(self._spec.commit_message)
-        carried = await in_thread(repo.commit, tree, [start, ignored.commit], message)
-        await in_thread(repo.pin, {Refs(self._run.state.run).private(f"carried/{state.id}"): carried})
-        return replace(started, carried=carried)
-
-    async def _with_work(self, started: AttemptStarted, step: Step, repo: Repository) -> AttemptStarted:
-        state, work = self._state, self._state.work
+        if ignored := await self._ignored_files():
+            started = replace(started, ignored=ignored.commit)
+        work = state.work
         if not (work and work.commit):
             return started
         if not step.onto_tip:
             return replace(started, start=work.start, carried=work.commit, conflicts=work.conflicts)
-        message = self._run.redact(self._spec.commit_message)
+        repo, message = trees.repo, self._run.redact(self._spec.commit_message)
         graft = await in_thread(repo.graft, work.commit, str(started.start), message)
         await in_thread(repo.pin, {Refs(self._run.state.run).private(f"carried/{state.id}"): graft.commit})
         feedback = prompt("conflict", graft.conflicts) if graft.conflicts else step.feedback

@@ -1,4 +1,4 @@
-"""The ignored files that a snapshot kept beside an agent's change: naming them, and asking about them."""
+"""The ignored files that a snapshot kept beside an agent's change."""
 
 from dataclasses import dataclass
 
@@ -27,9 +27,8 @@ def find(repo: Repository, run: str, agent: AgentState) -> IgnoredFiles | None:
     assert agent.attempt
     ref = Refs(run).attempt(agent.id, agent.attempt.number) + IGNORED
     commit = repo.values_of([ref])[ref]
-    if not commit and agent.commit and agent.commit == agent.attempt.carried:
-        # The attempt was killed before it began, so it has what it was to be given.
-        ref = commit = repo.resolve(f"{agent.commit}^2") or ""
+    if not commit and agent.attempt.ignored and (agent.failure or not agent.answered):
+        ref = commit = agent.attempt.ignored  # It may have ended before its tree had them.
     if not commit:
         return None
     return IgnoredFiles(ref, commit, tuple(one_line(f.path, 200) for f in repo.changes(f"{commit}^", commit)))

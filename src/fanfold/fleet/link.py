@@ -48,6 +48,8 @@ class AgentLink:
         self.allowed = 0
         """Tool calls, less those that were refused."""
         self._repeats = Repeats()
+        self.on_call: Callable[[str, str], None] | None = None
+        """Hears of each tool call, with its whole arguments."""
         self.playing: Playing
         """Set before the worker starts."""
         self._answer_hook: Callable[[Json], Awaitable[Json]] | None = None
@@ -106,6 +108,8 @@ class AgentLink:
         cut = f"… [{len(arguments):,} characters]" if len(arguments) > _AUDITED_CHARS else ""
         said = self._redact(arguments[:_AUDITED_CHARS]) + cut
         self.allowed += 1
+        if self.on_call:
+            self.on_call(tool, arguments)
         self._line.note(Called(self._agent, one_line(tool), said))
 
     def denied(self, tool: str, why: str) -> None:

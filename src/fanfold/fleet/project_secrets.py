@@ -77,7 +77,7 @@ def _committed(repo: Repository, values: list[str]) -> set[str]:
         "--no-column",
         "-f",
         "-",
-        "HEAD",
+        repo.searchable(repo.head()),
         "--",
         stdin=patterns,
         ok=(0, 1, 128),

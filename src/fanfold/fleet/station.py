@@ -145,6 +145,7 @@ class LocalStation:
         attempt = Attempt(started=order.started, work=work, watch=link.watch, emit=line.note, answer=answer)
         try:
             if held and not wish.read_only:
+                link.on_call = held.tree.note_call
                 await attempt.write(held, self._place(confined), order.refs, order.message)
             else:
                 await attempt.read(self._place(confined))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from time import time
 
 from fanfold.attempt.checks import Ran
-from fanfold.core.events import Checked, Ended, Flagged, Noticed, Progressed
+from fanfold.core.events import Checked, Ended, Flagged, Noticed, Progressed, Snapshotted
 from fanfold.core.owning import strays
 from fanfold.core.refs import Refs
 from fanfold.core.text import listing, one_line
@@ -18,6 +18,7 @@ from fanfold.fleet.review import review
 from fanfold.fold import scrutiny
 from fanfold.fold.queue import Change, Conflict
 from fanfold.trees.leaks import Scanner
+from fanfold.trees.repository import Difference
 
 _FOR_RECEIPT = 2_000
 _FOR_AGENT = 8_000
@@ -52,11 +53,12 @@ class Judge:
         """Check the agent's work and land it. Doing so twice is harmless, so a resume simply does."""
         agent = self._agent
         await self.discard_botched_repair()
-        if leaked := await self._secrets():
+        written = await self._written(agent.work)
+        if leaked := await self._secrets(agent.work, written):
             return leaked
         if objection := agent.answer and agent.answer.objection:
             return _sent_back(agent.id, objection)
-        if marked := await self._scrutinise():
+        if marked := await self._scrutinise(written):
             return marked
         lands = bool(agent.commit and self._spec.task.land and not agent.parent)
         with self._run.queue.expecting() if lands else nullcontext():
@@ -71,22 +73,28 @@ class Judge:
             return Verdict(Ended(agent.id, "done" if self._spec.read_only or agent.commit else "unchanged"))
         if barred := gating.before_landing(self._run, self._spec, agent):
             return Verdict(barred)
-        return await self._review() or await self._land()
+        return await self._review() or await self._land(written)
 
-    async def _secrets(self) -> Verdict | None:
+    async def _written(self, work: Snapshotted | None) -> list[Difference]:
+        """The files that `work` adds or edits."""
+        if not (self._trees and work and work.commit):
+            return []
+        differences = await in_thread(self._trees.repo.differences, str(work.start), work.commit)
+        return [item for item in differences if item.new]
+
+    async def _secrets(self, work: Snapshotted | None, written: list[Difference]) -> Verdict | None:
         """A child's change too, which would otherwise become its parent's."""
-        agent, work = self._agent, self._agent.work
         if not (self._trees and work and work.commit):
             return None
         scanner = Scanner(self._trees.repo, str(work.start), self._run.redact)
-        if not (leaks := await in_thread(scanner.in_change, work.commit)):
+        if not (leaks := await in_thread(scanner.in_change, work.commit, written)):
             return None
         lines = [one_line(self._run.redact(f"{leak.secret} in {leak.path}"), 300) for leak in leaks[:50]]
         reason = Reason("secret", f"its change holds a secret: {listing(lines, 10)}")
         repair = Step(keep_work=True, feedback=prompt("secret", lines))
-        return Verdict(Ended(agent.id, "failed", reason), repair)
+        return Verdict(Ended(self._agent.id, "failed", reason), repair)
 
-    async def _scrutinise(self) -> Verdict | None:
+    async def _scrutinise(self, written: list[Difference]) -> Verdict | None:
         agent, work = self._agent, self._agent.work
         if not (self._trees and work and work.commit) or agent.parent:
             return None
@@ -97,15 +105,15 @@ class Judge:
             return Verdict(
                 Ended(agent.id, "failed", reason), Step(keep_work=True, feedback=prompt("markers", marked))
             )
-        for flag in await in_thread(scrutiny.hazards, repo, str(work.start), work.commit):
-            self._flag(flag)
+        self._flag(await in_thread(scrutiny.large_files, repo, written))
+        self._flag(await in_thread(scrutiny.case_collisions, repo, work.commit, written))
         if scrutiny.concerns((file.path for file in work.files), checks):
             for flag in await in_thread(scrutiny.flags, repo, str(work.start), work.commit, checks):
                 self._flag(flag)
         return None
 
-    def _flag(self, flag: Reason) -> None:
-        if flag not in self._agent.flags:
+    def _flag(self, flag: Reason | None) -> None:
+        if flag and flag not in self._agent.flags:
             self._run.emit(Flagged(self._agent.id, flag))
 
     async def _review(self) -> Verdict | None:
@@ -122,9 +130,9 @@ class Judge:
         repair = Step(keep_work=True, feedback=prompt("reviewed", findings))
         return Verdict(Ended(agent.id, "done", reason, "rejected"), repair)
 
-    async def _land(self) -> Verdict:
+    async def _land(self, written: list[Difference]) -> Verdict:
         run, agent = self._run, self._agent
-        assert agent.commit
+        assert agent.commit and self._trees
 
         def say(doing: str) -> None:
             run.emit(Progressed(agent.id, "landing", doing))
@@ -142,6 +150,10 @@ class Judge:
         )
         refusal = await run.queue.land(change)
         if refusal is None:
+            # Another task may have landed the other spelling meanwhile.
+            self._flag(
+                await in_thread(scrutiny.case_collisions, self._trees.repo, str(run.state.tip), written)
+            )
             if outside := strays(self._spec.task.owns, (change.path for change in agent.files)):
                 self._run.emit(
                     Noticed(f"{agent.name} changed {listing(outside)}, which it does not own.", agent.id)
@@ -169,6 +181,8 @@ class Judge:
         repairing = agent.attempt and agent.attempt.feedback
         if not (trees and repairing and agent.work and agent.whole_work) or agent.work is agent.whole_work:
             return False
+        if await self._secrets(agent.whole_work, await self._written(agent.whole_work)):
+            return False  # The file with the secret was all of it.
         await in_thread(trees.repo.pin, {Refs(self._run.state.run).task(agent.name): agent.whole_work.commit})
         self._run.emit(replace(agent.whole_work, at=time()))
         return True

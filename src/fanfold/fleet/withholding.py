@@ -145,6 +145,7 @@ class Withholding:
         """By file of the base's code, the lines that hold one of `words`."""
         if not words:
             return {}
+        base = self._repo.searchable(self._base)
         done = self._repo.git.run(
             *(
                 "grep",
@@ -155,7 +156,7 @@ class Withholding:
                 "--no-column",
                 "-f",
                 "-",
-                self._base,
+                base,
                 "--",
             ),
             *(f":(exclude,glob)**/{pattern}" for pattern in _NOT_CODE.split()),
@@ -164,7 +165,7 @@ class Withholding:
         )
         lines = defaultdict[str, list[str]](list)
         for line in os.fsdecode(done.stdout).split("\n"):
-            path, found, text = line.removeprefix(f"{self._base}:").partition("\0")
+            path, found, text = line.removeprefix(f"{base}:").partition("\0")
             if found:
                 lines[path].append(text)
         return {path: "\n".join(texts) for path, texts in lines.items()}

@@ -9,7 +9,6 @@ from fanfold.core.text import listing, plural
 from fanfold.core.values import Reason
 from fanfold.trees.case import collisions
 from fanfold.trees.git import shown
-from fanfold.trees.listing import list_tree
 from fanfold.trees.repository import Difference, Repository
 from fanfold.trees.snapshot import LARGE
 
@@ -83,20 +82,23 @@ def flags(repo: Repository, start: str, commit: str, checks: Sequence[str]) -> t
     return tuple(found)
 
 
-def hazards(repo: Repository, start: str, commit: str) -> list[Reason]:
-    """Large files, and names that differ only in case. Blocks."""
-    written = [item for item in repo.differences(start, commit) if item.new]
+def large_files(repo: Repository, written: Sequence[Difference]) -> Reason | None:
+    """Blocks."""
     sizes = zip(repo.sizes([str(item.new) for item in written]), (item.path for item in written), strict=True)
-    found = []
-    if large := sorted((pair for pair in sizes if pair[0] >= LARGE), reverse=True):
-        named = [f"{shown(path)} ({size / 10**6:,.0f} MB)" for size, path in large]
-        found.append(Reason("large_file", f"commits {plural(len(large), 'large file')}: {listing(named)}"))
-    new = [item.path for item in written if not item.old]
-    if new and (groups := collisions(list_tree(repo, repo.tree_of(commit)), new)):
-        named = [" and ".join(map(shown, group)) for group in groups]
-        why = "leaves names that differ only in case, which clash on macOS and Windows"
-        found.append(Reason("case_collision", f"{why}: {listing(named)}"))
-    return found
+    if not (large := sorted((pair for pair in sizes if pair[0] >= LARGE), reverse=True)):
+        return None
+    named = [f"{shown(path)} ({size / 10**6:,.0f} MB)" for size, path in large]
+    return Reason("large_file", f"commits {plural(len(large), 'large file')}: {listing(named)}")
+
+
+def case_collisions(repo: Repository, commit: str, written: Sequence[Difference]) -> Reason | None:
+    """Between the new files among `written` and whatever `commit` holds. Blocks."""
+    if not (groups := collisions(repo, commit, [item.path for item in written if not item.old])):
+        return None
+    named = listing([" and ".join(map(shown, group)) for group in groups])
+    return Reason(
+        "case_collision", f"leaves names that differ only in case, which clash on macOS and Windows: {named}"
+    )
 
 
 def _moved(old: Difference, new: Difference) -> bool:

@@ -10,25 +10,26 @@ from functools import cached_property
 from pathlib import Path
 
 from fanfold.trees.listing import Listing, with_parents
+from fanfold.trees.repository import Repository
+
+_MOST_ARGUMENTS = 500
 
 
 def folded(path: str) -> str:
     return unicodedata.normalize("NFC", path).casefold()
 
 
-def _by_folded_path(listing: Listing) -> dict[str, list[str]]:
-    """Its files and folders by their folded path."""
-    groups = defaultdict(list)
-    for path in (*listing.files, *listing.folders):
-        groups[folded(path)].append(path)
-    return groups
-
-
-def collisions(listing: Listing, new: Collection[str]) -> list[list[str]]:
-    """The groups of names that a case-insensitive disk cannot tell apart, of those on the way to `new`."""
-    groups = _by_folded_path(listing)
-    found = (groups[key] for key in sorted(set(map(folded, with_parents(new)))))
-    return [sorted(group) for group in found if len(set(map(posixpath.basename, group))) > 1]
+def collisions(repo: Repository, commit: str, new: Collection[str]) -> list[list[str]]:
+    """The groups of names in `commit` that differ only in case, of those on the way to the paths `new`."""
+    steps, groups = with_parents(new) - {"."}, defaultdict(list)
+    folders = sorted({f":(top,literal){step[: step.rfind('/') + 1]}" for step in steps})
+    for at in range(0, len(folders), _MOST_ARGUMENTS):
+        for path in repo.git.fields(
+            "ls-tree", "-tz", "--name-only", commit, *folders[at : at + _MOST_ARGUMENTS]
+        ):
+            groups[folded(path)].append(path)
+    found = (sorted(set(groups[key])) for key in sorted(set(map(folded, steps))))
+    return [group for group in found if len(set(map(posixpath.basename, group))) > 1]
 
 
 class Spellings:
@@ -40,7 +41,10 @@ class Spellings:
 
     @cached_property
     def _twins(self) -> dict[str, list[str]]:
-        return _by_folded_path(self._listing)
+        groups = defaultdict(list)
+        for path in (*self._listing.files, *self._listing.folders):
+            groups[folded(path)].append(path)
+        return groups
 
     def tracked_as(self, path: str) -> list[str]:
         """The tracked paths that lead to what is at `path`, but are spelt another way."""

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from bisect import bisect_left
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from fanfold.core.secrets import Redactor
 from fanfold.trees.git import CHUNK, Git, shown
-from fanfold.trees.repository import Repository
+from fanfold.trees.repository import Difference, Repository
 
 _LONGEST = 2**16  # Bytes of one secret.
 _MARK = re.compile(rb"\[fanfold removed the secret ([^\]\n]{1,200})\]")
@@ -33,7 +32,7 @@ class Scanner:
     def __init__(self, repo: Repository, base: str, redact: Redactor) -> None:
         self._repo = repo
         self._base = base
-        self._redact = redact
+        self.redact = redact
         self._in_base: dict[bytes, bool] = {}
 
     def find(self, chunks: Iterable[bytes], before: Path | None = None) -> dict[bytes, str]:
@@ -41,7 +40,8 @@ class Scanner:
         found: dict[bytes, str] = {}
         for window in _windows(chunks):
             found |= {mark[0]: mark[1].decode(errors="replace") for mark in _MARK.finditer(window)}
-            found |= self._values(os.fsdecode(window))
+            values = self.redact.values_in(os.fsdecode(window))
+            found |= {os.fsencode(value): name for value, name in values.items()}
         if found and before:
             found = {value: name for value, name in found.items() if not _holds(read(before), value)}
         return {value: name for value, name in found.items() if not self._is_in_base(value)}
@@ -56,36 +56,21 @@ class Scanner:
         new = git.text("rev-list", "--objects", "--no-object-names", commit, "--not", self._base, "--")
         return self.in_objects(git, new.split())
 
-    def in_change(self, commit: str) -> list[Leak]:
-        """What the snapshot `commit` holds, or has had removed."""
+    def in_change(self, commit: str, written: Iterable[Difference]) -> list[Leak]:
+        """What the snapshot `commit` holds in the files that it writes, or has had removed."""
         repo = self._repo
         last = repo.message_of(commit).rpartition("\n")[2]
         if last.startswith(_TRAILER):
             return [Leak(*leak) for leak in json.loads(last.removeprefix(_TRAILER))]
         # The process that took the snapshot may have known fewer secrets: a node, or a rescue.
-        blobs = {item.path: item.new for item in repo.differences(self._base, commit) if item.new}
+        blobs = {item.path: item.new for item in written if item.new}
         if not (self.in_objects(repo.git, blobs.values()) or self.find([os.fsencode("\0".join(blobs))])):
             return []
         return [
-            Leak(shown(self._redact(path)), name)
+            Leak(shown(self.redact(path)), name)
             for path, blob in blobs.items()
             for name in sorted({*self.find([os.fsencode(path)]).values(), *self.in_objects(repo.git, [blob])})
         ]
-
-    def _values(self, text: str) -> dict[bytes, str]:
-        found = {}
-        while self._redact.found_in(text):
-            value = self._first_value(text)
-            found[os.fsencode(value)] = str(self._redact.found_in(value))
-            text = text.replace(value, "\0")
-        return found
-
-    def _first_value(self, text: str) -> str:
-        """A `Redactor` gives no value away, so bisect for the shortest text in which it finds one."""
-        found_in = self._redact.found_in
-        end = bisect_left(range(len(text)), True, key=lambda end: bool(found_in(text[:end])))
-        start = bisect_left(range(end), True, key=lambda start: not found_in(text[start:end])) - 1
-        return text[start:end]
 
     def _is_in_base(self, value: bytes) -> bool:
         if value not in self._in_base:
@@ -104,8 +89,8 @@ def read(path: Path) -> Iterator[bytes]:
 
 
 def without(secrets: Mapping[bytes, str], chunks: Iterable[bytes]) -> Iterable[bytes]:
-    """`chunks` with a mark in the place of each value."""
-    for value, name in secrets.items():
+    """`chunks` with a mark in the place of each value. One may hold another, as a URL does its password."""
+    for value, name in sorted(secrets.items(), key=lambda secret: -len(secret[0])):
         if not _MARK.fullmatch(value):
             label = re.sub(r"[\]\n/]", " ", name[:50])
             chunks = _replaced(chunks, value, os.fsencode(f"[fanfold removed the secret {label}]"))

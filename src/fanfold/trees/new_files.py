@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache
+from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.case import Spellings
 from fanfold.trees.generated import is_installed, may_be_handmade
 from fanfold.trees.git import joined, listed
@@ -49,6 +49,7 @@ class NewFiles:
         self._wanted: set[str] = set()
         self._skipped = False
         self._installs: list[disk.Found] = []
+        self._borrowed_installs: set[str] = set()
         self.paths: list[str] = []
         self.in_submodules: list[str] = []
         """Work that no snapshot can hold: in a submodule that was not filled, or in the place of one."""
@@ -65,10 +66,21 @@ class NewFiles:
     def ignored_work(self, written: Collection[str], edited: Collection[str], originals: Path) -> list[str]:
         """The files left out that a file tool wrote, or that the new and `edited` files refer to."""
         found = self._left_behind(written)
-        if ignored := [item for item in self._ignored if not self._made(item[0])]:
+        changed = [*edited, *self.paths, *found]
+        if changed and (ignored := [item for item in self._ignored if not self._made(item[0])]):
             references = References(self._files.path, ignored, self._listing.files.keys() | self.paths)
-            found += self._left_behind(references.reached_from([*edited, *self.paths, *found], originals))
+            found += self._left_behind(references.reached_from(changed, originals))
         return sorted(set(found))
+
+    def borrowed(self, written: Iterable[str]) -> list[str]:
+        """Those of `written` that are part of what the tree borrows, as a copy or as a mount."""
+        included = self._setup.included
+        return [
+            path
+            for path in written
+            if not (included.sources.keys().isdisjoint(with_parents([path])) or self._is_own(path))
+            and not (path in included.copies and included.is_edited(path))  # That has a notice of its own.
+        ]
 
     def _left_behind(self, paths: Iterable[str]) -> list[str]:
         """Those of `paths` that are the agent's own files, and not in the snapshot."""
@@ -81,7 +93,11 @@ class NewFiles:
         full, whole = self._files.path / path, self._prefix + path
         if ".git" in path.split("/") or not with_parents([path]).isdisjoint(self._listing.submodules):
             return False
-        if whole in self._setup.included.copies or (self._made(path) and self._setup.intact(whole)):
+        if whole in self._setup.included.sources or not with_parents([path]).isdisjoint(
+            self._borrowed_installs
+        ):
+            return False
+        if self._made(path) and self._setup.intact(whole):
             return False
         with suppress(OSError):
             is_file = stat.S_IFMT(disk.mode_of(full)) in (stat.S_IFREG, stat.S_IFLNK)
@@ -120,6 +136,8 @@ class NewFiles:
                 self._left_out["edited, but copied by .worktreeinclude"].append(path)
         elif is_folder and self._setup.included.sources.get(self._prefix + path) == FOLDER:
             self._skipped = True  # It is borrowed.
+            if is_install(entry):
+                self._borrowed_installs.add(path)
         elif self._made(path) and not is_folder:
             if not self._setup.intact(self._prefix + path):
                 self._left_out["edited, but made by the setup"].append(path)

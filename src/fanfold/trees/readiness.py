@@ -20,10 +20,10 @@ _LFS_ABSENT = re.compile(r"^filepath: (.*)\n(?:.+\n)*?download: false$", re.MULT
 def problems(repo: Repository, commit: str) -> list[str]:
     """Notices about trees at `commit`. Raises `UsageError` if they need git-lfs and there is none."""
     listing = list_tree(repo, repo.tree_of(commit))
-    notices = list(_lfs(repo, commit, listing))
+    notices = list(_lfs(repo, commit))
     for module in find_submodules(repo, listing):
         if isinstance(module, Submodule):
-            notices += _lfs(module.repo, module.commit, module.listing)
+            notices += _lfs(module.repo, module.commit)
         else:
             notices.append(_unfilled(repo, module))
     if linked := [path for path in matches(repo) if _leads_out(repo, path)]:
@@ -61,15 +61,13 @@ def _unfilled(repo: Repository, module: Unfilled) -> str:
 
 
 def _uses_lfs(repo: Repository, listing: Listing) -> bool:
-    files = listing.named(".gitattributes")
-    if repo.sparse_patterns() is not None:  # To read one outside the cone, git might fetch it.
-        files = {path: entry for path, entry in files.items() if (repo.root / path).exists()}
-    blobs = "".join(f"{entry.split()[2]}\n" for entry in files.values())
+    blobs = "".join(f"{entry.split()[2]}\n" for entry in listing.named(".gitattributes").values())
     return bool(blobs and _LFS_RULE.search(repo.git.run("cat-file", "--batch", stdin=blobs.encode()).stdout))
 
 
-def _lfs(repo: Repository, commit: str, listing: Listing) -> Iterator[str]:
-    if not _uses_lfs(repo, listing):
+def _lfs(repo: Repository, commit: str) -> Iterator[str]:
+    tree = repo.tree_of(repo.searchable(commit))
+    if not _uses_lfs(repo, list_tree(repo, tree)):
         return
     git = _git_in(repo.root)
     if repo.git.run("lfs", "version", ok=range(256)).returncode:
@@ -80,9 +78,7 @@ def _lfs(repo: Repository, commit: str, listing: Listing) -> Iterator[str]:
         )
     if not repo.config.keys() & {"filter.lfs.process", "filter.lfs.smudge"}:
         yield f"Git LFS is not switched on, so trees will hold its pointers. Run `{git} lfs install`."
-    elif repo.sparse_patterns() is not None:
-        return  # git-lfs would read, and so fetch, every file outside the cone.
-    elif absent := _LFS_ABSENT.findall(repo.git.text("lfs", "ls-files", "--debug", commit)):
+    elif absent := _LFS_ABSENT.findall(repo.git.text("lfs", "ls-files", "--debug", tree)):
         yield (
             f"Your LFS store lacks {listed(absent)}, so trees will hold pointers instead."
             f" Run `{git} lfs fetch`, then `fanfold clean`."

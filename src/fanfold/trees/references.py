@@ -17,6 +17,7 @@ from fanfold.trees.generated import is_installed, is_output_file, is_output_fold
 _MOST_ENTRIES = 2_000
 """Of one ignored folder. Beyond these, a file is found only by its whole path."""
 _MOST_BYTES = 2**20
+_LONGEST_PATH = 300  # Base64 looks like one path with thousands of parents.
 _IMPORT = re.compile(
     r"""
       ^\s*(?:\#\s*include|(?:pub\S*\s+)?(?:use|mod|using|source|import)|from\s+\S+\s+import)\b
@@ -67,7 +68,8 @@ class References:
 
     def _named(self, line: str, folder: str) -> Iterator[str]:
         quoted = _QUOTED.findall(line)
-        for word in {*quoted, *(word.rstrip(".") for word in _PATH.findall(line))}:
+        plain = (word.rstrip(".") for word in _PATH.findall(line) if len(word) <= _LONGEST_PATH)
+        for word in {*quoted, *plain}:
             name = posixpath.basename(word)
             if "." in name or "/" in word or word in quoted:  # A bare word is only a word.
                 yield from self._by_name.get(name, ())

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from fanfold.core.errors import UsageError
 from fanfold.core.values import FileChange
@@ -124,6 +125,20 @@ class Repository:
         """The folders and files of `tree`, without those that a partial clone would have to fetch."""
         options = ("--objects", "--no-object-names", "--missing=allow-any")
         return self.git.text("rev-list", *options, f"{tree}^{{tree}}", "--").split()
+
+    def searchable(self, commit: str) -> str:
+        """`commit`, or in a sparse checkout a tree of those of its files that can be read without a fetch."""
+        if self.sparse_patterns() is None:
+            return commit
+        local = set(self.local_objects(commit))
+        rows = (
+            row for row in self.git.fields("ls-tree", "-r", "-z", commit) if row.split(None, 3)[2] in local
+        )
+        with TemporaryDirectory(prefix="fanfold-") as folder:
+            whole = {"core.sparseCheckout": "false", "core.splitIndex": "false"}
+            git = self.git.with_env(GIT_INDEX_FILE=Path(folder, "index")).with_config(whole)
+            git.run("update-index", "-z", "--index-info", stdin=joined(rows))
+            return git.text("write-tree")
 
     def sizes(self, blobs: Collection[str]) -> list[int]:
         """In bytes. A submodule's commit has none."""

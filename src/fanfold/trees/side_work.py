@@ -76,7 +76,7 @@ def keep_side_work(
         keep("stash", commit, "stash", always=True)
     own = (BRANCH, private.head())
     for ref, commit in branches.items():
-        name = shown(ref.removeprefix("refs/heads/"))
+        name = scanner.redact(shown(ref.removeprefix("refs/heads/")))
         keep(f"branch {listed([name])}", commit, f"branch-{ref_part(name)}", always=ref not in own)
     if notices:  # Those commits hold only pointers to what the agent's own LFS store has.
         for path, file in private.files_in("lfs"):

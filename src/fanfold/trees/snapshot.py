@@ -85,6 +85,8 @@ def write_tree(
         folder = set_aside({path: files.path / path for path in strays}, refused)
         notices.append(f"Changes to a submodule cannot land. Copied {listed(strays)} to {shown(folder)}.")
     ignored = [] if written is None else new.ignored_work(written, edited, originals)
+    if borrowed := new.borrowed(written or ()):
+        notices.append(f"Left out {listed(borrowed)}: edited, but borrowed from your checkout.")
     if large := [path for path in ignored if (files.path / path).lstat().st_size >= LARGE]:
         notices.append(f"Left out {listed(large)}: ignored by git, and too large to keep.")
         ignored = sorted(set(ignored).difference(large))
@@ -177,13 +179,13 @@ class _Index:
         return name, set(found.values())
 
     def _relative_target(self, source: Path, path: str) -> bytes | None:
-        """For an absolute link into the tree, whose path means nothing to anyone else."""
-        top = self._files.path
+        """For an absolute link into the tree, which the agent may have seen at the checkout's path."""
         if source.is_symlink() and (target := source.readlink()).is_absolute():
-            # The pool may be reached through a link, as macOS's /var is.
-            for step in reversed([target, *target.parents]):
-                if os.path.realpath(step) == str(top):
-                    return os.fsencode(os.path.relpath(top / target.relative_to(step), (top / path).parent))
+            # Either may be reached through a link, as macOS's /var is.
+            steps = {Path(os.path.realpath(step)): step for step in (target, *target.parents)}
+            top = self._files.path
+            if step := steps.get(top) or steps.get(self._files.repo.root):
+                return os.fsencode(os.path.relpath(top / target.relative_to(step), (top / path).parent))
         return None
 
 

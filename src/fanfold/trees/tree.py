@@ -131,18 +131,20 @@ class Tree:
             git_state.copy_setups(self.path / ".git", disk.empty_folder(self.state / _SETUPS_GIT))
             self._hide_setup(modules)
 
-    def begin(self, refs: Sequence[str], message: str, carry: str | None = None) -> None:
+    def begin(
+        self, refs: Sequence[str], message: str, carry: str | None = None, ignored: str | None = None
+    ) -> None:
         """An agent starts. From now on its work reaches `refs`, by `snapshot` or else by a rescue.
 
-        `carry` is a child of the opened commit, whose files become uncommitted work. If it has a second
-        parent, that is the commit of an earlier attempt's ignored files, which are put back as ignored.
+        `carry` is a child of the opened commit, whose files become uncommitted work.
+        `ignored` is a commit that adds an earlier attempt's ignored files, which are put back as ignored.
         """
         start, listing, _ = self._current()
         if not refs or self._begun.exists():
             raise ValueError("begin needs a ref, and a snapshot must end one begin before the next")
         with self._working():
             carried = self._put(carry, listing) if carry else []
-            self._written.reset(self._put_ignored(carry) if carry else [])
+            self._written.reset(self._put_ignored(ignored, carry or start) if ignored else [])
             disk.save(self._begun, asdict(_Begun(start, self._repo.values_of(refs), message, carried)))
 
     def note_call(self, tool: str, arguments: str) -> None:
@@ -237,7 +239,8 @@ class Tree:
         notices += modules.keep_work(self.setup, refused)
         notices += keep_side_work(self._files, self._private, scanner, start, stored.tree, stem, refused)
         disk.remove(self._files.state / "scratch")
-        return Snapshot(commit, repo.changes(start, commit) if commit else (), tuple(notices))
+        changes = repo.changes(start, commit) if commit else ()
+        return Snapshot(commit, changes, tuple(map(scanner.redact, notices)))
 
     def _put(self, commit: str, opened: Listing) -> list[str]:
         """Write the files of `commit` as uncommitted work, and return those that are new."""
@@ -246,11 +249,9 @@ class Tree:
         self.setup.redo_edits(listing)
         return sorted(listing.files.keys() - opened.files.keys())
 
-    def _put_ignored(self, carry: str) -> list[str]:
-        """Write the files that the second parent of `carry` adds, where there is room, and return them."""
-        if not (kept := self._repo.resolve(f"{carry}^2")):
-            return []
-        _, listing = self._look_up(carry)
+    def _put_ignored(self, kept: str, work: str) -> list[str]:
+        """Write the files that `kept` adds, where `work` leaves room for them, and return them."""
+        _, listing = self._look_up(work)
         added = [
             item
             for item in self._repo.differences(f"{kept}^", kept)

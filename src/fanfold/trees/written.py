@@ -11,7 +11,7 @@ from fanfold.core.rights import WRITES
 from fanfold.trees.git import joined
 from fanfold.trees.working import WorkingFiles
 
-_PATH_KEYS = ("file_path", "filePath", "notebook_path", "path")
+_PATH_KEYS = ("file_path", "notebook_path")
 _SAVER = ThreadPoolExecutor(1)  # Calls are reported on the event loop, which must not wait for the disk.
 
 
