@@ -8,6 +8,7 @@ from fanfold.core.rights import Rights, Rule, ToolList
 from fanfold.testing import Call, Shell
 from fanfold.tools.permission import Permission
 from tests.running import NATIVE, endings, kept, run
+from tests.trust.asking import trust
 
 pytestmark = pytest.mark.usefixtures("unconfined")
 
@@ -19,6 +20,7 @@ def write_role(repo, name, **keys):
         f"{key}: {json.dumps(value)}" for key, value in {"name": name, "description": name, **keys}.items()
     )
     path.write_text("\n".join(["---", *lines, "---", f"You are {name}."]))
+    trust()
 
 
 def hook(command, **more):

@@ -129,6 +129,7 @@ def record(root, folder):
         os.environ.update(model.env)
         team = report("run", "team.py", "--model", NATIVE)["run"]
         fanfold("apply")
+        fanfold("trust", "--yes")
         listed = report("run", "tasks.json", code=3)["run"]
         commit(project, tasks("touch one two"))
         fanfold("resume", "--approve", "risky", code=3)

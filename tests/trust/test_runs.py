@@ -12,6 +12,7 @@ import pytest
 
 from fanfold import Fleet, Task
 from fanfold.core.errors import UsageError
+from fanfold.core.events import RunOpened
 from fanfold.flows.planning import Plan, task_file
 from fanfold.flows.source import Source, read_again
 from fanfold.store.runs import find_run, list_runs
@@ -184,6 +185,14 @@ def test_a_resume_keeps_what_was_trusted_at_the_start(repo):
     assert (settings["env"], settings["retries"], "alert" in settings) == (["A"], 0, False)
     trust()
     assert read_again(state, {}).options["env"] == ["A", "B"]
+
+
+def test_a_resume_vets_new_tasks_under_the_options_that_it_keeps(repo):
+    commit(repo, {"tasks.md": "- touch new"})
+    earlier = RunOpened("run", str(repo), {"worker": "shell", "isolation": "process"}, None)
+    assert Source("tasks.md").read(repo).tasks
+    with pytest.raises(UsageError, match=r"tasks\.touch-new\.prompt"):
+        Source("tasks.md").read(repo, earlier=earlier)
 
 
 def test_a_planner_cannot_set_a_widening_key(repo):

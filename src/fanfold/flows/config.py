@@ -103,8 +103,8 @@ def trusted_options(
     if not any(layer.file for layer in layers):
         return Vetted(options)
     trust = Trust(folder, earlier.run if earlier else None)
-    if earlier and (level := earlier.settings.get("isolation")) and "isolation" not in options:
-        layers = [*layers, Layer({"isolation": level})]  # A resume keeps it, though no file has it now.
+    if earlier:  # A resume keeps an option that no file has now, such as the isolation or the worker.
+        layers = [*layers, Layer({key: kept for key, kept in earlier.settings.items() if key not in options})]
     requests = list(layer_requests(folder, layers, flags))
     lacking, changed = trust.lacking(requests), []
     if earlier:
