@@ -79,6 +79,12 @@ def test_a_damaged_run_hides_no_other_and_is_cleaned_without_its_work(repo, fold
     assert not folder.exists() and kept(repo, "a") == {"work"}
 
 
+def test_a_run_whose_record_names_no_real_commit_is_cleaned(folder, say):
+    damage(folder, f"UPDATE events SET body = json_set(body, '$.commit', '{'1' * 40}') WHERE kind = 'Landed'")
+    assert f"Kept {folder.name}" in say("clean --all")
+    assert "Removed the record" in say("clean --force") and not folder.exists()
+
+
 def test_the_journal_stands_in_for_a_damaged_summary(folder, say):
     path, listed = folder / "summary.json", json.loads(say("ps --json"))
     good = json.loads(path.read_text())

@@ -129,7 +129,7 @@ def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> C
                     if not asyncio.run(_clean_exchange(state, repo, cleaned, force=force)):
                         continue
                 clean_run(folder, state, repo, cleaned, force=force)
-        except UsageError as error:
+        except FanfoldError as error:
             reason = "it is still going" if error.code == "run_is_live" else error.message
             cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
     return cleaned

@@ -32,8 +32,8 @@ def clean_run(
     # Applied changes that are uncommitted are in no commit of the user's. Any others must still be.
     applied = not state.landings or bool(state.opened.head and state.applied == state.tip)
     if repo:
-        applied = applied or repo.reachable(str(state.tip))
-        _clean_branch(state, repo, cleaned, remove=applied or force)
+        applied = applied or force or repo.reachable(str(state.tip))  # A damaged record may name no commit.
+        _clean_branch(state, repo, cleaned, remove=applied)
         _clean_refs(state, repo, cleaned, applied=applied, force=force)
     reason = None if force else _why_record_stays(state, applied, len(cleaned.stays) > staying)
     if reason:
