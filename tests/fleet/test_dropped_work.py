@@ -60,10 +60,10 @@ async def test_an_ignored_file_from_a_file_tool_is_asked_about_though_nothing_el
 @pytest.mark.thorough
 @pytest.mark.parametrize("worker", [name for name in WORKERS if name != "native"])
 def test_the_file_tool_of_each_agent_cli_is_heard(repo, agent_env, worker):
-    script = answering(write(worker, "web/lib/alone.ts"), Shell("git add -f web/lib"))
+    script = answering(write(worker, "web/lib/alone.ts"), Shell("echo '!/web/lib/' >> .gitignore"))
     with ScriptedModel(script) as model:
         result = report("run", "-t", "work", "--worker", worker, env=agent_env(model))
-    assert changed(repo, result) == ["web/lib/alone.ts"]
+    assert changed(repo, result) == [".gitignore", "web/lib/alone.ts"]
 
 
 async def test_it_is_asked_only_once_and_the_file_outlasts_later_repairs(repo, scripted):
