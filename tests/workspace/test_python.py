@@ -153,3 +153,44 @@ def test_uncommitted_edits_in_the_checkout_decide_no_check(run, repo, monkeypatc
     write(repo, {"src/shop/draft.py": ""})
     tasks = {"good": EXTEND_PYTHON, "bug": "echo 'import shop.draft' > tests/test_draft.py"}
     assert_judged(run(tasks, check="runtests"), landed=["good"], turned_away=["bug"])
+
+
+@under(*SANDBOXES)
+def test_with_nothing_installed_a_setup_is_inferred_and_apply_uses_it_too(run, repo):
+    python_project(repo)
+    sh("uv lock --python python3")
+    commit(repo, {})
+    assert_judged(run(TASKS, check="runtests"), landed=["good"], turned_away=["bug"])
+    commit(repo, {"README.md": "Later.\n"})
+    assert "where the check passes" in fanfold("apply").stdout
+    assert not (repo / ".venv").exists()
+
+
+@under("bubblewrap")
+@pytest.mark.parametrize("venv", [".venv", "../environment"])
+def test_with_no_sandbox_a_check_runs_the_trees_code(run, repo, monkeypatch, venv):
+    python_project(repo, editable="finder")
+    install(venv)
+    activate((repo / venv).resolve(), monkeypatch)
+    assert_judged(run(TASKS, "--isolation", "process", check="runtests"), landed=["good"], turned_away=["bug"])
+
+
+@under("bubblewrap")
+def test_with_no_sandbox_a_run_is_refused_if_python_would_import_the_checkout(run, repo, monkeypatch):
+    python_project(repo)
+    install("../environment")
+    activate(environment := repo.parent / "environment", monkeypatch)
+    finder = f"MAPPING = {{'store': '{repo}/src/shop'}}"
+    write(next(environment.glob("lib/*/site-packages")), {"__editable___store_finder.py": finder})
+    result = run(TASKS, "--isolation", "process", check="runtests", may_refuse=True)
+    assert result["error"]["code"] == "imports_checkout"
+
+
+@under("bubblewrap")
+def test_a_check_that_makes_the_environment_again_gets_a_copy(run, repo):
+    python_project(repo)
+    sh("uv sync --python python3")
+    commit(repo, {})
+    result = run(TASKS, check="rm -r .venv && uv run --python /usr/bin/python3 runtests")
+    assert_judged(result, landed=["good"], turned_away=["bug"])
+    sh(".venv/bin/runtests")

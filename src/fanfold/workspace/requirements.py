@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from fanfold.workspace.builds import Step
 from fanfold.workspace.python import Environment, normalised
 
@@ -72,7 +74,7 @@ def steps(
 
 
 def _decoded(data: bytes | None) -> str:
-    return (data or b"").decode("utf-8-sig", "replace")
+    return str(from_bytes(data or b"").best() or "")
 
 
 def _names(lines: Iterable[str]) -> set[str]:
