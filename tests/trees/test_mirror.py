@@ -14,7 +14,9 @@ NAMES = st.sampled_from(["a", "b", "lib", "lib/a", "lib/deep", "lib/deep/a"])
 
 def contents(folder):
     return {
-        str(path.relative_to(folder)): os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_text()
+        str(path.relative_to(folder)): os.readlink(path)
+        if path.is_symlink()
+        else path.is_dir() or path.read_text()
         for path in folder.rglob("*")
     }
 

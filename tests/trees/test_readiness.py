@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from fanfold.core.errors import UsageError
-from fanfold.trees.readiness import borrowed, problems
+from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
 from tests.running import require
@@ -27,7 +27,7 @@ def test_lfs_files_are_real_in_a_tree_and_land_as_pointers(repo, lfs, start):
     assert git(repo, "show", f"{REF}:new.bin").startswith("version https://git-lfs")
     assert git(repo, "cat-file", "--filters", f"{REF}:new.bin") == "new"
     assert git(repo, "cat-file", "--filters", f"{REF}-stash-1:old.bin") == "side"
-    assert repo / ".git/lfs/objects" in borrowed(lfs)
+    assert repo / ".git/lfs/objects" in tree.object_stores().values()
 
 
 def test_an_object_that_the_store_lacks_stays_a_pointer_and_is_named(repo, lfs, start):
@@ -48,7 +48,7 @@ def test_lfs_without_its_program_is_an_error_that_names_it(repo, project, tmp_pa
         problems(project, "HEAD")
 
 
-def test_borrowed_folders_follow_alternates(repo, tmp_path):
+def test_alternates_are_followed_to_the_end(repo, tmp_path):
     sh(tmp_path, "git clone -qs repo second; git clone -qs second third")
-    expected = tuple(tmp_path / name / ".git/objects" for name in ("third", "second", "repo"))
-    assert borrowed(Repository.find(tmp_path / "third")) == expected
+    expected = [tmp_path / name / ".git/objects" for name in ("second", "repo")]
+    assert list(Repository.find(tmp_path / "third").alternates()) == expected

@@ -1,7 +1,7 @@
 import pytest
 
 from fanfold.trees.pool import TreePool
-from fanfold.trees.readiness import borrowed, problems
+from fanfold.trees.readiness import problems
 from tests.repos import git, make_repo
 from tests.trees.acting import on_disk, paths, said, sh
 
@@ -37,7 +37,7 @@ def test_submodules_are_filled_as_recorded_and_the_users_stay_as_they_are(repo, 
     assert sh(tree.path, "cat vendor/lib/in/deep; git status --short") == "deep"
     assert (on_disk(repo / ".git/modules"), on_disk(submodule)) == before
     assert problems(project, "HEAD") == []
-    assert repo / ".git/modules/vendor/lib/modules/in/objects" in borrowed(project)
+    assert repo / ".git/modules/vendor/lib/modules/in/objects" in tree.object_stores().values()
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,9 @@ PYPROJECT = '[project]\nname = "shop"\ndependencies = [{}]\n[project.optional-de
 
 
 def python_steps(folder, name, old, new):
-    write(folder, {f".venv/lib/python3.11/site-packages/{n}-1.dist-info/METADATA": "" for n in ("rates", "six")})
+    write(
+        folder, {f".venv/lib/python3.11/site-packages/{n}-1.dist-info/METADATA": "" for n in ("rates", "six")}
+    )
     (folder / name).write_bytes(old)
     found = requirements.steps(Environment(folder / ".venv"), folder, [name], lambda _: new, "pip {}".format)
     return [step.command for step in found]
@@ -70,7 +72,9 @@ def packages(folder, **manifests):
 def test_a_change_builds_its_package_and_then_those_that_depend_on_it(tmp_path, changed, built):
     scripts = {"scripts": {"build": "tsc"}}
     found = packages(
-        tmp_path, app={"name": "app", "dependencies": {"base": "1"}, **scripts}, base={"name": "base", **scripts}
+        tmp_path,
+        app={"name": "app", "dependencies": {"base": "1"}, **scripts},
+        base={"name": "base", **scripts},
     )
     due = builds.outdated(found.builds, [changed])
     assert [build.step.folder for build in due] == [f"packages/{name}" for name in built]

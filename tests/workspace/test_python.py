@@ -172,7 +172,9 @@ def test_with_no_sandbox_a_check_runs_the_trees_code(run, repo, monkeypatch, ven
     python_project(repo, editable="finder")
     install(venv)
     activate((repo / venv).resolve(), monkeypatch)
-    assert_judged(run(TASKS, "--isolation", "process", check="runtests"), landed=["good"], turned_away=["bug"])
+    assert_judged(
+        run(TASKS, "--isolation", "process", check="runtests"), landed=["good"], turned_away=["bug"]
+    )
 
 
 @under("bubblewrap")

@@ -1,4 +1,4 @@
-"""What trees will lack of a repository, and what they borrow from it."""
+"""What trees will lack of a repository."""
 
 import re
 import shlex
@@ -29,15 +29,6 @@ def problems(repo: Repository, commit: str) -> list[str]:
     if linked := [path for path in matches(repo) if _leads_out(repo, path)]:
         notices.append(f"{RULES} cannot copy {listed(linked)}: a link to a folder. Make it in --setup.")
     return notices
-
-
-def borrowed(repo: Repository) -> tuple[Path, ...]:
-    """The folders that a tree's `.git`, and those of its submodules, read."""
-    modules = find_submodules(repo, list_tree(repo, repo.tree_of(repo.head())))
-    repos = [repo, *(module.repo for module in modules if isinstance(module, Submodule))]
-    folders = [folder for each in repos for folder in (each.common_dir / "objects", *each.alternates())]
-    folders += [each.common_dir / "lfs/objects" for each in repos]
-    return tuple(dict.fromkeys(folder for folder in folders if folder.is_dir()))
 
 
 def _leads_out(repo: Repository, path: str) -> bool:

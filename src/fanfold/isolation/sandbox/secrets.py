@@ -40,7 +40,11 @@ def well_known(home: Path, uid: int, env: Mapping[str, str]) -> list[Path]:
         *(config / name for name in _IN_CONFIG.split()),
         *map(Path, [*_ON_THE_MACHINE.split(), f"/run/user/{uid}", f"/tmp/tmux-{uid}"]),
         Path(f"/tmp/codex-daemon-{uid}"),
-        *(Path(cargo, name) for name in ("credentials", "credentials.toml") if (cargo := env.get("CARGO_HOME"))),
+        *(
+            Path(cargo, name)
+            for name in ("credentials", "credentials.toml")
+            if (cargo := env.get("CARGO_HOME"))
+        ),
         # Some containers set XDG_RUNTIME_DIR to /tmp or to the home folder, which hold much else.
         *(path for path in named if path.is_absolute() and len(path.parts) > 2 and path != home),
     ]
