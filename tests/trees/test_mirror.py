@@ -14,7 +14,7 @@ NAMES = st.sampled_from(["a", "b", "lib", "lib/a", "lib/deep", "lib/deep/a"])
 
 def contents(folder):
     return {
-        str(path.relative_to(folder)): os.readlink(path)
+        str(path.relative_to(folder)): str(path.readlink())
         if path.is_symlink()
         else path.is_dir() or path.read_text()
         for path in folder.rglob("*")
