@@ -75,7 +75,10 @@ def awaiting(mark):
 
 
 def after_landing(repo, subject):
-    """Shell text that waits until a result branch has a commit of the task named `subject`."""
+    """Shell text that waits until a result branch has a commit of the task named `subject`.
+
+    It needs `unconfined`: a sandbox hides the repository.
+    """
     return f"until git -C '{repo}' log --branches | grep -qx ' *Fanfold-Task: {subject}'; do sleep 0.05; done"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from fanfold.testing import Refuse, ScriptedModel, Shell
 from tests.repos import commit, git
-from tests.running import after_landing, endings, fanfold, report, task_file
+from tests.running import endings, fanfold, landed, report, task_file, until
 
 WORKERS = {
     "claude": {"worker": "claude"},
@@ -77,11 +77,12 @@ def test_a_cli_repairs_a_conflict_in_its_own_session(repo, tmp_path, agent_env, 
         if request.turn and not request.step:
             assert "config.txt" in request.last
             return Shell("echo both > config.txt")
+        until(lambda: landed(repo, "first"))
         return obey(request)
 
     tasks = {
         "first": {"prompt": "echo first > config.txt", "worker": "shell"},
-        "second": f"$ {after_landing(repo, 'first')}; echo second > config.txt",
+        "second": "$ echo second > config.txt",
     }
     with ScriptedModel(script) as model:
         result = report("run", task_file(tmp_path, tasks, worker=worker), env=agent_env(model))

@@ -92,7 +92,7 @@ async def test_a_review_with_no_model_is_refused_before_any_work(repo):
     ],
 )
 async def test_an_arbiter_gets_both_intents_and_its_result_lands_only_if_whole(
-    repo, scripted, settle, ending
+    repo, unconfined, scripted, settle, ending
 ):
     model = scripted(lambda request: "Done." if request.step else Shell(settle))
     tasks = {
@@ -106,7 +106,7 @@ async def test_an_arbiter_gets_both_intents_and_its_result_lands_only_if_whole(
     assert git(repo, "show", f"{result['branch']}:config.txt") == ("both" if ending == "merged" else "first")
 
 
-async def test_an_arbiter_comes_only_after_the_author_has_tried(repo, scripted):
+async def test_an_arbiter_comes_only_after_the_author_has_tried(repo, unconfined, scripted):
     def script(request):
         if request.step or request.turn:
             return "Done."

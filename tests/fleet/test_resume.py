@@ -171,7 +171,7 @@ def test_tasks_from_a_pipe_or_a_deleted_file_resume_from_the_record(repo, marks,
     assert [report("resume", each["run"])["status"] for each in (piped, filed)] == ["done", "done"]
 
 
-async def test_a_shell_task_that_conflicted_runs_afresh_on_the_tip(repo):
+async def test_a_shell_task_that_conflicted_runs_afresh_on_the_tip(repo, unconfined):
     tasks = {"a": "echo a >> config.txt", "b": f"{after_landing(repo, 'a')}; echo b >> config.txt"}
     first = await run(tasks)
     assert endings(first)["b"] == "conflict"

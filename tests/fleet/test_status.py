@@ -53,12 +53,11 @@ async def test_an_idle_agent_still_has_to_pass_its_own_check(repo):
 
 
 async def test_a_denied_write_is_the_reason_whatever_the_agent_says(repo, scripted):
-    scripted(
-        lambda request: "Done!" if request.turn else Call("Write", file_path=str(repo / "x"), content="")
-    )
+    write = Call("Write", file_path="/var/fanfold-test", content="")
+    scripted(lambda request: "Done!" if request.turn else write)
     (task,) = (await run({"a": "Write x"}, model=NATIVE))["tasks"]
     assert (task["status"], task["reason"]["code"]) == ("failed", "denied")
-    assert not (repo / "x").exists()
+    assert not os.path.lexists("/var/fanfold-test")
 
 
 async def test_a_diamond_keeps_input_order_and_marks_what_failed(repo, marks):
@@ -141,8 +140,9 @@ async def test_a_secret_reaches_nothing_that_is_stored(repo, scripted, monkeypat
     model = scripted(lambda request: f"Found {request.results}" if request.step else Shell("env; touch made"))
     monkeypatch.setenv("DEPLOY_TOKEN", "hunter2-hunter2-hunter2")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hunter2")
-    native = await run({"a": {"prompt": "Look", "check": "env; false"}}, model=NATIVE, repairs=1)
-    shell = await run({"a": "env; env >&2; exit 1"})
+    passed = ["DEPLOY_TOKEN", "OTEL_EXPORTER_OTLP_HEADERS"]
+    native = await run({"a": {"prompt": "Look", "check": "env; false"}}, model=NATIVE, repairs=1, env=passed)
+    shell = await run({"a": "env; env >&2; exit 1"}, env=passed)
     everything = stored_bytes() + repr([native, shell]).encode()
     assert b"[redacted:DEPLOY_TOKEN]" in everything
     assert b"hunter2" not in everything and os.environ["OPENAI_API_KEY"].encode() not in everything

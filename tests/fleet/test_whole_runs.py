@@ -212,7 +212,7 @@ async def test_installing_a_tree_leaves_the_users_environment_as_it_was(
     work = f"{install}; echo 'print(\"edited\")' > src/pack.py; python -Bc 'import pack'"
     (task,) = (await run({"a": work}, isolation=isolation, **options))["tasks"]
     assert contents() == before and task["merge"] == "merged"
-    assert (task["summary"] == "edited") == bool(options)
+    assert task["summary"] == "edited"
 
 
 async def test_an_agents_message_to_a_wrong_name_lists_the_right_ones(repo, home, scripted):

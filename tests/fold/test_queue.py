@@ -29,7 +29,7 @@ def racing(repo, second, repair):
     return script
 
 
-async def test_an_unrepaired_conflict_names_task_and_file_while_the_rest_lands(repo, monkeypatch):
+async def test_an_unrepaired_conflict_names_task_and_file_while_the_rest_lands(repo, unconfined, monkeypatch):
     monkeypatch.setenv("GIT_EDITOR", "sleep 300 #")
     (repo / "config.txt").write_text("mine\n")
     before = checkout(repo)
@@ -48,7 +48,7 @@ async def test_an_unrepaired_conflict_names_task_and_file_while_the_rest_lands(r
     assert checkout(repo) == before
 
 
-async def test_changes_that_pass_alone_and_fail_together_never_share_the_branch(repo):
+async def test_changes_that_pass_alone_and_fail_together_never_share_the_branch(repo, unconfined):
     commit(repo, {"defined": "old\n", "calls-a": "old\n"})
     tasks = {
         "rename": "echo new | tee defined calls-a",
@@ -77,7 +77,7 @@ async def test_an_ignored_file_cannot_pass_the_check_for_a_commit_that_lacks_it(
     assert endings(result) == {"a": "failed"} and result["branch"] is None
 
 
-async def test_a_conflict_goes_back_to_its_author_on_the_new_tip(repo, scripted):
+async def test_a_conflict_goes_back_to_its_author_on_the_new_tip(repo, unconfined, scripted):
     mend = Shell("grep -q '^<<<<<<<' config.txt && printf 'first second\\nb\\nc\\n' > config.txt")
     model = scripted(
         racing(repo, "printf 'second\\nb\\nc\\n' > config.txt; touch extra", lambda request: mend)
@@ -90,7 +90,9 @@ async def test_a_conflict_goes_back_to_its_author_on_the_new_tip(repo, scripted)
 
 
 @pytest.mark.parametrize("repair", ["true", "echo more >> config.txt", "git checkout HEAD config.txt"])
-async def test_a_repair_that_leaves_markers_or_drops_the_change_is_no_repair(repo, scripted, repair):
+async def test_a_repair_that_leaves_markers_or_drops_the_change_is_no_repair(
+    repo, unconfined, scripted, repair
+):
     model = scripted(racing(repo, "printf 'second\\nb\\nc\\n' > config.txt", lambda request: Shell(repair)))
     result = await run({"first": "First", "second": "Second"}, model=NATIVE, repairs=2, arbiter="none")
     assert endings(result) == {"first": "merged", "second": "conflict"}
@@ -99,7 +101,7 @@ async def test_a_repair_that_leaves_markers_or_drops_the_change_is_no_repair(rep
     assert git(repo, "show", f"{result['branch']}:config.txt") == "first\nb\nc"
 
 
-async def test_a_rejected_change_is_repaired_with_the_failing_output_in_hand(repo, scripted):
+async def test_a_rejected_change_is_repaired_with_the_failing_output_in_hand(repo, unconfined, scripted):
     commit(repo, {"calls-a": "b\n"})
 
     def mend(request):
@@ -134,7 +136,7 @@ async def test_setup_runs_before_agents_and_checks_and_is_never_committed(repo):
     assert git(repo, "diff", "--name-only", "main", result["branch"]) == "copy"
 
 
-async def test_the_same_change_made_twice_lands_once(repo):
+async def test_the_same_change_made_twice_lands_once(repo, unconfined):
     result = await run({"a": "touch same", "b": f"{after_landing(repo, 'a')}; touch same"})
     assert result["status"] == "done" and git(repo, "rev-list", "--count", f"main..{result['branch']}") == "1"
 

@@ -10,6 +10,7 @@ import pytest
 from fanfold.cli import execute
 from fanfold.gateway.gateway import store_path
 from fanfold.store.runs import list_runs
+from fanfold.trees import location
 from tests.formats.keeping import KEPT, restore
 from tests.repos import commit, git, make_repo
 from tests.running import alive, awaiting, checkout, fanfold, kept, pid_in, run, start, task_file, until
@@ -19,6 +20,9 @@ def forget_checkouts(home, under):
     shutil.rmtree(home / "fanfold/checkouts")
     for path in (*home.glob("fanfold/runs/*/checkout.json"), *under.rglob("fanfold-id")):
         path.unlink()
+    for entry in home.glob("fanfold/projects/*/trees/*-named"):
+        location.files_of(entry).rename(entry / "tree")
+        entry.rename(str(entry).removesuffix("-named"))
 
 
 @pytest.fixture(params=["this release", "an earlier release"])

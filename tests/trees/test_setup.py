@@ -37,7 +37,7 @@ def test_what_setup_made_survives_and_is_never_work(repo, prepared, start):
     tree.release()
     tree = start(begin=False)
     assert not tree.needs_setup(SETUP)
-    assert set(on_disk(tree.path)) - set(on_disk(repo)) == {*MADE, "deps/lib/__pycache__/c.pyc"}
+    assert set(on_disk(tree.path)) - set(on_disk(repo)) == MADE
 
 
 def test_a_link_that_setup_made_is_not_work(repo, tmp_path, prepared):
@@ -75,13 +75,25 @@ def test_setup_is_needed_again_when_its_inputs_change(repo, prepared, change, ne
     assert MADE & set(on_disk(tree.path)) == (set() if needed else MADE)
 
 
-@pytest.mark.parametrize("damage", ["rm -r deps", "echo more >> deps/lib/code.py", "chmod +x local.env"])
-def test_setup_is_needed_again_when_its_output_is_damaged(repo, project, prepared, damage):
+@pytest.mark.parametrize(
+    "damage", ["rm -r deps", "echo more >> deps/lib/code.py", "chmod +x deps/lib/code.py"]
+)
+def test_setup_is_needed_again_when_its_install_is_damaged(repo, project, prepared, damage):
     tree = prepared()
     sh(tree.path, damage)
     tree.open(project.head())
     assert tree.needs_setup(SETUP)
     assert on_disk(tree.path) == on_disk(repo)
+
+
+@pytest.mark.parametrize("damage", ["rm generated.py", "echo more >> generated.py", "chmod +x local.env"])
+def test_what_setup_built_is_put_back_when_it_is_damaged(project, prepared, damage):
+    tree = prepared()
+    before = on_disk(tree.path)
+    sh(tree.path, damage)
+    tree.open(project.head())
+    assert not tree.needs_setup(SETUP)
+    assert on_disk(tree.path) == before
 
 
 @pytest.mark.parametrize("command", [None, "another"])

@@ -62,7 +62,7 @@ def test_a_tree_has_the_checkouts_path(run, repo):
     here = f'test "$(pwd -P)" = {repo} && test "$(git rev-parse --show-toplevel)" = {repo}'
     commands = {"path": here, "link": 'ln -s "$PWD/v1" current', "absolute": f"echo new > {repo}/written"}
     result = each_lands(run, commands, check=here)
-    assert git(repo, "show", f"{result['branch']}:current") == f"{repo}/v1"
+    assert git(repo, "show", f"{result['branch']}:current") == "v1"
     assert git(repo, "show", f"{result['branch']}:written") == "new" and not (repo / "written").exists()
 
 

@@ -105,7 +105,7 @@ class TreePool:
             except _FAILURES as error:
                 reason = f"its work could not be saved: {error}"
             if folder.exists():
-                kept.append(Kept(folder.resolve(), disk.size_of(folder.resolve()), reason))
+                kept.append(Kept(location.files_of(folder), disk.size_of(folder.resolve()), reason))
         doomed: list[Path] = []
         for path in self._contents():
             is_aged = path.is_symlink() and not path.exists()  # The system clears out temp folders.

@@ -132,6 +132,7 @@ class Setup:
             record.command == command
             and record.inputs == _inputs(command, listing, self.included)
             and len(self.edited(listing)) == len(record.edited)
+            and not any(path in listing.files or path in listing.folders for path in self.tops())
             and self._is_trusted_for(commit)
             and self._restore()
         )

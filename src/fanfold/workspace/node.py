@@ -140,7 +140,7 @@ class NodePackages:
 
     def _needs(self, folder: str) -> set[str]:
         """The other packages that it depends on, at any remove."""
-        by_name = {manifest.get("name"): at for at, manifest in self._packages.items()}
+        by_name = {str(manifest.get("name")): at for at, manifest in self._packages.items()}
         found = [folder]
         for each in found:
             groups = (self._packages[each].get(key) for key in _DEPENDENCIES)

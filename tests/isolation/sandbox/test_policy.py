@@ -63,9 +63,9 @@ def test_an_older_landlock_says_what_it_leaves_open():
 @pytest.mark.parametrize(
     ("backend", "needs"), [(Landlock(2), Needs()), (Seatbelt(), Needs(own_sandbox=True))]
 )
-async def test_a_back_end_refuses_what_it_cannot_do(backend, needs):
+async def test_a_back_end_refuses_what_it_cannot_do(backend, needs, tmp_path):
     with pytest.raises(UnavailableError):
-        async with backend.confine(Policy({}), needs):
+        async with backend.confine(Policy({}), needs, tmp_path):
             pass
 
 
