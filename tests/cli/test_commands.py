@@ -103,16 +103,11 @@ def test_bad_usage_exits_2_with_its_cause_and_starts_nothing(repo, bare_path, ho
     assert not list(home.glob("fanfold/runs/*")) and "fanfold" not in git(repo, "for-each-ref")
 
 
-def test_a_failing_base_is_refused_with_its_output_and_a_setup_to_try(repo, marks):
-    commit(repo, {"package-lock.json": "{}"})
+def test_a_failing_base_is_refused_with_its_output_and_the_option_to_try(repo, marks):
     done = fanfold(
         "run", *SHELL, "-t", 'touch "$MARKS/ran"', "--check", "echo jest: not found; exit 127", code=2
     )
-    assert (
-        "jest: not found" in done.stderr
-        and '--setup "npm ci"' in done.stderr
-        and not (marks / "ran").exists()
-    )
+    assert "jest: not found" in done.stderr and "--setup CMD" in done.stderr and not (marks / "ran").exists()
 
 
 def test_a_bad_task_file_names_its_line(repo, tmp_path):
