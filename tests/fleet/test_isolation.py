@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import uuid
 
 import psutil
@@ -235,19 +234,7 @@ async def test_included_files_and_setups_output_serve_the_check_and_are_not_comm
     assert result["verified"] and result["tasks"][0]["files"] == ["a"]
 
 
-async def test_an_editable_install_of_the_checkout_is_warned_of_and_never_repointed(
-    repo, tmp_path, monkeypatch
-):
-    commit(repo, {"src/pack/__init__.py": ""})
-    venv = tmp_path / "venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    (venv / sysconfig.get_path("purelib", "venv", {"base": str(venv)}) / "pack.pth").write_text(
-        f"{repo}/src\n"
-    )
-    monkeypatch.setenv("PATH", f"{venv}/bin{os.pathsep}{os.environ['PATH']}")
-    check = {"check": "python -c 'import pack'"}
-    for result in (await run({"a": "touch a"}, **check), await run({"a": {"prompt": "touch a", **check}})):
-        assert any("imports pack from your checkout" in notice for notice in result["notices"])
+async def test_a_setup_that_would_repoint_an_editable_install_is_refused(repo):
     with pytest.raises(UsageError, match="your own environment"):
         await run({"a": "touch a"}, setup="pip install -e .", isolation="process")
 
@@ -281,9 +268,18 @@ async def test_a_setup_that_names_the_slug_runs_for_each_agent_and_any_for_each_
         assert (await run({"a": "touch a"}, isolation=level, **options))["status"] == "done"
 
 
+@levels("bubblewrap", "landlock")
+async def test_allowing_a_folder_above_the_checkout_leaves_the_checkout_closed(repo, level):
+    (beside := repo.with_name("beside")).mkdir()
+    tasks = {"a": f"touch {repo}/oops; touch {beside}/x own"}
+    result = await run(tasks, allow_write=[repo.parent], **level)
+    assert (beside / "x").exists() and not (repo / "oops").exists()
+    assert "your checkout" not in str(result["notices"])
+
+
 async def test_a_hole_in_the_sandbox_is_announced_and_its_use_reported(repo):
     tasks = {"a": f"touch {repo}/oops own", "b": {"prompt": "touch b", "isolation": "thread"}}
-    notices = "\n".join((await run(tasks, allow_write=[repo.parent], check="true"))["notices"])
+    notices = "\n".join((await run(tasks, allow_write=[repo], check="true"))["notices"])
     for words in (
         "lets agents write in your checkout",
         "changed during the run: oops",

@@ -20,6 +20,10 @@ def forget_checkouts(home, under):
     shutil.rmtree(home / "fanfold/checkouts")
     for path in (*home.glob("fanfold/runs/*/checkout.json"), *under.rglob("fanfold-id")):
         path.unlink()
+    for file in home.glob("fanfold/projects/*/trees/*/origin"):
+        borrowing = location.files_of(file.parent) / ".git/objects/info/alternates"
+        if borrowing.exists():
+            borrowing.write_text(f"{file.readlink()}/objects\n")
     for entry in home.glob("fanfold/projects/*/trees/*-named"):
         location.files_of(entry).rename(entry / "tree")
         entry.rename(str(entry).removesuffix("-named"))

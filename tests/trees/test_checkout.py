@@ -33,6 +33,17 @@ def test_dirty_work_is_listed_and_committed_without_touching_the_checkout(repo):
     assert (project.resolve(f"{dirty}^"), users_state(repo)) == (project.head(), before)
 
 
+def test_installs_and_caches_that_the_project_does_not_ignore_are_no_uncommitted_work(repo):
+    commit(repo, {"kept/node_modules/old.js": ""})
+    work = ["kept/node_modules/new.js", "src/new.py", "tests/fixtures/node_modules/case.js"]
+    for path in (*work, "env/pyvenv.cfg", "env/lib/x.py", "web/node_modules/x/a.js", "src/__pycache__/a.pyc"):
+        (repo / path).parent.mkdir(parents=True, exist_ok=True)
+        (repo / path).touch()
+    project = Repository.find(repo)
+    assert dirty_files(project) == work
+    assert [change.path for change in project.changes(project.head(), commit_dirty(project))] == work
+
+
 @pytest.mark.parametrize("branch", ["main", None])
 def test_fast_forward_keeps_unrelated_changes(repo, project, branch):
     work = side_commit(repo, "echo new > config.txt")

@@ -100,11 +100,8 @@ class Isolations:
         return confined
 
     def opening(self, checkout: Path) -> Path | None:
-        """A path that may be written and that overlaps `checkout`."""
-        allowed = self._options.allow_write
-        return next(
-            (path for path in allowed if checkout.is_relative_to(path) or path.is_relative_to(checkout)), None
-        )
+        """A path in `checkout` that may be written. A folder above it leaves it closed."""
+        return next((path for path in self._options.allow_write if path.is_relative_to(checkout)), None)
 
     async def aclose(self) -> None:
         for isolation in self._built.values():

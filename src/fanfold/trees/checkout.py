@@ -6,11 +6,14 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from fanfold.core.errors import FanfoldError
 from fanfold.trees import disk
+from fanfold.trees.caches import is_cache
+from fanfold.trees.generated import is_installed
 from fanfold.trees.git import Git, GitError, NoRoomError, joined, listed, shown
 from fanfold.trees.repository import Difference, Repository
 
@@ -47,13 +50,13 @@ def locked(repo: Repository, waiting: Callable[[], None]) -> Iterator[None]:
 
 
 def dirty_files(repo: Repository) -> list[str]:
-    """Staged, unstaged and untracked files. Ignored files and nested repositories do not count."""
-    return sorted({shown(path) for _, path in _status(repo)})
+    """Staged, unstaged and untracked files. Ignored files, caches, installs and nested repositories aside."""
+    return sorted({shown(path) for _, path in _work(repo)})
 
 
 def commit_dirty(repo: Repository) -> str:
     """A commit on HEAD that holds the user's files as they are."""
-    head, status = repo.head(), _status(repo)
+    head, status = repo.head(), _work(repo)
     with _spare_index(repo) as git:
         gone = [path for state, path in status if state == " D"]
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
@@ -110,6 +113,25 @@ def apply_uncommitted(repo: Repository, start: str, commit: str) -> None:
 def _status(repo: Repository) -> list[tuple[str, str]]:
     options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
     return [(row[:2], row[3:]) for row in repo.git.fields("status", *options) if not row.endswith("/")]
+
+
+def _work(repo: Repository) -> list[tuple[str, str]]:
+    """The status, less the untracked caches and installs that the project does not ignore."""
+    entries = cache(lambda folder: {entry.name: entry for entry in os.scandir(repo.root / folder)})
+
+    @cache
+    def is_left(path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        if (folder and is_left(folder)) or is_cache(name):
+            return True
+        entry = entries(folder).get(name)
+        return bool(
+            entry
+            and is_installed((path, entry))
+            and not repo.git.fields("ls-files", "-z", f":(literal){path}")
+        )
+
+    return [(state, path) for state, path in _status(repo) if not (state == "??" and is_left(path))]
 
 
 @contextmanager

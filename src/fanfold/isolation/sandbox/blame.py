@@ -36,6 +36,9 @@ def blame(output: str, policy: Policy, folder: Path, command: str = "") -> str |
         for quoted, bare in _PATH.findall(line):
             if _is_hidden(path := Path(os.path.realpath(folder / (quoted or bare))), policy):
                 return f"fanfold: {_hides(path)}\n"
+            if line in missing and not os.path.lexists(path) and _is_hidden(parent := path.parent, policy):
+                cure = f"To write there, run with --allow-write {shlex.quote(str(parent))}"
+                return f"fanfold: the sandbox hides {parent}. {cure}.\n"
     if not policy.network and any(map(_OFFLINE.search, lines)):
         return "fanfold: the sandbox has no network. To allow it, run without --no-network.\n"
     return None
