@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -87,6 +88,20 @@ def test_a_cli_repairs_a_conflict_in_its_own_session(repo, tmp_path, agent_env, 
     with ScriptedModel(script) as model:
         result = report("run", task_file(tmp_path, tasks, worker=worker), env=agent_env(model))
     assert git(repo, "show", f"{result['branch']}:config.txt") == "both" and model.requests[-1].turn == 3
+
+
+@pytest.mark.thorough
+def test_claudes_sessions_stay_apart_from_the_users_and_go_with_the_last_run(repo, agent_env):
+    with ScriptedModel(obey) as model:
+        env = agent_env(model)
+        fanfold("run", "-t", "$ touch a", env=env)
+    state = Path(env["FANFOLD_HOME"])
+    assert not list(Path(env["HOME"]).glob(".claude/projects/*"))
+    fanfold("clean", env=env)
+    assert list(state.glob("projects/*/conversations/**/*.jsonl"))
+    fanfold("apply", env=env)
+    assert "the agents' sessions" in fanfold("clean", env=env).stdout
+    assert not list(state.glob("projects/*/conversations"))
 
 
 @pytest.mark.thorough

@@ -132,6 +132,9 @@ def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> C
         except FanfoldError as error:
             reason = "it is still going" if error.code == "run_is_live" else error.message
             cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
+    if (conversations := location.shared / "conversations").exists() and not list_runs(location.project):
+        disk.remove(conversations)
+        cleaned.removed.append("the agents' sessions")
     return cleaned
 
 

@@ -132,11 +132,11 @@ class Layout:
 
     def _conversations(self, needs: Needs) -> list[Mount]:
         mounts = [
-            Mount(path.resolve(), self._state / f"{needs.program}-{path.name}")
+            Mount(path.resolve(), self._state / f"conversations/{needs.program}-{path.name}")
             for path in needs.conversations
         ]
         for mount in mounts:
-            mount.source.mkdir(mode=0o700, exist_ok=True)
+            mount.source.mkdir(mode=0o700, parents=True, exist_ok=True)
         return mounts
 
     def _is_hidden(self, link: Path) -> bool:
