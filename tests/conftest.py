@@ -4,7 +4,9 @@ import gc
 import os
 import signal
 import sys
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import platformdirs
 import pytest
@@ -79,6 +81,13 @@ def unconfined(home, monkeypatch):
     config = platformdirs.user_config_path("fanfold", ensure_exists=True) / "config.toml"
     config.write_text('isolation = "process"\n')
     monkeypatch.setattr("fanfold.fleet.isolations.DEFAULT", "process")
+
+
+@pytest.fixture
+def outside():
+    """A folder that is in neither the home nor /tmp, so that a sandbox shows it."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="fanfold-test-") as folder:
+        yield Path(folder).resolve()
 
 
 @pytest.fixture

@@ -155,13 +155,13 @@ def test_what_cannot_be_enforced_is_refused(repo, landlock, args, words):
 @pytest.mark.parametrize("ending", ["success", "timeout", "SIGINT", "SIGKILL"])
 @levels("process", "bubblewrap")
 @pytest.mark.thorough
-def test_however_a_run_ends_no_process_of_its_outlives_it(repo, tmp_path, level, ending):
+def test_however_a_run_ends_no_process_of_its_outlives_it(repo, tmp_path, outside, level, ending):
     tag = f"300.{uuid.uuid4().int % 10**9}"  # Found by its argument: in a sandbox, pids mean something else.
 
     def left():
         return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", tag]]
 
-    go = tmp_path / "go"
+    go = outside / "go"
     work = (
         f"(trap '' TERM; exec sleep {tag}) & (setsid env -i sleep {tag} &);"
         f"until [ -e {go} ]; do sleep 0.05; done; touch a"
@@ -176,6 +176,7 @@ def test_however_a_run_ends_no_process_of_its_outlives_it(repo, tmp_path, level,
         elif ending != "timeout":
             process.send_signal(getattr(signal, ending))
         process.communicate()
+        assert (process.returncode == 0) == (ending == "success")
         assert until(lambda: not left()) if ending == "SIGKILL" else not left()
         assert stranger.poll() is None
         stranger.kill()

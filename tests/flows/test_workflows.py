@@ -64,6 +64,7 @@ async def main(args):
     return (await agent(f"touch {args['name']}")).files
 """
     script(repo, text, ".fanfold/workflows/make_files.py")
+    fanfold("trust", "--yes")
     before = checkout(repo)
     assert report("run", "make-files", "--worker", "shell", "--arg", "name=old")["value"] == ["old"]
     result = report("resume", "--arg", "name=new")

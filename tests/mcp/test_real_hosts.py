@@ -46,11 +46,15 @@ def test_claude_spawns_claude_agents_and_reads_their_receipts(repo, agent_env):
     assert git(repo, "diff", "--name-only", "main", report("show", env=env)["branch"]) == "one\ntwo"
 
 
-def test_codex_passes_on_only_the_variables_that_it_is_told_to_and_its_exit_stops_no_run(repo, agent_env):
+def test_codex_passes_on_only_the_variables_that_it_is_told_to_and_its_exit_stops_no_run(
+    repo, agent_env, outside
+):
+    go = outside / "go"
+
     def script(request):
         if request.step:
             return request.results[-1].split()[-1]
-        wait = f"until [ -e {repo}/go ]; do sleep 0.05; done"
+        wait = f"until [ -e {go} ]; do sleep 0.05; done"
         command = wait + "; echo ${OPENAI_API_KEY:+key} ${ANTHROPIC_BASE_URL:-no url} > seen"
         arguments = json.dumps({"tasks": [{"prompt": command, "worker": "shell"}]})
         return Call(
@@ -66,5 +70,5 @@ def test_codex_passes_on_only_the_variables_that_it_is_told_to_and_its_exit_stop
         try:
             said = run(["codex", "exec", "Delegate."], env)
         finally:
-            (repo / "go").touch()
+            go.touch()
     assert git(repo, "show", f"{report('wait', said.strip(), env=env)['branch']}:seen") == "key no url"

@@ -14,7 +14,7 @@ from fanfold.mcp.tools import Tools
 from fanfold.store.runs import find_run
 from fanfold.testing import Shell
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
-from tests.running import FANFOLD, NATIVE, awaiting, by_name, endings, eventually
+from tests.running import FANFOLD, NATIVE, awaiting, by_name, endings, eventually, fanfold
 
 pytestmark = pytest.mark.thorough
 
@@ -76,6 +76,7 @@ async def test_every_tool_works_and_a_run_survives_its_host(repo, marks, scripte
         assert "Unknown key 'approve'" in await call("resume", run=run, approve=["slow"], refused=True)
         assert (await call("resume", run=run))["status"] == "running"
     (marks / "go").touch()
+    fanfold("trust", "--yes")
     async with host("--worker", "shell", "--check", "test -f LICENSE", "--no-network") as call:
         assert "in --check, --allow-write, --no-network" in await call("resume", run=run, refused=True)
         result = await call("wait", run=run)
@@ -87,7 +88,7 @@ async def test_every_tool_works_and_a_run_survives_its_host(repo, marks, scripte
 
 async def test_limits_hold_across_spawns_and_a_late_refusal_is_told(repo, marks, scripted, monkeypatch):
     scripted(lambda request: Shell("true"))
-    tools = Tools({"model": NATIVE, "max_tokens": 200}, repo, lambda: None)
+    tools = Tools({"model": NATIVE, "max_tokens": 200, "isolation": "process"}, repo, lambda: None)
     with monkeypatch.context() as patch:
         patch.setattr("fanfold.mcp.launches._PREFLIGHT_SECONDS", 0)
         doomed = await tools.spawn(

@@ -20,15 +20,6 @@ from tests.sandboxes import choose
 TOOLS = "ar as cc cmake ctest gcc gh java ld make npm ranlib zsh"
 
 
-@pytest.fixture
-def outside():
-    """A folder that is in neither the home nor /tmp, so that the rules for each are tested apart."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="fanfold-test-") as folder:
-        yield Path(folder).resolve()
-        for tree in Path(folder).glob("home/.local/state/fanfold/projects/*/trees/*-named"):
-            disk.remove(tree.resolve())
-
-
 @pytest.fixture(autouse=True)
 def home(home, outside, monkeypatch):
     folder = shutil.copytree(home, outside / "home")
@@ -38,7 +29,9 @@ def home(home, outside, monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(of_this_machine):
             monkeypatch.delenv(name)
-    return folder
+    yield folder
+    for tree in folder.glob(".local/state/fanfold/projects/*/trees/*-named"):
+        disk.remove(tree.resolve())
 
 
 @pytest.fixture

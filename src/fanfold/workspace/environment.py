@@ -45,7 +45,10 @@ def variables(
     venvs = [
         path for folder in folders for name in (".venv", "venv") if has(path := folder / name, "pyvenv.cfg")
     ]
-    if venvs and (has_setup or not _is_another_active()):
+    active = Path(os.path.realpath(os.environ.get("VIRTUAL_ENV") or "/"))
+    if is_own := checkout in active.parents and has(active.relative_to(checkout), "pyvenv.cfg"):
+        venvs.insert(len(venvs) if has_setup else 0, active.relative_to(checkout))
+    if venvs and (has_setup or is_own or not _is_another_active()):
         env |= {"VIRTUAL_ENV": str(root / venvs[0]), "PYTHONHOME": None}
         first.insert(0, root / venvs[0] / "bin")
     if first:
