@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from fanfold.trees import disk
 from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.included import Included
-from fanfold.trees.listing import Listing, with_parents
+from fanfold.trees.listing import Listing
 from fanfold.trees.mirror import FOLDER, stamp
 from fanfold.trees.working import WorkingFiles
 
@@ -151,15 +151,17 @@ class Setup:
         if not (spoilt := [path for path in record.made if not self.intact(path)]):
             return True
         built = set(record.built)
-        above = with_parents(built)
-        if not all(path in above or any(map(is_cache, path.split("/"))) for path in spoilt):
+        folders = {path for path in spoilt if record.made[path] == FOLDER}
+        if not all(
+            path in built or path in folders or any(map(is_cache, path.split("/"))) for path in spoilt
+        ):
             return False
         for path in sorted(spoilt):  # Folders come before what is in them.
             if (root / path).parent.resolve() != (root / path).parent:
                 return False
             if path in built:
                 disk.copy(self._spares / path, root / path)
-            elif path in above:
+            elif path in folders:
                 disk.empty_folder(root / path)
             else:
                 disk.remove(root / path)
