@@ -37,13 +37,13 @@ BUILD_AND_TEST = "cmake -S . -B build && cmake --build build && ctest --test-dir
 C_TASKS = {"good": "echo '/* Better. */' >> part1.c", "bug": "sed -i 's/return 0/return 1/' part0.c"}
 
 
-def cmake_project(repo, settings=""):
+def cmake_project(repo, settings="", first="true"):
     requires("cmake", "cc", "make")
     files = {f"{part}.c": f"int {part}(void) {{ return 0; }}\n" for part in PARTS}
     files["main.c"] = "int part0(void);\nint main(void) { return part0(); }\n"
     sources = " ".join(f"{part}.c" for part in PARTS)
     commit(repo, files | {"CMakeLists.txt": CMAKE.format(settings=settings, sources=sources)})
-    sh(BUILD_AND_TEST)
+    sh(f"{first} && {BUILD_AND_TEST}")
 
 
 @under(*EVERYWHERE, quick=SANDBOXES)
@@ -119,3 +119,20 @@ def test_cmake_does_not_compile_unchanged_files_for_every_check(run, repo, outsi
     # Without a mount, a build folder belongs to one tree's path.
     trees = list(Path(os.environ["FANFOLD_HOME"]).glob("projects/*/trees/*"))
     assert calls["part4.c"] <= (0 if backend == "bubblewrap" else len(trees)), calls
+
+
+@under(*SANDBOXES)
+def test_a_changed_default_is_not_masked_by_cmakes_cache_and_the_users_choice_stays(run, repo):
+    settings = """
+        option(FAST "Cut (some) corners" OFF)
+        option(CHOSEN "By the user" OFF)
+        set(LEVEL "1" CACHE STRING "How far")
+        add_test(NAME options COMMAND test "${FAST} ${LEVEL} ${CHOSEN}" = "OFF 1 ON")
+    """
+    cmake_project(repo, settings, first="cmake -S . -B build -DCHOSEN=ON")
+    tasks = {
+        "good": "echo '# Better.' >> CMakeLists.txt",
+        "option": "sed -i '/FAST \"/s/OFF/ON/' CMakeLists.txt",
+        "variable": "sed -i 's/LEVEL \"1/LEVEL \"2/' CMakeLists.txt",
+    }
+    assert_judged(run(tasks, check=BUILD_AND_TEST), landed=["good"], turned_away=["option", "variable"])

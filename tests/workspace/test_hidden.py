@@ -9,7 +9,15 @@ from fanfold.testing import Call, Shell
 from tests.fleet.test_delivery import hub as hub
 from tests.repos import commit, git
 from tests.running import NATIVE, by_name, checkout, fanfold, stored_bytes
-from tests.workspace.projects import EVERYWHERE, SANDBOXES, assert_judged, under, write
+from tests.workspace.projects import (
+    EVERYWHERE,
+    SANDBOXES,
+    assert_judged,
+    install,
+    python_project,
+    under,
+    write,
+)
 
 PLACES = ("name", "value", "dotenv", "other", "history", "remote", "header", "npmrc", "pipconf", "tmp")
 SECRETS = {place: f"{place}7f3kq9zx2mw8vb4t" for place in PLACES}
@@ -162,3 +170,40 @@ def test_a_read_only_task_reads_uncommitted_edits_but_no_ignored_file(run, repo,
     summary = by_name(run(tasks, read_only=True))["commands"]["summary"]
     for text in (summary, "\n".join(results(model))):
         assert "edited" in text and "untracked" in text and "private" not in text
+
+
+@under(*SANDBOXES, quick=["bubblewrap"])
+def test_secrets_among_the_tools_and_installs_that_are_shown_stay_hidden(run, repo, home, monkeypatch):
+    secret = SECRETS["name"]
+    python_project(repo)
+    install(".venv")
+    with (repo / ".venv/bin/activate").open("a") as script:
+        print(f"export STRIPE_KEY={secret}\nexport GREETING=hello", file=script)
+    write(home, {"dotfiles/bin/greet": "#!/bin/sh\ncat $(dirname $0)/../lib/words\n"}, mode=0o755)
+    monkeypatch.setenv("PATH", str(home / "dotfiles/bin"), prepend=":")
+    files = {
+        "dotfiles/lib/words": "hello\n",
+        "dotfiles/zsh/work.zsh": f"login {secret}\n",
+        "dotfiles/bin/keys.sh": f"export API_TOKEN={secret}\n",
+        ".rye/credentials": secret,
+        ".pub-cache/credentials.json": secret,
+        ".nvm/versions/node/v20.0.0/etc/npmrc": f"//npm.example.com/:_authToken={secret}\n",
+        ".virtualenvs/other/bin/postactivate": f"export DB_PASS={secret}\n",
+    }
+    write(home, files)
+    paths = " ".join(str(home / name) for name in files if "words" not in name)
+    look = f"{{ greet; . .venv/bin/activate; echo $GREETING; cat .venv/bin/activate {paths}; }} 2>&1"
+    look += " | tr a-z A-Z | grep -e 7F3KQ -e ^HELLO"
+    tasks = {"writer": f"{look}; touch notes", "reader": {"prompt": look, "read_only": True}}
+    seen = {name: task["summary"] for name, task in by_name(run(tasks)).items()}
+    assert seen["writer"].split() == ["HELLO", "HELLO"] and not leaked(seen["reader"])
+
+
+@under("bubblewrap", quick=["bubblewrap"])
+def test_an_untracked_dotenv_that_git_does_not_ignore_is_secret_too(run, repo):
+    write(repo, {".env.local": f"API_TOKEN={SECRETS['dotenv']}\n", ".env.example": "API_TOKEN=\n"})
+    look = "cat .env.* | tr a-z A-Z"
+    tasks = {"writer": f"{look}; touch notes", "reader": {"prompt": look, "read_only": True}}
+    for task in run(tasks, "--include-dirty")["tasks"]:
+        assert "API_TOKEN=" in task["summary"] and not leaked(task["summary"])
+    assert not leaked(git(repo, "log", "--all", "--patch"))

@@ -57,7 +57,9 @@ def packages(folder, **manifests):
     for name in manifests:
         if not (link := folder / "node_modules" / name).exists():
             link.symlink_to(f"../packages/{name}")
-    return NodePackages(folder, ["node_modules"], [f"packages/{name}/dist" for name in manifests])
+    return NodePackages(
+        folder, ["node_modules"], [f"packages/{name}/dist" for name in manifests], lambda words: []
+    )
 
 
 @pytest.mark.parametrize(

@@ -102,3 +102,44 @@ def test_the_check_gets_the_packages_that_the_manifest_describes(run, repo, mono
     adds = f"npm install --package-lock-only ./vendor/colors.tar && {uses}"
     assert_judged(run({"adds": adds}, check=CHECK), landed=["adds"])
     assert not (repo / "node_modules/colors").exists()
+
+
+@under("bubblewrap")
+@pytest.mark.parametrize("folder", ["src/doc", "test"])
+def test_a_build_at_the_top_runs_for_a_change_in_a_folder_of_any_name(run, repo, monorepo, folder):
+    monorepo("dist/index.js")
+    build = f"cp packages/prices/{folder}/rate.js packages/prices/dist/index.js"
+    top = json.loads((repo / "package.json").read_text())
+    files = {
+        "package.json": json.dumps(top | {"scripts": {"build": f"mkdir -p packages/prices/dist && {build}"}}),
+        "packages/prices/package.json": manifest("prices", main="dist/index.js"),
+        f"packages/prices/{folder}/rate.js": "exports.total = (price) => price * 3\n",
+    }
+    commit(repo, files)
+    tasks = {"good": "touch notes.md", "bug": f"sed -i s/3/4/ packages/prices/{folder}/rate.js"}
+    assert_judged(run(tasks, check=CHECK), landed=["good"], turned_away=["bug"])
+
+
+@under("bubblewrap")
+def test_a_workspace_is_built_again_when_one_that_it_uses_undeclared_changes(run, repo, monorepo):
+    write(repo, {"packages/core/package.json": manifest("core"), "packages/core/sum.js": "exports.n = 1\n"})
+    monorepo("dist/index.js")
+    build = {"build": "mkdir -p dist && cat src/index.js ../core/sum.js > dist/index.js"}
+    files = {
+        "packages/prices/package.json": manifest("prices", main="dist/index.js", scripts=build),
+        "packages/app/n.test.js": 'require("assert").equal(require("prices").n, 1)\n',
+    }
+    commit(repo, files)
+    tasks = {"good": "touch notes.md", "bug": "sed -i s/1/2/ packages/core/sum.js"}
+    assert_judged(run(tasks, check=CHECK), landed=["good"], turned_away=["bug"])
+
+
+@under("bubblewrap")
+def test_modules_that_lead_to_another_checkouts_workspaces_are_refused(run, repo, monorepo, monkeypatch):
+    monorepo("src/index.js")
+    sh(f"git worktree add -q ../second && ln -s {repo}/node_modules ../second")
+    monkeypatch.chdir(repo.with_name("second"))
+    error = run({"bug": BREAK}, check=CHECK, may_refuse=True)["error"]
+    assert error["code"] == "imports_checkout" and str(repo / "packages") in error["message"]
+    sh("rm node_modules && npm install")
+    assert_judged(run({"good": EXTEND, "bug": BREAK}, check=CHECK), landed=["good"], turned_away=["bug"])

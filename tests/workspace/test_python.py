@@ -196,3 +196,32 @@ def test_a_check_that_makes_the_environment_again_gets_a_copy(run, repo):
     result = run(TASKS, check="rm -r .venv && uv run --python /usr/bin/python3 runtests")
     assert_judged(result, landed=["good"], turned_away=["bug"])
     sh(".venv/bin/runtests")
+
+
+@under(*SANDBOXES, quick=["bubblewrap"])
+def test_an_untracked_file_that_git_does_not_ignore_is_no_part_of_the_install(run, repo):
+    python_project(repo)
+    install(".venv")
+    write(repo, {"src/shop/versioning.py": "V = 1\n", "Cargo.lock": "", "src/shop/_version.py": ""})
+    tasks = {
+        "uses": "echo 'import shop.versioning' > tests/test_versioning.py",
+        "writes": "echo mine > Cargo.lock && echo 'import shop._version' > tests/test_version.py",
+    }
+    result = run(tasks, check="runtests")
+    assert_judged(result, landed=["writes"], turned_away=["uses"])
+    assert sh(f"git show {result['branch']}:Cargo.lock") == "mine"
+
+
+@under(*SANDBOXES)
+@pytest.mark.parametrize("editable", ["pth", "finder"])
+@pytest.mark.parametrize("making", ["git worktree add -q", "git clone -q .", "cp -a ."])
+def test_an_environment_that_leads_to_another_checkout_of_the_project_runs_the_trees_code(
+    run, repo, monkeypatch, making, editable
+):
+    python_project(repo, editable=editable)
+    install(".venv")
+    sh(f"{making} ../second")
+    if not making.startswith("cp"):
+        activate(repo / ".venv", monkeypatch)
+    monkeypatch.chdir(repo.with_name("second"))
+    assert_judged(run(TASKS, check="python -m runtests"), landed=["good"], turned_away=["bug"])

@@ -22,6 +22,7 @@ _HARMLESS = re.compile(
     r"|HOST|PORT|ENDPOINT|(?<!WEBHOOK )URL|URI|ARN|DIRECTORY|(MAX|THINKING|OUTPUT|INPUT) TOKENS"
     r"|(PUBLIC|PUBLISHABLE|CACHE|SORT|PARTITION|FOREIGN|INTEGRITY|PROJECT|CONFIG) KEYS?)$"
 )
+_TEMPLATE = re.compile(r"example|sample|template|\.dist$")
 _SWITCH = re.compile(r"|\d{1,3}|true|false|yes|no|on|off|none|null|auto", re.IGNORECASE)
 _TOKEN = re.compile(
     r"(?<![\w-])(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|gl(?:pat|rt|dt|ptt)-[\w.-]{20,}"
@@ -100,3 +101,9 @@ def _is_loopback(host: str) -> bool:
     except ValueError:
         return host.lower().rpartition(".")[2] == "localhost"
     return address.is_loopback or address.is_unspecified
+
+
+def is_env_file(path: str) -> bool:
+    """Whether it is a `.env` file with a person's own values, and no template for one."""
+    name = path.rpartition("/")[2]
+    return (name.startswith(".env") or name.endswith(".env")) and not _TEMPLATE.search(name)

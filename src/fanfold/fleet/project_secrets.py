@@ -1,15 +1,13 @@
-"""The secrets that a checkout holds outside its commits: in ignored .env files and in git's config."""
+"""The secrets that a checkout holds outside its commits: in untracked .env files and in git's config."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fanfold.core.secret_patterns import is_git_credential, secrets_in
+from fanfold.core.secret_patterns import is_env_file, is_git_credential, secrets_in
 from fanfold.core.secrets import is_distinctive, is_secret, learn, secrets_of
 from fanfold.trees.repository import Repository
 
-ENV_FILE = re.compile(r"(^|/)(\.env[^/]*|[^/]+\.env)$")
 _LARGEST_BYTES = 2**20
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""",
@@ -19,8 +17,12 @@ _PLACEHOLDER = re.compile(r"^[$<]|^x+$|\b(your|change.?(me|this)|placeholder)(\b
 
 
 def ignored_files(repo: Repository) -> list[str]:
-    """Not those within an ignored folder, such as an installed package's."""
-    found = repo.git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return _untracked_files(repo, "--ignored", "--exclude-standard")
+
+
+def _untracked_files(repo: Repository, *options: str) -> list[str]:
+    """Not those within a folder that is wholly so, such as an installed package's."""
+    found = repo.git.fields("ls-files", "-z", "--others", "--directory", *options)
     return [path for path in found if not path.endswith("/")]
 
 
@@ -41,14 +43,14 @@ def variables_in(file: Path) -> list[tuple[str, str]]:
 def learn_secrets(repo: Repository) -> None:
     """From now on every `Redactor` knows them. A value that is committed is no secret. It blocks."""
     found = dict(_in_git_config(repo))
-    for path in filter(ENV_FILE.search, ignored_files(repo)):
+    for path in filter(is_env_file, dict.fromkeys([*ignored_files(repo), *_untracked_files(repo)])):
         for name, value in variables_in(repo.root / path):
             if is_secret(name, value) and not _PLACEHOLDER.search(value):
                 for label, secret in secrets_of(name, value).items():
                     unique = f"{label} in {path}"
                     while found.setdefault(unique, secret) != secret:
                         unique += "+"
-    committed = _committed(repo, [secret for secret in found.values() if secret.isprintable()])
+    committed = {word for _, word in repo.find_words(list(filter(str.isprintable, found.values())))}
     learn(repo.root, {label: secret for label, secret in found.items() if secret not in committed})
 
 
@@ -62,24 +64,3 @@ def _in_git_config(repo: Repository) -> Iterator[tuple[str, str]]:
             secrets.append(value)
     distinctive = (secret for secret in dict.fromkeys(secrets) if is_distinctive(secret) and secret[0] != "$")
     return ((f"git credential {number}", secret) for number, secret in enumerate(distinctive, 1))
-
-
-def _committed(repo: Repository, values: list[str]) -> set[str]:
-    if not values:
-        return set()
-    # On stdin, because other users can read a command line.
-    patterns = os.fsencode("\n".join(values))
-    found = repo.git.run(
-        "grep",
-        "-IFoh",
-        "--no-color",
-        "--no-line-number",
-        "--no-column",
-        "-f",
-        "-",
-        repo.searchable(repo.head()),
-        "--",
-        stdin=patterns,
-        ok=(0, 1, 128),
-    )
-    return set(os.fsdecode(found.stdout).splitlines())

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from fanfold.core.errors import UsageError
+from fanfold.core.secret_patterns import is_env_file
 from fanfold.core.secrets import MODEL_KEYS, withheld
 from fanfold.core.text import listing, one_line
-from fanfold.fleet.project_secrets import ENV_FILE, ignored_files, variables_in
+from fanfold.fleet.project_secrets import ignored_files, variables_in
 from fanfold.trees import included
 from fanfold.trees.repository import Repository
 
@@ -73,7 +74,7 @@ class Withholding:
             n for n in (*withheld(passed), *keys) if os.environ.get(n) and not n.startswith("GIT_CONFIG_")
         ]
         self._variables = [Missing(name, False, (name,)) for name in sorted(names)]
-        files = [path for path in ignored_files(repo) if ENV_FILE.search(path) or _SETTINGS_FILE.search(path)]
+        files = [path for path in ignored_files(repo) if is_env_file(path) or _SETTINGS_FILE.search(path)]
         copied = set(included.matches(repo)) if files else set()
         spellings = {path: _spellings(path) for path in files[:_MOST_PATTERNS] if path not in copied}
         code = "\n".join(
@@ -127,7 +128,7 @@ class Withholding:
             )
 
     def _file(self, path: str) -> Missing:
-        assigned = variables_in(self._repo.root / path) if ENV_FILE.search(path) else []
+        assigned = variables_in(self._repo.root / path) if is_env_file(path) else []
         # A short name, such as DEBUG or PORT, would be found everywhere.
         own = (name for name, value in assigned if value and "_" in name and name not in os.environ)
         return Missing(path, True, (path.rpartition("/")[2], *own))

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from fanfold.core.errors import FanfoldError
+from fanfold.core.secret_patterns import is_env_file
 from fanfold.trees import disk
 from fanfold.trees.caches import is_cache
 from fanfold.trees.generated import is_installed
@@ -50,7 +51,7 @@ def locked(repo: Repository, waiting: Callable[[], None]) -> Iterator[None]:
 
 
 def dirty_files(repo: Repository) -> list[str]:
-    """Staged, unstaged and untracked files. Ignored files, caches, installs and nested repositories aside."""
+    """Staged, unstaged and untracked files. Ignored files and nested repositories do not count."""
     return sorted({shown(path) for _, path in _work(repo)})
 
 
@@ -116,7 +117,7 @@ def _status(repo: Repository) -> list[tuple[str, str]]:
 
 
 def _work(repo: Repository) -> list[tuple[str, str]]:
-    """The status, less the untracked caches and installs that the project does not ignore."""
+    """The status, less the untracked caches, installs and `.env` files that the project does not ignore."""
     entries = cache(lambda folder: {entry.name: entry for entry in os.scandir(repo.root / folder)})
 
     @cache
@@ -131,7 +132,11 @@ def _work(repo: Repository) -> list[tuple[str, str]]:
             and not repo.git.fields("ls-files", "-z", f":(literal){path}")
         )
 
-    return [(state, path) for state, path in _status(repo) if not (state == "??" and is_left(path))]
+    return [
+        (state, path)
+        for state, path in _status(repo)
+        if not (state == "??" and (is_env_file(path) or is_left(path)))
+    ]
 
 
 @contextmanager

@@ -140,6 +140,16 @@ class Repository:
             git.run("update-index", "-z", "--index-info", stdin=joined(rows))
             return git.text("write-tree")
 
+    def find_words(self, words: Collection[str], *pathspecs: str) -> set[tuple[str, str]]:
+        """Each text file of HEAD with each of `words` that it holds."""
+        if not words:
+            return set()
+        # On stdin, because a word may be a secret and other users can read a command line.
+        tree, patterns = self.searchable(self.head()), os.fsencode("\n".join(words))
+        options = ("-IFoz", "--no-color", "--no-line-number", "--no-column", "-f", "-")
+        found = self.git.run("grep", *options, tree, "--", *pathspecs, stdin=patterns, ok=(0, 1, 128))
+        return set(re.findall(rf"{tree}:([^\0]*)\0(.*)\n", os.fsdecode(found.stdout)))
+
     def sizes(self, blobs: Collection[str]) -> list[int]:
         """In bytes. A submodule's commit has none."""
         rows = self.git.text("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode())

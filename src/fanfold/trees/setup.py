@@ -24,7 +24,8 @@ _MANIFEST = re.compile(
     | .+\.(?:cs|fs|vb)proj | Directory\..+\.props | packages\.(?:config|lock\.json) | global\.json
     | mix\.exs | rebar\.config | pubspec\.yaml | Package\.(?:swift|resolved) | Podfile | stack\.yaml
     | .+\.cabal | (?:Project|Manifest)\.toml | conanfile\.(?:txt|py) | vcpkg\.json | build\.zig\.zon
-    | CMakeLists\.txt | meson\.build | (?:GNUm|M|m)akefile | [Jj]ustfile | flake\.nix | \.gitmodules
+    | CMakeLists\.txt | .+\.cmake | meson(?:\.build|\.options|_options\.txt)
+    | (?:GNUm|M|m)akefile | [Jj]ustfile | flake\.nix | \.gitmodules
     | .+\.lock(?:file)? | .+-lock\.ya?ml | composer\.json | \.?mise\.toml
     """,
     re.VERBOSE,

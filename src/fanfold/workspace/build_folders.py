@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,8 +15,7 @@ from fanfold.workspace.builds import Step
 Tool = Literal["cmake", "meson", "cargo"]
 
 _MARKS: dict[str, Tool] = {"CMakeCache.txt": "cmake", "meson-private": "meson", ".rustc_info.json": "cargo"}
-_CACHE_ENTRY = re.compile(r"^([\w.+-]+):(\w+)=(.*)$", re.MULTILINE)
-_OWN_ENTRY = re.compile(r"(?!CMAKE_|CPACK_).+|CMAKE_(?:BUILD_TYPE|\w+_(?:COMPILER|FLAGS|STANDARD|FILE|PATH))")
+_MESON_SOURCE = r'''"$(grep -o '"source": "[^"]*' meson-info/meson-info.json | cut -d '"' -f 4)"'''
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +24,21 @@ class BuildFolder:
     """From the top of the tree."""
     tool: Tool
 
-    def step(self, *, targets_changed: bool) -> Step:
-        """What keeps a check that builds nothing itself, such as `ctest`, from running an old product."""
+    def step(self, *, targets_changed: bool, defaults: Collection[str] = ()) -> Step:
+        """What keeps a check that builds nothing itself, such as `ctest`, from running an old product.
+
+        `defaults` are the entries of CMake's cache that the project's files set.
+        """
         if self.tool == "cargo":  # It links them again from `deps` at no cost.
             return Step(self.path, "find . -maxdepth 3 -type f -perm -u+x ! -path '*/deps/*' -delete")
-        # No tool removes the product of a target that is gone.
+        if self.tool == "meson":  # Only a wipe takes up changed defaults. It keeps the user's options.
+            return Step(
+                self.path, f"meson setup --wipe . {_MESON_SOURCE} && ninja" if targets_changed else "ninja"
+            )
+        # CMake never removes the product of a target that is gone.
         drop = "find . -type f -perm -u+x ! -path '*/CMakeFiles/*' ! -path './_deps/*' -delete && "
-        build = "cmake . && cmake --build ." if self.tool == "cmake" else "ninja"
-        return Step(self.path, drop + build if targets_changed else build)
+        forget = shlex.join(["cmake", *(f"-U{name}" for name in defaults), "."])
+        return Step(self.path, f"{drop + forget if targets_changed else 'cmake .'} && cmake --build .")
 
 
 def find(root: Path, folders: Iterable[str]) -> Iterator[BuildFolder]:
@@ -59,30 +65,6 @@ def in_use(folders: Iterable[BuildFolder], root: Path, check: str) -> list[Build
         each for each in others if re.search(rf"(?<![\w-]){re.escape(Path(each.path).name)}(?![\w-])", check)
     ]
     return cargo + (named or sorted(others, key=lambda each: (root / each.path).stat().st_mtime)[-1:])
-
-
-def configure_again(folder: Path, name: str, root: Path, start: Path) -> str | None:
-    """A command for the folder `start` that makes another CMake build like the one in `folder`, at `name`.
-
-    A CMake build cannot be moved from the `root` that it was made in.
-    """
-    text = (folder / "CMakeCache.txt").read_text(errors="replace")
-    entries = {key: (kind, value) for key, kind, value in _CACHE_ENTRY.findall(text)}
-    source = Path(entries.get("CMAKE_HOME_DIRECTORY", ("", ""))[1])
-    if not source.is_relative_to(root):
-        return None
-    here = root / start
-    words = ["cmake", "-S", os.path.relpath(source, here), "-B", build := os.path.relpath(root / name, here)]
-    words += ["-G", entries["CMAKE_GENERATOR"][1]] if "CMAKE_GENERATOR" in entries else []
-    words += [
-        f"-D{key}={value}"
-        for key, (kind, value) in entries.items()
-        if kind not in ("INTERNAL", "STATIC")
-        and _OWN_ENTRY.fullmatch(key)
-        and value
-        and str(root) not in value
-    ]
-    return f"{shlex.join(words)} && cmake --build {shlex.quote(build)}"
 
 
 class SourceTimes:

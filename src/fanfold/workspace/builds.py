@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_NO_INPUT = re.compile(r"(?:.*/)?(?:tests?|__tests__|docs?|\.github)/.*|.*\.(?:md|rst|(?:test|spec)\.\w+)")
+_NO_INPUT = re.compile(r"\.github/.*|[^/]+\.(?:md|rst)")
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,8 +55,10 @@ def variables(
         env["PATH"] = os.pathsep.join(
             [*map(str, first), env.get("PATH") or os.environ.get("PATH", os.defpath)]
         )
+    paths = [root / path.relative_to(checkout) for each in project.environments for path in each.redirected]
     if outside and not mode.guest:
-        paths = [temp / EXTRA_PACKAGES, *([] if mode.mounts else _import_paths(project, tree))]
+        paths = [temp / EXTRA_PACKAGES, *([] if mode.mounts else _import_paths(project, tree)), *paths]
+    if paths:
         inherited = env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")
         env["PYTHONPATH"] = os.pathsep.join([*map(str, paths), *filter(None, [inherited])])
     return env

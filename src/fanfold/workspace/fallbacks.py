@@ -94,6 +94,12 @@ class Fallbacks:
             and (why := setup_command.repoints(project.setup))
         ):
             raise UsageError("setup_refused", why)
+        if elsewhere := [str(path) for path in project.linked_elsewhere]:
+            raise UsageError(
+                "imports_checkout",
+                f"What is installed here leads to {listing(elsewhere)}, in another checkout, so a check "
+                "would test that code and not an agent's. Install the project here, or with --setup CMD.",
+            )
         if not mode.confined:
             environment.refuse_imports_of_checkout(project)
         extensions = [path for path in project.unbuildable if _is_extension(project.root / path)]

@@ -1,16 +1,15 @@
 """What a place is shown of this machine, and where. It all blocks."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from fanfold.core.credentials import without_credentials
 from fanfold.core.protocols import Grants, IsolationOptions, Needs
 from fanfold.core.view import Mount
-from fanfold.workspace import layers, toolchains
+from fanfold.workspace import layers, secret_files, toolchains
 from fanfold.workspace.home import TMP, Home, guest_variables, temp_variables
 from fanfold.workspace.project import Mode, Project
 
@@ -163,8 +162,12 @@ class Layout:
     @cached_property
     def _private_files(self) -> list[Path]:
         if not self._project:
-            return [path for path in _env_files(self._root) if path not in self._allowed]
-        return [self._root / path for path in self._project.inventory.private(self._project.generated)]
+            return [path for path in secret_files.among([self._root]) if path not in self._allowed]
+        project = self._project
+        scripts = (
+            script for each in project.environments for script in secret_files.public_activation(each.prefix)
+        )
+        return [*(self._root / path for path in project.inventory.private(project.generated)), *scripts]
 
     @cached_property
     def _public_configs(self) -> dict[Path, Path]:
@@ -173,7 +176,7 @@ class Layout:
         repo, copies = self._project.repo, {}
         files = [repo.common_dir / "config", repo.git_dir / "config.worktree"]
         for number, file in enumerate([*files, *repo.common_dir.glob("modules/**/config")]):
-            if public := _public_text(file):
+            if public := secret_files.public_settings(file):
                 (folder := self._scratch / f"git-{number}").mkdir(exist_ok=True)
                 for entry in file.parent.iterdir():
                     with suppress(FileExistsError):
@@ -185,14 +188,13 @@ class Layout:
 
     @cached_property
     def _secrets_among_tools(self) -> list[Path]:
-        """A folder that is shown for its code may be a project with secrets of its own."""
-        folders = [
-            *self.home.tools,
-            *self._linked,
-            *(path for path in self._allowed if (path / ".git").exists()),
-        ]
-        configs = (file for folder in folders if _public_text(file := folder / ".git/config"))
-        return [*configs, *(file for folder in folders for file in _env_files(folder))]
+        """A folder that is shown for its code may hold secrets too."""
+        private = [path for path in self.home.overlaid if any(map(path.is_relative_to, self.home.private))]
+        projects = (path for path in self._allowed if (path / ".git").exists())
+        environments = (each.prefix for each in self._project.environments) if self._project else ()
+        outside = (prefix for prefix in environments if not prefix.is_relative_to(self._root))
+        found = secret_files.among(dict.fromkeys([*private, *self._linked, *projects, *outside]))
+        return [file for file in found if file not in self._allowed]
 
     @cached_property
     def _readers_home(self) -> Path:
@@ -204,16 +206,3 @@ class Layout:
 def _more(grants: Grants, *, env: Mapping[str, str | None] = {}, **paths: Sequence[Path | Mount]) -> Grants:
     added = {name: (*getattr(grants, name), *more) for name, more in paths.items()}
     return replace(grants, env={**env, **grants.env}, **added)  # type: ignore[arg-type]
-
-
-def _public_text(config: Path) -> bytes | None:
-    """None if it holds no credentials."""
-    with suppress(OSError):
-        text = os.fsdecode(config.read_bytes())
-        return os.fsencode(public) if (public := without_credentials(text)) != text else None
-    return None
-
-
-def _env_files(folder: Path) -> Iterator[Path]:
-    with suppress(OSError):
-        yield from (file for file in folder.glob(".env*") if file.is_file() and "example" not in file.name)

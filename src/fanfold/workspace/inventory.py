@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from fanfold.core.secret_patterns import is_env_file
 from fanfold.trees import included
 from fanfold.trees.caches import is_cache
 from fanfold.trees.repository import Repository
@@ -26,11 +27,9 @@ OTHER_INSTALLS = {
     ".pixi": (("pixi.lock", "pixi install"),),
 }
 _NODE_INSTALL = re.compile(r"(?:.*/)?(?:node_modules|\.yarn(?:/(?:cache|unplugged))?)")
-_INSTALL_RECORD = re.compile(
-    r"(?:.*/)?(?:[^/]+\.egg-info|\.pnp\.[\w.]+|\.yarn/install-state\.gz|\.python-version)"
-)
-# Lock files that a project ignores still say what its install holds.
-_LOCK_FILE = re.compile(r"(?:.*/)?(?:Cargo\.lock|Gemfile\.lock|composer\.lock)")
+_INSTALL_RECORD = re.compile(r"(?:.*/)?(?:[^/]+\.egg-info|\.pnp\.[\w.]+|\.yarn/install-state\.gz)")
+# Ignored, these still say what the project's install holds.
+_PIN = re.compile(r"(?:.*/)?(?:Cargo\.lock|Gemfile\.lock|composer\.lock|\.python-version)")
 _AGENT_SETTINGS = re.compile(
     r"(?:.*/)?(?:\.claude(?:/(?!worktrees).*)?|\.codex(?:/.*)?|(?:CLAUDE|AGENTS)\.\w+\.md)"
 )
@@ -50,11 +49,10 @@ class Inventory:
         """Each with its kind: `python`, `node` or `other`."""
         others = [path for path in folders if path not in self.installs and not (root / path).is_symlink()]
         self.build_folders = list(build_folders.find(root, (p for p in others if not is_cache(Path(p).name))))
-        self.files = [
-            path for path in self.untracked if _INSTALL_RECORD.fullmatch(path) or _LOCK_FILE.fullmatch(path)
-        ]
+        self.files = [path for path in self.untracked if _INSTALL_RECORD.fullmatch(path)]
         """Small things that belong with the installs."""
-        self.files += python.version_files(root, self.untracked)
+        own = [*filter(_PIN.fullmatch, self.untracked), *python.version_files(root, self.untracked)]
+        self.files += [path for path in own if path in self.ignored]  # Any other is uncommitted work.
         for path in lent:
             inside = [each for each in self.untracked if is_in(each, path)]
             for each in [path] if self.is_untracked(path) else inside:
@@ -65,12 +63,12 @@ class Inventory:
                 else:
                     self.files.append(each)
         on_path = (Path(os.path.realpath(folder)) for folder in os.get_exec_path() if folder.startswith("/"))
-        own = (
+        inner = (
             str(folder.relative_to(root)) for folder in on_path if root in folder.parents and folder.is_dir()
         )
         borrowed = [*self.installs, *(folder.path for folder in self.build_folders)]
         self.programs = [
-            p for p in own if self.is_untracked(p) and not any(is_in(p, each) for each in borrowed)
+            p for p in inner if self.is_untracked(p) and not any(is_in(p, each) for each in borrowed)
         ]
         """The other untracked folders that are on PATH."""
 
@@ -82,7 +80,7 @@ class Inventory:
         return self._list("--ignored", "--exclude-standard")
 
     def private(self, borrowed: Collection[str]) -> list[str]:
-        """The ignored files that a task which reads the checkout in place may not see."""
+        """The ignored and `.env` files that a task which reads the checkout in place may not see."""
         root = self._repo.root
         shown = {
             *self.installs,
@@ -94,7 +92,7 @@ class Inventory:
         }
         shown |= {folder.path for folder in self.build_folders}
         holding = {str(parent) for path in shown for parent in PurePosixPath(path).parents}
-        hidden, pending = [], list(self.ignored)
+        hidden, pending = [], list(dict.fromkeys([*self.ignored, *filter(is_env_file, self.untracked)]))
         for path in pending:
             is_shown = path in shown or any(is_in(path, each) for each in self._lent)
             if (

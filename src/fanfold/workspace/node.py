@@ -4,7 +4,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -25,6 +26,9 @@ _INSTALLED_FROM = (*_DEPENDENCIES, "name", "bin", "workspaces", "overrides", "re
 _ENTRY_POINTS = ("main", "module", "types", "typings", "exports", "bin", "browser", "imports")
 _USUAL_OUTPUT = ("dist", "lib", "build", "out", "es", "esm", "cjs")
 _SCRIPTS = ("build", "compile", "prepare", "prepack")
+_FIXTURES = re.compile(r"(?:^|/)(?:tests?|__tests__|docs?|\.github)(?:/|$)")
+
+Search = Callable[[Collection[str]], Iterable[tuple[str, str]]]
 
 
 def _manifest(text: bytes | None) -> dict[str, Any]:
@@ -40,10 +44,15 @@ def _script(manifest: Mapping[str, Any]) -> str | None:
 
 
 class NodePackages:
-    """The packages of the checkout at `root` that have, or are linked from, one of the folders `installs`."""
+    """The packages of the checkout at `root` that have, or are linked from, one of the folders `installs`.
 
-    def __init__(self, root: Path, installs: Collection[str], untracked: Collection[str]) -> None:
-        self._root = root
+    `search` gives the files that hold any of some words, each with the word.
+    """
+
+    def __init__(
+        self, root: Path, installs: Collection[str], untracked: Collection[str], search: Search
+    ) -> None:
+        self._root, self._search = root, search
         self._owners = {path.rpartition("/")[0] for path in installs}
         targets = {target for path in installs for target in _link_targets(root / path)}
         self.outside = [target for target in targets if not target.is_relative_to(root)]
@@ -87,7 +96,7 @@ class NodePackages:
         return file.read_bytes() if file.is_file() else None
 
     def _is_fixture(self, folder: str) -> bool:
-        return folder not in self._packages and not may_be_input(f"{folder}/package.json")
+        return folder not in self._packages and bool(_FIXTURES.search(folder))
 
     def _lock(self, folder: str) -> str | None:
         return next((name for name in _INSTALLS if (self._root / folder / name).exists()), None)
@@ -122,7 +131,9 @@ class NodePackages:
         everything = tuple(path for outputs in built.values() for path in outputs)
         if len(scripts) < len(built) and (script := _script(self._packages.get("", {}))):
             return [Build(step=self._run("", script), reads=may_be_input, outputs=everything)], []
-        needs = {folder: self._needs(folder) for folder in scripts}
+        declared = self._declared()
+        needs = {folder: _reached(folder, declared) for folder in scripts}
+        used = self._used(declared) if scripts and len(self._linked) > 1 else declared
         try:
             order = [folder for folder in TopologicalSorter(needs).static_order() if folder in scripts]
         except CycleError:
@@ -130,7 +141,7 @@ class NodePackages:
         builds = [
             Build(
                 step=self._run(folder, scripts[folder]),
-                reads=partial(self._reads, {folder, *needs[folder]}),
+                reads=partial(self._reads, {folder, *_reached(folder, used)}),
                 outputs=built[folder],
                 needs=tuple(needs[folder]),
             )
@@ -138,20 +149,51 @@ class NodePackages:
         ]
         return builds, [path for folder in built.keys() - scripts.keys() for path in built[folder]]
 
-    def _needs(self, folder: str) -> set[str]:
-        """The other packages that it depends on, at any remove."""
+    def _declared(self) -> dict[str, set[str]]:
+        """For each package, the others that its manifest names."""
         by_name = {str(manifest.get("name")): at for at, manifest in self._packages.items()}
-        found = [folder]
-        for each in found:
-            groups = (self._packages[each].get(key) for key in _DEPENDENCIES)
-            names = (name for group in groups if isinstance(group, dict) for name in group)
-            found += {by_name[name] for name in names if name in by_name}.difference(found)
-        return set(found[1:])
+        return {
+            folder: {
+                by_name[name]
+                for key in _DEPENDENCIES
+                if isinstance(group := manifest.get(key), dict)
+                for name in group
+                if name in by_name
+            }
+            for folder, manifest in self._packages.items()
+        }
+
+    def _used(self, declared: Mapping[str, set[str]]) -> dict[str, set[str]]:
+        """Also those that its files name, or that a shared `tsconfig.json` gives an alias."""
+        words: dict[str, set[str]] = defaultdict(set)
+        for folder in filter(None, self._linked):
+            name = self._packages[folder].get("name")
+            quoted = (f"{quote}{name}{end}" for quote in "'\"" for end in (quote, "/"))
+            for word in (*quoted, f"../{Path(folder).name}", f"{folder}/"):
+                words[word].add(folder)
+        used = {folder: set(others) for folder, others in declared.items()}
+        for path, word in self._search(list(filter(str.isprintable, words))):
+            owner = self._owner(path)
+            is_shared = not owner and Path(path).name.startswith(("tsconfig", "jsconfig"))
+            for user in used if is_shared else used.keys() & {owner}:
+                used[user] |= words[word]
+        return used
+
+    def _owner(self, path: str) -> str:
+        return max((folder for folder in self._packages if is_in(path, folder)), key=len, default="")
 
     def _reads(self, folders: Collection[str], path: str) -> bool:
         """A file outside every package, such as a shared `tsconfig.json`, may be read by all."""
-        owner = max((folder for folder in self._packages if is_in(path, folder)), key=len, default="")
+        owner = self._owner(path)
         return owner in folders or (not owner and may_be_input(path))
+
+
+def _reached(folder: str, uses: Mapping[str, set[str]]) -> set[str]:
+    """The other packages that it uses, at any remove."""
+    found = [folder]
+    for each in found:
+        found += uses[each].difference(found)
+    return set(found[1:])
 
 
 def _link_targets(modules: Path) -> Iterator[Path]:

@@ -21,14 +21,27 @@ from fanfold.trees.listing import Listing, list_tree
 from fanfold.trees.mirror import Original
 from fanfold.trees.repository import Repository
 from fanfold.trees.working import FileTime
-from fanfold.workspace import build_folders, builds, layers, python, requirements, setup_command, toolchains
+from fanfold.workspace import (
+    build_folders,
+    builds,
+    cmake,
+    layers,
+    python,
+    requirements,
+    secret_files,
+    setup_command,
+    toolchains,
+)
 from fanfold.workspace.build_folders import BuildFolder, SourceTimes
 from fanfold.workspace.builds import Build, Step
 from fanfold.workspace.inventory import OTHER_INSTALLS, Inventory
 from fanfold.workspace.node import NodePackages
+from fanfold.workspace.other_checkouts import counterpart
 from fanfold.workspace.python import Environment
 
-_DEFINES_TARGETS = re.compile(r"(?:.*/)?(?:CMakeLists\.txt|meson\.build|[^/]+\.cmake)")
+_DEFINES_TARGETS = re.compile(
+    r"(?:.*/)?(?:CMakeLists\.txt|meson(?:\.build|\.options|_options\.txt)|[^/]+\.cmake)"
+)
 _LARGEST_COPY = 2 * 10**9  # A larger build folder is built again in less time than it is copied.
 
 
@@ -79,6 +92,7 @@ class Project:
 
     def __init__(self, repo: Repository, settings: Settings, state: Path, scratch: Path) -> None:
         self.repo, self.root = repo, repo.root
+        self._head = cache(repo.head)
         self.check, self.setup = check, setup = settings.check, settings.setup
         self.inventory = inventory = Inventory(repo, self._within(settings.allow_read))
         self.can_be_mounted = not Path.home().resolve().is_relative_to(self.root) and all(
@@ -95,7 +109,9 @@ class Project:
         venvs = [path for path, kind in self.installs.items() if kind == "python"]
         self.environments = [] if "python" in remade else python.environments(self.root, venvs, check or "")
         modules = [path for path in self.installs if Path(path).name == "node_modules"]
-        self._node = NodePackages(self.root, modules, inventory.untracked)
+        self._node = NodePackages(
+            self.root, modules, inventory.untracked, lambda words: repo.find_words(words, ":!*.md")
+        )
         self._generated = python.generated_files(self.root, inventory.ignored) if self.environments else []
         self._builds_itself = bool(setup and not setup_command.only_installs(setup))
         found = inventory.build_folders if check and not self._builds_itself else []
@@ -109,7 +125,8 @@ class Project:
         self._newest = time.time_ns()
         self._originals = cache(self._find_originals)
         self._dirty = cache(lambda: checkout.dirty_files(repo))
-        self._head = cache(repo.head)
+        self._cmake_defaults = cache(lambda folder: cmake.defaults(folder, self._cmake_files()))
+        self._public = secret_files.public_layers(self.root, venvs, scratch / "public")
         self._choices_file = (
             state / f"choices-{hashlib.sha256(ascii((check, setup)).encode()).hexdigest()[:16]}"
         )
@@ -131,6 +148,12 @@ class Project:
         """Other projects that the user has installed from their folders."""
         editable = [path for each in self.environments for path in each.import_paths]
         return [path for path in (*editable, *self._node.outside) if not path.is_relative_to(self.root)]
+
+    @property
+    def linked_elsewhere(self) -> list[Path]:
+        """The project's packages that its installs take from another checkout, and not from the tree."""
+        stuck = [path for each in self.environments[:1] for path in each.stuck_elsewhere]
+        return stuck + [path for path in self._node.outside if counterpart(path, self.root)]
 
     @property
     def generated(self) -> list[str]:
@@ -171,10 +194,15 @@ class Project:
         overlays: dict[str, Sequence[Path]] = {}
 
         def borrow(path: str, *sources: Path) -> None:
+            above = [self._public[path]] if path in self._public else []
             if mode.overlays and self.choices.overlays and not sources[-1].is_symlink():
-                overlays[path] = sources
+                overlays[path] = [*above, *sources]
             else:
-                copies.update(self._originals(sources[-1], path, moved))
+                for source in (sources[-1], *above):
+                    found = self._originals(source, path, moved).items()
+                    copies.update(
+                        (name, one) for name, one in found if one.stamp != mirror.FOLDER or name not in copies
+                    )
 
         installs = [path for path in self.installs if self.choices.installs and self._fits(path, listing)]
         for path in installs:
@@ -200,13 +228,13 @@ class Project:
         folders, configure = [], []
         for folder, sources, made_in in self._build_folders(listing):
             if folder.tool == "cmake" and not mode.mounts:
-                configure += [
-                    build_folders.configure_again(sources[-1], folder.path, made_in, Path(self.repo.prefix))
-                ]
+                start, defaults = Path(self.repo.prefix), self._cmake_defaults(sources[-1])
+                configure += [cmake.configure_again(sources[-1], folder.path, made_in, start, defaults)]
             elif (mode.mounts or folder.tool == "cargo") and (mode.overlays or self._is_small(sources[-1])):
                 borrow(folder.path, *sources)
                 targets = any(map(_DEFINES_TARGETS.fullmatch, changed))
-                steps += [folder.step(targets_changed=targets)] if for_check else []
+                defaults = self._cmake_defaults(sources[-1]) if targets and folder.tool == "cmake" else []
+                steps += [folder.step(targets_changed=targets, defaults=defaults)] if for_check else []
             else:
                 continue
             folders.append(folder)
@@ -251,6 +279,10 @@ class Project:
         self._times.built_from = list_tree(self.repo, self.repo.tree_of(commit)).files
         self._newest = time.time_ns()
         return bool(found)
+
+    def _cmake_files(self) -> list[Path]:
+        names = self.repo.git.fields("ls-files", "-z", "--recurse-submodules", "*CMakeLists.txt", "*.cmake")
+        return [self.root / name for name in names]
 
     def _within(self, paths: Iterable[str]) -> list[str]:
         """Those of the paths in an option that are in the checkout."""

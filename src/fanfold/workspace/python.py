@@ -12,14 +12,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from fanfold.workspace.builds import Build, Step, is_in, may_be_input
+from fanfold.workspace.builds import Build, Step, is_in
+from fanfold.workspace.other_checkouts import counterpart
 
 EXTRA_PACKAGES = "fanfold-packages"
 """The folder in TMPDIR that takes what cannot be installed into an environment outside the tree."""
 
 _MAPPED = re.compile(r"""['"]([\w.]+)['"]: ['"](/[^'"]+)['"]""")
 _COMPILED = re.compile(r".+\.(?:so|pyd|dylib)")
-_VERSION = re.compile(r"_*(?:\w+_)?version\w*\.pyi?")
+_VERSION = re.compile(r"_*(?:\w+_)?version(?:_\w*)?\.pyi?")
+_NOT_BUILT = re.compile(r"(?:tests?|docs?|\.github)/.*|.*\.(?:md|rst)")
 _PERSONAL = re.compile(r"local|secret|cred|setting|conf|env|key|token|private|scratch", re.IGNORECASE)
 
 
@@ -41,6 +43,8 @@ class Package:
 @dataclass(frozen=True)
 class Environment:
     prefix: Path
+    checkout: Path | None = None
+    """Where it leads to another checkout of this project, it is taken to lead to this one."""
 
     @cached_property
     def _sites(self) -> list[Path]:
@@ -64,14 +68,33 @@ class Environment:
                     r"^Requires-Dist: (.+)", _text(record.with_name("METADATA")), re.MULTILINE
                 )
                 source = Path(unquote(urlsplit(origin["url"]).path)).resolve()
-                found.append(Package(source, editable, compiled or not editable, tuple(requires)))
+                found.append(Package(self._own(source), editable, compiled or not editable, tuple(requires)))
         for link in self._files("*.egg-link"):
-            found.append(Package(Path(*_text(link).splitlines()).resolve(), True, False, ()))
+            found.append(Package(self._own(Path(*_text(link).splitlines()).resolve()), True, False, ()))
         return found
 
     @cached_property
     def import_paths(self) -> dict[Path, bool]:
         """Where editable installs lead, each with whether it could be put on PYTHONPATH to the same end."""
+        return {self._own(path): movable for path, movable in self._editable.items()}
+
+    @property
+    def redirected(self) -> list[Path]:
+        """Those of `import_paths` that only PYTHONPATH can lead to."""
+        return [path for path, movable in self.import_paths.items() if movable and path not in self._editable]
+
+    @property
+    def stuck_elsewhere(self) -> list[Path]:
+        """The folders of another checkout for which that cannot be done."""
+        return [
+            path for path, movable in self._editable.items() if not movable and path not in self.import_paths
+        ]
+
+    def _own(self, path: Path) -> Path:
+        return (self.checkout and counterpart(path, self.checkout)) or path
+
+    @cached_property
+    def _editable(self) -> dict[Path, bool]:
         lines = (line.strip() for file in self._files("*.pth") for line in _text(file).splitlines())
         found = {Path(line).resolve(): True for line in lines if line.startswith("/")}
         for finder in (*self._files("__editable__*.py"), *self._files("_editable_impl_*.py")):
@@ -131,7 +154,9 @@ def environments(root: Path, in_checkout: Iterable[str], check: str) -> list[Env
         others += (home / folder / "virtualenvs").glob("*")
     others += [home / ".local", *Path(os.environ.get("PYENV_ROOT") or home / ".pyenv").glob("versions/*")]
     certain = [*named, *active, *sorted(own, key=lambda path: (path.name not in (".venv", "venv"), path))]
-    candidates = map(Environment, dict.fromkeys(path.resolve() for path in (*certain, *others)))
+    candidates = [
+        Environment(prefix, root) for prefix in dict.fromkeys(map(Path.resolve, (*certain, *others)))
+    ]
     return [
         each
         for each in candidates
@@ -185,7 +210,7 @@ def build_of(package: Package, folder: str, generated: Collection[str], pip: str
 
 
 def _reads(folder: str, outputs: Collection[str], path: str) -> bool:
-    if not (is_in(path, folder) and may_be_input(path)):
+    if not is_in(path, folder) or _NOT_BUILT.fullmatch(path.removeprefix(folder).lstrip("/")):
         return False
     if not path.endswith(".py") or any(output.endswith(".py") for output in outputs):
         return True

@@ -96,6 +96,9 @@ LOCATIONS = {
 }
 """The variables with which a user may have moved some of those, the most specific first."""
 
+_INSTALLED = _names(
+    "sbin lib lib64 libexec share include etc conf boot plugins ssl node_modules package.json"
+)
 _NAMES_TOOLS = re.compile(
     r"""
       (?:LD_LIBRARY|DYLD_LIBRARY|LIBRARY|PKG_CONFIG|CMAKE_PREFIX|C_INCLUDE|CPLUS_INCLUDE|NODE|GEM)_PATH
@@ -146,9 +149,19 @@ def with_installation(folder: Path) -> Iterator[Path]:
     if folder.name == ".bin":
         yield prefix
     elif folder.name in ("bin", "shims") and prefix not in (Path.home(), Path.home() / ".local"):
-        marks = ("pyvenv.cfg", "lib", "lib64", "libexec")
-        if any(os.path.exists(prefix / mark) for mark in marks):  # noqa: PTH110
+        if _has(prefix, "pyvenv.cfg conda-meta release VERSION versions installs"):
             yield from python_environment(prefix)
+        elif _has(prefix, "lib lib64 libexec"):  # It may be a folder of dotfiles, so not all of it is shown.
+            with suppress(OSError):
+                yield from (
+                    part
+                    for part in prefix.iterdir()
+                    if part.name in _INSTALLED or _has(part, "bin/ld bin/java")
+                )
+
+
+def _has(folder: Path, marks: str) -> bool:
+    return any(os.path.exists(folder / mark) for mark in marks.split())  # noqa: PTH110
 
 
 def python_environment(prefix: Path) -> Iterator[Path]:
