@@ -25,7 +25,7 @@ TASK = f'{USE} && touch "$MARKS/agent-{{n}}" file-{{n}} && until test -e "$MARKS
 def main(scratch: Path) -> None:
     project = Project(scratch)
     options = ["--worker", "shell", "-j", str(AGENTS), "--check", CHECK, "--allow-write", str(project.marks)]
-    run = [*FANFOLD, "run", str(project.tasks), *options]
+    run = [*FANFOLD, "run", str(project.tasks), *options, "--allow-read", str(scratch / "tarballs")]
     project.show("fanfold", run)
     if sys.platform == "linux":
         project.show("fanfold, under Landlock", run, PATH=_without_bubblewrap(scratch / "bin"))
