@@ -30,6 +30,14 @@ def test_a_urls_password_is_redacted_by_itself_and_its_host_is_not(monkeypatch):
     assert "hunter2" not in text and text.endswith(" database.example.test/app")
 
 
+def test_a_parsed_conversation_gets_back_only_the_secrets_that_its_agent_is_passed(monkeypatch):
+    monkeypatch.setenv("A_KEY", "first-0123456789")
+    monkeypatch.setenv("B_KEY", "second-0123456789")
+    marks = "[redacted:A_KEY] [redacted:B_KEY]"
+    assert Redactor().restore(marks, ["A_KEY"]) == "first-0123456789 [redacted:B_KEY]"
+    assert Redactor().restore(marks, []) == marks
+
+
 def test_a_conversation_stored_by_the_first_release_is_restored(monkeypatch):
     monkeypatch.setenv("CACHE_KEY", "plain-0123456789")
     assert Redactor().restore('"[redacted:CACHE_KEY]"') == '"plain-0123456789"'

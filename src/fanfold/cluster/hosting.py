@@ -33,8 +33,9 @@ _PATIENCE = 600
 
 
 class Hosting:
-    def __init__(self, node: "Host", wire: Wire, executor: LocalExecutor) -> None:
+    def __init__(self, node: "Host", wire: Wire, executor: LocalExecutor, settings: Settings) -> None:
         self._node = node
+        self._settings = settings
         self.wire = wire
         self.relay = Relay(wire)
         self._exchange = wire.exchange
@@ -77,7 +78,7 @@ class Hosting:
         """However it ends, its work and result are pushed. Returns those refs."""
         name = attempt_name(job.order.started.agent, job.order.started.number)
         stem, pushed = f"{self._exchange.prefix}work/{name}", dict[str, str]()
-        memory = json.loads(self.wire.redact.restore(json.dumps(job.order.memory)))
+        memory = json.loads(self.wire.redact.restore(json.dumps(job.order.memory), self._settings.env))
         order = replace(job.order, refs=[stem], memory=memory)
         line = NodeLine(name, job.standing, self.relay, lambda: stop(), self._node.slots.lending)
         working = asyncio.create_task(self._make(order, line, pushed))
@@ -183,7 +184,7 @@ class Host:
             wire = Wire(
                 self._temporal, card, Exchange(repo, card.exchange, card.name, _PATIENCE), self._redact
             )
-            hosting = Hosting(self, wire, executor)
+            hosting = Hosting(self, wire, executor, settings)
             relaying = asyncio.create_task(hosting.relay.run())
             stack.push_async_callback(asyncio.wait, [relaying])
             stack.callback(relaying.cancel)

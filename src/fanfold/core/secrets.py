@@ -209,10 +209,17 @@ class Redactor:
             if spelling in text
         }
 
-    def restore(self, stored: str) -> str:
-        """Undo `exactly`, for a conversation that a provider wants back unaltered."""
+    def restore(self, stored: str, passed: Collection[str] | None = None) -> str:
+        """Undo `exactly`, for a conversation that a provider wants back unaltered.
+
+        In text that has been parsed since, an agent's own marks have lost their escape. For that, `passed`
+        names the variables that the agent is given, and only their secrets are restored.
+        """
         if "[redacted" in stored:
+            given = passed_on(passed or ()).values()
             for value, name in self._known.secrets:
+                if passed is not None and not any(value in each for each in given):
+                    continue
                 stored = stored.replace(f"[redacted:{name}]", _quoted(value))
                 stored = stored.replace(f"[redacted quoted:{name}]", _quoted(_quoted(value)))
         return stored
