@@ -35,6 +35,7 @@ def test_ignored_files_that_the_change_refers_to_are_kept_beside_it(repo, start)
         "web/src/lib/next.ts": "",
         "ui/lib/widgets/index.tsx": "",
         "pkg/lib/helpers.py": "",
+        "late/lib/util.py": "",
         "internal/lib/store/db.go": "",
         "c/lib/ring.h": "",
         "src/build/settings.ts": "",
@@ -45,6 +46,7 @@ def test_ignored_files_that_the_change_refers_to_are_kept_beside_it(repo, start)
     referring = {
         "web/src/main.ts": "import {\n a\n} from '@/lib/api'\nconst w = require('../ui/lib/widgets')",
         "pkg/a.py": "from .lib import helpers\nopen('with space.csv')\nlistdir('tests/data/cases')",
+        "late/b.py": "def f(): from .lib.util import X",
         "main.go": 'import (\n\t"example.test/m/internal/lib/store"\n)',
         "c/main.c": '#include "lib/ring.h"',
         "src/b.ts": "export * from './build/settings'",

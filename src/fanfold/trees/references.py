@@ -21,6 +21,7 @@ _LONGEST_PATH = 300  # Base64 looks like one path with thousands of parents.
 _IMPORT = re.compile(
     r"""
       ^\s*(?:\#\s*include|(?:pub\S*\s+)?(?:use|mod|using|source|import)|from\s+\S+\s+import)\b
+    | [:;]\s*(?:from\s+[\w.]+\s+)?import\b
     | \b(?:import\w*|require\w*|include\w*|load|from|mock)\s*\(?\s*["'`]
     | ^\s*(?:\w+\s+)?"[^"\s]+/[^"\s]+"\s*$
     """,
