@@ -215,6 +215,7 @@ def test_doctor_says_what_is_missing_and_fails_on_what_is_broken(repo, bare_path
     assert "Did you mean 'jobs'" in fanfold("doctor", env=bare_path, code=1).stdout
 
 
+@pytest.mark.thorough
 def test_the_demo_needs_no_key_and_leaves_nothing(tmp_path, bare_path, home):
     said = fanfold("demo", cwd=tmp_path, env=bare_path).stdout
     for fact in (

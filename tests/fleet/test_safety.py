@@ -82,6 +82,7 @@ async def test_the_users_git_config_changes_no_result(repo, marks, tmp_path):
     assert len({git(repo, "rev-parse", f"{each['branch']}^{{tree}}") for each in (plain, result)}) == 1
 
 
+@pytest.mark.thorough
 def test_two_runs_each_hold_sixteen_trees_at_once(repo, marks, tmp_path):
     foreign = repo / ".git" / "index.lock"
     foreign.touch()

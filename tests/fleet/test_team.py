@@ -185,6 +185,7 @@ async def test_talk_and_tasks_without_end_are_bounded(repo, scripted):
     )
 
 
+@pytest.mark.thorough
 def test_a_killed_team_resumes_with_its_list_its_memory_and_the_users_mail(repo, scripted):
     hang = [True]
 

@@ -61,7 +61,7 @@ def test_linked_workspaces_lead_to_the_trees_packages(run, repo, monorepo):
     assert checkout(repo) == before
 
 
-@under(*SANDBOXES, quick=["bubblewrap"])
+@under(*SANDBOXES)
 def test_a_workspace_is_built_again_when_its_sources_change(run, repo, monorepo):
     monorepo("dist/index.js")
     before = checkout(repo)
