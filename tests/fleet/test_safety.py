@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from tests.repos import git
 from tests.running import (
     after_landing,
