@@ -196,7 +196,8 @@ async def test_a_native_agent_uses_a_published_server_within_its_role(repo, scri
         "Noted.",
     ]
     model = scripted(lambda request: replies[request.step])
-    result = await run({"note": {"prompt": "Note it.", "role": "librarian"}}, model=NATIVE)
+    tasks = {"note": {"prompt": "Note it.", "role": "librarian"}}
+    result = await run(tasks, model=NATIVE, allow_read=[TOOLS / "others"])
     assert "is teal" in model.requests[-1].results[0]
     assert "mcp__memory__delete_entities" not in model.requests[0].tools
     assert "is teal" in git(repo, "show", f"{result['branch']}:notes.jsonl")
