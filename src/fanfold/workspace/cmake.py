@@ -9,9 +9,9 @@ from pathlib import Path
 _CACHE_ENTRY = re.compile(r"^([\w.+-]+):(\w+)=(.*)$", re.MULTILINE)
 _OWN_ENTRY = re.compile(r"(?!CMAKE_|CPACK_).+|CMAKE_(?:BUILD_TYPE|\w+_(?:COMPILER|FLAGS|STANDARD|FILE|PATH))")
 _DECLARATION = re.compile(
-    r"""\b(option|cmake_dependent_option|set)\s*\(((?:"(?:[^"\\]|\\.)*"|[^()"])*)\)""", re.IGNORECASE
+    r"""\b(option|cmake_dependent_option|set)\s*\(((?>"(?>[^"\\]|\\.)*+"|[^()"])*+)\)""", re.IGNORECASE
 )
-_ARGUMENT = re.compile(r'"((?:[^"\\]|\\.)*)"|(\S+)')
+_ARGUMENT = re.compile(r'"((?>[^"\\]|\\.)*+)"|(\S+)')
 _TRUE = ("1", "ON", "YES", "TRUE", "Y")
 
 
