@@ -67,6 +67,12 @@ def home(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_learned_secrets(monkeypatch):
+    """A process keeps the secrets of every project that it has opened, and their labels stay taken."""
+    monkeypatch.setattr("fanfold.core.secrets._in_projects", {})
+
+
 @pytest.fixture
 def repo(tmp_path, monkeypatch):
     """A repository with one commit, as the working folder."""
