@@ -16,7 +16,7 @@ from tests.repos import commit, git
 from tests.running import NATIVE, fanfold
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(opening):
