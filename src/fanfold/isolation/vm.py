@@ -77,7 +77,7 @@ class VmIsolation(GuestIsolation):
             raise UsageError(
                 "isolation_missing",
                 f"The virtual machine did not boot. {boots['tcg'].exception()}\n"
-                "Check --kernel, --image and --memory against docs/containers.md.",
+                "Check --kernel, --image and --memory against docs/concepts/security.md.",
             )
         finally:
             for boot in boots.values():

@@ -17,7 +17,9 @@ def take_tokens(*names: str) -> list[str]:
     for name, token in zip(names, tokens, strict=True):
         if not re.fullmatch(r"[!-~]+", token):
             fault = "holds a space or another character that no token has" if token else "is not set"
-            raise UsageError("credentials", f"{name} {fault}. docs/chat.md says where to get the token.")
+            raise UsageError(
+                "credentials", f"{name} {fault}. docs/guides/gateway.md says where to get the token."
+            )
     return tokens
 
 
