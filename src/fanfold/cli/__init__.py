@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from fanfold.cli.output import print_error
 from fanfold.cli.pipes import tolerating_closed_pipes
@@ -18,35 +18,51 @@ INTERRUPTED = 130
 # The parser takes a lone `-` for an option. Allowing it a leading hyphen would hide misspelt options.
 STDIN = "<stdin>"
 
+# The commands, by what a person wants to do.
 # With its help given here, a command's module is imported only when the command runs.
-COMMANDS = {
-    "run": "Run a list of tasks or a workflow, and fold the work into one checked branch.",
-    "map": "Run one prompt for each item of a list.",
-    "plan": "Have an agent turn a goal into a task file that you can edit.",
-    "trust": "Show what this project asks for beyond your own settings, and allow it.",
-    "ps": "List runs, and say which are waiting for you.",
-    "show": "Show a run, a task, or the output at agent://ID.",
-    "logs": "Print what agents did.",
-    "diff": "Print a run's or a task's change as a patch.",
-    "wait": "Wait for a run to end, print its report, and exit as it did.",
-    "attach": "Watch a run live, and steer its agents with keys.",
-    "send": "Send a message to an agent at work. It reads it at its next turn.",
-    "pause": "Let agents finish their turn, then rest until resumed.",
-    "stop": "Stop a run or one agent now, and keep its work.",
-    "resume": "Go on with a run, repeating nothing that finished.",
-    "apply": "Bring a run's result into your checkout.",
-    "clean": "Remove what runs left behind, except work that exists nowhere else.",
-    "serve": "Serve the dashboard, and the gateway: agents behind chat, HTTP and a schedule.",
-    "route": "Say which agent and session the gateway would give a message, and why.",
-    "node": "Lend this machine to a cluster, and take attempts and checks from it.",
-    "cluster": "Start a Temporal server and two nodes on this machine, to try a cluster.",
-    "roles": "List roles, or show which of a role's limits each worker enforces.",
-    "audit": "Export a run's record as hash-chained JSON Lines, or verify such a file.",
-    "mcp": "Serve runs to another agent over MCP. The options are its defaults and ceilings.",
-    "doctor": "Check git, settings, workers and each isolation on this machine.",
-    "completion": "Print a script that completes commands, options and file names in a shell.",
-    "demo": "Watch a sample run, with no key and no network.",
+GROUPS = {
+    "Start work": {
+        "run": "Run a list of tasks or a workflow, and fold the work into one checked branch.",
+        "map": "Run one prompt for each item of a list.",
+        "plan": "Have an agent turn a goal into a task file that you can edit.",
+    },
+    "Watch a run": {
+        "ps": "List runs, and say which are waiting for you.",
+        "show": "Show a run, a task, or the output at agent://ID.",
+        "logs": "Print what agents did.",
+        "wait": "Wait for a run to end, print its report, and exit as it did.",
+        "attach": "Watch a run live, and steer its agents with keys.",
+    },
+    "Steer a run": {
+        "send": "Send a message to an agent at work. It reads it at its next turn.",
+        "pause": "Let agents finish their turn, then rest until resumed.",
+        "stop": "Stop a run or one agent now, and keep its work.",
+        "resume": "Go on with a run, repeating nothing that finished.",
+    },
+    "Take the result": {
+        "diff": "Print a run's or a task's change as a patch.",
+        "apply": "Bring a run's result into your checkout.",
+        "audit": "Export a run's record as hash-chained JSON Lines, or verify such a file.",
+        "clean": "Remove what runs left behind, except work that exists nowhere else.",
+    },
+    "Serve people and other agents": {
+        "serve": "Serve the dashboard, and the gateway: agents behind chat, HTTP and a schedule.",
+        "route": "Say which agent and session the gateway would give a message, and why.",
+        "mcp": "Serve runs to another agent over MCP. The options are its defaults and ceilings.",
+    },
+    "Use more machines": {
+        "node": "Lend this machine to a cluster, and take attempts and checks from it.",
+        "cluster": "Start a Temporal server and two nodes on this machine, to try a cluster.",
+    },
+    "Set up": {
+        "demo": "Watch a sample run, with no key and no network.",
+        "doctor": "Check git, settings, workers and each isolation on this machine.",
+        "trust": "Show what this project asks for beyond your own settings, and allow it.",
+        "roles": "List roles, or show which of a role's limits each worker enforces.",
+        "completion": "Print a script that completes commands, options and file names in a shell.",
+    },
 }
+COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
 # What an agent's shell has instead. The other commands would reach past its link.
 INSIDE = {
     "run": "Delegate a list of tasks, and take their changes into your tree. Over four need --plan JSON.",
@@ -75,9 +91,13 @@ def build(*, inside: bool = False) -> App:
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False, json_list=False),
     )
-    for place, (name, text) in enumerate((INSIDE if inside else COMMANDS).items()):
-        home = f"inside:{name}" if inside and name not in ("run", "map", "doctor") else f"{name}:command"
-        app.command(f"fanfold.cli.{home}", name=name, help=text, sort_key=place)
+    groups = {"Commands": INSIDE} if inside else GROUPS
+    for rank, (title, commands) in enumerate(groups.items()):
+        group = Group(title, sort_key=rank)
+        for place, (name, text) in enumerate(commands.items()):
+            home = f"inside:{name}" if inside and name not in ("run", "map", "doctor") else f"{name}:command"
+            app.command(f"fanfold.cli.{home}", name=name, help=text, group=group, sort_key=place)
+    app["--help"].group = app["--version"].group = Group("Options", sort_key=len(groups))
     return app
 
 
