@@ -44,7 +44,7 @@ def run() -> str:
 
 def chart() -> str:
     """A panel for each column of the first table, so that the figures are written down only there."""
-    table = re.search(r"(?:^\|.*\n)+", (DOCS / "benchmarks.md").read_text(), re.MULTILINE)[0]
+    table = re.search(r"(?:^\|.*\n)+", (DOCS / "reference/benchmarks.md").read_text(), re.MULTILINE)[0]
     titles, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     width, height = LABELS + PANEL * (len(titles) - 1), ROW * (len(rows) + 2)
     parts = [f'<rect width="{width}" height="{height}" rx="8" fill="#fff"/>']

@@ -12,7 +12,7 @@ import pytest
 from fanfold.cli import build
 from tests.running import fanfold, require
 
-PAGE = (Path(__file__).parents[2] / "docs/completion.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/getting-started/installation.md").read_text()
 # What is typed before Tab, and the line after it.
 CASES = {
     "fanfold resu": "fanfold resume",

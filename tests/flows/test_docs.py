@@ -1,4 +1,4 @@
-"""The examples in the pages on task files and on map."""
+"""The examples of task files and of map items."""
 
 import re
 import shlex
@@ -11,14 +11,13 @@ from fanfold.flows.config import read_settings
 from fanfold.flows.mapping import map_tasks
 from fanfold.flows.taskfile import read_task_file
 
-DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (Path(__file__).parents[2] / "docs/reference/task-files.md").read_text()
 
 
 @pytest.fixture(autouse=True)
 def examples(save):
-    for page in ("task-files.md", "map.md"):
-        for name, text in re.findall(r"(?ms)^`([\w.]+)`\n```\w+\n(.*?)^```", (DOCS / page).read_text()):
-            save(name, text)
+    for name, text in re.findall(r"(?ms)^`([\w.]+)`\n```\w+\n(.*?)^```", PAGE):
+        save(name, text)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_the_map_commands_shown_work(save):
     save("README.md", "a\n")
     save("my notes.txt", "a\nb\n")
     results = []
-    for line in re.findall(r"(?m)^fanfold map (.*)", (DOCS / "map.md").read_text()):
+    for line in re.findall(r"(?m)^fanfold map (.*)", PAGE):
         prompt, flag, value, *items = shlex.split(line)
         if flag == "--from":
             results += [task.prompt for task in map_tasks(prompt, items, value, quote=False)]

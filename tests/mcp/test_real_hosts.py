@@ -13,7 +13,7 @@ from tests.repos import git
 from tests.running import report
 
 pytestmark = pytest.mark.thorough
-PAGE = Path(__file__).parents[2] / "docs/mcp.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/mcp.md"
 
 
 def documented(program):

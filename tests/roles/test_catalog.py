@@ -153,7 +153,7 @@ def test_every_public_role_loads_and_gains_nothing(project, tmp_path):
 
 
 def test_the_role_in_the_docs_is_read(project, save):
-    page = (Path(__file__).parents[2] / "docs/roles.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/roles.md").read_text()
     save(*re.search(r"(?ms)^`([\w./]+)`\n```\w+\n(.*?)^```", page).groups())
     role = load(project).find("differ")
     assert (role.rights.patterned, role.models, role.warnings) == (True, ("haiku",), ())

@@ -287,8 +287,10 @@ def test_trust_also_shows_what_only_the_refused_commands_flags_made_wider(repo):
 
 
 def test_the_example_says_what_the_page_shows(repo):
-    page = (Path(__file__).parents[2] / "docs/trust.md").read_text().replace("/work/app", str(repo))
-    settings, session = re.findall(r"```\w+\n(.*?)```", page, re.S)
+    page = (
+        (Path(__file__).parents[2] / "docs/concepts/security.md").read_text().replace("/work/app", str(repo))
+    )
+    settings, session = re.findall(r"```\w+\n(.*?)```", page.partition("\n## Trust\n")[2], re.S)
     commit(repo, {"fanfold.toml": settings})
     refused, trusted = re.split(r"(?m)^\$ .*\n", session)[1:]
     assert fanfold("run", "-t", "Fix the typos", code=2).stderr == refused

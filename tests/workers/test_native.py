@@ -192,7 +192,7 @@ async def test_a_model_that_always_hits_its_output_limit_fails(play):
 
 
 def test_the_documented_settings_select_a_model(monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/native.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/workers.md").read_text()
     url, model, billing = re.search(r"BASE_URL=(\S+) .* --model (\S+)\n# billing: (.*)", page).groups()
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     assert locate(model).billing == billing
