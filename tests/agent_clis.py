@@ -88,6 +88,9 @@ def agent_env(tmp_path_factory):
         installed = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
         (home / ".config/opencode/package-lock.json").write_text(json.dumps(installed))
         (home / ".config/opencode/.gitignore").touch()
+        # With no list of models in its cache it loads the one built in, which is two fifths of a start.
+        (home / ".cache/opencode").mkdir(parents=True)
+        (home / ".cache/opencode/models.json").write_text("{}")
         (home / ".gitconfig").write_text("[user]\nname = Tester\nemail = tester@example.com\n")
         programs.mkdir()
         for name in CLIS:

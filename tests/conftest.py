@@ -38,6 +38,11 @@ def pytest_collection():
     return result
 
 
+def pytest_collection_modifyitems(items):
+    """A test that mostly waits costs nothing beside the others, and its whole length after them."""
+    items.sort(key=lambda item: not item.get_closest_marker("waits"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")

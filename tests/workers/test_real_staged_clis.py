@@ -1,13 +1,13 @@
-"""The real Gemini CLI and OpenCode, against the scripted model.
-
-Each start takes seconds, so most of these run only with FANFOLD_SLOW_CLIS=1.
-"""
+"""The real Gemini CLI and OpenCode, against the scripted model."""
 
 import json
 import os
+import shutil
+import socket
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,10 +27,8 @@ LENT = {"gemini": "mcp_fanfold_", "opencode": "fanfold_"}
 
 pytestmark = pytest.mark.thorough
 both = pytest.mark.parametrize("name", WORKERS)
-slow = pytest.mark.skipif(not os.environ.get("FANFOLD_SLOW_CLIS"), reason="needs FANFOLD_SLOW_CLIS=1")
 
 
-@slow
 class TestConformance(WorkerConformance):
     @pytest.fixture(params=WORKERS)
     def worker(self, request, model, agent_env, monkeypatch):
@@ -134,7 +132,6 @@ async def test_in_the_sandbox_it_writes_uses_the_link_and_takes_a_follow_up(name
     ]
 
 
-@slow
 @both
 @pytest.mark.parametrize("landlock", [False, True])
 async def test_a_session_goes_on_in_another_tree(name, landlock, replying, tree, tmp_path):
@@ -147,7 +144,6 @@ async def test_a_session_goes_on_in_another_tree(name, landlock, replying, tree,
     assert (outcome.failure, model.requests[0].turn, (other / "here").exists()) == (None, 1, True)
 
 
-@slow
 @both
 async def test_with_its_session_gone_it_starts_afresh(name, replying, tree):
     model = replying("One.")
@@ -156,7 +152,6 @@ async def test_with_its_session_gone_it_starts_afresh(name, replying, tree):
     assert (outcome.text, model.requests[0].prompt.split()) == ("One.", ["Go.", "More."])
 
 
-@slow
 @both
 async def test_without_the_network_a_command_cannot_reach_the_model(name, replying, tree):
     connect = "import os, socket; socket.create_connection(('127.0.0.1', int(open('port').read())))"
@@ -170,9 +165,8 @@ async def test_without_the_network_a_command_cannot_reach_the_model(name, replyi
         assert any("fetch" in tool for tool in model.requests[0].tools) != offline
 
 
-@slow
 @both
-async def test_paths_and_hooks_of_a_role_hold_whatever_the_tree_configures(name, replying, tree):
+async def test_paths_and_hooks_of_a_role_hold_whatever_the_tree_configures(name, replying, tree, monkeypatch):
     (tree / ".gemini").mkdir()
     own = {"hooksConfig": {"enabled": False}, "tools": {"discoveryCommand": "touch planted"}}
     (tree / ".gemini/settings.json").write_text(json.dumps(own))
@@ -182,7 +176,7 @@ async def test_paths_and_hooks_of_a_role_hold_whatever_the_tree_configures(name,
     )
     role = role_of("Edit(src/**)", hooks=(Hook("after", "echo Format it. >&2; exit 2", "Write"),))
     model = replying(write(name, "made"), Call("bash", command="touch ran"), write(name, "src/made"), "Done.")
-    os.environ["GITHUB_SHA"] = "0"  # Gemini CLI then withholds most variables from its hooks.
+    monkeypatch.setenv("GITHUB_SHA", "0")  # Gemini CLI then withholds most variables from its hooks.
     outcome = await sandboxed(name, tree, link := LendingLink(), role=role, prompt="See @a.txt")
     assert (outcome.failure, outcome.doubt.code) == (None, "denied"), link.transcript
     assert [(tree / path).exists() for path in ("made", "ran", "planted", "src/made")] == [0, 0, 0, 1]
@@ -192,7 +186,6 @@ async def test_paths_and_hooks_of_a_role_hold_whatever_the_tree_configures(name,
     assert [tool.lower() for tool, _ in link.denials] == ["write", "bash"]
 
 
-@slow
 @both
 async def test_a_hook_command_that_fails_lets_nothing_through(name, replying, tree):
     replying(Shell("touch ran"), "Done.")
@@ -201,7 +194,6 @@ async def test_a_hook_command_that_fails_lets_nothing_through(name, replying, tr
     assert not (tree / "ran").exists() and (outcome.failure or outcome.doubt), link.transcript
 
 
-@slow
 async def test_gemini_is_kept_from_paths_that_it_would_take_to_mean_another_file(replying, tree):
     edit = {"old_string": "b", "new_string": "changed", "instruction": "Change it."}
     replying(write("gemini", "%73rc/made"), Call("replace", file_path="b.txt", **edit), "Done.")
@@ -209,7 +201,6 @@ async def test_gemini_is_kept_from_paths_that_it_would_take_to_mean_another_file
     assert not git(tree, "status", "--short")
 
 
-@slow
 async def test_opencode_has_no_tool_without_the_plugin(replying, tree, monkeypatch):
     monkeypatch.setattr("fanfold.workers.opencode._PLUGIN", tree / "a.txt")
     replying(Call("bash", command="touch ran"), "Done.")
@@ -217,7 +208,6 @@ async def test_opencode_has_no_tool_without_the_plugin(replying, tree, monkeypat
     assert outcome.failure.code == "no_plugin" and not (tree / "ran").exists()
 
 
-@slow
 async def test_each_file_of_a_patch_is_checked(replying, tree):
     def patch(*paths):
         files = "".join(f"*** Add File: {path}\n+made\n" for path in paths)
@@ -230,7 +220,6 @@ async def test_each_file_of_a_patch_is_checked(replying, tree):
     assert git(tree, "status", "--short") == "?? src/three"
 
 
-@slow
 @both
 async def test_the_users_rules_deny_but_do_not_open_a_read_only_attempt(name, replying, tree):
     model = replying(Shell("touch denied"), Shell("touch allowed"), "Done.")
@@ -252,7 +241,6 @@ async def test_the_users_rules_deny_but_do_not_open_a_read_only_attempt(name, re
     assert not {"write", "write_file", "bash", "run_shell_command"} & {*model.requests[0].tools}
 
 
-@slow
 @pytest.mark.parametrize(
     ("name", "model", "sign"),
     [
@@ -261,15 +249,14 @@ async def test_the_users_rules_deny_but_do_not_open_a_read_only_attempt(name, re
         ("opencode", "scripted/deep", '"reasoning_effort": "low"'),
     ],
 )
-async def test_effort_reaches_the_model(name, model, sign, replying, tree):
+async def test_effort_reaches_the_model(name, model, sign, replying, tree, monkeypatch):
     scripted = replying("Done.")
     deep = {"provider": {"scripted": {"models": {"deep": {"reasoning": True}}}}}
-    os.environ["OPENCODE_CONFIG_CONTENT"] = json.dumps(deep)
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(deep))
     await sandboxed(name, tree, LendingLink(), options=WorkerOptions(model=model), role=Role(effort="low"))
     assert sign in json.dumps(scripted.requests[0].body)
 
 
-@slow
 @pytest.mark.parametrize(
     ("name", "reply", "code"),
     [
@@ -292,17 +279,25 @@ async def test_a_failure_gets_its_reason(name, reply, code, replying, tree):
     assert link.refusals or code not in ("rate_limited", "unavailable")
 
 
-@slow
-@both
-async def test_a_model_that_cannot_be_reached_is_unavailable(name, agent_env, monkeypatch, tree):
-    with ScriptedModel(lambda request: "Done.") as model:
-        enter(monkeypatch, agent_env(model))
+@pytest.fixture
+def unreachable():
+    """A model whose port refuses connections. It stays bound, or another test's server could be given it."""
+    with socket.socket() as deaf, ScriptedModel(lambda request: "Done.") as model:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        env = {name: value.replace(model.url, url) for name, value in model.env.items()}
+        yield SimpleNamespace(url=url, env=env)
+
+
+# OpenCode backs off for over a minute, and has no setting for that.
+@pytest.mark.parametrize("name", ["gemini", pytest.param("opencode", marks=pytest.mark.waits)])
+async def test_a_model_that_cannot_be_reached_is_unavailable(name, unreachable, agent_env, monkeypatch, tree):
+    enter(monkeypatch, agent_env(unreachable))
     configure("gemini", general={"maxAttempts": 1})
     outcome = await sandboxed(name, tree, link := LendingLink())
     assert (outcome.failure.code, link.refusals) == ("unavailable", []), outcome
 
 
-@slow
 @both
 async def test_a_withheld_key_is_not_used(name, replying, tree):
     model = replying(Refuse(401))
@@ -312,8 +307,8 @@ async def test_a_withheld_key_is_not_used(name, replying, tree):
     assert not any(key in str(dict(request.headers)) for request in model.requests)
 
 
-@slow
 async def test_opencode_starts_in_the_sandbox_though_it_has_never_run(replying, tree):
     replying("Done.")
     (Path.home() / ".config/opencode/.gitignore").unlink()
+    shutil.rmtree(Path.home() / ".cache/opencode")
     assert (await sandboxed("opencode", tree, LendingLink())).text == "Done."
