@@ -91,7 +91,7 @@ def build(*, inside: bool = False) -> App:
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False, json_list=False),
     )
-    groups = {"Commands": INSIDE} if inside else GROUPS
+    groups = {"Work with other agents": INSIDE} if inside else GROUPS
     for rank, (title, commands) in enumerate(groups.items()):
         group = Group(title, sort_key=rank)
         for place, (name, text) in enumerate(commands.items()):
