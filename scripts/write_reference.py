@@ -105,16 +105,17 @@ def _section(name: str, taken: Sequence[Argument], options: Sequence[Argument]) 
     own = [argument for argument in taken if not argument.keys]
     usage = [_usage(one) for one in own if one.required or not one.name.startswith("-")]
     usage += ["[OPTIONS]"] * (len(usage) < len(taken))
-    yield from (f"### fanfold {name}", "", f"`{' '.join(['fanfold', name, *usage])}`", "")
-    see = _see(name)
-    yield from (_prose(COMMANDS[name]) + (see and f" See {see}."), "")
-    if own:
-        yield from ("| Argument | Meaning |", "|---|---|")
-        yield from (*(f"| {_spelling(one)} | {_meaning(one)} |" for one in own), "")
+    words = [f"`{' '.join(['fanfold', name, *usage])}`:", _prose(COMMANDS[name])]
     if shared := {one.keys[0] for one in taken if one.keys}:
         missing = [f"`{one.name}`" for one in options if one.keys[0] not in shared]
         but = f" but {', '.join(missing)}" if missing else ""
-        yield from (f"It takes the [run options](#run-options){but}.", "")
+        words.append(f"It takes the [run options](#run-options){but}.")
+    if see := _see(name):
+        words.append(f"See {see}.")
+    yield from (f"### fanfold {name}", "", " ".join(words), "")
+    if own:
+        yield from ("| Argument | Meaning |", "|---|---|")
+        yield from (*(f"| {_spelling(one)} | {_meaning(one)} |" for one in own), "")
 
 
 def _usage(argument: Argument) -> str:

@@ -288,7 +288,7 @@ def test_trust_also_shows_what_only_the_refused_commands_flags_made_wider(repo):
 
 def test_the_example_says_what_the_page_shows(repo):
     page = (
-        (Path(__file__).parents[2] / "docs/concepts/security.md").read_text().replace("/work/app", str(repo))
+        (Path(__file__).parents[2] / "docs/concepts/security.md").read_text().replace("/srv/app", str(repo))
     )
     settings, session = re.findall(r"```\w+\n(.*?)```", page.partition("\n## Trust\n")[2], re.S)
     commit(repo, {"fanfold.toml": settings})
