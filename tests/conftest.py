@@ -12,7 +12,7 @@ import platformdirs
 import pytest
 from hypothesis import settings
 
-from fanfold.core.collector import bulk_import
+from fanfold.core.gc_tuning import bulk_import
 from fanfold.testing import ScriptedModel
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo
@@ -91,7 +91,7 @@ def unconfined(home, monkeypatch):
     """Runs use `process` unless told otherwise, so commands can write anywhere and tell their real pids."""
     config = platformdirs.user_config_path("fanfold", ensure_exists=True) / "config.toml"
     config.write_text('isolation = "process"\n')
-    monkeypatch.setattr("fanfold.fleet.isolations.DEFAULT", "process")
+    monkeypatch.setattr("fanfold.executor.isolations.DEFAULT", "process")
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fanfold.core.collector import bulk_import
+from fanfold.core.gc_tuning import bulk_import
 
 if TYPE_CHECKING:
     from fanfold.core.channel import Channel
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from fanfold.core.protocols import Isolation, Link, Worker
     from fanfold.core.task import Task
     from fanfold.core.values import Receipt
-    from fanfold.fleet.executor import Executor
+    from fanfold.executor.protocol import Executor
     from fanfold.fleet.fleet import Fleet
     from fanfold.fleet.handle import Handle
-    from fanfold.fleet.reduction import reduce
-    from fanfold.fleet.team.team import team
-    from fanfold.fleet.workflow import agent, budget, log, parallel, phase, pipeline, spawn
     from fanfold.flows.planning import plan
+    from fanfold.flows.reduce import reduce
+    from fanfold.flows.workflow import agent, budget, log, parallel, phase, pipeline, spawn
+    from fanfold.teams.team import team
     from fanfold.workers.job import Job
 
 __all__ = [
@@ -54,10 +54,10 @@ _HOMES = (
     "core.task",
     "workers.job",
     "fleet.fleet",
-    "fleet.executor",
-    "fleet.workflow",
-    "fleet.reduction",
-    "fleet.team.team",
+    "executor.protocol",
+    "flows.workflow",
+    "flows.reduce",
+    "teams.team",
     "flows.planning",
 )
 

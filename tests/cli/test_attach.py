@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from fanfold.cli.attaching.keyboard import Keyboard, Pasted, keys_in
 from fanfold.cli.attaching.panes import MOST_PANES
-from fanfold.flows import background
 from fanfold.flows.source import Source
+from fanfold.runs import background
 from fanfold.testing import Shell
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
 from tests.running import FANFOLD, NATIVE, awaiting, fanfold, require, task_file, until

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fanfold.cli import execute
-from fanfold.fleet.plugins import available
+from fanfold.executor.plugins import available
 from fanfold.testing import Call
 from tests.repos import commit, git
 from tests.running import NATIVE, run

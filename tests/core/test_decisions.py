@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fanfold.core.names import Namer, ref_part, slug
-from fanfold.core.owning import overlaps, strays
+from fanfold.core.ownership import overlaps, strays
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import Tally
 from fanfold.core.task import Task

@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 
-from fanfold.attempt.holding import HeldTree
 from fanfold.cli import main
+from fanfold.executor.tree_lease import TreeLease
 from fanfold.fleet.verdict import Judge
 from fanfold.fold.queue import MergeQueue
 from fanfold.trees.repository import Repository
@@ -17,7 +17,7 @@ POINTS = {
     "after-snapshot": (Tree, "snapshot", True, 1),
     "before-check": (Judge, "verdict", False, 1),
     "before-landing": (MergeQueue, "land", False, 1),
-    "during-combined-check": (HeldTree, "check", False, 4),
+    "during-combined-check": (TreeLease, "check", False, 4),
     "before-recording-landing": (MergeQueue, "_advance", False, 1),
     "before-moving-branch": (Repository, "publish", False, 1),
     "after-moving-branch": (Repository, "publish", True, 1),

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from fanfold import Fleet, UsageError
-from fanfold.attempt import watch
 from fanfold.core.events import Heartbeat
+from fanfold.executor import watchdog
 from fanfold.models import retry
 from fanfold.testing import Call, Hang, Refuse, Shell, Tear
 from tests.fleet.test_delegation import agent, playing
@@ -157,7 +157,7 @@ async def test_silence_a_broken_stream_and_a_loop_end_with_reasons_of_their_own(
 
 
 async def test_tool_calls_output_and_waiting_for_a_child_are_no_stall(repo, scripted, monkeypatch):
-    monkeypatch.setattr(watch, "HEARTBEAT_SECONDS", 0.5)
+    monkeypatch.setattr(watchdog, "HEARTBEAT_SECONDS", 0.5)
     quiet = [lambda request: Shell(f"sleep 0.3; echo {request.turn} >> log")] * 8
     chatty = Shell("for n in 1 2 3 4 5 6 7 8; do sleep 0.3; echo $n; done")
     scripted(

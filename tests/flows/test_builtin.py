@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import fanfold as api
-from fanfold.flows.scripts import BUILT_IN
+from fanfold.flows.workflow_script import BUILT_IN
 from fanfold.testing import Call, Shell
 from tests.repos import commit, git
 from tests.running import NATIVE, endings, fanfold, report
@@ -18,7 +18,7 @@ def test_they_use_the_public_api_alone():
     for path in BUILT_IN.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("fanfold"):
-                assert node.module in ("fanfold", "fanfold.flows.builtin._shared")
+                assert node.module in ("fanfold", "fanfold.flows.builtin._shared", "fanfold.formats.prompts")
                 assert node.module != "fanfold" or {name.name for name in node.names} <= set(api.__all__)
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.core.owning import overlaps
+from fanfold.core.ownership import overlaps
 from fanfold.flows.planning import Plan, task_file
 from fanfold.flows.taskfile import read_task_file
 from fanfold.testing import Shell

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from fanfold.core.errors import UsageError
-from fanfold.core.textfile import MAX_BYTES, read_text
+from fanfold.formats.textfile import MAX_BYTES, read_text
 
 WESTERN = ["café\n", "name;city\nJosé;Köln\n", "- Don\u2019t use “quotes”\n", "price\n5 €\n"]
 KOREAN = ["한글\n", "- 로그인 고치기\n- 테스트 추가\n", "file,note\na.py,수정\n"]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fanfold.core.errors import FanfoldError
-from fanfold.fleet.afterwards import apply_run
+from fanfold.runs.apply import apply_run
 from fanfold.store.runs import RunFolder
 from fanfold.trees.checkout import apply_uncommitted, fast_forward
 from fanfold.trees.git import Git

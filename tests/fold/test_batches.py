@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from fanfold.attempt.checks import Ran
 from fanfold.core import events as ev
 from fanfold.core.state import RunState
 from fanfold.core.values import CheckResult
+from fanfold.executor.checks import Ran
 from fanfold.fold.queue import Change, Conflict, MergeQueue
 from fanfold.trees.repository import Repository
 from tests.repos import git

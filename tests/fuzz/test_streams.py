@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from fanfold.core.conversation import ModelError, Request, UserMessage
+from fanfold.core.model import ModelError, Request, UserMessage
 from fanfold.models.chat import ChatModel
 from fanfold.models.messages import MessagesModel
 from fanfold.models.responses import ResponsesModel

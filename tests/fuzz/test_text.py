@@ -12,16 +12,16 @@ from pydantic import BaseModel
 import fanfold
 from fanfold.cli.attaching.keyboard import keys_in
 from fanfold.core.errors import UsageError
-from fanfold.core.owning import covers
+from fanfold.core.ownership import covers
 from fanfold.core.risk import rate
 from fanfold.core.schemas import MisfitError, value_in
-from fanfold.core.tables import read_jsonc
 from fanfold.core.text import fenced, inert
-from fanfold.core.textfile import TextFile
 from fanfold.flows.config import read_gateway, read_settings
 from fanfold.flows.mapping import map_tasks
 from fanfold.flows.taskfile import read_task_file
-from fanfold.fold.scrutiny import weakenings
+from fanfold.fold.change_flags import weakenings
+from fanfold.formats.settings_file import read_jsonc
+from fanfold.formats.textfile import TextFile
 from fanfold.gateway.channels import slack_events
 from fanfold.gateway.channels.splitting import split
 from fanfold.gateway.config import Config

@@ -7,7 +7,7 @@ import pytest
 from fanfold import UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import Reason
-from fanfold.gateway import wording
+from fanfold.gateway import replies
 from fanfold.gateway.config import Config
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Answer
@@ -19,7 +19,7 @@ from tests.repos import git
 from tests.running import eventually, task_file
 
 BERLIN = ZoneInfo("Europe/Berlin")
-FAILED = wording.failure(Reason("x", "it broke"))
+FAILED = replies.failure(Reason("x", "it broke"))
 
 
 class Over(BaseException):

@@ -10,7 +10,7 @@ from fanfold.core.values import Usage
 from fanfold.gateway import runs
 from fanfold.gateway.config import Config
 from fanfold.gateway.gateway import store_path
-from fanfold.gateway.limits import Purse, Rate, TooMuch
+from fanfold.gateway.limits import DailyBudget, LimitError, Rate
 from fanfold.gateway.store import Store
 from fanfold.store.runs import list_runs
 from fanfold.testing import Call, Refuse
@@ -121,7 +121,7 @@ async def test_twenty_wait_and_stop_answers_them_all(repo, scripted):
         sent = [await talk.send("first")]
         await eventually(lambda: gate.reached)
         sent += [await talk.send("more") for _ in range(20)]
-        with pytest.raises(TooMuch, match="20 messages are waiting"):
+        with pytest.raises(LimitError, match="20 messages are waiting"):
             await talk.send("more")
         await talk.ask("!stop")
         assert {(await talk.answer(each)).status for each in sent} == {"stopped"}
@@ -177,20 +177,22 @@ async def test_the_days_budget_stops_calls_and_outlasts_a_restart(repo, scripted
     async with talking(daily_tokens=300) as talk:
         assert "the gateway has used 360 tokens" in (await talk.ask("loop")).text
     async with talking({"max_tokens": 300}) as talk:
-        with pytest.raises(TooMuch, match="midnight"):
+        with pytest.raises(LimitError, match="midnight"):
             await talk.send("more", "direct:u2")
     assert len(model.requests) == 3
 
 
 async def test_the_budget_starts_afresh_at_midnight_in_its_zone(tmp_path):
     now, store = datetime(2026, 3, 1, 22, 30, tzinfo=UTC).timestamp(), Store(tmp_path / "db")
-    purse = Purse(store, Config.parse({"daily_budget": 1, "timezone": "europe/berlin"}), lambda: now)
-    purse.add(Usage(10, 0, 1.0))
-    with pytest.raises(TooMuch) as refused:
-        purse.vet()
+    daily_budget = DailyBudget(
+        store, Config.parse({"daily_budget": 1, "timezone": "europe/berlin"}), lambda: now
+    )
+    daily_budget.add(Usage(10, 0, 1.0))
+    with pytest.raises(LimitError) as refused:
+        daily_budget.vet()
     assert refused.value.retry_after == 1_800
     now += 1_800
-    assert purse.today()[1].known_cost == 0
+    assert daily_budget.today()[1].known_cost == 0
     await store.aclose()
 
 

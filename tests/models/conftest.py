@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from fanfold.core.conversation import Request, UserMessage
+from fanfold.core.model import Request, UserMessage
 from fanfold.models.connect import connect
 from fanfold.models.endpoint import locate
 

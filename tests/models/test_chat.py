@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from fanfold.core.conversation import ModelError, UserMessage
+from fanfold.core.model import ModelError, UserMessage
 from fanfold.core.values import Usage
 from fanfold.models import streaming
 

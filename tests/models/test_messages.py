@@ -3,7 +3,7 @@ import json
 import pytest
 from aiohttp import web
 
-from fanfold.core.conversation import ModelError, Reply, ToolResult, UserMessage
+from fanfold.core.model import ModelError, Reply, ToolResult, UserMessage
 
 MODEL = "anthropic:claude-haiku-4-5"
 USAGE = {"input_tokens": 100, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 200}

@@ -1,6 +1,6 @@
 import pytest
 
-from fanfold.core.conversation import ModelError, ToolResult
+from fanfold.core.model import ModelError, ToolResult
 
 MODEL = "openai:gpt-5"
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}

@@ -3,7 +3,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.core.conversation import ModelError, Reply, Request
+from fanfold.core.model import ModelError, Reply, Request
 from fanfold.models.retry import Caller, delay
 from fanfold.testing.worker_conformance import RecordingLink
 from tests.scheduling.simulation import now, run

@@ -5,9 +5,9 @@ import random
 import selectors
 from dataclasses import dataclass, field
 
-from fanfold.core.conversation import ModelError
+from fanfold.core.model import ModelError
+from fanfold.executor.throttle import Throttle
 from fanfold.models.retry import delay
-from fanfold.scheduling.throttle import Throttle
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):

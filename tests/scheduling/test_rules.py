@@ -3,19 +3,19 @@ from hypothesis import strategies as st
 
 from fanfold.core.state import Tally
 from fanfold.core.values import Usage
+from fanfold.executor.loop_detection import ROUNDS, LoopDetector
 from fanfold.scheduling.budget import Budget
-from fanfold.scheduling.repeats import ROUNDS, Repeats
 
 
 @given(st.lists(st.integers(0, 3), max_size=10), st.lists(st.integers(0, 3), min_size=1, max_size=3))
 def test_any_short_circle_is_noticed(before, circle):
-    repeats = Repeats()
+    repeats = LoopDetector()
     assert [repeats.circling("Bash", str(call), "same") for call in before + circle * ROUNDS][-1]
 
 
 @given(st.lists(st.integers(0, 1), max_size=60))
 def test_calls_whose_results_change_are_no_circle(calls):
-    repeats = Repeats()
+    repeats = LoopDetector()
     assert not any(repeats.circling("Bash", str(call), str(turn)) for turn, call in enumerate(calls))
 
 

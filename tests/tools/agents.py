@@ -2,12 +2,12 @@
 
 import json
 
-from fanfold.core.conversation import ToolCall
+from fanfold.core.model import ToolCall
 from fanfold.core.protocols import Assignment
 from fanfold.core.rights import Rights, Rule, ToolList
 from fanfold.core.role import Role
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.tools.gate import Gate
+from fanfold.tools.guard import ToolGuard
 from fanfold.tools.toolbox import BUILT_IN, Toolbox
 
 
@@ -24,7 +24,7 @@ def role(allowed=None, denied="", above=None, **more):
 class Agent:
     def __init__(self, place, role, tools=lambda link: BUILT_IN):
         self.link = RecordingLink()
-        self.link.gate = Gate(role, place, "agent", self.link.log)
+        self.link.gate = ToolGuard(role, place, "agent", self.link.log)
         self.toolbox = Toolbox(tools(self.link), Assignment(prompt="", place=place, role=role), self.link)
 
     async def call(self, name, **arguments):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fanfold.core.conversation import ToolCall
+from fanfold.core.model import ToolCall
 from fanfold.core.protocols import Assignment
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink

@@ -14,12 +14,12 @@ from fanfold.core.routes import Route
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
 from fanfold.fleet.spec import settle
-from fanfold.fleet.trust import keys, roles
 from fanfold.flows.config import read_settings, stated_settings
 from fanfold.flows.source import Source
 from fanfold.gateway import trust as gateway
 from fanfold.gateway.config import Binding, Chat, Config
 from fanfold.roles import catalog
+from fanfold.trust import keys, roles
 from tests.in_process import command
 from tests.repos import commit, git
 from tests.trust.asking import DRY, ONE_TASK, lacking, refusal, role_file, set_own, trust
@@ -146,7 +146,7 @@ def test_a_key_that_a_flag_overrides_asks_for_nothing(repo):
 
 def test_a_check_needs_trust_on_a_machine_with_no_sandbox(repo, monkeypatch):
     (repo / "fanfold.toml").write_text('check = "true"')
-    monkeypatch.setattr("fanfold.fleet.isolations.DEFAULT", "process")
+    monkeypatch.setattr("fanfold.executor.isolations.DEFAULT", "process")
     assert lacking() == [("fanfold.toml", "check")]
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from fanfold.core.errors import UsageError
 from fanfold.core.settings import Settings
-from fanfold.fleet.trust.vetting import VettedProject
 from fanfold.roles import catalog
+from fanfold.trust.vetting import VettedProject
 from tests.repos import commit, make_repo
 from tests.running import report
 from tests.trust.asking import ONE_TASK, lacking, refusal, trust
@@ -103,7 +103,7 @@ def test_a_dependency_of_a_path_dependency_is_followed(in_home):
 
 
 def test_a_socket_in_the_temp_folder_needs_trust(repo, tmp_path, monkeypatch):
-    monkeypatch.setattr("fanfold.fleet.trust.paths._TEMP", tmp_path)
+    monkeypatch.setattr("fanfold.trust.paths._TEMP", tmp_path)
     commit(repo, {"Makefile": "DB = ../common"})
     with chdir(neighbour(tmp_path)), socket.socket(socket.AF_UNIX) as listener:
         listener.bind("db")

@@ -4,10 +4,10 @@ import os
 
 from fanfold.core.protocols import Assignment, Grants, WorkerOptions
 from fanfold.core.rights import Rights, Rule, ToolList
-from fanfold.fleet.serving.server import LinkServer
+from fanfold.executor.link.server import LinkServer
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.tools.gate import Gate
+from fanfold.tools.guard import ToolGuard
 from fanfold.workers.claude import ClaudeWorker
 from fanfold.workers.codex import CodexWorker
 
@@ -55,7 +55,7 @@ async def played(worker, root, role, *, link=None, wrap=list, prompt="Go.", **gi
             root, root, Grants(env={"FANFOLD_LINK": access.env["FANFOLD_LINK"]})
         ) as place,
     ):
-        link.gate = Gate(role, place, "agent", link.log)
+        link.gate = ToolGuard(role, place, "agent", link.log)
         given |= {
             "hook_command": wrap(access.hook_command),
             "mcp_server": access.mcp_server * bool(link.tools),

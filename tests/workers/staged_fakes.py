@@ -11,7 +11,7 @@ from fanfold.core.protocols import Assignment, WorkerOptions
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.tools.gate import Gate
+from fanfold.tools.guard import ToolGuard
 from fanfold.workers.gemini import GeminiWorker
 from fanfold.workers.opencode import OpenCodeWorker
 
@@ -42,7 +42,7 @@ class Fake:
         await worker.prepare()
         async with ProcessIsolation().open(self.root, self.root) as place:
             assignment = Assignment(prompt=prompt, place=place, **{"hook_command": ["hook"]} | given)
-            self.link.gate = Gate(assignment.role, place, "agent", self.link.log)
+            self.link.gate = ToolGuard(assignment.role, place, "agent", self.link.log)
             return await worker.run(assignment, self.link)
 
     @property

@@ -12,7 +12,7 @@ import pytest
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Assignment, WorkerOptions
 from fanfold.core.role import Hook, Role
-from fanfold.fleet.enforcing import vet_limits
+from fanfold.executor.role_limits import vet_limits
 from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.worker_conformance import WorkerConformance
 from fanfold.workers.acp import AcpWorker

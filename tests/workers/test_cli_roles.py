@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import FanfoldError
+from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import WorkerOptions
 from fanfold.core.rights import Rights, Rule, ToolList
 from fanfold.core.role import Hook, Role

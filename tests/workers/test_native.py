@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.core.conversation import Reply, ToolCall, ToolResult
+from fanfold.core.model import Reply, ToolCall, ToolResult
 from fanfold.core.protocols import Assignment, WorkerOptions
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import retry

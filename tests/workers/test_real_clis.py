@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.core.conversation import ToolSpec
+from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import WorkerOptions
-from fanfold.fleet.serving.server import LinkServer
+from fanfold.executor.link.server import LinkServer
 from fanfold.testing import Call, Refuse, ScriptedModel, Shell, Tear
 from fanfold.testing.worker_conformance import RecordingLink, WorkerConformance
 from tests.agent_clis import agent_env as agent_env

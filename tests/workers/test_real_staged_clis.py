@@ -11,14 +11,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from fanfold.core.conversation import ToolSpec
+from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import Assignment, Grants, IsolationOptions, Outcome, WorkerOptions
 from fanfold.core.role import Hook, Role
-from fanfold.fleet.serving.server import LinkServer
+from fanfold.executor.link.server import LinkServer
 from fanfold.isolation.sandbox import SandboxIsolation
 from fanfold.testing import Call, Refuse, ScriptedModel, Shell
 from fanfold.testing.worker_conformance import WorkerConformance
-from fanfold.tools.gate import Gate
+from fanfold.tools.guard import ToolGuard
 from tests.repos import git, make_repo
 from tests.workers.cli_attempts import GatedLink, allowing, enter
 from tests.workers.staged_fakes import WORKERS
@@ -73,7 +73,7 @@ async def sandboxed(name, root, link, *, options=None, prompt="Go.", hook_comman
             writable=writable, needs=needs, link=server.folder, env=access.env, read_only=read_only
         )
         async with isolation.open(root, root, grants) as place:
-            link.gate = Gate(given.get("role", Role()), place, "agent", link.log)
+            link.gate = ToolGuard(given.get("role", Role()), place, "agent", link.log)
             given["mcp_server"] = access.mcp_server if link.tools else ()
             given["hook_command"] = hook_command or access.hook_command
             return await worker.run(Assignment(prompt=prompt, place=place, **given), link)

@@ -11,7 +11,7 @@ import pytest
 
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Grants, IsolationOptions, WorkerOptions
-from fanfold.fleet.serving.server import LinkServer
+from fanfold.executor.link.server import LinkServer
 from fanfold.isolation.sandbox import SandboxIsolation
 from fanfold.testing import Call, Shell
 from fanfold.testing.worker_conformance import RecordingLink

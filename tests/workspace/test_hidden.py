@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from fanfold.testing import Call, Shell
-from tests.fleet.test_delivery import hub as hub
+from tests.fold.test_pull_requests import hub as hub
 from tests.repos import commit, git
 from tests.running import NATIVE, by_name, checkout, fanfold, stored_bytes
 from tests.workspace.projects import (

@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from fanfold.cli.output import print_error
 from fanfold.cli.pipes import tolerating_closed_pipes
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.fleet.serving.client import enclosing_link
+from fanfold.executor.link.client import enclosing_link
 
 INTERRUPTED = 130
 # The parser takes a lone `-` for an option. Allowing it a leading hyphen would hide misspelt options.

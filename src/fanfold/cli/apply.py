@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from fanfold.cli.output import say, warn
-from fanfold.fleet.afterwards import apply_run, refuse_from_copy
+from fanfold.runs.apply import apply_run, refuse_from_copy
 from fanfold.store.runs import find_run
 
 

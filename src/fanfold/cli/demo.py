@@ -14,7 +14,7 @@ from fanfold.core.events import Emit, Ended, Event
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.fleet.fleet import Fleet, state_of
-from fanfold.flows.holding import watch
+from fanfold.runs.runner import watch
 from fanfold.testing import ScriptedModel
 from fanfold.trees.git import Git
 

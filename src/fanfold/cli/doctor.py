@@ -10,14 +10,14 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.role import LADDER
 from fanfold.core.settings import Settings
 from fanfold.core.text import Capture, one_line
-from fanfold.fleet.casting import first_agent_cli
-from fanfold.fleet.isolations import Isolations, options_from
-from fanfold.fleet.plugins import Plugins, available, worker_options
+from fanfold.executor.isolations import Isolations, options_from
+from fanfold.executor.plugins import Plugins, available, worker_options
 from fanfold.flows.config import read_settings
 from fanfold.store.home import home, make_private
 from fanfold.trees.git import version
 from fanfold.trees.repository import Repository
 from fanfold.workers.cli_worker import NOT_LOGGED_IN
+from fanfold.workers.selection import first_agent_cli
 
 WORKS, ABSENT, BROKEN = "✓", "-", "✗"
 Finding = tuple[str, str, str]

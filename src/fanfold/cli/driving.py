@@ -12,8 +12,8 @@ from fanfold.cli.view.progress import Progress
 from fanfold.cli.view.summary import exit_code, print_result
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import RunState
-from fanfold.flows import holding
 from fanfold.flows.source import Work
+from fanfold.runs import runner
 
 
 def drive(work: Work, *, as_json: bool, resume: str | None = None, approve: Sequence[str] = ()) -> int:
@@ -26,7 +26,7 @@ def hold(
     if work.notice:
         warn(f"! {work.notice}")
     with redirect_stdout(sys.stderr):  # What a workflow prints is no part of the result.
-        return asyncio.run(holding.hold(work, Progress, resume=resume, approve=approve))
+        return asyncio.run(runner.hold(work, Progress, resume=resume, approve=approve))
 
 
 def tell(work: Work, state: RunState | None, interrupted: bool, *, as_json: bool) -> int:

@@ -9,7 +9,7 @@ from fanfold.cli.output import print_json, say, warn
 from fanfold.core.errors import UsageError
 from fanfold.core.task import Task
 from fanfold.core.values import Json
-from fanfold.fleet.serving.client import ask, enclosing_link
+from fanfold.executor.link.client import ask, enclosing_link
 from fanfold.flows.config import overlay
 from fanfold.flows.source import Source
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fanfold.cli.flags import RunFlags
 from fanfold.core.errors import UsageError
-from fanfold.fleet.serving.client import enclosing_link
+from fanfold.executor.link.client import enclosing_link
 
 
 def launch(
@@ -30,7 +30,7 @@ def launch(
         return join(source, flags)
     if flags.detach and not flags.dry_run:
         from fanfold.cli.detaching import hear, tell_detached
-        from fanfold.flows import background
+        from fanfold.runs import background
 
         return tell_detached(background.start(source, Path.cwd(), hear=hear), as_json=flags.json)
     from fanfold.cli.driving import drive

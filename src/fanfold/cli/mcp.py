@@ -8,7 +8,7 @@ from fanfold.core.errors import UsageError
 
 def command(*, flags: RunFlags | None = None) -> None:
     from fanfold.core.settings import Settings
-    from fanfold.fleet.plugins import load
+    from fanfold.executor.plugins import load
     from fanfold.flows.config import overlay, read_layers, trusted_options
     from fanfold.mcp.server import serve
 

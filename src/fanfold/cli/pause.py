@@ -1,6 +1,6 @@
 from fanfold.cli.live import find_live, going_on, not_going
 from fanfold.cli.output import say
-from fanfold.fleet.control import order
+from fanfold.store.control import order
 
 
 def command(run: str | None = None, /) -> None:

@@ -63,7 +63,7 @@ def command(
 
 
 def _vacant(name: str | None) -> str:
-    from fanfold.flows.rows import vet_writable
+    from fanfold.flows.map_output import vet_writable
 
     names = (f"plan{f'-{number}' * (number > 1)}.yaml" for number in count(1))
     path = Path(name or next(each for each in names if not Path(each).exists()))

@@ -29,7 +29,7 @@ def command(
     folder = find_run(run, Path.cwd())
     if flags.detach:
         from fanfold.cli.detaching import hear, tell_detached
-        from fanfold.flows import background
+        from fanfold.runs import background
 
         background.resume(folder, flags.given(), approve or (), pr=flags.pr, hear=hear)
         return tell_detached(folder, as_json=flags.json)

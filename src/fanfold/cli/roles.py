@@ -13,8 +13,8 @@ from fanfold.core.role import Enforcement, Role, limits_of
 from fanfold.core.settings import Settings
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Json
-from fanfold.fleet import plugins
-from fanfold.fleet.enforcing import enforcement, refuses
+from fanfold.executor import plugins
+from fanfold.executor.role_limits import enforcement, refuses
 from fanfold.flows.config import overlay, stated_settings
 from fanfold.roles import catalog
 from fanfold.roles.granting import usable_tools

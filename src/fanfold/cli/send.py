@@ -5,7 +5,7 @@ from fanfold.cli.output import say
 from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
-from fanfold.fleet.control import order
+from fanfold.store.control import order
 from fanfold.store.mailboxes import USER, Mailboxes, vet_message
 from fanfold.store.runs import find_run
 

@@ -27,11 +27,11 @@ def command(*, host: str = "127.0.0.1", port: int | None = None, flags: RunFlags
 
 async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
     from fanfold.core.secrets import Redactor
-    from fanfold.fleet.trust.record import Trust
     from fanfold.flows.config import read_gateway, read_settings
     from fanfold.gateway.config import Config
     from fanfold.gateway.gateway import Gateway, open_gateway
     from fanfold.gateway.trust import gateway_requests
+    from fanfold.trust.record import Trust
     from fanfold.web.server import Server
 
     folder, redact, lines = Path.cwd(), Redactor(), list[str]()

@@ -7,7 +7,7 @@ from fanfold.cli.output import say
 from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
-from fanfold.fleet.control import PATIENCE_SECONDS, order
+from fanfold.store.control import PATIENCE_SECONDS, order
 from fanfold.store.watching import Watch
 
 

@@ -11,7 +11,7 @@ from fanfold.cli.output import print_json, say, warn
 from fanfold.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from fanfold.fleet.trust.record import Request, Trust
+    from fanfold.trust.record import Request, Trust
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
     json
         Print the requests as JSON. It allows them only with --yes.
     """
-    from fanfold.fleet.trust.record import Trust
+    from fanfold.trust.record import Trust
 
     if yes and revoke:
         raise UsageError("bad_usage", "Give --yes or --revoke, not both.")
@@ -53,7 +53,7 @@ def command(
 
 def allowed_when_asked() -> bool:
     """After a refusal. With no terminal to ask in, the answer is no."""
-    from fanfold.fleet.trust.record import Trust
+    from fanfold.trust.record import Trust
 
     if not _has_terminal() or _under_a_run():
         return False
@@ -103,7 +103,7 @@ def _entry(request: "Request", trust: "Trust") -> dict[str, object]:
 
 
 def _show(trust: "Trust", requests: Sequence["Request"], write: Callable[[str], None]) -> None:
-    from fanfold.fleet.trust.record import shown
+    from fanfold.trust.record import shown
 
     def section(needed: bool) -> list[str]:
         lines = []
@@ -133,7 +133,7 @@ def _confirmed() -> bool:
 
 def _under_a_run() -> bool:
     """An agent's shell has no `trust` command at all. This is for checks, setups and their children."""
-    from fanfold.attempt.checks import CHECKING
+    from fanfold.executor.checks import CHECKING
     from fanfold.store.home import home
 
     return os.environ.get(CHECKING) == str(home())

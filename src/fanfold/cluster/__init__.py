@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from fanfold.core.errors import UsageError, needs_extra
 
 if TYPE_CHECKING:
-    from fanfold.fleet.executor import Executor, Ground
+    from fanfold.executor.protocol import Executor, ExecutorContext
 
 
 def require_extra() -> None:
@@ -14,9 +14,9 @@ def require_extra() -> None:
         raise UsageError("missing_extra", f"A cluster needs {needs_extra('cluster')}")
 
 
-def executor(ground: "Ground") -> "Executor":
+def executor(context: "ExecutorContext") -> "Executor":
     """It imports the SDK, so call it from a thread."""
     require_extra()
     from fanfold.cluster.coordinator import TemporalExecutor
 
-    return TemporalExecutor(ground)
+    return TemporalExecutor(context)

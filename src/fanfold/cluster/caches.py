@@ -4,10 +4,10 @@ import hashlib
 import logging
 import threading
 
-from fanfold.attempt.holding import project_pool
 from fanfold.cluster.messages import RunCard
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
-from fanfold.core.waiting import in_thread
+from fanfold.executor.tree_lease import project_pool
 from fanfold.store.home import home, make_private
 from fanfold.trees.exchange import Exchange
 from fanfold.trees.git import Git

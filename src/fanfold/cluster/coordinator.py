@@ -10,18 +10,18 @@ from fanfold.cluster.dispatch import Dispatch
 from fanfold.cluster.hearing import Hearing
 from fanfold.cluster.messages import Report, Result, RunCard, ToolCall, attempt_name
 from fanfold.cluster.pools import Pools
-from fanfold.cluster.remote import RemoteChecker, RemoteStation
+from fanfold.cluster.remote import RemoteChecker, RemoteWorkspace
 from fanfold.cluster.shelf import Shelf
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, value_of
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Noticed
 from fanfold.core.refs import exchange_name
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, plural
-from fanfold.core.waiting import finish, in_thread
-from fanfold.fleet.executor import Fit, Ground, Stay, Wish
+from fanfold.executor.protocol import ExecutorContext, Placement, Requirements, WorkspaceRequest
 from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.readiness import left_behind
 
@@ -42,29 +42,29 @@ _SALVAGE_SECONDS = 20
 
 
 class TemporalExecutor:
-    def __init__(self, ground: Ground) -> None:
-        self._ground = ground
+    def __init__(self, context: ExecutorContext) -> None:
+        self._context = context
         self._stack = AsyncExitStack()
         self._listening = AsyncExitStack()
         self._listens = False
         self._wires: dict[str, Wire] = {}
-        self._fresh = not ground.state.history
+        self._fresh = not context.state.history
 
     async def prepare(self, announce: Callable[[str], None]) -> None:
-        ground, settings = self._ground, self._ground.settings
-        if not ground.trees:
+        context, settings = self._context, self._context.settings
+        if not context.trees:
             raise UsageError("no_repository", "--cluster needs a git repository: nodes see only its commits.")
         if not settings.exchange:
             raise UsageError(
                 "bad_option", "--cluster needs --exchange: a git remote that all machines can reach."
             )
-        self._trees = ground.trees
-        self._url = await in_thread(address_of, ground.trees.repo, settings.exchange, str(ground.folder))
+        self._trees = context.trees
+        self._url = await in_thread(address_of, context.trees.repo, settings.exchange, str(context.folder))
         self._temporal = await Temporal.connect(str(settings.cluster))
-        self._temporal.say = lambda text: ground.emit(Noticed(text))
+        self._temporal.say = lambda text: context.emit(Noticed(text))
         self._pools = Pools(self._temporal, self._wire)
-        self._hearing = Hearing(ground, self._wire)
-        self._dispatch = Dispatch(self._pools, self._wire, ground)
+        self._hearing = Hearing(context, self._wire)
+        self._dispatch = Dispatch(self._pools, self._wire, context)
         await self._wire().exchange.reach()
         self._stack.push_async_callback(self._leave_nothing)
         self._stack.push_async_callback(self._listening.aclose)
@@ -75,29 +75,29 @@ class TemporalExecutor:
             announce(
                 f"cluster {settings.cluster}: {plural(len(nodes), 'node')} ({names}), with room for {room:,}"
             )
-        for notice in await in_thread(left_behind, ground.trees.repo):
-            ground.emit(Noticed(notice))
+        for notice in await in_thread(left_behind, context.trees.repo):
+            context.emit(Noticed(notice))
 
-    async def fit(self, wish: Wish) -> Fit:
-        return await self._dispatch.fit(wish)
+    async def placement(self, requirements: Requirements) -> Placement:
+        return await self._dispatch.placement(requirements)
 
     @asynccontextmanager
-    async def station(self, stay: Stay) -> AsyncIterator[RemoteStation]:
+    async def workspace(self, request: WorkspaceRequest) -> AsyncIterator[RemoteWorkspace]:
         await self._listen()
-        async with self.checker(stay.wish) as checker:
-            yield RemoteStation(self._wire(), self._dispatch, self._hearing, checker)
+        async with self.checker(request.requirements) as checker:
+            yield RemoteWorkspace(self._wire(), self._dispatch, self._hearing, checker)
 
     @asynccontextmanager
-    async def checker(self, wish: Wish) -> AsyncIterator[RemoteChecker]:
+    async def checker(self, requirements: Requirements) -> AsyncIterator[RemoteChecker]:
         with self._shelf.loan() as loan:
-            yield RemoteChecker(self._trees, self._dispatch, loan, wish)
+            yield RemoteChecker(self._trees, self._dispatch, loan, requirements)
 
     @cached_property
     def _shelf(self) -> Shelf:
         return Shelf(self._wire().exchange)
 
     async def conclude(self) -> None:
-        state, wire = self._ground.state, self._wire()
+        state, wire = self._context.state, self._wire()
         await call_off(self._temporal, state)  # Those that a resume did not get as far as taking up.
         await self._listening.aclose()
         if self._fresh and not self._dispatch.given_up:
@@ -105,7 +105,7 @@ class TemporalExecutor:
         with suppress(FanfoldError, TimeoutError):  # `clean` looks again.
             async with asyncio.timeout(_SALVAGE_SECONDS):
                 for ref in await wire.exchange.salvage(state.run):
-                    self._ground.emit(Noticed(f"Work from an attempt that was given up is kept on {ref}."))
+                    self._context.emit(Noticed(f"Work from an attempt that was given up is kept on {ref}."))
                 results = await wire.exchange.listed(
                     *(f"text/{name}" for name in self._dispatch.given_up or ["-"])
                 )
@@ -119,15 +119,15 @@ class TemporalExecutor:
 
     def _wire(self) -> Wire:
         """A new run has no id until its preflight is nearly over."""
-        ground, repo = self._ground, self._trees.repo
-        name = exchange_name(ground.state.run, ground.tag)
+        context, repo = self._context, self._trees.repo
+        name = exchange_name(context.state.run, context.tag)
         if name not in self._wires:
             card = RunCard(
                 name=name,
                 exchange=self._url,
                 prefix=repo.prefix,
                 object_format=repo.object_format,
-                settings={key: value for key, value in ground.settings.given().items() if key in _FOR_NODES},
+                settings={key: value for key, value in context.settings.given().items() if key in _FOR_NODES},
             )
             self._wires[name] = Wire(self._temporal, card, Exchange(repo, self._url, name), Redactor())
         return self._wires[name]
@@ -156,7 +156,7 @@ class TemporalExecutor:
 
     async def _leave_nothing(self) -> None:
         """A run that was refused, or was dry, has no record for `clean` to find."""
-        if self._fresh and not any(agent.attempt for agent in self._ground.state.history.values()):
+        if self._fresh and not any(agent.attempt for agent in self._context.state.history.values()):
             for wire in self._wires.values():
                 with suppress(FanfoldError, TimeoutError):
                     async with asyncio.timeout(_SALVAGE_SECONDS):

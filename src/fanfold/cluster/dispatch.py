@@ -10,34 +10,34 @@ from fanfold.cluster.temporal import Declined, Untaken
 from fanfold.cluster.wire import Wire, text_of
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Noticed
-from fanfold.fleet.executor import Fit, Ground, Wish
+from fanfold.executor.protocol import ExecutorContext, Placement, Requirements
 
 TAKEN_SECONDS = 30
 """If no node has taken it by then, the nodes are asked again what they can do."""
 
 
 class Dispatch:
-    def __init__(self, pools: Pools, wire: Callable[[], Wire], ground: Ground) -> None:
+    def __init__(self, pools: Pools, wire: Callable[[], Wire], context: ExecutorContext) -> None:
         self.wire = wire
         self._pools = pools
-        self._ground = ground
-        self._fits: dict[str, Fit] = {}
+        self._context = context
+        self._fits: dict[str, Placement] = {}
         self.given_up: list[str] = []
         """Attempts whose nodes may yet come back with a result."""
 
-    async def fit(self, wish: Wish) -> Fit:
+    async def placement(self, requirements: Requirements) -> Placement:
         """Once it has been met, nodes that have gone are waited for rather than taken as a refusal."""
-        if (key := text_of(wish)) not in self._fits:
+        if (key := text_of(requirements)) not in self._fits:
             await self._pools.refresh()
-            self._fits[key] = await self._pools.fit(wish)
+            self._fits[key] = await self._pools.placement(requirements)
         return self._fits[key]
 
-    async def run(self, name: str, verb: str, wish: Wish, job: Callable[[], object]) -> str:
+    async def run(self, name: str, verb: str, requirements: Requirements, job: Callable[[], object]) -> str:
         """Raises `Lost` if its node is. The caller calls it off if it is cancelled."""
-        wire, settings, deadline = self.wire(), self._ground.settings, None
+        wire, settings, deadline = self.wire(), self._context.settings, None
         while True:
             try:
-                able = await self._pools.able(wish)
+                able = await self._pools.able(requirements)
             except NoNode as error:
                 deadline = deadline or time.monotonic() + settings.stall
                 if time.monotonic() > deadline:
@@ -61,5 +61,5 @@ class Dispatch:
             await self._pools.refresh()
 
     def _say(self, text: str) -> None:
-        if all(notice.text != text for notice in self._ground.state.notices):
-            self._ground.emit(Noticed(text))
+        if all(notice.text != text for notice in self._context.state.notices):
+            self._context.emit(Noticed(text))

@@ -14,8 +14,8 @@ from fanfold.core import events
 from fanfold.core.errors import UsageError
 from fanfold.core.state import AgentState
 from fanfold.core.values import Usage
-from fanfold.fleet.executor import Ground
-from fanfold.fleet.line import RunLine
+from fanfold.executor.protocol import ExecutorContext
+from fanfold.fleet.line import RunReporter
 
 _FROM_NODES = {
     kind.__name__: kind
@@ -30,25 +30,25 @@ class Away:
 
     agent: AgentState
     number: int
-    line: RunLine
+    reporter: RunReporter
     stopping: bool = False
     told: object = None
     """The part of its standing that must not wait for its next report."""
 
 
 class Hearing:
-    def __init__(self, ground: Ground, wire: Callable[[], Wire]) -> None:
-        self._state = ground.state
-        self._emit = ground.emit
-        self._jobs = ground.settings.jobs
+    def __init__(self, context: ExecutorContext, wire: Callable[[], Wire]) -> None:
+        self._state = context.state
+        self._emit = context.emit
+        self._jobs = context.settings.jobs
         self._wire = wire
         self._away: dict[str, Away] = {}
         self._heard_out: set[str] = set()
 
     @contextmanager
-    def listening(self, agent: str, number: int, line: RunLine) -> Iterator[Away]:
+    def listening(self, agent: str, number: int, reporter: RunReporter) -> Iterator[Away]:
         name = attempt_name(agent, number)
-        self._away[name] = away = Away(self._state.history[agent], number, line)
+        self._away[name] = away = Away(self._state.history[agent], number, reporter)
         try:
             yield away
         finally:
@@ -57,13 +57,13 @@ class Hearing:
 
     def standing(self, away: Away) -> Standing:
         """Its slice is a share of half of what is left, so that all slices together leave some over."""
-        (usd, tokens), used = away.line.left(), away.agent.spend.get(away.number, Usage())
-        mail, numbers = away.line.unread()
+        (usd, tokens), used = away.reporter.left(), away.agent.spend.get(away.number, Usage())
+        mail, numbers = away.reporter.unread()
         away.told = self._urgent(away)
         return Standing(
             heard=away.agent.heard,
             verdict="stop" if away.stopping else "go",
-            held=away.line.held(),
+            held=away.reporter.held(),
             usd=None if usd is None else (used.cost_usd or 0) + usd / (2 * self._jobs),
             tokens=None if tokens is None else used.tokens + tokens // (2 * self._jobs),
             mail=mail,
@@ -72,22 +72,22 @@ class Hearing:
 
     def hear(self, away: Away, news: Sequence[News]) -> None:
         """With no `await`, so that the news and the count of it are stored together."""
-        line, fresh = away.line, [item for item in news if item.number > away.agent.heard]
+        reporter, fresh = away.reporter, [item for item in news if item.number > away.agent.heard]
         for item in fresh:
             match item.kind:
                 case "event":
                     ours = {"agent": away.agent.id, "at": time.time()}
-                    line.note(value_of(_FROM_NODES[item.body["kind"]], item.body | ours))
+                    reporter.note(value_of(_FROM_NODES[item.body["kind"]], item.body | ours))
                 case "log":
-                    line.log(self._wire().redact(item.body).encode(errors="replace"))
+                    reporter.log(self._wire().redact(item.body).encode(errors="replace"))
                 case "doing":
-                    line.doing(item.body)
+                    reporter.doing(item.body)
                 case "spent":
-                    line.spent(value_of(Usage, item.body))
+                    reporter.spent(value_of(Usage, item.body))
                 case "remember":
-                    line.keep(item.body)
+                    reporter.keep(item.body)
                 case "took":
-                    line.took(item.body)
+                    reporter.took(item.body)
         if fresh:
             self._emit(events.Heard(away.agent.id, fresh[-1].number, at=away.agent.active_at))
 
@@ -106,12 +106,12 @@ class Hearing:
                 self.hear(away, report.news)
                 if (active := time.time() - report.quiet) > away.agent.active_at + 1:
                     self._emit(events.Heartbeat(away.agent.id, at=active))
-                lines.append(away.line)
+                lines.append(away.reporter)
             else:
                 self.count(name, report.news)
         standings = {name: self._standing_of(name) for name in reports}
-        for line in lines:
-            await line.flush()
+        for reporter in lines:
+            await reporter.flush()
         return standings
 
     async def call(self, call: ToolCall) -> Any:
@@ -120,7 +120,9 @@ class Hearing:
                 raise UsageError("link_closed", "This attempt has been given up.")
             await asyncio.sleep(_LOOK_SECONDS)
         return await (
-            away.line.call(call.tool, call.arguments) if call.tool else away.line.run_tasks(**call.arguments)
+            away.reporter.call(call.tool, call.arguments)
+            if call.tool
+            else away.reporter.run_tasks(**call.arguments)
         )
 
     async def keep_told(self) -> None:
@@ -139,7 +141,7 @@ class Hearing:
             await self._wire().temporal.ask(node_queue(node), "nudge", self._wire().header, "", 5)
 
     def _urgent(self, away: Away) -> object:
-        return away.stopping, bool(away.line.held()), away.agent.mailed
+        return away.stopping, bool(away.reporter.held()), away.agent.mailed
 
     def _standing_of(self, name: str) -> Standing:
         if away := self._away.get(name):

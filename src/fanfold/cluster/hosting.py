@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fanfold.attempt.holding import SetupError, Trees, project_pool
 from fanfold.cluster.caches import cache_for
 from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, RunCard, attempt_name
-from fanfold.cluster.relay import NodeLine, Relay
+from fanfold.cluster.relay import NodeReporter, Relay
 from fanfold.cluster.slots import Slots
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, plain, text_of
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Placed
 from fanfold.core.protocols import Outcome
@@ -21,10 +21,17 @@ from fanfold.core.secrets import Redactor, throughout
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.values import Reason
-from fanfold.core.waiting import finish, in_thread
-from fanfold.fleet.executor import Ending, Fit, Ground, Order, Stay, Wish
-from fanfold.fleet.local import LocalExecutor
-from fanfold.fleet.station import LocalStation
+from fanfold.executor.local import LocalExecutor
+from fanfold.executor.protocol import (
+    AttemptRequest,
+    AttemptResult,
+    ExecutorContext,
+    Placement,
+    Requirements,
+    WorkspaceRequest,
+)
+from fanfold.executor.tree_lease import SetupError, Trees, project_pool
+from fanfold.executor.workspace import LocalWorkspace
 from fanfold.trees.exchange import WIP, Exchange
 
 PUSH_SECONDS = (5, 10, 20, 30)
@@ -48,13 +55,13 @@ class Hosting:
             await self._exchange.reach()
             self._reached = True
 
-    async def fit(self, wish: Wish) -> Fit:
+    async def placement(self, requirements: Requirements) -> Placement:
         await self.reach()
-        return await self._executor.fit(wish)
+        return await self._executor.placement(requirements)
 
     async def check(self, job: CheckJob) -> Checked:
         await self._exchange.obtain(job.commit)
-        async with self._executor.checker(job.wish) as checker:
+        async with self._executor.checker(job.requirements) as checker:
             try:
                 if job.command is None:
                     await checker.try_out(job.commit)
@@ -76,18 +83,18 @@ class Hosting:
 
     async def attempt(self, job: AttemptJob) -> dict[str, str]:
         """However it ends, its work and result are pushed. Returns those refs."""
-        name = attempt_name(job.order.started.agent, job.order.started.number)
+        name = attempt_name(job.request.started.agent, job.request.started.number)
         stem, pushed = f"{self._exchange.prefix}work/{name}", dict[str, str]()
-        memory = json.loads(self.wire.redact.restore(json.dumps(job.order.memory), self._settings.env))
-        order = replace(job.order, refs=[stem], memory=memory)
-        line = NodeLine(name, job.standing, self.relay, lambda: stop(), self._node.slots.lending)
-        working = asyncio.create_task(self._make(order, line, pushed))
+        memory = json.loads(self.wire.redact.restore(json.dumps(job.request.memory), self._settings.env))
+        request = replace(job.request, refs=[stem], memory=memory)
+        reporter = NodeReporter(name, job.standing, self.relay, lambda: stop(), self._node.slots.lending)
+        working = asyncio.create_task(self._make(request, reporter, pushed))
 
         def stop() -> None:
             if not working.cancelling():
                 working.cancel()
 
-        with self.relay.carrying(line):
+        with self.relay.carrying(reporter):
             try:
                 await asyncio.wait([working])
             except asyncio.CancelledError:
@@ -98,44 +105,44 @@ class Hosting:
             if not isinstance(error, FanfoldError):
                 raise error
             code = "unavailable" if error.code == "exchange" else error.code
-            line.ending = Ending(
-                Outcome(failure=Reason(code, f"on {self._node.name}: {error}")), order.seconds
+            reporter.ending = AttemptResult(
+                Outcome(failure=Reason(code, f"on {self._node.name}: {error}")), request.seconds
             )
         redact = self.wire.redact
-        text = redact.exactly(text_of(Result(throughout(plain(line.ending), redact), line.news)))
-        return await self._deliver(name, stem, text.replace(stem, job.order.refs[0]), pushed)
+        text = redact.exactly(text_of(Result(throughout(plain(reporter.ending), redact), reporter.news)))
+        return await self._deliver(name, stem, text.replace(stem, job.request.refs[0]), pushed)
 
-    async def _make(self, order: Order, line: NodeLine, pushed: dict[str, str]) -> None:
-        started = order.started
-        line.note(Placed(started.agent, self._node.name))
-        line.doing("preparing its tree")
+    async def _make(self, request: AttemptRequest, reporter: NodeReporter, pushed: dict[str, str]) -> None:
+        started = request.started
+        reporter.note(Placed(started.agent, self._node.name))
+        reporter.doing("preparing its tree")
         await self._exchange.obtain(started.start, started.carried, started.ignored)
-        folder = Path(order.last_folder) if order.last_folder else None
-        async with self._executor.station(
-            Stay(agent=started.agent, wish=order.wish, folder=folder)
-        ) as station:
-            await station.open(str(started.start))
-            line.note(Placed(started.agent, self._node.name, str(station.folder)))
-            line.doing("working")
-            self._stations[line.name] = station
-            pushing = asyncio.create_task(self._push_as_it_goes(order, line.name, pushed))
+        folder = Path(request.last_folder) if request.last_folder else None
+        async with self._executor.workspace(
+            WorkspaceRequest(agent=started.agent, requirements=request.requirements, folder=folder)
+        ) as workspace:
+            await workspace.open(str(started.start))
+            reporter.note(Placed(started.agent, self._node.name, str(workspace.folder)))
+            reporter.doing("working")
+            self._stations[reporter.name] = workspace
+            pushing = asyncio.create_task(self._push_as_it_goes(request, reporter.name, pushed))
             try:
-                await station.attempt(order, line)
+                await workspace.attempt(request, reporter)
             finally:
-                del self._stations[line.name]
+                del self._stations[reporter.name]
                 pushing.cancel()
                 await finish(asyncio.wait([pushing]))
 
-    async def _push_as_it_goes(self, order: Order, name: str, pushed: dict[str, str]) -> None:
+    async def _push_as_it_goes(self, request: AttemptRequest, name: str, pushed: dict[str, str]) -> None:
         repo, ref, waits = self._exchange.repo, f"work/{name}{WIP}", iter(PUSH_SECONDS)
-        last = str(order.started.carried or order.started.start)
-        while not order.wish.read_only:
+        last = str(request.started.carried or request.started.start)
+        while not request.requirements.read_only:
             await asyncio.sleep(next(waits, PUSH_SECONDS[-1]))
             with suppress(FanfoldError, OSError):  # The agent may be in the middle of anything.
                 commit = await self._stations[name].checkpoint()
                 if await in_thread(lambda: repo.tree_of(commit) != repo.tree_of(last)):  # noqa: B023
                     pushed[ref] = commit
-                    await self._exchange.push({ref: None if commit == order.started.start else commit})
+                    await self._exchange.push({ref: None if commit == request.started.start else commit})
                     last = commit
 
     async def _deliver(self, name: str, stem: str, text: str, pushed: dict[str, str]) -> dict[str, str]:
@@ -148,9 +155,9 @@ class Hosting:
         await in_thread(repo.pin, dict.fromkeys(kept))
         return refs
 
-    def _station(self, attempt: str) -> LocalStation:
-        if station := self._stations.get(attempt):
-            return station
+    def _station(self, attempt: str) -> LocalWorkspace:
+        if workspace := self._stations.get(attempt):
+            return workspace
         raise FanfoldError("link_closed", "The attempt has ended.")
 
 
@@ -160,7 +167,7 @@ class Host:
     def __init__(self, name: str, temporal: Temporal, slots: Slots, redact: Redactor) -> None:
         self.name = name
         self.slots = slots
-        self.stations: dict[str, LocalStation] = {}
+        self.stations: dict[str, LocalWorkspace] = {}
         """By attempt. A resume with other settings asks for them through another `Hosting`."""
         self._temporal = temporal
         self._redact = redact
@@ -170,7 +177,7 @@ class Host:
         settings = Settings.parse(card.settings)
         repo = await in_thread(cache_for, card)
         trees = Trees(repo, await in_thread(project_pool, repo), settings.setup, settings.timeout)
-        ground = Ground(
+        context = ExecutorContext(
             folder=repo.root,
             settings=settings,
             trees=trees,
@@ -179,7 +186,7 @@ class Host:
             tag=card.name,
         )
         async with AsyncExitStack() as stack:
-            stack.push_async_callback((executor := LocalExecutor(ground)).aclose)
+            stack.push_async_callback((executor := LocalExecutor(context)).aclose)
             await executor.prepare(lambda _: None)
             wire = Wire(
                 self._temporal, card, Exchange(repo, card.exchange, card.name, _PATIENCE), self._redact

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fanfold.core.values import Json, Reason
-from fanfold.fleet.executor import Ending, Order, Wish
+from fanfold.executor.protocol import AttemptRequest, AttemptResult, Requirements
 
-PROTOCOL = 1
+PROTOCOL = 2
 PRESENCE = "fanfold-nodes"
 """The task queue that every node polls, only so that Temporal can list them."""
 
@@ -36,18 +36,18 @@ class Advert:
         able = ascii([self.protocol, self.workers, self.isolations, self.labels, self.keys])
         return f"fanfold-pool-{hashlib.sha256(able.encode()).hexdigest()[:12]}"
 
-    def lacks(self, wish: Wish) -> str | None:
-        kind = (wish.worker or "").partition(":")[0]
+    def lacks(self, requirements: Requirements) -> str | None:
+        kind = (requirements.worker or "").partition(":")[0]
         if self.protocol != PROTOCOL:
             return "it runs another version of fanfold"
         if kind and kind not in self.workers:
             return f"it lacks the worker {kind}"
-        if not {wish.isolation} & set(self.isolations) and (
-            wish.isolation or not {"sandbox", "process"} & set(self.isolations)
+        if not {requirements.isolation} & set(self.isolations) and (
+            requirements.isolation or not {"sandbox", "process"} & set(self.isolations)
         ):
-            return f"it lacks the isolation {wish.isolation or 'sandbox'}"
+            return f"it lacks the isolation {requirements.isolation or 'sandbox'}"
         return next(
-            (f"it lacks the label {label}" for label in wish.labels if label not in self.labels), None
+            (f"it lacks the label {label}" for label in requirements.labels if label not in self.labels), None
         )
 
 
@@ -89,13 +89,13 @@ class Standing:
 
 @dataclass(frozen=True, slots=True)
 class AttemptJob:
-    order: Order
+    request: AttemptRequest
     standing: Standing
 
 
 @dataclass(frozen=True, slots=True)
 class CheckJob:
-    wish: Wish
+    requirements: Requirements
     commit: str
     command: str | None
     """None only tries the setup."""
@@ -129,7 +129,7 @@ class Report:
 class Result:
     """It goes through the exchange, with the work."""
 
-    ending: Ending | None = None
+    ending: AttemptResult | None = None
     """None if it was stopped."""
     news: list[News] = field(default_factory=list)
 

@@ -26,15 +26,15 @@ from fanfold.cluster.messages import (
 from fanfold.cluster.slots import Slots
 from fanfold.cluster.temporal import Declined, Handler, Temporal, forget_settings
 from fanfold.cluster.wire import refusal, text_of, value_of
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import IsolationOptions
 from fanfold.core.secrets import MODEL_KEYS, Redactor
-from fanfold.core.waiting import in_thread
-from fanfold.fleet.casting import AGENT_CLIS
-from fanfold.fleet.executor import Wish
-from fanfold.fleet.isolations import Isolations
+from fanfold.executor.isolations import Isolations
+from fanfold.executor.plugins import available, load
+from fanfold.executor.protocol import Requirements
 from fanfold.fleet.opening import allow_files_for
-from fanfold.fleet.plugins import available, load
+from fanfold.workers.selection import AGENT_CLIS
 
 _LINGER_SECONDS = 60
 """A run's workers and connections are kept this long after its last request."""
@@ -108,7 +108,7 @@ class Node:
         own = {
             "advert": self._tell,
             "nudge": self._nudge,
-            "fit": self._serving(Wish, self._fit),
+            "fit": self._serving(Requirements, self._placement),
             "checkpoint": self._serving(str, Hosting.checkpoint),
             "advance": self._serving(Advance, Hosting.advance),
         }
@@ -165,26 +165,26 @@ class Node:
                 hosting.relay.now()
         return ""
 
-    async def _fit(self, hosting: Hosting, wish: Wish) -> object:
-        return await hosting.fit(self._vetted(wish))
+    async def _placement(self, hosting: Hosting, requirements: Requirements) -> object:
+        return await hosting.placement(self._vetted(requirements))
 
     async def _check(self, hosting: Hosting, job: CheckJob) -> object:
         await self._decline_unless_able(hosting)
-        return await hosting.check(replace(job, wish=self._vetted(job.wish)))
+        return await hosting.check(replace(job, requirements=self._vetted(job.requirements)))
 
     async def _attempt(self, hosting: Hosting, job: AttemptJob) -> object:
         task, name = (
             asyncio.current_task(),
-            f"{hosting.wire.card.name}: {job.order.message.rpartition('Fanfold-Task: ')[2].strip()}",
+            f"{hosting.wire.card.name}: {job.request.message.rpartition('Fanfold-Task: ')[2].strip()}",
         )
         assert task
-        order = replace(job.order, wish=self._vetted(job.order.wish))
+        request = replace(job.request, requirements=self._vetted(job.request.requirements))
         await self._decline_unless_able(hosting)
         await self._temporal.confirm()
         self._attempts.add(task)
         self._say(f"began {name}")
         try:
-            return await hosting.attempt(replace(job, order=order))
+            return await hosting.attempt(replace(job, request=request))
         finally:
             self._attempts.discard(task)
             self._say(f"ended {name}")
@@ -198,13 +198,17 @@ class Node:
             await asyncio.sleep(_DECLINE_SECONDS)
             raise Declined(why) from None
 
-    def _vetted(self, wish: Wish) -> Wish:
+    def _vetted(self, requirements: Requirements) -> Requirements:
         """What the node does not offer it does not do, whoever asks."""
-        if lacks := self._advert.lacks(wish):
+        if lacks := self._advert.lacks(requirements):
             raise UsageError("no_node", f"Node {self._advert.node} refuses: {lacks}.")
-        if wish.isolation or {"sandbox", "process"} <= set(self._advert.isolations):
-            return wish
-        return replace(wish, isolation="sandbox") if "sandbox" in self._advert.isolations else wish
+        if requirements.isolation or {"sandbox", "process"} <= set(self._advert.isolations):
+            return requirements
+        return (
+            replace(requirements, isolation="sandbox")
+            if "sandbox" in self._advert.isolations
+            else requirements
+        )
 
     def _serving(self, shape: type[Any], handle: Callable[[Hosting, Any], Awaitable[object]]) -> Handler:
         async def serve(card: str, request: str) -> str:

@@ -13,7 +13,7 @@ from fanfold.cluster.temporal import Lost, Temporal
 from fanfold.cluster.wire import Wire, text_of, value_of
 from fanfold.core.errors import UsageError
 from fanfold.core.text import listing
-from fanfold.fleet.executor import Fit, Wish
+from fanfold.executor.protocol import Placement, Requirements
 
 _ROLL_SECONDS = 4
 _FRESH_SECONDS = 20
@@ -45,7 +45,7 @@ class Pools:
         self.nodes: list[Advert] = []
         self._called_at = float("-inf")
         self._calling = asyncio.Lock()
-        self._fits: dict[tuple[str, str], Fit | UsageError] = {}
+        self._fits: dict[tuple[str, str], Placement | UsageError] = {}
         self._fitting: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._load: Counter[str] = Counter()
 
@@ -55,14 +55,14 @@ class Pools:
                 self.nodes = await roll_call(self._temporal)
                 self._called_at = time.monotonic()
 
-    async def able(self, wish: Wish) -> dict[str, Fit]:
+    async def able(self, requirements: Requirements) -> dict[str, Placement]:
         """The pools that can meet it. If any has a sandbox where the default is wanted, only those."""
-        fits: dict[str, Fit] = {}
+        placements: dict[str, Placement] = {}
         excuses: defaultdict[str, list[str]] = defaultdict(list)
         for node in self.nodes:
-            found = node.lacks(wish) or await self._fit(node, wish)
-            if isinstance(found, Fit):
-                fits[node.pool] = found
+            found = node.lacks(requirements) or await self._placement(node, requirements)
+            if isinstance(found, Placement):
+                placements[node.pool] = found
             else:
                 excuses[found].append(node.node)
         if not self.nodes:
@@ -70,17 +70,21 @@ class Pools:
             raise NoNode(
                 f"No node is connected to {address}. On each machine: fanfold node --cluster {address}"
             )
-        if not fits:
+        if not placements:
             why = "; ".join(f"{excuse.rstrip('.')} ({listing(names)})" for excuse, names in excuses.items())
             raise NoNode(f"No node can take this task: {why}")
-        return {pool: fit for pool, fit in fits.items() if fit.confines_writes} or fits
+        return {
+            pool: placement for pool, placement in placements.items() if placement.confines_writes
+        } or placements
 
-    async def fit(self, wish: Wish) -> Fit:
+    async def placement(self, requirements: Requirements) -> Placement:
         """A limit in dollars must hold wherever it runs, and each way of paying is named."""
-        first, *_ = fits = list((await self.able(wish)).values())
-        billing = " or ".join(dict.fromkeys(fit.terms.billing for fit in fits))
-        priced = False if any(fit.terms.priced is False for fit in fits) else first.terms.priced
-        notices = tuple(dict.fromkeys(notice for fit in fits for notice in fit.notices))
+        first, *_ = placements = list((await self.able(requirements)).values())
+        billing = " or ".join(dict.fromkeys(placement.terms.billing for placement in placements))
+        priced = (
+            False if any(placement.terms.priced is False for placement in placements) else first.terms.priced
+        )
+        notices = tuple(dict.fromkeys(notice for placement in placements for notice in placement.notices))
         return replace(first, terms=replace(first.terms, billing=billing, priced=priced), notices=notices)
 
     def doubt(self, pool: str) -> None:
@@ -88,7 +92,7 @@ class Pools:
         self._fits = {key: found for key, found in self._fits.items() if key[0] != pool}
 
     @contextmanager
-    def least_busy(self, pools: dict[str, Fit]) -> Iterator[str]:
+    def least_busy(self, pools: dict[str, Placement]) -> Iterator[str]:
         room = Counter[str]()
         for node in self.nodes:
             room[node.pool] += node.jobs
@@ -99,14 +103,14 @@ class Pools:
         finally:
             self._load[pool] -= 1
 
-    async def _fit(self, node: Advert, wish: Wish) -> Fit | str:
+    async def _placement(self, node: Advert, requirements: Requirements) -> Placement | str:
         """One node tries it for real, on behalf of its pool."""
-        key = node.pool, text_of(wish)
+        key = node.pool, text_of(requirements)
         async with self._fitting[key]:
             if key not in self._fits:
                 try:
                     self._fits[key] = await self._wire().ask(
-                        node_queue(node.node), "fit", wish, Fit, _FIT_SECONDS
+                        node_queue(node.node), "fit", requirements, Placement, _FIT_SECONDS
                     )
                 except UsageError as refused:
                     if refused.code == "no_exchange":  # The rest of its pool may reach it.
@@ -115,4 +119,4 @@ class Pools:
                 except Lost:
                     return "it does not answer"
             found = self._fits[key]
-        return found if isinstance(found, Fit) else found.message
+        return found if isinstance(found, Placement) else found.message

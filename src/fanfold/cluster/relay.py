@@ -11,11 +11,11 @@ from typing import Any
 from fanfold.cluster.messages import News, Report, Standing, ToolCall
 from fanfold.cluster.temporal import DEAD_SECONDS, Lost
 from fanfold.cluster.wire import Wire, plain
+from fanfold.core.cancellation import finish
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Event, Snapshotted
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.core.waiting import finish
-from fanfold.fleet.executor import Ending, Halted
+from fanfold.executor.protocol import AttemptResult, Halted
 
 GATHER_SECONDS = 1.0
 """News that nobody waits for is held this long, since each report is a record in Temporal."""
@@ -32,19 +32,19 @@ class Relay:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.reachable = True
-        self._lines: dict[str, NodeLine] = {}
+        self._lines: dict[str, NodeReporter] = {}
         self._news = asyncio.Event()
         self._urgent = asyncio.Event()
         self._next = asyncio.Event()
         """Set when a report that has yet to start has ended."""
 
     @contextmanager
-    def carrying(self, line: "NodeLine") -> Iterator[None]:
-        self._lines[line.name] = line
+    def carrying(self, reporter: "NodeReporter") -> Iterator[None]:
+        self._lines[reporter.name] = reporter
         try:
             yield
         finally:
-            del self._lines[line.name]
+            del self._lines[reporter.name]
 
     def soon(self) -> None:
         self._news.set()
@@ -71,8 +71,8 @@ class Relay:
                 await self._report(lines)
             ended.set()
 
-    async def _report(self, lines: list["NodeLine"]) -> None:
-        reports = {line.name: line.report() for line in lines}
+    async def _report(self, lines: list["NodeReporter"]) -> None:
+        reports = {reporter.name: reporter.report() for reporter in lines}
         try:
             standings = await self.wire.ask(
                 self.wire.card.queue, "report", reports, dict[str, Standing], _REPORT_SECONDS
@@ -81,12 +81,12 @@ class Relay:
             self.reachable = False
             return self.soon()
         self.reachable = True
-        for line in lines:
-            line.told(standings[line.name])
+        for reporter in lines:
+            reporter.told(standings[reporter.name])
         return None
 
 
-class NodeLine:
+class NodeReporter:
     def __init__(
         self,
         name: str,
@@ -96,7 +96,7 @@ class NodeLine:
         lend_slot: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.name = name
-        self.ending: Ending | None = None
+        self.ending: AttemptResult | None = None
         self.news: list[News] = []
         self._standing = standing
         self._relay = relay
@@ -181,7 +181,7 @@ class NodeLine:
     async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
         return dict(await self._call(ToolCall(self.name, None, {"tasks": tasks, "plan": plan})))
 
-    async def answer(self, ending: Ending) -> None:
+    async def answer(self, ending: AttemptResult) -> None:
         self.ending = ending
 
     async def _call(self, call: ToolCall) -> Any:

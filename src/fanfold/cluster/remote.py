@@ -7,23 +7,23 @@ import time
 from collections.abc import Awaitable
 from contextlib import suppress
 
-from fanfold.attempt.attempt import open_conflicts
-from fanfold.attempt.checkers import TreeChecker
-from fanfold.attempt.checks import Ran
-from fanfold.attempt.holding import SetupError, Trees
 from fanfold.cluster.dispatch import Dispatch
 from fanfold.cluster.hearing import Away, Hearing
 from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, attempt_name, node_queue
 from fanfold.cluster.shelf import Loan
 from fanfold.cluster.temporal import Lost
 from fanfold.cluster.wire import Wire, value_of
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Noticed, Snapshotted
 from fanfold.core.protocols import Outcome
 from fanfold.core.values import Reason
-from fanfold.core.waiting import finish, in_thread
-from fanfold.fleet.executor import Ending, Line, Order, Wish
-from fanfold.fleet.line import RunLine
+from fanfold.executor.attempt import open_conflicts
+from fanfold.executor.checkers import TreeChecker
+from fanfold.executor.checks import Ran
+from fanfold.executor.protocol import AttemptRequest, AttemptResult, Reporter, Requirements
+from fanfold.executor.tree_lease import SetupError, Trees
+from fanfold.fleet.line import RunReporter
 from fanfold.trees.exchange import WIP
 
 _CHECK_TRIES = 4
@@ -32,9 +32,9 @@ _TREE_SECONDS = 120
 
 
 class RemoteChecker(TreeChecker):
-    def __init__(self, trees: Trees, dispatch: Dispatch, loan: Loan, wish: Wish) -> None:
-        self._wish = Wish(isolation=wish.isolation, labels=wish.labels)
-        super().__init__(trees, (wish.isolation, wish.labels))
+    def __init__(self, trees: Trees, dispatch: Dispatch, loan: Loan, requirements: Requirements) -> None:
+        self._wish = Requirements(isolation=requirements.isolation, labels=requirements.labels)
+        super().__init__(trees, (requirements.isolation, requirements.labels))
         self._dispatch = dispatch
         self.loan = loan
 
@@ -66,7 +66,7 @@ class RemoteChecker(TreeChecker):
                 return Ran(done.command, done.exit_code, wire.redact(done.output))
 
 
-class RemoteStation:
+class RemoteWorkspace:
     folder = None
     has_tree = True
 
@@ -82,27 +82,32 @@ class RemoteStation:
     async def open(self, commit: str) -> None:
         """Each attempt opens a tree of its own, a reviewer's too."""
 
-    async def attempt(self, order: Order, line: Line) -> None:
+    async def attempt(self, request: AttemptRequest, reporter: Reporter) -> None:
         async def dispatched(name: str, away: Away) -> str:
-            line.doing("waiting for a node")
-            await self._loan.offer(order.started.start, order.started.carried, order.started.ignored)
+            reporter.doing("waiting for a node")
+            await self._loan.offer(request.started.start, request.started.carried, request.started.ignored)
             return await self._dispatch.run(
-                name, "attempt", order.wish, lambda: AttemptJob(order, self._hearing.standing(away))
+                name,
+                "attempt",
+                request.requirements,
+                lambda: AttemptJob(request, self._hearing.standing(away)),
             )
 
-        assert isinstance(line, RunLine)
-        self._wire.vet("The task", order.prompt)
+        assert isinstance(reporter, RunReporter)
+        self._wire.vet("The task", request.prompt)
         began = time.monotonic()
-        with self._hearing.listening(order.started.agent, order.started.number, line) as away:
-            trouble = await self._see_out(order, away, dispatched(self._activity(away), away))
+        with self._hearing.listening(request.started.agent, request.started.number, reporter) as away:
+            trouble = await self._see_out(request, away, dispatched(self._activity(away), away))
         if trouble:
-            await line.answer(Ending(Outcome(failure=trouble), order.seconds - (time.monotonic() - began)))
+            await reporter.answer(
+                AttemptResult(Outcome(failure=trouble), request.seconds - (time.monotonic() - began))
+            )
 
-    async def rejoin(self, order: Order, line: Line) -> None:
+    async def rejoin(self, request: AttemptRequest, reporter: Reporter) -> None:
         """If it came to no end, the agent goes on from its work so far, as after any stop."""
-        assert isinstance(line, RunLine)
-        with self._hearing.listening(order.started.agent, order.started.number, line) as away:
-            await self._see_out(order, away, self._wire.temporal.result(self._activity(away)))
+        assert isinstance(reporter, RunReporter)
+        with self._hearing.listening(request.started.agent, request.started.number, reporter) as away:
+            await self._see_out(request, away, self._wire.temporal.result(self._activity(away)))
 
     async def checkpoint(self) -> str:
         node, name = self._where()
@@ -123,18 +128,18 @@ class RemoteStation:
     def _activity(self, away: Away) -> str:
         return f"{self._wire.card.name}/{attempt_name(away.agent.id, away.number)}"
 
-    async def _see_out(self, order: Order, away: Away, coming: Awaitable[str]) -> Reason | None:
+    async def _see_out(self, request: AttemptRequest, away: Away, coming: Awaitable[str]) -> Reason | None:
         """Record whatever comes of the attempt. Returns why it gave no answer, if it gave none."""
         self._away, ending = away, asyncio.ensure_future(coming)
         try:
             await asyncio.wait([ending])
-            return await self._collect(order, away, ending)
+            return await self._collect(request, away, ending)
         except asyncio.CancelledError:
             away.stopping = True
-            await finish(self._stop(order, away, ending))
+            await finish(self._stop(request, away, ending))
             raise
 
-    async def _stop(self, order: Order, away: Away, ending: asyncio.Future[str]) -> None:
+    async def _stop(self, request: AttemptRequest, away: Away, ending: asyncio.Future[str]) -> None:
         """What cannot be fetched now is still on the exchange for a resume, or for `clean`."""
         activity = self._activity(away)
         ending.cancel()
@@ -143,10 +148,12 @@ class RemoteStation:
             async with asyncio.timeout(_STOP_SECONDS):
                 await self._wire.temporal.call_off(activity)
                 await asyncio.wait([ending := asyncio.ensure_future(self._wire.temporal.result(activity))])
-                await self._collect(order, away, ending)
+                await self._collect(request, away, ending)
         ending.cancel()
 
-    async def _collect(self, order: Order, away: Away, ending: asyncio.Future[str]) -> Reason | None:
+    async def _collect(
+        self, request: AttemptRequest, away: Away, ending: asyncio.Future[str]
+    ) -> Reason | None:
         name, node, trouble, refs = attempt_name(away.agent.id, away.number), away.agent.node, None, {}
         earlier = away.agent.work  # A resume finds one, and by then `clean` may have emptied the exchange.
         try:
@@ -165,23 +172,23 @@ class RemoteStation:
         else:
             self._dispatch.given_up.append(name)
             if node and not (away.stopping or earlier):
-                away.line.note(Noticed(f"Node {node} was lost during {away.agent.name}.", away.agent.id))
+                away.reporter.note(Noticed(f"Node {node} was lost during {away.agent.name}.", away.agent.id))
         sofar = refs.pop(f"work/{name}{WIP}", None)
-        before = earlier.commit if earlier else order.started.carried
+        before = earlier.commit if earlier else request.started.carried
         work = refs.pop(f"work/{name}", None if packed else sofar or before)
-        kept = {order.refs[0] + ref.removeprefix(f"work/{name}"): commit for ref, commit in refs.items()}
+        kept = {request.refs[0] + ref.removeprefix(f"work/{name}"): commit for ref, commit in refs.items()}
         self._hearing.hear(away, result.news)
-        if not order.wish.read_only:
-            away.line.note(await in_thread(self._snapshot, order, work, kept))
+        if not request.requirements.read_only:
+            away.reporter.note(await in_thread(self._snapshot, request, work, kept))
         if result.ending:
-            await finish(away.line.answer(result.ending))
+            await finish(away.reporter.answer(result.ending))
             self._loan.adopt(fetched)
             return None
         return trouble or Reason("crashed", f"its node {away.agent.node} ended it")
 
-    def _snapshot(self, order: Order, work: str | None, kept: dict[str, str]) -> Snapshotted:
+    def _snapshot(self, request: AttemptRequest, work: str | None, kept: dict[str, str]) -> Snapshotted:
         """What it changed is read here from the commit, and not taken from the node."""
-        repo, started = self._exchange.repo, order.started
-        repo.pin({**kept, **(dict.fromkeys(order.refs, work) if work else {})})
+        repo, started = self._exchange.repo, request.started
+        repo.pin({**kept, **(dict.fromkeys(request.refs, work) if work else {})})
         files = repo.changes(str(started.start), work) if work else ()
         return Snapshotted(started.agent, started.start, work, files, open_conflicts(repo, started, work))

@@ -23,9 +23,9 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, Telemetr
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import one_line
-from fanfold.core.waiting import in_thread
 
 T = TypeVar("T")
 Handler = Callable[[str, str], Awaitable[str]]

@@ -12,8 +12,8 @@ from contextlib import AsyncExitStack, suppress
 
 from fanfold.cluster.pools import roll_call
 from fanfold.cluster.temporal import Temporal
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.waiting import in_thread
 from fanfold.store.home import home, make_private
 from fanfold.trees.git import Git
 

@@ -13,7 +13,7 @@ from fanfold.cluster.messages import RunCard
 from fanfold.cluster.temporal import Declined, Temporal
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
-from fanfold.fleet.executor import Halted
+from fanfold.executor.protocol import Halted
 from fanfold.trees.exchange import Exchange
 
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from fanfold.core.conversation import ToolSpec
+from fanfold.core.model import ToolSpec
+from fanfold.core.path_view import Mount
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.core.view import Mount
 
 Sink = Callable[[bytes], None]
 

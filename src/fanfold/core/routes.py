@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, model_validator
 
 from fanfold.core.names import slug
 from fanfold.core.options import Options, Text, Texts
-from fanfold.core.owning import covers
+from fanfold.core.ownership import covers
 from fanfold.core.task import Task
 
 _PATH_LIKE = re.compile(r"[^\s\"'`(),;:<>\[\]]+")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fanfold.core import events as ev
-from fanfold.core.board import Board
+from fanfold.core.team_board import Board
 from fanfold.core.text import listing
 from fanfold.core.values import (
     CheckResult,
@@ -294,11 +294,11 @@ class RunState:
         for child in (*agent.children, *agent.aides):
             yield from self.subtree(self.history[child])
 
-    def line_of(self, agent: AgentState) -> Iterator[AgentState]:
+    def ancestry(self, agent: AgentState) -> Iterator[AgentState]:
         """The agent, its parent, and so on up."""
         yield agent
         if agent.parent:
-            yield from self.line_of(self.history[agent.parent])
+            yield from self.ancestry(self.history[agent.parent])
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -321,7 +321,7 @@ class RunState:
                 self._spawn(event)
             case ev.Spent():
                 agent = self.history[event.agent]
-                for tally in (self.total, *(above.subtree for above in self.line_of(agent))):
+                for tally in (self.total, *(above.subtree for above in self.ancestry(agent))):
                     tally.replace(agent.spend.get(event.attempt, Usage()), event.usage)
                 agent.apply(event)
             case ev.Landed():

@@ -14,8 +14,8 @@ from fanfold.core.protocols import Terms
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing
 from fanfold.core.values import Reason
+from fanfold.executor.protocol import Workspace, WorkspaceRequest
 from fanfold.fleet import gating, mail
-from fanfold.fleet.executor import Station, Stay
 from fanfold.fleet.family import DISMISSED, Family
 from fanfold.fleet.mishaps import full_disk
 from fanfold.fleet.run import OPEN_FLEET, Run
@@ -33,7 +33,7 @@ class Agent:
     """`spec`, or its fallback."""
     terms: Terms
     slot: Slot
-    station: Station
+    workspace: Workspace
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class Agent:
         run, agent = self.run, self.state
         self._leave()
         self.admitted = spec
-        self.terms = (await run.fit(spec)).terms
+        self.terms = (await run.placement(spec)).terms
         self.listening = self.terms.converses
         if self.terms.priced is False and run.spending.counts_dollars(agent):
             raise UsageError("unpriced", unpriced(str(spec.model)))
@@ -182,7 +182,7 @@ class Agent:
             if held_back := run.spending.paused:
                 return Ended(agent.id, "paused", held_back)
             run.emit(Progressed(agent.id, "preparing"))
-            self.station = await holding.enter_async_context(run.executor.station(self._stay()))
+            self.workspace = await holding.enter_async_context(run.executor.workspace(self._stay()))
             try:
                 self._end = await Supervisor(self).see_through()
                 return self._end
@@ -209,17 +209,17 @@ class Agent:
         self.run.emit(Progressed(self.state.id, "queued"))
         return None
 
-    def _stay(self) -> Stay:
+    def _stay(self) -> WorkspaceRequest:
         run, spec, attempt = self.run, self.spec, self.state.attempt
         if self.parent:
             lacks = any(other.commit for other in self.upstream)
         else:
             lacks = bool(run.settings.base or self._after_landings or (self.upstream and run.state.landings))
-        return Stay(
+        return WorkspaceRequest(
             agent=self.state.id,
-            wish=spec.wish,
+            requirements=spec.requirements,
             needs_tree=bool(lacks or spec.task.check or spec.role.own_tree),
             runs_more=bool(spec.task.check or run.settings.fallback),
             folder=Path(attempt.folder) if attempt else spec.seat.folder if spec.seat else None,
-            beside=self.parent.station if self.parent else None,
+            parent=self.parent.workspace if self.parent else None,
         )

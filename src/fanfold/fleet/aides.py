@@ -3,10 +3,10 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from fanfold.core.cancellation import finish
 from fanfold.core.events import Progressed
 from fanfold.core.state import AgentState
 from fanfold.core.values import Reason
-from fanfold.core.waiting import finish
 from fanfold.fleet.identity import child_id
 from fanfold.fleet.spec import Spec
 

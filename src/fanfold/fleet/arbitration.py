@@ -3,10 +3,10 @@
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Ended, Snapshotted
 from fanfold.core.refs import Refs
 from fanfold.core.state import AgentState, RunState
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.aides import consult
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.spec import arbiter_for

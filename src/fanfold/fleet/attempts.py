@@ -5,17 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import AttemptStarted, Noticed, Progressed
 from fanfold.core.refs import Refs
 from fanfold.core.values import Json
-from fanfold.core.waiting import in_thread
-from fanfold.fleet import ignored_files, mail
+from fanfold.executor.protocol import AttemptRequest
+from fanfold.fleet import mail
 from fanfold.fleet.briefing import briefing, prompt
-from fanfold.fleet.executor import Order
-from fanfold.fleet.line import RunLine
+from fanfold.fleet.line import RunReporter
 from fanfold.fleet.receipts import roll
 from fanfold.fleet.recovery import record_snapshots
+from fanfold.trees import ignored_files
 from fanfold.trees.git import GitError
 
 if TYPE_CHECKING:
@@ -54,23 +55,23 @@ class Attempts:
         self._briefing = briefing(spec, self.checks, agent.state, agent.upstream, run.state)
 
     async def make(self, step: Step) -> None:
-        run, state, station, terms = self._run, self._state, self.agent.station, self.agent.terms
+        run, state, workspace, terms = self._run, self._state, self.agent.workspace, self.agent.terms
         run.emit(Progressed(state.id, "preparing"))
         started = await self._plan(step)
-        await station.open(str(started.start))
+        await workspace.open(str(started.start))
         remembers = state.attempt or state.parent or self._spec.seat
         memory = await self.agent.memory.recall() if remembers else []
-        line, news = RunLine(self.agent, started.number, self._seconds), None
+        reporter, news = RunReporter(self.agent, started.number, self._seconds), None
         if terms.converses and not terms.permits_each_call:
-            news, line.told = mail.peek(state)
-        order = self._order(step, started, line, news, memory)
+            news, reporter.told = mail.peek(state)
+        request = self._request(step, started, reporter, news, memory)
         run.emit(started)
         if not (terms.converses or started.carried):
             self.agent.family.forget_collections()
         await run.recorder.flush()  # From here on a resume knows to look for this attempt's work.
         run.emit(Progressed(state.id, "working"))
-        await station.attempt(order, line)
-        self._seconds = line.seconds_left
+        await workspace.attempt(request, reporter)
+        self._seconds = reporter.seconds_left
 
     async def find_work(self) -> None:
         """Nothing may be judged, or done again, while the last attempt's work is unknown."""
@@ -114,22 +115,22 @@ class Attempts:
     async def rejoin(self) -> None:
         """An attempt on another machine may have gone on while the run had no coordinator."""
         if (started := self._state.attempt) and not self._state.answered:
-            line = RunLine(self.agent, started.number, self._seconds)
+            reporter = RunReporter(self.agent, started.number, self._seconds)
             self._run.emit(Progressed(self._state.id, "working"))
-            await self.agent.station.rejoin(self._order(Step(), started, line), line)
+            await self.agent.workspace.rejoin(self._request(Step(), started, reporter), reporter)
 
     async def _plan(self, step: Step) -> AttemptStarted:
-        state, station, trees = self._state, self.agent.station, self._run.trees
+        state, workspace, trees = self._state, self.agent.workspace, self._run.trees
         started = AttemptStarted(
             state.id,
             number=state.attempt.number + 1 if state.attempt else 1,
-            folder=str(station.folder or ""),
+            folder=str(workspace.folder or ""),
             start=state.start or self._run.state.tip,
             feedback=step.feedback,
             asked_about_ignored=step.asks_about_ignored
             or bool(state.attempt and state.attempt.asked_about_ignored),
         )
-        if not (trees and station.has_tree and step.keep_work):
+        if not (trees and workspace.has_tree and step.keep_work):
             await self.report_ignored()
             return started
         if ignored := await self._ignored_files():
@@ -145,23 +146,23 @@ class Attempts:
         feedback = prompt("conflict", graft.conflicts) if graft.conflicts else step.feedback
         return replace(started, carried=graft.commit, conflicts=graft.conflicts, feedback=feedback)
 
-    def _order(
+    def _request(
         self,
         step: Step,
         started: AttemptStarted,
-        line: RunLine,
+        reporter: RunReporter,
         news: str | None = None,
         memory: Sequence[Json] = (),
-    ) -> Order:
+    ) -> AttemptRequest:
         run, state, spec, seat = self._run, self._state, self._spec, self._spec.seat
         before, refs, children = state.attempt, Refs(run.state.run), self.agent.family.children
         opening = seat.opening if seat and (not before or step.cut_short) else None
         early = [prompt("go_on", why=step.cut_short), children and prompt("children", roll=roll(children))]
         asked = seat.standing if seat else spec.full_prompt
         last = before.folder if before else seat.folder if seat else None
-        return Order(
+        return AttemptRequest(
             started=started,
-            wish=self.agent.admitted.wish,
+            requirements=self.agent.admitted.requirements,
             prompt=asked if self.agent.terms.converses else spec.task.prompt,
             briefing=self._briefing,
             instructions=run.instructions,
@@ -172,7 +173,7 @@ class Attempts:
             resumes=bool(seat.begun if seat else before) and not (state.answered or started.feedback),
             objected=bool(state.answer and state.answer.objection),
             memory=memory,
-            tools=line.tools,
+            tools=reporter.tools,
             max_turns=spec.max_turns,
             seconds=self._seconds,
             refs=[refs.attempt(state.id, started.number), refs.task(state.name)],

@@ -1,24 +1,18 @@
 """What an agent is told besides its task."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
-from string import Template
 
 from fanfold.core.schemas import as_json_schema
 from fanfold.core.state import AgentState, RunState
 from fanfold.fleet.spec import Spec
+from fanfold.formats.prompts import Prompts
 
 _MOST_SIBLINGS = 30
 _UPSTREAM_CHARS = 16_000
-_PROMPTS = {
-    path.stem: Template(path.read_text().strip()) for path in (Path(__file__).parent / "prompts").iterdir()
-}
 
-
-def prompt(name: str, lines: Iterable[str] = (), /, **values: object) -> str:
-    return _PROMPTS[name].substitute(values, lines="\n".join(f"- {line}" for line in lines))
+prompt = Prompts(__file__)
 
 
 def briefing(

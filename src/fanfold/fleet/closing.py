@@ -4,7 +4,7 @@ from fanfold.core.events import Announced, Noticed, RunClosed
 from fanfold.core.text import listing
 from fanfold.core.values import Reason
 from fanfold.fleet.run import Run
-from fanfold.fleet.spec import wish_for_checks
+from fanfold.fleet.spec import requirements_for_checks
 
 
 async def final_check(run: Run) -> Reason | None:
@@ -17,7 +17,7 @@ async def final_check(run: Run) -> Reason | None:
     if run.stopped or unfinished or not (run.trees and run.state.landings and run.queue.deferred):
         return None
     run.emit(Announced("running the check on the combined work…"))
-    async with run.executor.checker(wish_for_checks(run.settings)) as checker:
+    async with run.executor.checker(requirements_for_checks(run.settings)) as checker:
         failed = await run.queue.publish_if_passing(checker)
     if not failed:
         return None

@@ -10,8 +10,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from fanfold.core.conversation import ToolSpec
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
+from fanfold.core.model import ToolSpec
 from fanfold.core.names import slug
 from fanfold.core.options import Amount, Positive, Text
 from fanfold.core.report import receipt_json, report
@@ -21,12 +22,11 @@ from fanfold.core.state import AgentState, RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import RECEIPTS_CHARS, Json, Reason
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.family import DISMISSED, Family
-from fanfold.fleet.inheritance import may_start
 from fanfold.fleet.receipts import receipts, roll
 from fanfold.fleet.run import Run
+from fanfold.roles.inheritance import may_start
 from fanfold.tools.tool import ToolError, checked, spec_of
 
 _CHARS_A_TOKEN = 4

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from fanfold.attempt.checkers import Checker
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Announced, Proposed, Pushing
 from fanfold.core.names import ref_part
@@ -15,11 +15,11 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import Capture, ending, inert, listing
 from fanfold.core.values import Reason
-from fanfold.core.waiting import in_thread
+from fanfold.executor.checkers import Checker
 from fanfold.fleet.preflight import Preflight, no_repository
 from fanfold.fleet.run import Run
-from fanfold.fleet.spec import wish_for_checks
-from fanfold.fold import evidence
+from fanfold.fleet.spec import requirements_for_checks
+from fanfold.fold import pull_request_text
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Repository
@@ -78,10 +78,10 @@ class Delivery:
         try:
             if not self._each:
                 left_out = [a for a in state.agents.values() if not (a.parent or (a.end and a.end.ok))]
-                body = evidence.body(state, str(state.tip), state.combined_check, landed, left_out)
+                body = pull_request_text.body(state, str(state.tip), state.combined_check, landed, left_out)
                 await self._propose(run, state.published.branch, str(state.tip), landed, body)
                 return None
-            async with run.executor.checker(wish_for_checks(run.settings)) as checker:
+            async with run.executor.checker(requirements_for_checks(run.settings)) as checker:
                 for agent in landed:
                     await self._propose_alone(run, checker, agent)
         except FanfoldError as error:
@@ -109,7 +109,7 @@ class Delivery:
             )
         await in_thread(repo.pin, {Refs(state.run).private(f"proposed/{agent.id}"): commit})
         await self._propose(
-            run, branch, commit, [agent], evidence.body(state, commit, checks, needed, note=note)
+            run, branch, commit, [agent], pull_request_text.body(state, commit, checks, needed, note=note)
         )
 
     async def _propose(
@@ -136,7 +136,7 @@ class Delivery:
         run.emit(Pushing(commit))
         await run.recorder.flush()
         await self._run("git", "push", "--quiet", *lease, "--", self._remote, f"{commit}:{ref}")
-        words = [f"--title={run.redact(evidence.title(agents))}", "--body-file=-"]
+        words = [f"--title={run.redact(pull_request_text.title(agents))}", "--body-file=-"]
         if opened := json.loads(await self._gh("list", f"--head={branch}", "--json=url")):
             url = opened[0]["url"]
             await self._gh("edit", url, *words, stdin=run.redact(body))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Collected, Noticed, Planned, Progressed, Uncollected
 from fanfold.core.graph import named, prerequisites_first
@@ -15,7 +16,6 @@ from fanfold.core.state import AgentState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, plural
 from fanfold.core.values import Json, Reason
-from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet import gating, mail
 from fanfold.fleet.identity import child_id
 from fanfold.fleet.receipts import announcement
@@ -93,7 +93,7 @@ class Family:
         """Send `text`, and start `child` again if it has ended, with its model, role and memory."""
         async with self._changing:
             spec = self._spec_of(child)
-            if not (await self.run.fit(spec)).terms.converses:
+            if not (await self.run.placement(spec)).terms.converses:
                 raise UsageError("no_conversation", f"{child.nickname} is a command, and reads no message.")
             unheard = not child.end or any(
                 message.about == child.id for message in self.parent.inbox.values()
@@ -219,7 +219,7 @@ class Family:
     async def _vet(self, spec: Spec, fork: bool) -> None:
         parent, theirs = self._agent.spec, self._agent.terms
         gating.vet_request(self.run, self.parent, spec.risk)
-        terms = (await self.run.fit(spec)).terms
+        terms = (await self.run.placement(spec)).terms
         if (
             parent.read_only
             and theirs.enforces_read_only
@@ -241,21 +241,21 @@ class Family:
 
     async def _checkpoint(self) -> str | None:
         """The parent's files as they stand, as a commit."""
-        trees, station, attempt = self.run.trees, self._agent.station, self.parent.attempt
+        trees, workspace, attempt = self.run.trees, self._agent.workspace, self.parent.attempt
         if not trees or self._agent.spec.read_only:
             return attempt.start if attempt else None
-        commit = await station.checkpoint()
+        commit = await workspace.checkpoint()
         await in_thread(trees.repo.pin, {Refs(self.run.state.run).private(f"starts/{commit[:12]}"): commit})
         return commit
 
     async def _apply(self, child: AgentState) -> None:
         """Doing this twice is harmless, so a death before the event is recorded costs nothing."""
-        trees, station = self.run.trees, self._agent.station
+        trees, workspace = self.run.trees, self._agent.workspace
         now = await self._checkpoint()  # On a ref, in case the files are left half written.
         assert trees and child.commit and now
         graft = await in_thread(trees.repo.graft, child.commit, now, child.name)
         if not graft.conflicts:
-            await station.advance(now, graft.commit)
+            await workspace.advance(now, graft.commit)
         self.run.emit(Collected(child.id, graft.conflicts))
 
     async def _join(self, child: AgentState, spec: Spec) -> None:

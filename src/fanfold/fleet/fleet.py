@@ -10,20 +10,20 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from fanfold.core.collector import seldom_collecting
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Approved, Emit, Event, Noticed, RunClosed, RunOpened, Spawned
+from fanfold.core.gc_tuning import seldom_collecting
 from fanfold.core.report import report
 from fanfold.core.role import Role
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.values import Json, Reason, Receipt
-from fanfold.core.waiting import finish, in_thread
-from fanfold.fleet import control, gating
+from fanfold.executor.function_registry import FunctionRegistry
+from fanfold.fleet import gating
 from fanfold.fleet.closing import final_check, note_unasked, outcome
 from fanfold.fleet.delivery import Delivery
-from fanfold.fleet.functions import Functions
 from fanfold.fleet.handle import Handle
 from fanfold.fleet.opening import Earlier, claim_folder, discard, open_run, recover, save, settle_settings
 from fanfold.fleet.orders import obey
@@ -31,9 +31,10 @@ from fanfold.fleet.preflight import Preflight
 from fanfold.fleet.roster import Roster
 from fanfold.fleet.run import OPEN_FLEET, Run
 from fanfold.fleet.spec import Spec, reducer_for, settle
-from fanfold.fleet.trust.record import Request
-from fanfold.fleet.trust.vetting import VettedProject
 from fanfold.roles import DEFAULT_ROLE, catalog
+from fanfold.store import control
+from fanfold.trust.record import Request
+from fanfold.trust.vetting import VettedProject
 
 
 class Fleet:
@@ -66,7 +67,7 @@ class Fleet:
         source: Json | None = None,
         **options: Any,
     ) -> None:
-        self._functions = Functions()
+        self._functions = FunctionRegistry()
         self._options = Settings.parse(self._functions.named(options)).given()
         self._roster = Roster(tasks)
         self._approve = [approve] if isinstance(approve, str) else list(approve)
@@ -200,7 +201,7 @@ class Fleet:
             self._say,
         )
         for spec in preflight.specs:
-            self._functions.vet(spec)
+            self._functions.vet(spec.worker, spec.isolation)
         await preflight.settle(self._stack, self._state, self._functions)
         return preflight, earlier
 
@@ -252,7 +253,7 @@ class Fleet:
             self._state.apply(event)
 
     def _add(self, spec: Spec) -> Handle:
-        self._functions.vet(spec)
+        self._functions.vet(spec.worker, spec.isolation)
         vet_isolation(self, spec)
         return Handle(self._roster.add(run_of(self), spec))
 
@@ -269,6 +270,15 @@ class Fleet:
                 note_unasked(run)
                 run.emit(outcome(run))
                 await save(run)
+
+
+def current() -> Fleet:
+    if fleet := OPEN_FLEET.get():
+        return fleet
+    raise UsageError(
+        "fleet_not_open",
+        "Call this in a workflow that `fanfold run` runs, or inside `async with Fleet(...)`.",
+    )
 
 
 def state_of(fleet: Fleet) -> RunState:

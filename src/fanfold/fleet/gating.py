@@ -41,7 +41,7 @@ def is_deep(agent: AgentState) -> bool:
 
 def vet_request(run: Run, asker: AgentState, risk: Risk | None) -> None:
     """Of what one agent asks of another: a child's task, or a letter."""
-    approved = any(above.approved for above in run.state.line_of(asker))
+    approved = any(above.approved for above in run.state.ancestry(asker))
     if run.settings.gate and risk and risk.level == "blocked" and not approved:
         raise UsageError(
             "spawn_refused", f"That task needs a person's approval ({risk.why}). Leave it undone."

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fanfold.core.schemas import as_json_schema
-from fanfold.fleet.casting import PYTHON
 from fanfold.fleet.spec import Spec
+from fanfold.workers.selection import PYTHON
 
 
 class Identities:

@@ -7,21 +7,21 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from fanfold.core.conversation import ToolSpec
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Answered, Event, Fetched, Heartbeat, Placed, Progressed, Spent
+from fanfold.core.model import ToolSpec
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.state import AgentState
 from fanfold.core.text import inert
 from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage
-from fanfold.core.waiting import in_thread
+from fanfold.executor.protocol import AttemptResult, Halted
 from fanfold.fleet import delegation, mail
-from fanfold.fleet.executor import Ending, Halted
 
 if TYPE_CHECKING:
     from fanfold.fleet.agent import Agent
 
 
-class RunLine:
+class RunReporter:
     def __init__(self, agent: "Agent", attempt: int, seconds: float) -> None:
         self._agent = agent
         self._family = agent.family
@@ -107,7 +107,7 @@ class RunLine:
     async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
         return await delegation.Delegation(self._family, self._waiting).run_tasks(tasks, plan)
 
-    async def answer(self, ending: Ending) -> None:
+    async def answer(self, ending: AttemptResult) -> None:
         run, agent, spec, outcome = self._run, self._state.id, self._agent.spec, ending.outcome
         self.seconds_left = ending.seconds_left
         if not outcome.failure:

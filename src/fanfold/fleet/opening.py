@@ -10,20 +10,19 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from fanfold.attempt.checks import CHECKING
-from fanfold.attempt.holding import Trees
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Emit, Noticed
 from fanfold.core.refs import Refs
 from fanfold.core.secrets import Redactor
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
-from fanfold.core.waiting import finish, in_thread
-from fanfold.fleet.casting import AGENT_CLIS, first_agent_cli, mismatch
+from fanfold.executor.checks import CHECKING
+from fanfold.executor.link.client import enclosing_link
+from fanfold.executor.tree_lease import Trees
 from fanfold.fleet.preflight import Preflight, changed_what_passing_means
 from fanfold.fleet.recovery import clear_ref_locks, rebuild, record_snapshots
 from fanfold.fleet.run import Run
-from fanfold.fleet.serving.client import enclosing_link
 from fanfold.fleet.tracing import traced
 from fanfold.models import PREFIXES, is_native
 from fanfold.roles.instructions import project_instructions
@@ -33,6 +32,7 @@ from fanfold.store.home import home, project_of
 from fanfold.store.journal import check_memory, read_state
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder, find_run, summarise
+from fanfold.workers.selection import AGENT_CLIS, first_agent_cli, mismatch
 
 _HALT_SECONDS = 0.1
 

@@ -7,31 +7,31 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from fanfold.attempt.holding import Trees, project_pool
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Announced, Emit, Noticed, RunOpened
-from fanfold.core.owning import overlaps
+from fanfold.core.ownership import overlaps
 from fanfold.core.protocols import Terms
 from fanfold.core.secrets import passed_on
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural
-from fanfold.core.waiting import in_thread
-from fanfold.fleet.executor import Executor, Fit, Ground, Wish
-from fanfold.fleet.functions import Functions
-from fanfold.fleet.isolations import DEFAULT
-from fanfold.fleet.plugins import described, load
-from fanfold.fleet.project_secrets import learn_secrets
-from fanfold.fleet.spec import Spec, arbiter_for, fallback_for, reviewer_for, settle, wish_for_checks
+from fanfold.executor.baseline_check import BaselineCheck
+from fanfold.executor.function_registry import FunctionRegistry
+from fanfold.executor.isolations import DEFAULT
+from fanfold.executor.plugins import described, load
+from fanfold.executor.protocol import Executor, ExecutorContext, Placement, Requirements
+from fanfold.executor.tree_lease import Trees, project_pool
+from fanfold.fleet.spec import Spec, arbiter_for, fallback_for, requirements_for_checks, reviewer_for, settle
 from fanfold.fleet.spending import unpriced
-from fanfold.fleet.trial import Trial
-from fanfold.fleet.withholding import Withholding
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.budget import Budget
 from fanfold.trees import checkout
 from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
+from fanfold.workspace.project_secrets import learn_secrets
+from fanfold.workspace.withholding import Withholding
 
 _CLI_BUDGET = "{} makes its own model calls: it is stopped at its next tool call past the budget."
 _SHELL_BUDGET = "What a command or function spends, and does not report, is not counted against the budget."
@@ -77,7 +77,7 @@ class Preflight:
     def notify(self, text: str) -> None:
         self.emit(Noticed(text))
 
-    async def settle(self, stack: AsyncExitStack, state: RunState, functions: Functions) -> None:
+    async def settle(self, stack: AsyncExitStack, state: RunState, functions: FunctionRegistry) -> None:
         settings = self.settings
         if settings.expect_failing and not settings.check:
             raise UsageError("bad_option", "--expect-failing needs a --check for the result to pass.")
@@ -104,7 +104,7 @@ class Preflight:
         if self.trees:
             await in_thread(learn_secrets, self.trees.repo)
         self.tag = self.earlier.tag if self.earlier else self.tag
-        ground = Ground(
+        context = ExecutorContext(
             folder=self.folder,
             settings=settings,
             trees=self.trees,
@@ -114,7 +114,7 @@ class Preflight:
             functions=functions,
         )
         self.executor = (await in_thread(load, "executor", "temporal" if settings.cluster else "local"))(
-            ground
+            context
         )
         stack.push_async_callback(self.executor.aclose)
         await self.executor.prepare(self.announce)
@@ -214,7 +214,7 @@ class Preflight:
         kinds += self._aides() + [spare for spec in kinds if (spare := fallback_for(spec, self.settings))]
         terms: dict[tuple[str, str | None], Terms] = {}
         for spec in kinds:
-            terms[spec.worker, spec.model] = agreed = (await self._fit(spec.wish)).terms
+            terms[spec.worker, spec.model] = agreed = (await self._placement(spec.requirements)).terms
             if self.settings.budget and agreed.priced is False:
                 raise UsageError("unpriced", unpriced(spec.model or spec.worker))
             self._notices += filter(None, [spec.notice])
@@ -231,8 +231,11 @@ class Preflight:
 
     async def _prepare_isolations(self) -> list[str]:
         settings, kinds = self.settings, self._kinds() + self._aides()
-        checks = [wish_for_checks(settings)] if not kinds or settings.check or settings.setup else []
-        used = [(await self._fit(wish)).isolation for wish in (*checks, *(spec.wish for spec in kinds))]
+        checks = [requirements_for_checks(settings)] if not kinds or settings.check or settings.setup else []
+        used = [
+            (await self._placement(requirements)).isolation
+            for requirements in (*checks, *(spec.requirements for spec in kinds))
+        ]
         levels = {spec.isolation or DEFAULT for spec in kinds if not spec.read_only}
         if len(levels) > 1 and (settings.check or any(spec.task.check for spec in self.specs)):
             self._notices.append(
@@ -241,11 +244,11 @@ class Preflight:
             )
         return list(dict.fromkeys(used))
 
-    async def _fit(self, wish: Wish) -> Fit:
-        fit = await self.executor.fit(wish)
-        self._notices += fit.notices
-        self._hides_files |= fit.confines_writes
-        return fit
+    async def _placement(self, requirements: Requirements) -> Placement:
+        placement = await self.executor.placement(requirements)
+        self._notices += placement.notices
+        self._hides_files |= placement.confines_writes
+        return placement
 
     def _vet_lanes(self, terms: Iterable[Terms]) -> None:
         """A misspelt lane would limit nothing."""
@@ -260,10 +263,10 @@ class Preflight:
         check = self.settings.check if self.writes else None
         own_checks = any(spec.task.check and not spec.read_only for spec in self.specs)
         if self.trees and self.base and (check or own_checks or self.settings.setup):
-            async with self.executor.checker(wish_for_checks(self.settings)) as checker:
-                await self._try(Trial(checker, self.base, self.settings, self.announce), check)
+            async with self.executor.checker(requirements_for_checks(self.settings)) as checker:
+                await self._try(BaselineCheck(checker, self.base, self.settings, self.announce), check)
 
-    async def _try(self, trial: Trial, check: str | None) -> None:
+    async def _try(self, trial: BaselineCheck, check: str | None) -> None:
         try:
             output = await trial.run(check)
         except UsageError as error:

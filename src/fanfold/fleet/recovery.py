@@ -6,13 +6,13 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from fanfold.attempt.attempt import open_conflicts
-from fanfold.attempt.holding import Trees
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import AttemptStarted, Noticed, Snapshotted
 from fanfold.core.refs import Refs
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing
-from fanfold.core.waiting import in_thread
+from fanfold.executor.attempt import open_conflicts
+from fanfold.executor.tree_lease import Trees
 from fanfold.fleet.run import Run
 from fanfold.trees.repository import Repository
 

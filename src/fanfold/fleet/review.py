@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field, StrictBool
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Ended, Reviewed
 from fanfold.core.text import fenced, one_line
 from fanfold.core.values import Reason, Review
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.aides import consult
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.spec import reviewer_for
@@ -42,7 +42,7 @@ async def review(author: "Agent") -> Review | Ended:
         patch=fenced(shown, "diff"),
     )
     spec = reviewer_for(author.spec, run.settings, run.roles, prompt=text, schema=Verdict)
-    await author.station.open(
+    await author.workspace.open(
         own.commit
     )  # The reviewer reads this tree, which must hold the commit and no more.
     reviewer = await consult(author, spec, own.commit, "its review")

@@ -8,9 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fanfold.attempt.holding import Trees
-from fanfold.core.conversation import ToolSpec
 from fanfold.core.events import Emit, Event, Noticed, Spawned
+from fanfold.core.model import ToolSpec
 from fanfold.core.names import Namer
 from fanfold.core.rights import Rights
 from fanfold.core.secrets import Redactor
@@ -18,9 +17,9 @@ from fanfold.core.settings import Settings
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line
 from fanfold.core.values import Reason
-from fanfold.fleet.alarm import Alarm
-from fanfold.fleet.executor import Executor, Fit
-from fanfold.fleet.plugins import described
+from fanfold.executor.plugins import described
+from fanfold.executor.protocol import Executor, Placement
+from fanfold.executor.tree_lease import Trees
 from fanfold.fleet.spec import Spec
 from fanfold.fleet.spending import Spending
 from fanfold.fold.queue import MergeQueue
@@ -28,6 +27,7 @@ from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.admission import Admission
 from fanfold.store.recorder import Recorder
 from fanfold.store.words import ANIMALS
+from fanfold.telemetry.alerts import Alerts
 
 if TYPE_CHECKING:
     from fanfold.fleet.agent import Agent
@@ -72,7 +72,7 @@ class Run:
         lanes = {_lane(lane, roles): limit for lane, limit in settings.lanes.items()}
         self.admission = Admission({**lanes, "run": settings.jobs})
         self.spending = Spending(settings, state, self.emit, self.admission.open_wide)
-        self.alarm = Alarm(recorder.folder.run, folder, settings.alert, self.emit)
+        self.alarm = Alerts(recorder.folder.run, folder, settings.alert, self.emit)
         self.agents: dict[str, Agent] = {}
         """Those that this coordinator has started, by id."""
         self.exempt: set[str] = set()
@@ -110,14 +110,14 @@ class Run:
         if all(notice.text != text for notice in self.state.notices):
             self.emit(Noticed(text))
 
-    async def fit(self, spec: Spec) -> Fit:
+    async def placement(self, spec: Spec) -> Placement:
         """Raises `UsageError` if it cannot run. What the run's first lines did not say of it is told now."""
-        fit = await self.executor.fit(spec.wish)
+        placement = await self.executor.placement(spec.requirements)
         new = (spec.worker, spec.model) not in self._workers and spec.duty != "record"
-        using = f"Also using {described(spec.worker, spec.model, fit.terms)}." if new else None
-        for text in filter(None, [spec.notice, using, *fit.notices]):
+        using = f"Also using {described(spec.worker, spec.model, placement.terms)}." if new else None
+        for text in filter(None, [spec.notice, using, *placement.notices]):
             self.notify_once(text)
-        return fit
+        return placement
 
     def enrol(
         self, agent: str, spec: Spec, parent: str | None = None, start: str | None = None

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import UsageError
+from fanfold.core.model import ToolSpec
 from fanfold.core.risk import Risk, rate
 from fanfold.core.role import Role
 from fanfold.core.routes import route_for
@@ -14,13 +14,13 @@ from fanfold.core.settings import Settings
 from fanfold.core.task import Task
 from fanfold.core.text import one_line
 from fanfold.core.values import Duty, Json
-from fanfold.fleet.casting import AGENT_CLIS, cast, is_program
-from fanfold.fleet.executor import Wish
-from fanfold.fleet.inheritance import Ceiling, handed_on, may_start, stronger
+from fanfold.executor.protocol import Requirements
 from fanfold.models import is_native
 from fanfold.roles import DEFAULT_ROLE
 from fanfold.roles.catalog import Catalog
+from fanfold.roles.inheritance import Ceiling, handed_on, may_start, stronger
 from fanfold.store.database import Memory
+from fanfold.workers.selection import AGENT_CLIS, is_program, select
 
 
 class Lender(Protocol):
@@ -80,8 +80,8 @@ class Spec:
         return is_program(self.worker)
 
     @property
-    def wish(self) -> Wish:
-        return Wish(
+    def requirements(self) -> Requirements:
+        return Requirements(
             worker=self.worker,
             model=self.model,
             isolation=self.isolation,
@@ -115,7 +115,7 @@ def settle(task: Task, settings: Settings, roles: Catalog, duty: Duty | None = N
     # A rule's model is meant for the rule's worker, and not for one that the task has chosen.
     own = task.worker or is_native(task.model or "")
     routed = route if route and not (own and (route.worker or is_native(route.model or ""))) else None
-    chosen = cast(
+    chosen = select(
         task.worker or (routed.worker if routed else None),
         task.model or (routed.model if routed else None),
         role,
@@ -149,8 +149,8 @@ def settle(task: Task, settings: Settings, roles: Catalog, duty: Duty | None = N
     )
 
 
-def wish_for_checks(settings: Settings) -> Wish:
-    return Wish(isolation=settings.isolation, labels=tuple(sorted(settings.labels)))
+def requirements_for_checks(settings: Settings) -> Requirements:
+    return Requirements(isolation=settings.isolation, labels=tuple(sorted(settings.labels)))
 
 
 def inherit(task: Task, parent: Spec, settings: Settings, roles: Catalog, upstream: Sequence[str]) -> Spec:

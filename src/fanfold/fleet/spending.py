@@ -61,7 +61,7 @@ class Spending:
             yield self._budget, self._state.total
         if self.shared:
             yield self.shared()
-        for above in self._state.line_of(agent):
+        for above in self._state.ancestry(agent):
             if budget := Budget(above.task.get("budget"), above.task.get("max_tokens"), above.name):
                 yield budget, above.subtree
 

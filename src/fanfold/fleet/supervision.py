@@ -5,11 +5,11 @@ import random
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fanfold.core.cancellation import finish
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Ended, Noticed, Progressed
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Reason
-from fanfold.core.waiting import finish
 from fanfold.fleet.arbitration import arbitrate
 from fanfold.fleet.attempts import Attempts, Step
 from fanfold.fleet.family import DISMISSED

@@ -9,10 +9,10 @@ from contextlib import AsyncExitStack
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError, needs_extra
 from fanfold.core.events import Emit, Event, Noticed, RunOpened
 from fanfold.core.text import one_line
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.run import Run
 
 if TYPE_CHECKING:

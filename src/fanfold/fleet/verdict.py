@@ -4,18 +4,18 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from time import time
 
-from fanfold.attempt.checks import Ran
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Checked, Ended, Flagged, Noticed, Progressed, Snapshotted
-from fanfold.core.owning import strays
+from fanfold.core.ownership import strays
 from fanfold.core.refs import Refs
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import CheckResult, Reason
-from fanfold.core.waiting import in_thread
+from fanfold.executor.checks import Ran
 from fanfold.fleet import gating
 from fanfold.fleet.attempts import Attempts, Step
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.review import review
-from fanfold.fold import scrutiny
+from fanfold.fold import change_flags
 from fanfold.fold.queue import Change, Conflict
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Difference
@@ -47,7 +47,7 @@ class Judge:
         self._agent = attempts.agent.state
         self._spec = attempts.agent.spec
         self._trees = self._run.trees
-        self._checker = attempts.agent.station.checker
+        self._checker = attempts.agent.workspace.checker
 
     async def verdict(self) -> Verdict:
         """Check the agent's work and land it. Doing so twice is harmless, so a resume simply does."""
@@ -105,10 +105,10 @@ class Judge:
             return Verdict(
                 Ended(agent.id, "failed", reason), Step(keep_work=True, feedback=prompt("markers", marked))
             )
-        self._flag(await in_thread(scrutiny.large_files, repo, written))
-        self._flag(await in_thread(scrutiny.case_collisions, repo, work.commit, written))
-        if scrutiny.concerns((file.path for file in work.files), checks):
-            for flag in await in_thread(scrutiny.flags, repo, str(work.start), work.commit, checks):
+        self._flag(await in_thread(change_flags.large_files, repo, written))
+        self._flag(await in_thread(change_flags.case_collisions, repo, work.commit, written))
+        if change_flags.concerns((file.path for file in work.files), checks):
+            for flag in await in_thread(change_flags.flags, repo, str(work.start), work.commit, checks):
                 self._flag(flag)
         return None
 
@@ -152,7 +152,7 @@ class Judge:
         if refusal is None:
             # Another task may have landed the other spelling meanwhile.
             self._flag(
-                await in_thread(scrutiny.case_collisions, self._trees.repo, str(run.state.tip), written)
+                await in_thread(change_flags.case_collisions, self._trees.repo, str(run.state.tip), written)
             )
             if outside := strays(self._spec.task.owns, (change.path for change in agent.files)):
                 self._run.emit(

@@ -13,15 +13,15 @@ from fanfold.core.errors import UsageError
 from fanfold.core.events import RunOpened
 from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
-from fanfold.core.tables import read_toml
 from fanfold.core.task import Task
 from fanfold.core.text import listing
-from fanfold.core.textfile import TextFile, read_text
-from fanfold.fleet.trust.baseline import Baseline
-from fanfold.fleet.trust.keys import settings_requests, task_requests
-from fanfold.fleet.trust.record import Request, Trust
+from fanfold.formats.settings_file import read_toml
+from fanfold.formats.textfile import TextFile, read_text
 from fanfold.models import is_native
 from fanfold.store.home import project_of
+from fanfold.trust.baseline import Baseline
+from fanfold.trust.keys import settings_requests, task_requests
+from fanfold.trust.record import Request, Trust
 
 _OUR_TABLE = re.compile(
     r"""^[ \t\[]*+["']?tool["']?[ \t]*\.[ \t]*["']?fanfold["']?[ \t]*(?:[\].=]|$)""", re.MULTILINE

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from fanfold.core.nodes import Node
 from fanfold.core.task import MAX_TASKS
-from fanfold.core.textfile import TOO_MANY, TextFile, read_text
-from fanfold.flows import jsontext
-from fanfold.flows.table import Header, column_key, find_header, read_rows
+from fanfold.formats import json_nodes
+from fanfold.formats.csv_table import Header, column_key, find_header, read_rows
+from fanfold.formats.nodes import Node
+from fanfold.formats.textfile import TOO_MANY, TextFile, read_text
 
 ITEM = "item"
 
@@ -35,7 +35,7 @@ def read_items(path: str, wanted: Collection[str] = (ITEM,)) -> Items:
     """Read `path`, or standard input for `-`. `wanted` are the `column_key`s that the prompt may mean."""
     file = read_text(path)
     is_table = file.suffix in (".csv", ".tsv")
-    if file.suffix in jsontext.SUFFIXES or (not is_table and jsontext.looks_like_json(file.text)):
+    if file.suffix in json_nodes.SUFFIXES or (not is_table and json_nodes.looks_like_json(file.text)):
         return _from_json(file, wanted)
     header = find_header(file, wanted)
     if header and (is_table or _means_columns(header, wanted)):
@@ -84,7 +84,7 @@ def _from_table(file: TextFile, header: Header, wanted: Collection[str]) -> Item
 
 
 def _from_json(file: TextFile, wanted: Collection[str]) -> Items:
-    nodes = jsontext.read_json(file)
+    nodes = json_nodes.read_json(file)
     if len(nodes) == 1:
         nodes = _unwrapped(nodes[0], wanted, one_line=file.suffix in (".jsonl", ".ndjson"))
     columns: dict[str, str] = {}

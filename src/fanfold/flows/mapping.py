@@ -8,10 +8,10 @@ from fanfold.core.errors import UsageError
 from fanfold.core.names import Namer, slug
 from fanfold.core.options import OptionError
 from fanfold.core.task import MAX_TASKS, Task
-from fanfold.core.textfile import MAX_CHARS, TOO_LONG, TOO_MANY, fault
 from fanfold.flows.items import ITEM, Item, Items, read_items
-from fanfold.flows.quoting import quoted, surrounding_quotes
-from fanfold.flows.table import column_key
+from fanfold.formats.csv_table import column_key
+from fanfold.formats.shell_quoting import quoted, surrounding_quotes
+from fanfold.formats.textfile import MAX_CHARS, TOO_LONG, TOO_MANY, fault
 
 # `${name}` is the shell's and `{{name}}` a template's.
 _BRACES = re.compile(r"(?<!\$)(?!(?<=\{)\{[^{}\n]*+\}\})\{([^{}\n]++)\}")

@@ -9,18 +9,19 @@ from typing import Any, Self
 import yaml
 from pydantic import BaseModel, Field, model_validator
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Announced
 from fanfold.core.graph import chains, named, prerequisites_first
 from fanfold.core.names import slug
-from fanfold.core.owning import overlaps
+from fanfold.core.ownership import overlaps
 from fanfold.core.task import Task
 from fanfold.core.text import inert, one_line, plural
-from fanfold.core.waiting import in_thread
-from fanfold.fleet.briefing import prompt
-from fanfold.fleet.fleet import run_of
-from fanfold.fleet.workflow import agent, current
+from fanfold.fleet.fleet import current, run_of
+from fanfold.flows.workflow import agent
+from fanfold.formats.prompts import Prompts
 
+_prompt = Prompts(__file__)
 MOST_TASKS = 200
 
 
@@ -82,7 +83,7 @@ async def plan(goal: str, /, **keys: Any) -> list[Task]:
 
 async def draft(goal: str, /, **keys: Any) -> Plan:
     keys = {"name": "plan", "role": "plan", **keys, "read_only": True, "schema": Plan}
-    receipt = await agent(prompt("plan", goal=goal), **keys)
+    receipt = await agent(_prompt("plan", goal=goal), **keys)
     if not receipt.ok:
         raise FanfoldError("no_plan", f"There is no plan: {receipt.reason and receipt.reason.message}")
     found: Plan = receipt.value

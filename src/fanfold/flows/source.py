@@ -15,14 +15,14 @@ from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.values import Json
-from fanfold.fleet.trust.baseline import is_projects
-from fanfold.fleet.trust.record import Request, Trust
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
+from fanfold.flows.map_output import vet_output
 from fanfold.flows.mapping import map_items, map_tasks
-from fanfold.flows.named import BUILT_IN, locate, named, needs_trust
-from fanfold.flows.rows import vet_output
 from fanfold.flows.taskfile import TaskFile, read_task_file
+from fanfold.flows.workflow_lookup import BUILT_IN, locate, named, needs_trust
 from fanfold.roles import DEFAULT_ROLE
+from fanfold.trust.baseline import is_projects
+from fanfold.trust.record import Request, Trust
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,8 +139,8 @@ class Source:
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
         if self.reduce is None:
             return None
-        from fanfold.fleet.reduction import room_for
-        from fanfold.flows.endings import reduce_all
+        from fanfold.flows.reduce import room_for
+        from fanfold.flows.workflow_runner import reduce_all
 
         room_for(Task.parse({"prompt": self.reduce}).prompt)
         return partial(reduce_all, self.reduce)
@@ -148,8 +148,8 @@ class Source:
     def _workflow(self, path: Path, folder: Path, layers: list[Layer], earlier: RunOpened | None) -> Work:
         if self.given:
             raise UsageError("bad_usage", "A workflow takes no -t. Pass it values with --arg KEY=VALUE.")
-        from fanfold.flows.scripts import load
         from fanfold.flows.workflow_code import code_of
+        from fanfold.flows.workflow_script import load
 
         theirs = needs_trust(path, str(self.file), folder, by_project=self.by_project)
         code = code_of(path) if theirs else None

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from unicodedata import normalize
 
 from fanfold.core.graph import GraphError, named, prerequisites_first
-from fanfold.core.nodes import Node, twice
 from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
 from fanfold.core.task import MAX_TASKS, Task
-from fanfold.core.textfile import TOO_MANY, TextFile, read_text
-from fanfold.core.yamltext import read_yaml
-from fanfold.flows import jsontext
+from fanfold.formats import json_nodes
+from fanfold.formats.nodes import Node, twice
+from fanfold.formats.textfile import TOO_MANY, TextFile, read_text
+from fanfold.formats.yaml_nodes import read_yaml
 
 Parsed = TypeVar("Parsed", bound=Options)
 
@@ -47,9 +47,9 @@ def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
     file = read_text(path)
     if not file.text.strip():
         raise file.fault(1, "The file is empty. Write a task on each line.")
-    sniff = file.suffix not in (".md", ".markdown", ".txt", ".yaml", ".yml", *jsontext.SUFFIXES)
-    if file.suffix in jsontext.SUFFIXES or (sniff and jsontext.looks_like_json(file.text)):
-        options, entries = _structured(file, jsontext.read_json(file))
+    sniff = file.suffix not in (".md", ".markdown", ".txt", ".yaml", ".yml", *json_nodes.SUFFIXES)
+    if file.suffix in json_nodes.SUFFIXES or (sniff and json_nodes.looks_like_json(file.text)):
+        options, entries = _structured(file, json_nodes.read_json(file))
     elif file.suffix in (".yaml", ".yml") or (sniff and _looks_like_yaml(file.text)):
         options, entries = _structured(file, read_yaml(file))
     else:
@@ -69,7 +69,7 @@ def _looks_like_yaml(text: str) -> bool:
 
 
 def _written(file: TextFile, finished: Container[str]) -> tuple[Node, Iterator[Node]]:
-    from fanfold.flows.markdown import read_markdown  # Its parser is slow to import.
+    from fanfold.flows.markdown_tasks import read_markdown  # Its parser is slow to import.
 
     options = Node({}, 1)
     if start := _FRONT_MATTER.match(file.text):

@@ -6,22 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from fanfold.core.errors import UsageError
-from fanfold.core.textfile import read_text
-from fanfold.fleet.trust.baseline import is_repository
-from fanfold.fleet.trust.keys import SETTINGS, harmless
-from fanfold.fleet.trust.paths import named_paths, path_requests
-from fanfold.fleet.trust.record import Request
-from fanfold.fleet.trust.roles import role_requests
-from fanfold.flows import jsontext
 from fanfold.flows.config import Layer, baseline_of, layer_requests, read_layers
-from fanfold.flows.named import project_workflows
 from fanfold.flows.taskfile import read_task_file
 from fanfold.flows.workflow_code import code_of
+from fanfold.flows.workflow_lookup import project_workflows
+from fanfold.formats import json_nodes
+from fanfold.formats.textfile import read_text
 from fanfold.store.home import project_of
 from fanfold.trees.git import Git
+from fanfold.trust.baseline import is_repository
+from fanfold.trust.keys import SETTINGS, harmless
+from fanfold.trust.paths import named_paths, path_requests
+from fanfold.trust.record import Request
+from fanfold.trust.roles import role_requests
 
 _WRITTEN = (".md", ".markdown", ".txt")
-_STRUCTURED = (".yaml", ".yml", *jsontext.SUFFIXES)
+_STRUCTURED = (".yaml", ".yml", *json_nodes.SUFFIXES)
 _NAMES = "|".join(key.replace("_", "[-_]") for key, rule in SETTINGS.items() if rule is not harmless)
 _KEY = re.compile(rf"""\b(?:{_NAMES})["']?[ \t]*:""", re.IGNORECASE)
 _MOST_BYTES = 2**20

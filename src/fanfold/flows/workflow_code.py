@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fanfold.fleet.trust.record import UNCONFINED, Request, digest_of
+from fanfold.trust.record import UNCONFINED, Request, digest_of
 
 _DYNAMIC = {"importlib", "__import__", "runpy", "pkgutil"}
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
-from fanfold.attempt.holding import Trees
-from fanfold.attempt.sites import Site
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
-from fanfold.core.waiting import in_thread
+from fanfold.executor.command_environment import CommandEnvironment
+from fanfold.executor.tree_lease import Trees
 from fanfold.trees import checkout
 
 
@@ -19,7 +19,7 @@ class Application:
         self,
         state: RunState,
         trees: Trees,
-        site: Callable[[], AbstractAsyncContextManager[Site]],
+        site: Callable[[], AbstractAsyncContextManager[CommandEnvironment]],
         say: Callable[[str], None],
     ) -> None:
         self._state = state

@@ -2,9 +2,9 @@
 
 from itertools import count
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Emit, Noticed, Published
 from fanfold.core.state import RunState
-from fanfold.core.waiting import in_thread
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 

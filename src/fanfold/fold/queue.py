@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from fanfold.attempt.checkers import Checker, OnResult
-from fanfold.attempt.checks import TIMED_OUT, Ran
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.events import Emit, Landed, Rewound
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
 from fanfold.core.values import CheckResult
-from fanfold.core.waiting import finish, in_thread
+from fanfold.executor.checkers import Checker, OnResult
+from fanfold.executor.checks import TIMED_OUT, Ran
 from fanfold.fold.branch import ResultBranch
 from fanfold.trees.repository import Repository
 

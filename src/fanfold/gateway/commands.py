@@ -9,7 +9,7 @@ from fanfold.gateway.keys import QueueMode
 from fanfold.gateway.records import Message, Session
 from fanfold.gateway.sessions import Sessions
 from fanfold.gateway.subagents import Subagents
-from fanfold.gateway.turns import Premises
+from fanfold.gateway.turns import Services
 
 # Slack keeps a message that starts with a slash for itself.
 _COMMAND = re.compile(r"[/!](help|agents|stop|new|queue|bind|unbind)(?:[ \t]+(\S{1,200}))?", re.IGNORECASE)
@@ -30,10 +30,10 @@ def command_in(text: str) -> tuple[str, str] | None:
 
 
 class Commands:
-    def __init__(self, premises: Premises, sessions: Sessions) -> None:
-        self._premises = premises
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        self._services = services
         self._sessions = sessions
-        self._subagents = Subagents(premises, sessions)
+        self._subagents = Subagents(services, sessions)
 
     def obey(self, command: str, argument: str, message: Message, home: Session, here: Session) -> str:
         """`home` is the thread's conversation, and `here` that or the agent that the thread is bound to."""
@@ -82,9 +82,9 @@ class Commands:
         if not (session := self._subagents.find(home.key, name)):
             session = self._subagents.new(name, name, message.key, home)
             # The role that the thread is routed to needs no leave from itself.
-            same = session.agent == self._premises.staff.roles.find(home.agent).name
+            same = session.agent == self._services.agent_config.roles.find(home.agent).name
             session.starter = None if same else session.starter
-            self._premises.staff.spec(session, "-", "-")
+            self._services.agent_config.spec(session, "-", "-")
         elif session.bound:
             raise UsageError("bound", f"{session.name} is bound to another thread.")
         session.bound = message.thread

@@ -9,30 +9,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.channel import Channel, ChannelOptions
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Announced, Event, Noticed
 from fanfold.core.secrets import Redactor
 from fanfold.core.task import Task
 from fanfold.core.values import Json
-from fanfold.core.waiting import finish, in_thread
+from fanfold.executor.plugins import load
 from fanfold.fleet.fleet import Fleet
-from fanfold.fleet.plugins import load
 from fanfold.fleet.run import Run
 from fanfold.fleet.spec import Lender
+from fanfold.gateway.agent_config import AgentConfig
 from fanfold.gateway.config import Config
-from fanfold.gateway.errands import Errands
 from fanfold.gateway.intake import Intake
-from fanfold.gateway.limits import Purse
+from fanfold.gateway.limits import DailyBudget
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Message, Session
-from fanfold.gateway.runs import Hall, Runs
+from fanfold.gateway.runs import Runs, SharedRun
+from fanfold.gateway.scheduled_jobs import ScheduledJobs
 from fanfold.gateway.schedules.running import Schedules, vet_schedules
 from fanfold.gateway.sessions import Sessions
-from fanfold.gateway.staff import Staff
 from fanfold.gateway.store import Store
-from fanfold.gateway.subagents import Desk
-from fanfold.gateway.turns import Premises
+from fanfold.gateway.subagents import SubagentTools
+from fanfold.gateway.turns import Services
 from fanfold.scheduling.budget import Budget
 from fanfold.store.home import home, make_private, project_of, project_state
 
@@ -68,14 +68,14 @@ async def open_gateway(
     async with AsyncExitStack() as stack:
         stack.enter_context(await in_thread(_lock, path := store_path(folder)))
         channels = await _sign_in(config, stack)
-        staff = await in_thread(Staff, folder, options, pr)
+        agent_config = await in_thread(AgentConfig, folder, options, pr)
         if say:
-            await _rehearse(folder, config, staff, say)
+            await _rehearse(folder, config, agent_config, say)
         store = await in_thread(Store, path)
         stack.push_async_callback(lambda: finish(store.aclose()))
         try:
             async with asyncio.TaskGroup() as tasks:
-                yield await _start(folder, config, staff, store, redact, channels, tasks)
+                yield await _start(folder, config, agent_config, store, redact, channels, tasks)
                 raise _Closing
         except BaseExceptionGroup as group:
             if faults := [error for error in group.exceptions if not isinstance(error, _Closing)]:
@@ -106,7 +106,9 @@ async def _sign_in(config: Config, stack: AsyncExitStack) -> dict[str, Channel]:
     return channels
 
 
-async def _rehearse(folder: Path, config: Config, staff: Staff, say: Callable[[str], None]) -> None:
+async def _rehearse(
+    folder: Path, config: Config, agent_config: AgentConfig, say: Callable[[str], None]
+) -> None:
     """Before any spend: every role and worker can run, and the budget can hold."""
 
     def tell(event: Event) -> None:
@@ -118,11 +120,13 @@ async def _rehearse(folder: Path, config: Config, staff: Staff, say: Callable[[s
     named += [each.agent for each in config.schedules if each.agent]
     tasks = [Task(prompt="-", role=role) for role in dict.fromkeys(named)]
     limits: Json = {"budget": config.daily_budget, "max_tokens": config.daily_tokens, "dry_run": True}
-    async with Fleet(tasks=tasks, folder=folder, on_event=tell, **staff.hall(1).options | limits):
+    async with Fleet(
+        tasks=tasks, folder=folder, on_event=tell, **agent_config.shared_run(1).options | limits
+    ):
         pass
     budget = Budget(config.daily_budget, config.daily_tokens)
     lanes = f"{config.conversations} conversations and {config.subagents} sub-agents at once"
-    checked = f"check: {staff.settings.check}" if staff.settings.check else "unchecked"
+    checked = f"check: {agent_config.settings.check}" if agent_config.settings.check else "unchecked"
     say(" · ".join([lanes, f"{budget} a day" if budget else "no budget", checked]))
     for name, chat in config.channels.items():
         say(f"On {name} it hears {', '.join(chat.allow_from) or 'nobody yet: set allow_from'}.")
@@ -131,29 +135,35 @@ async def _rehearse(folder: Path, config: Config, staff: Staff, say: Callable[[s
 async def _start(
     folder: Path,
     config: Config,
-    staff: Staff,
+    agent_config: AgentConfig,
     store: Store,
     redact: Redactor,
     channels: Mapping[str, Channel],
     tasks: asyncio.TaskGroup,
 ) -> Gateway:
     def desk_of(session: Session, asked: Message, run: Run) -> Lender | None:
-        if not staff.may_delegate(session.agent):
+        if not agent_config.may_delegate(session.agent):
             return None
-        return Desk(premises, sessions, session, asked, run, delete_after_run=config.delete_after_run)
+        return SubagentTools(
+            services, sessions, session, asked, run, delete_after_run=config.delete_after_run
+        )
 
-    purse = Purse(store, config)
-    runs = Runs(folder, purse)
-    premises = Premises(
-        store, redact, staff, runs, Hall(runs, staff.hall(config.conversations), store, tasks)
+    daily_budget = DailyBudget(store, config)
+    runs = Runs(folder, daily_budget)
+    services = Services(
+        store,
+        redact,
+        agent_config,
+        runs,
+        SharedRun(runs, agent_config.shared_run(config.conversations), store, tasks),
     )
     outbox = Outbox(store, channels, redact, tasks)
-    sessions = Sessions(config, premises, outbox, tasks, desk_of)
-    intake = Intake(config, premises, sessions, outbox, purse)
-    for part in (purse, premises.hall, outbox, sessions):
+    sessions = Sessions(config, services, outbox, tasks, desk_of)
+    intake = Intake(config, services, sessions, outbox, daily_budget)
+    for part in (daily_budget, services.shared_run, outbox, sessions):
         await part.load()
-    errands = Errands(premises, sessions, purse, config.default_agent)
-    tasks.create_task(Schedules(config.schedules, store, errands.carry_out, outbox).run())
+    jobs = ScheduledJobs(services, sessions, daily_budget, config.default_agent)
+    tasks.create_task(Schedules(config.schedules, store, jobs.carry_out, outbox).run())
     tasks.create_task(_tend(store, sessions))
     for channel in channels.values():
         tasks.create_task(channel.listen(intake.hear))

@@ -10,27 +10,32 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Reason
 from fanfold.gateway.commands import Commands, command_in
 from fanfold.gateway.config import Config
-from fanfold.gateway.limits import Purse, Rate, TooMuch
+from fanfold.gateway.limits import DailyBudget, LimitError, Rate
 from fanfold.gateway.outbox import Outbox, described
 from fanfold.gateway.records import Answer, Message, Session, Thread
 from fanfold.gateway.routing import route
 from fanfold.gateway.sessions import Sessions
-from fanfold.gateway.turns import Premises
+from fanfold.gateway.turns import Services
 
 _log = logging.getLogger(__name__)
 
 
 class Intake:
     def __init__(
-        self, config: Config, premises: Premises, sessions: Sessions, outbox: Outbox, purse: Purse
+        self,
+        config: Config,
+        services: Services,
+        sessions: Sessions,
+        outbox: Outbox,
+        daily_budget: DailyBudget,
     ) -> None:
         self._config = config
-        self._premises = premises
-        self._store = premises.store
+        self._services = services
+        self._store = services.store
         self._sessions = sessions
         self._outbox = outbox
-        self._purse = purse
-        self._commands = Commands(premises, sessions)
+        self._daily_budget = daily_budget
+        self._commands = Commands(services, sessions)
         self._rate = Rate(config.rate_limit)
         self._complaints = Rate(1)
         self._in_order = asyncio.Lock()
@@ -46,7 +51,7 @@ class Intake:
             return
         try:
             await self.accept(inbound, chat=True)
-        except TooMuch as error:
+        except LimitError as error:
             if not self._complaints.wait(sender):  # Or a flood would be answered with a flood.
                 self._outbox.post("refusal", None, thread, f"Not taken: {error} Send it again later.")
 
@@ -81,7 +86,7 @@ class Intake:
         # Counted apart, so that whoever has sent too much can still say stop.
         if wait := self._rate.wait((inbound.channel, inbound.sender.lower(), bool(command))):
             most = self._config.rate_limit
-            raise TooMuch("rate_limited", f"Each sender may send {most:,} messages a minute.", wait)
+            raise LimitError("rate_limited", f"Each sender may send {most:,} messages a minute.", wait)
         named = inbound.peer.kind != "direct" and (inbound.sender_name or inbound.sender)
         message = Message(
             key=key,
@@ -89,12 +94,12 @@ class Intake:
             session=here.key,
             agent=here.agent,
             thread=thread,
-            text=self._premises.redact(inbound.text),
+            text=self._services.redact(inbound.text),
             speaker=one_line(named, 80) if named and named != inbound.peer.id else None,
             mode=here.mode or self._config.queue_mode,
         )
         if not command:
-            self._purse.vet()
+            self._daily_budget.vet()
             self._sessions.submit(here, message)
         self._store.tell("message", here.key, id=message.id, agent=here.agent, to=described(thread.address))
         if command:

@@ -16,7 +16,7 @@ from fanfold.scheduling.budget import Budget
 _MINUTE = 60
 
 
-class TooMuch(UsageError):
+class LimitError(UsageError):
     """The message was not taken. It may be sent again in `retry_after` seconds."""
 
     def __init__(self, code: str, message: str, retry_after: float) -> None:
@@ -46,7 +46,7 @@ class Rate:
         return 0
 
 
-class Purse:
+class DailyBudget:
     """The day's spend, over all of the gateway's runs."""
 
     def __init__(self, store: Store, config: Config, clock: Callable[[], float] = time.time) -> None:
@@ -77,7 +77,7 @@ class Purse:
         if reason := budget.exhausted(spent):
             midnight = datetime.combine(self._day + timedelta(days=1), datetime.min.time(), self._zone)
             said = reason.message
-            raise TooMuch("budget", f"{said[0].upper()}{said[1:]}.", midnight.timestamp() - self._clock())
+            raise LimitError("budget", f"{said[0].upper()}{said[1:]}.", midnight.timestamp() - self._clock())
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self._clock(), self._zone)

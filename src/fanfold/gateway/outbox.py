@@ -8,11 +8,11 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.channel import Address, Channel, SendLater, Undeliverable
 from fanfold.core.secrets import Redactor
 from fanfold.core.text import inert
 from fanfold.core.values import Json
-from fanfold.core.waiting import in_thread
 from fanfold.gateway.records import Letter, Thread
 from fanfold.gateway.store import Store
 

@@ -8,21 +8,21 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Emit, Event, RunOpened, Spent
 from fanfold.core.values import Reason, Usage
-from fanfold.core.waiting import in_thread
 from fanfold.fleet.fleet import Fleet, run_of, state_of
 from fanfold.fleet.run import Run
-from fanfold.flows.holding import fleet_for
 from fanfold.flows.source import Work
-from fanfold.gateway.limits import Purse
+from fanfold.gateway.limits import DailyBudget
 from fanfold.gateway.store import Store
+from fanfold.runs.runner import fleet_for
 from fanfold.store.runs import RunFolder
 
 # A run keeps all its agents in memory, and cannot be cleaned while it is open.
-HALL_TURNS = 1_000
-HALL_SECONDS = 3_600
+SHARED_RUN_TURNS = 1_000
+SHARED_RUN_SECONDS = 3_600
 _log = logging.getLogger(__name__)
 
 
@@ -33,9 +33,9 @@ def stored_run(run: str | None) -> RunFolder | None:
 
 
 class Runs:
-    def __init__(self, folder: Path, purse: Purse) -> None:
+    def __init__(self, folder: Path, daily_budget: DailyBudget) -> None:
         self.folder = folder
-        self._purse = purse
+        self._daily_budget = daily_budget
         self.listeners: dict[str, Emit] = {}
         """By the id of the agent whose events each wants."""
 
@@ -54,31 +54,31 @@ class Runs:
                 if isinstance(event, RunOpened):
                     return named(event.run)
                 cost = total.known_cost - (before.cost_usd or 0)
-                return self._purse.add(Usage(counted.tokens - before.tokens, 0, cost))
+                return self._daily_budget.add(Usage(counted.tokens - before.tokens, 0, cost))
             listener = self.listeners.get(getattr(event, "agent", ""))
             return listener(event) if listener else None
 
         fleet = fleet_for(replace(work, options={**work.options, "folder": self.folder}), note, resume=resume)
         async with fleet:
-            run_of(fleet).spending.shared = self._purse.today
+            run_of(fleet).spending.shared = self._daily_budget.today
             yield fleet
 
 
 @dataclass(slots=True)
-class _Sitting:
+class _OpenRun:
     run: Run
-    until: float = field(default_factory=lambda: time.monotonic() + HALL_SECONDS)
-    seated: int = 0
+    until: float = field(default_factory=lambda: time.monotonic() + SHARED_RUN_SECONDS)
+    turns: int = 0
     left: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def admits(self) -> bool:
         run = self.run
-        full = len(run.agents) + self.seated >= HALL_TURNS or time.monotonic() >= self.until
+        full = len(run.agents) + self.turns >= SHARED_RUN_TURNS or time.monotonic() >= self.until
         return not (full or run.stopped or run.spending.paused)
 
 
-class Hall:
+class SharedRun:
     """The run that all conversations take their turns in. A new one follows when it is old or has paused."""
 
     def __init__(self, runs: Runs, work: Work, store: Store, tasks: asyncio.TaskGroup) -> None:
@@ -86,7 +86,7 @@ class Hall:
         self._work = work
         self._store = store
         self._tasks = tasks
-        self._sitting: asyncio.Future[_Sitting | FanfoldError] | None = None
+        self._open_run: asyncio.Future[_OpenRun | FanfoldError] | None = None
 
     async def load(self) -> None:
         """Close those that a killed gateway left, which nobody should think of resuming."""
@@ -99,34 +99,34 @@ class Hall:
     @asynccontextmanager
     async def seat(self) -> AsyncIterator[Run]:
         while True:
-            if not (opening := self._sitting):
-                opening = self._sitting = asyncio.get_running_loop().create_future()
+            if not (opening := self._open_run):
+                opening = self._open_run = asyncio.get_running_loop().create_future()
                 self._tasks.create_task(self._hold(opening))
-            sitting = await asyncio.shield(opening)
-            if isinstance(sitting, _Sitting) and sitting.admits:
+            open_run = await asyncio.shield(opening)
+            if isinstance(open_run, _OpenRun) and open_run.admits:
                 break
-            self._sitting = None if self._sitting is opening else self._sitting
-            if isinstance(sitting, FanfoldError):
-                raise sitting
-            sitting.left.set()
-        sitting.seated += 1
+            self._open_run = None if self._open_run is opening else self._open_run
+            if isinstance(open_run, FanfoldError):
+                raise open_run
+            open_run.left.set()
+        open_run.turns += 1
         try:
-            yield sitting.run
+            yield open_run.run
         finally:
-            sitting.seated -= 1
-            sitting.left.set()
+            open_run.turns -= 1
+            open_run.left.set()
 
-    async def _hold(self, opened: asyncio.Future[_Sitting | FanfoldError]) -> None:
+    async def _hold(self, opened: asyncio.Future[_OpenRun | FanfoldError]) -> None:
         try:
             async with self._runs.open(self._work, lambda run: self._store.put("hall", run, "")) as fleet:
-                opened.set_result(sitting := _Sitting(run_of(fleet)))
+                opened.set_result(open_run := _OpenRun(run_of(fleet)))
                 # When the gateway ends, each turn stops its own agent, and an idle run is simply done.
                 with suppress(asyncio.CancelledError):
-                    while sitting.admits or sitting.seated:
-                        sitting.left.clear()
+                    while open_run.admits or open_run.turns:
+                        open_run.left.clear()
                         with suppress(TimeoutError):
                             async with asyncio.timeout(1):  # `fanfold stop` tells only the run.
-                                await sitting.left.wait()
+                                await open_run.left.wait()
             self._store.drop("hall", state_of(fleet).run)
         except (FanfoldError, OSError) as error:
             _log.warning("%s", error)

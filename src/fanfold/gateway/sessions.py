@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from fanfold.core.cancellation import finish
 from fanfold.core.errors import FanfoldError
 from fanfold.core.values import Reason
-from fanfold.core.waiting import finish
 from fanfold.fleet.run import Run
 from fanfold.fleet.spec import Lender
-from fanfold.gateway import wording
+from fanfold.gateway import replies
 from fanfold.gateway.config import Config
-from fanfold.gateway.limits import TooMuch
+from fanfold.gateway.limits import LimitError
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.queueing import MOST_WAITING, QUIET_SECONDS, next_turn, together
 from fanfold.gateway.records import Answer, Message, Session, Turn
-from fanfold.gateway.turns import Premises, Taking
+from fanfold.gateway.turns import ActiveTurn, Services
 
 MOST_UNANSWERED = 10_000
 _MOST_NOTES = 32
@@ -34,17 +34,17 @@ class _Queue:
     """All that are unanswered, those of the turn included."""
     arrived_at: float = 0
     woken: asyncio.Event = field(default_factory=asyncio.Event)
-    taking: Taking | None = None
+    active_turn: ActiveTurn | None = None
     task: asyncio.Task[Answer] | None = None
 
 
 class Sessions:
     def __init__(
-        self, config: Config, premises: Premises, outbox: Outbox, tasks: asyncio.TaskGroup, desk_of: DeskOf
+        self, config: Config, services: Services, outbox: Outbox, tasks: asyncio.TaskGroup, desk_of: DeskOf
     ) -> None:
         self._config = config
-        self._premises = premises
-        self._store = premises.store
+        self._services = services
+        self._store = services.store
         self._outbox = outbox
         self._tasks = tasks
         self._desk_of = desk_of
@@ -97,19 +97,19 @@ class Sessions:
         return bool((queue := self._queues.get(session.key)) and queue.messages)
 
     def submit(self, session: Session, message: Message) -> None:
-        """Raises `TooMuch`, having stored nothing, if there is no room for it."""
+        """Raises `LimitError`, having stored nothing, if there is no room for it."""
         if len(self._waiting(session)) >= MOST_WAITING:
-            raise TooMuch("queue_full", f"{MOST_WAITING} messages are waiting here already.", 10)
+            raise LimitError("queue_full", f"{MOST_WAITING} messages are waiting here already.", 10)
         if len(self._answers) >= MOST_UNANSWERED:
-            raise TooMuch("queue_full", f"The gateway has {MOST_UNANSWERED:,} messages to answer.", 60)
+            raise LimitError("queue_full", f"The gateway has {MOST_UNANSWERED:,} messages to answer.", 60)
         if session.key not in self._all:
             self.save(session)
         self._store.add(message)
         queue = self._enqueue(message)
-        if queue.taking and queue.task and all(together(message, each) for each in queue.messages):
+        if queue.active_turn and queue.task and all(together(message, each) for each in queue.messages):
             if message.mode == "steer" and all(each.mode == "steer" for each in self._waiting(session)):
-                queue.taking.steer(message)
-            elif message.mode == "interrupt" and not queue.taking.answered:
+                queue.active_turn.steer(message)
+            elif message.mode == "interrupt" and not queue.active_turn.answered:
                 queue.task.cancel()
 
     async def answer(self, key: str) -> Answer:
@@ -124,12 +124,14 @@ class Sessions:
         """End its turn and drop what waits. Returns whether there was anything to stop."""
         if not (queue := self._queues.get(session.key)) or not queue.messages:
             return False
-        ending = queue.taking and queue.taking.answered  # It has been paid for, so it is let through.
+        ending = (
+            queue.active_turn and queue.active_turn.answered
+        )  # It has been paid for, so it is let through.
         if queue.task and not ending:
             queue.task.cancel()
         if dropped := self._waiting(session) if ending else list(queue.messages):
             if session.turn and not ending:
-                session.turn, session.notes = None, [*session.notes, wording.PROMPTS["stopped"]]
+                session.turn, session.notes = None, [*session.notes, replies.prompt("stopped")]
             self._conclude(session, dropped, _STOPPED)
         return True
 
@@ -189,16 +191,16 @@ class Sessions:
             self.save(session)
         turn = session.turn
         asked = [message for message in queue.messages if message.key in turn.asked]
-        queue.taking = Taking(
-            self._premises, session, asked, lambda run: self._desk_of(session, asked[-1], run)
+        queue.active_turn = ActiveTurn(
+            self._services, session, asked, lambda run: self._desk_of(session, asked[-1], run)
         )
-        task = queue.task = asyncio.create_task(self._guarded(queue.taking))
+        task = queue.task = asyncio.create_task(self._guarded(queue.active_turn))
         try:
             await asyncio.wait([task])
         finally:  # The gateway is ending. The turn stays stored, and is taken up at the next start.
             task.cancel()
             await finish(asyncio.wait([task]))
-            queue.task = queue.taking = None
+            queue.task = queue.active_turn = None
         if session.turn is not turn:
             return  # It was stopped.
         session.turn = None
@@ -210,15 +212,15 @@ class Sessions:
         served = [message for message in queue.messages if message.key in turn.asked + turn.steered]
         self._conclude(session, served, task.result())
 
-    async def _guarded(self, taking: Taking) -> Answer:
+    async def _guarded(self, active_turn: ActiveTurn) -> Answer:
         await self._store.flush()  # Nothing is spent on a turn that a stop could take back.
         try:
-            return await taking.take()
+            return await active_turn.take()
         except FanfoldError as error:
-            return wording.failure(Reason(error.code, self._premises.redact(error.message)))
+            return replies.failure(Reason(error.code, self._services.redact(error.message)))
         except Exception as error:
             _log.exception("A turn crashed")
-            return wording.failure(Reason("error", f"fanfold crashed with {type(error).__name__}"))
+            return replies.failure(Reason("error", f"fanfold crashed with {type(error).__name__}"))
 
     def _conclude(self, session: Session, served: Sequence[Message], answer: Answer) -> None:
         """With no `await`, so that the turn's end and its reply are stored together."""
@@ -233,11 +235,11 @@ class Sessions:
         announced = session.name and not session.bound
         for thread in dict.fromkeys(message.thread for message in served if not message.quiet):
             if announced:
-                text = wording.announcement(session, answer)
+                text = replies.announcement(session, answer)
                 self._outbox.post("result", session.parent, thread, text, subagent=session.key, **facts)
             else:
                 ids = [message.id for message in served if message.thread == thread]
                 self._outbox.post("reply", session.key, thread, answer.text, messages=ids, **facts)
         if announced and (parent := self._all.get(session.parent or "")):
-            parent.notes = [*parent.notes, wording.note(session, answer)][-_MOST_NOTES:]
+            parent.notes = [*parent.notes, replies.note(session, answer)][-_MOST_NOTES:]
             self.save(parent)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import UsageError
+from fanfold.core.model import ToolSpec
 from fanfold.core.names import Namer, slug
 from fanfold.core.options import Text
 from fanfold.core.text import listing
@@ -16,16 +16,16 @@ from fanfold.fleet.delegation import checked_call, kinds_for
 from fanfold.fleet.identity import digest_of
 from fanfold.fleet.run import Run
 from fanfold.gateway.records import Message, Session
+from fanfold.gateway.replies import prompt
 from fanfold.gateway.routing import key_of
 from fanfold.gateway.sessions import Sessions
-from fanfold.gateway.turns import Premises
-from fanfold.gateway.wording import PROMPTS
+from fanfold.gateway.turns import Services
 from fanfold.tools.tool import spec_of
 
 
 class Subagents:
-    def __init__(self, premises: Premises, sessions: Sessions) -> None:
-        self._staff = premises.staff
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        self._agent_config = services.agent_config
         self._sessions = sessions
 
     def of(self, parent: str | None) -> list[Session]:
@@ -36,9 +36,12 @@ class Subagents:
 
     def new(self, role: str | None, label: str, cause: str, parent: Session | None = None) -> Session:
         """One `cause` always gives the same key. Nothing is stored yet."""
-        role = self._staff.roles.find(role).name
+        role = self._agent_config.roles.find(role).name
         siblings = self.of(parent.key) if parent else []
-        if sum(map(self._sessions.busy, siblings)) >= (most := self._staff.settings.max_delegated) and parent:
+        if (
+            sum(map(self._sessions.busy, siblings)) >= (most := self._agent_config.settings.max_delegated)
+            and parent
+        ):
             raise UsageError("spawn_refused", f"{most} sub-agents of this conversation are at work already.")
         return Session(
             key=key_of(role, "subagent", str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(cause)))),
@@ -79,19 +82,19 @@ class ListAgents(BaseModel):
 
 
 _TOOLS: dict[type[BaseModel], str] = {
-    Agent: PROMPTS["agent_tool"],
+    Agent: prompt("agent_tool"),
     FollowUp: "Tell a sub-agent more, even one that has ended. It remembers its work, and keeps its branch.",
     Interrupt: "Stop a sub-agent now. Its work is kept, and a FollowUp lets it go on.",
     ListAgents: "List this conversation's sub-agents and how they stand.",
 }
 
 
-class Desk:
+class SubagentTools:
     """One turn's tools. A call that is made again, as after a stop, does nothing more."""
 
     def __init__(
         self,
-        premises: Premises,
+        services: Services,
         sessions: Sessions,
         session: Session,
         asked: Message,
@@ -99,15 +102,15 @@ class Desk:
         *,
         delete_after_run: bool,
     ) -> None:
-        self._premises = premises
+        self._services = services
         self._sessions = sessions
-        self._subagents = Subagents(premises, sessions)
+        self._subagents = Subagents(services, sessions)
         self._session = session
         self._asked = asked
         self._delete_after_run = delete_after_run
         self._sent: set[str] = set()
         kinds = "".join(
-            f"\n- {line}" for line in kinds_for(run, premises.staff.roles.find(session.agent).rights)
+            f"\n- {line}" for line in kinds_for(run, services.agent_config.roles.find(session.agent).rights)
         )
         self.specs: Sequence[ToolSpec] = [
             spec_of(kind.__name__, text + kinds * (kind is Agent), kind) for kind, text in _TOOLS.items()
@@ -116,10 +119,10 @@ class Desk:
     async def call(self, tool: str, arguments: Json) -> str:
         call = checked_call(tool, next(kind for kind in _TOOLS if kind.__name__ == tool), arguments)
         key = f"call:{digest_of(self._asked.key, tool, call.model_dump())}"
-        if await self._premises.store.find(key) or key in self._sent:
+        if await self._services.store.find(key) or key in self._sent:
             return f"You have done that already.\n{self._subagents.roll(self._session.key)}"
         said = self._do(call, key)
-        await self._premises.store.flush()
+        await self._services.store.flush()
         return said
 
     def _do(self, call: BaseModel, key: str) -> str:
@@ -129,13 +132,15 @@ class Desk:
                     call.subagent_type, call.description or call.prompt, key, self._session
                 )
                 child.delete_after_run = call.delete_after_run or self._delete_after_run
-                self._premises.staff.spec(child, call.prompt, "-")  # It may be a role that is not allowed.
+                self._services.agent_config.spec(
+                    child, call.prompt, "-"
+                )  # It may be a role that is not allowed.
                 self._send(child, call.prompt, key)
-                self._premises.store.tell("spawned", child.parent, subagent=child.key, name=child.name)
-                return f"{child.name} works in the background, as {child.key}. {PROMPTS['spawned']}"
+                self._services.store.tell("spawned", child.parent, subagent=child.key, name=child.name)
+                return f"{child.name} works in the background, as {child.key}. {prompt('spawned')}"
             case FollowUp():
                 self._send(self._child(call.agent), call.message, key)
-                return PROMPTS["spawned"]
+                return prompt("spawned")
             case Interrupt():
                 return "Stopped." if self._sessions.stop(self._child(call.agent)) else "It was not at work."
         return self._subagents.roll(self._session.key)
@@ -147,7 +152,7 @@ class Desk:
             session=child.key,
             agent=child.agent,
             thread=self._asked.thread,
-            text=self._premises.redact(text),
+            text=self._services.redact(text),
             mode="steer",
         )
         self._sessions.submit(child, message)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fanfold.fleet.trust.baseline import Baseline, is_projects
-from fanfold.fleet.trust.keys import Given, Rule, always, ceiling, harmless, nested, role
-from fanfold.fleet.trust.record import Request
 from fanfold.flows.config import Layer, baseline_of, overlay, project_file, read_layers
-from fanfold.flows.named import locate, needs_trust
 from fanfold.flows.trust import task_file_requests
 from fanfold.flows.workflow_code import code_of
+from fanfold.flows.workflow_lookup import locate, needs_trust
 from fanfold.gateway.config import ANY, Config
+from fanfold.trust.baseline import Baseline, is_projects
+from fanfold.trust.keys import Given, Rule, always, ceiling, harmless, nested, role
+from fanfold.trust.record import Request
 
 _NOT_WHAT_OR_HOW_OFTEN = {"name", "enabled", "timezone", "missed"}
 

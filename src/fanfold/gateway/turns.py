@@ -5,41 +5,41 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.events import Delivered, Ended, Event
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState, Tally
 from fanfold.core.values import Json, Reason
-from fanfold.core.waiting import finish, in_thread
 from fanfold.fleet import mail
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.fleet import run_of
 from fanfold.fleet.identity import digest_of
 from fanfold.fleet.run import Run
 from fanfold.fleet.spec import Lender, Seat, Spec
-from fanfold.gateway import wording
+from fanfold.gateway import replies
+from fanfold.gateway.agent_config import AgentConfig
 from fanfold.gateway.records import Answer, Message, Session, Turn
-from fanfold.gateway.runs import Hall, Runs, stored_run
-from fanfold.gateway.staff import Staff
+from fanfold.gateway.runs import Runs, SharedRun, stored_run
 from fanfold.gateway.store import Store
 from fanfold.store.database import Memory
 
 
 @dataclass(frozen=True, slots=True)
-class Premises:
+class Services:
     """What every turn works with."""
 
     store: Store
     redact: Redactor
-    staff: Staff
+    agent_config: AgentConfig
     runs: Runs
-    hall: Hall
+    shared_run: SharedRun
 
 
 class _Memory(Memory):
     """Kept in the gateway's file, so that it outlasts any run."""
 
-    def __init__(self, premises: Premises, session: str, begin: Callable[[], None]) -> None:
-        super().__init__(premises.store, premises.redact, session)
+    def __init__(self, services: Services, session: str, begin: Callable[[], None]) -> None:
+        super().__init__(services.store, services.redact, session)
         self._begin = begin
 
     def add(self, record: Json) -> None:
@@ -47,18 +47,18 @@ class _Memory(Memory):
         self._begin()
 
 
-class Taking:
+class ActiveTurn:
     """A turn while it is being taken. After a stop, taking it again goes on from what is stored."""
 
     def __init__(
         self,
-        premises: Premises,
+        services: Services,
         session: Session,
         asked: Sequence[Message],
         desk: Callable[[Run], Lender | None],
     ) -> None:
         assert session.turn
-        self._premises = premises
+        self._services = services
         self._session = session
         self._turn: Turn = session.turn
         self._asked = asked
@@ -77,7 +77,7 @@ class Taking:
         if not (agent := self._agent):
             self._early.append(message)
         elif agent.listening and not agent.state.end:
-            text = agent.run.redact(f"{wording.PROMPTS['steer']}\n{wording.opening([message])}")
+            text = agent.run.redact(f"{replies.prompt('steer')}\n{replies.opening([message])}")
             unread = (
                 n for n, each in agent.state.inbox.items() if each.text == text and n not in self._offered
             )
@@ -86,18 +86,18 @@ class Taking:
             self._offered[number or agent.state.mailed] = message.key
 
     async def take(self) -> Answer:
-        session, premises = self._session, self._premises
+        session, services = self._session, self._services
         if not session.name:
             if earlier := await in_thread(self._answered_before_a_stop):
                 return earlier
-            async with premises.hall.seat() as run:
+            async with services.shared_run.seat() as run:
                 agent, said = await self._work(run)
-            return wording.answer_of(run.state, agent, said, own_run=False)
+            return replies.answer_of(run.state, agent, said, own_run=False)
         resume = session.run if await in_thread(stored_run, session.run) else None
-        work = premises.staff.own_run(session)
-        async with premises.runs.open(work, self._note_run, resume) as fleet:
+        work = services.agent_config.own_run(session)
+        async with services.runs.open(work, self._note_run, resume) as fleet:
             agent, said = await self._work(run := run_of(fleet))
-        return wording.answer_of(run.state, agent, said, own_run=True)
+        return replies.answer_of(run.state, agent, said, own_run=True)
 
     def _answered_before_a_stop(self) -> Answer | None:
         if not (self._turn.agent and (folder := stored_run(self._session.run))):
@@ -107,10 +107,10 @@ class Taking:
         if not (agent and agent.answer and agent.answered) or agent.failure or agent.answer.objection:
             return None
         agent.end = Ended(agent.id, "done")
-        return wording.answer_of(state, agent, folder.output(agent.id).read_text("utf-8"), own_run=False)
+        return replies.answer_of(state, agent, folder.output(agent.id).read_text("utf-8"), own_run=False)
 
     async def _work(self, run: Run) -> tuple[AgentState, str]:
-        session, turn, listeners = self._session, self._turn, self._premises.runs.listeners
+        session, turn, listeners = self._session, self._turn, self._services.runs.listeners
         own = digest_of(session.key, turn.asked)
         turn.agent = turn.agent or self._unfinished(run) or own
         goes_on = run.state.history.get(turn.agent) if turn.agent != own else None
@@ -121,7 +121,7 @@ class Taking:
         self._note_run(run.state.run)
         state = run.enrol(turn.agent, spec)
         run.writes = False  # A turn that only answers has not failed.
-        if goes_on and state.last_message != run.redact(news := wording.opening(self._asked, turn.notes)):
+        if goes_on and state.last_message != run.redact(news := replies.opening(self._asked, turn.notes)):
             mail.post(run, state, news)
         agent = self._agent = Agent(run, spec, state, [])
         listeners[state.id] = self._note
@@ -145,7 +145,7 @@ class Taking:
             if agent.id == but or agent.parent or not (end := agent.end):
                 continue
             spec = replace(
-                self._premises.staff.spec(self._session, agent.task["prompt"], agent.name), repairs=0
+                self._services.agent_config.spec(self._session, agent.task["prompt"], agent.name), repairs=0
             )
             run.enrol(agent.id, spec)
             if end.merge == "merged" and agent.id not in run.state.landed:
@@ -159,24 +159,24 @@ class Taking:
         return last.id if last and not (last.id in run.state.landed or (last.end and last.end.ok)) else None
 
     def _spec(self, run: Run, goes_on: AgentState | None) -> Spec:
-        session, turn, staff = self._session, self._turn, self._premises.staff
+        session, turn, agent_config = self._session, self._turn, self._services.agent_config
         assert turn.agent
         known = run.state.history.get(turn.agent)
         name = known.name if known else session.name or "turn"
         if not known and (run.state.history or not session.name):
             name += f"-{len(run.state.history) + 1}"
         asked = goes_on.task["prompt"] if goes_on else "\n\n".join(message.text for message in self._asked)
-        spec = staff.spec(session, asked, name)
+        spec = agent_config.spec(session, asked, name)
         if turn.limits is None:
-            turn.limits = staff.limits(known.subtree if known else Tally())
+            turn.limits = agent_config.limits(known.subtree if known else Tally())
         spec = replace(spec, task=spec.task.model_copy(update=turn.limits))
-        opening = asked if goes_on else wording.opening(self._asked, turn.notes)
+        opening = asked if goes_on else replies.opening(self._asked, turn.notes)
         if session.first is None:
             session.first, turn.first = opening, True
         desk = None if session.name else self._desk(run)
         seat = Seat(
             member=None if session.name else session.key,
-            memory=_Memory(self._premises, session.key, self._begin),
+            memory=_Memory(self._services, session.key, self._begin),
             standing=session.first,
             opening="" if turn.first or (goes_on and opening == session.first) else opening,
             begun=turn.begun,
@@ -189,8 +189,8 @@ class Taking:
 
     def _briefing(self, spec: Spec, desk: Lender | None) -> str | None:
         if self._session.name and not spec.read_only:
-            return wording.PROMPTS["bound"] if self._session.bound else None
-        return "\n\n".join([wording.PROMPTS["conversation"], *[wording.PROMPTS["delegating"]] * bool(desk)])
+            return replies.prompt("bound") if self._session.bound else None
+        return "\n\n".join([replies.prompt("conversation"), *[replies.prompt("delegating")] * bool(desk)])
 
     def _note(self, event: Event) -> None:
         if isinstance(event, Delivered):
@@ -207,4 +207,4 @@ class Taking:
         self._save()
 
     def _save(self) -> None:
-        self._premises.store.put("session", self._session.key, self._session)
+        self._services.store.put("session", self._session.key, self._session)

@@ -13,8 +13,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.protocols import Sink
-from fanfold.core.waiting import finish, in_thread
 
 _GUARDIAN = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
 _CHUNK = 2**16

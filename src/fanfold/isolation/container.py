@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Guarantee, IsolationOptions, Needs
 from fanfold.core.text import Capture
-from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.guest.place import GuestIsolation
 from fanfold.isolation.guest.shell import GuestStopped, Wiring
 from fanfold.isolation.guest.view import Mount

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
+from fanfold.core.cancellation import finish
 from fanfold.core.protocols import Place
-from fanfold.core.waiting import finish
 
 LINE_BYTES = 16 * 2**20
 _REMARK_BYTES = 2**16

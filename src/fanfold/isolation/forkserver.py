@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from fanfold.core.calling import Say, Work
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.protocols import Sink
 from fanfold.core.text import Capture
-from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.command import Command
 from fanfold.isolation.guardian import PID_BYTES
 

@@ -15,8 +15,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.protocols import IsolationOptions
-from fanfold.core.waiting import in_thread
 from fanfold.isolation.command import Command
 
 if TYPE_CHECKING:

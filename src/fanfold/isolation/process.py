@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from fanfold.core.calling import Say, Work
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
 from fanfold.core.secrets import is_secret, layered
-from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.command import Command, streamed
 from fanfold.isolation.forkserver import Call, ForkServer
 from fanfold.isolation.limits import enforce

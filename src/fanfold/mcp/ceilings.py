@@ -11,11 +11,11 @@ from fanfold.core.names import slug
 from fanfold.core.options import OptionError
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
-from fanfold.fleet.inheritance import stronger
 from fanfold.fleet.opening import settle_settings
 from fanfold.fleet.spec import settle
 from fanfold.mcp.allowance import SHARED
 from fanfold.roles import catalog
+from fanfold.roles.inheritance import stronger
 
 # A task may pass these while they are only defaults.
 _PINNED = {"timeout", "max_turns", "retries", "repairs"}

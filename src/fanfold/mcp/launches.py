@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
-from fanfold.core.waiting import in_thread
-from fanfold.flows.background import Hear
 from fanfold.mcp.allowance import SHARED, Amounts, Claim, used_by
+from fanfold.runs.background import Hear
 from fanfold.store.runs import RunFolder
 
 _PREFLIGHT_SECONDS = 5

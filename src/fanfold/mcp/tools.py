@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.options import suggestion
 from fanfold.core.settings import Settings
@@ -15,17 +16,16 @@ from fanfold.core.state import AgentState, RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.core.values import RECEIPTS_CHARS, Json
-from fanfold.core.waiting import in_thread
-from fanfold.fleet.afterwards import apply_run
-from fanfold.fleet.control import order
-from fanfold.flows import background
-from fanfold.flows.patches import patch_of
 from fanfold.flows.source import Source
 from fanfold.mcp import arguments as takes
 from fanfold.mcp import ceilings
 from fanfold.mcp.allowance import SHARED, Amounts, grant, used_by
 from fanfold.mcp.launches import Launch
 from fanfold.mcp.reports import bounded
+from fanfold.runs import background
+from fanfold.runs.apply import apply_run
+from fanfold.runs.patches import patch_of
+from fanfold.store.control import order
 from fanfold.store.home import project_of
 from fanfold.store.runs import RunFolder, find_run
 from fanfold.store.watching import Watch

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from fanfold.core.conversation import ModelError, Reply, Request, ToolCall, ToolResult, UserMessage
+from fanfold.core.model import ModelError, Reply, Request, ToolCall, ToolResult, UserMessage
 from fanfold.core.values import Json
 from fanfold.models.sse import DONE
 from fanfold.models.streaming import Reader, StreamingModel, sendable_arguments, tool_call

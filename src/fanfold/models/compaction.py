@@ -6,11 +6,11 @@ another conversation.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.resources import files
 
-from fanfold.core.conversation import Message, ModelError, Reply, Request, ToolResult, UserMessage
+from fanfold.core.model import Message, ModelError, Reply, Request, ToolResult, UserMessage
 from fanfold.core.protocols import Link
 from fanfold.core.text import size
+from fanfold.formats.prompts import Prompts
 from fanfold.models.history import History, Notes
 from fanfold.models.retry import Caller
 
@@ -20,7 +20,7 @@ TRIES = 3
 
 _BYTES_PER_TOKEN = 4  # Bytes follow tokens more closely than characters do, in most scripts.
 _LEAST_BYTES = 800
-_SYSTEM = files(__package__).joinpath("compact.md").read_text("utf-8").strip()
+_SYSTEM = Prompts(__file__)("compact")
 
 
 class Compactor:

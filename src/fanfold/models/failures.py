@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from time import time
 from typing import Any
 
-from fanfold.core.conversation import ModelError
+from fanfold.core.model import ModelError
 from fanfold.core.text import one_line
 
 # An empty account arrives as a 400 or a 429, and a full context as a 400 or a 500: only the words tell.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import indent
 
-from fanfold.core.conversation import Message, Reply, ToolCall, ToolResult, UserMessage
+from fanfold.core.model import Message, Reply, ToolCall, ToolResult, UserMessage
 from fanfold.core.protocols import Link
 from fanfold.core.text import ending
 from fanfold.core.values import Json, Usage

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from fanfold.core.conversation import (
+from fanfold.core.model import (
     Message,
     ModelError,
     Reply,

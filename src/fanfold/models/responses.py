@@ -1,6 +1,6 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
-from fanfold.core.conversation import (
+from fanfold.core.model import (
     Message,
     ModelError,
     Reply,

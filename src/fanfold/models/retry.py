@@ -5,7 +5,7 @@ import random
 import re
 from dataclasses import replace
 
-from fanfold.core.conversation import Model, ModelError, Reply, Request
+from fanfold.core.model import Model, ModelError, Reply, Request
 from fanfold.core.protocols import Link
 from fanfold.core.values import Usage
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import aiohttp
 import httpx2
 
-from fanfold.core.conversation import ModelError, Reply, Request, ToolCall
+from fanfold.core.model import ModelError, Reply, Request, ToolCall
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.models import prices

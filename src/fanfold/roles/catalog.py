@@ -12,7 +12,7 @@ from fanfold.core.names import slug
 from fanfold.core.options import suggestion
 from fanfold.core.role import Role
 from fanfold.core.text import one_line
-from fanfold.core.textfile import TextFile
+from fanfold.formats.textfile import TextFile
 from fanfold.roles import DEFAULT_ROLE, places
 from fanfold.roles.documents import NotARole, from_file, from_json, read_file, stem
 from fanfold.roles.reading import read_role

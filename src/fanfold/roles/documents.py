@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fanfold.core.tables import read_jsonc, read_toml
-from fanfold.core.textfile import TextFile, read_text
+from fanfold.formats.settings_file import read_jsonc, read_toml
+from fanfold.formats.textfile import TextFile, read_text
 from fanfold.roles import frontmatter
 from fanfold.roles.keys import KNOWN, Entry, Keys, text, untyped
 

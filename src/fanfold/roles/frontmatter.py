@@ -9,8 +9,8 @@ from itertools import islice
 
 from fanfold.core.errors import UsageError
 from fanfold.core.text import inert
-from fanfold.core.textfile import TextFile
-from fanfold.core.yamltext import read_yaml
+from fanfold.formats.textfile import TextFile
+from fanfold.formats.yaml_nodes import read_yaml
 from fanfold.roles.keys import KNOWN, LIMITS, MOST_ENTRIES, Entry, Warn, canonical, resembled
 
 _OPENING = re.compile(r"\s*+-{3,}[^\S\n]*\n")

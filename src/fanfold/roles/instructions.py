@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from fanfold.core.textfile import read_text
+from fanfold.formats.textfile import read_text
 from fanfold.roles.places import upwards
 
 MAX_CHARS = 32_000

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from fanfold.core.errors import UsageError
 from fanfold.core.text import one_line
-from fanfold.core.textfile import fault
+from fanfold.formats.textfile import fault
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Sized)

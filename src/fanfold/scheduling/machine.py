@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from fanfold.core.waiting import in_thread
+from fanfold.core.cancellation import in_thread
 from fanfold.scheduling.admission import Admission
 
 SECONDS_BETWEEN = 1.0

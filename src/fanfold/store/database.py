@@ -11,10 +11,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import Json
-from fanfold.core.waiting import in_thread
 
 _Item = Callable[[], object] | Future[None] | None
 """A write, someone to tell once all before it is written, or the end."""

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Event
 from fanfold.core.secrets import Redactor
-from fanfold.core.waiting import in_thread
 from fanfold.store import journal
 from fanfold.store.database import Memory, Writer
 from fanfold.store.home import replace_file

@@ -9,7 +9,7 @@ import pytest
 import pytest_asyncio
 
 from fanfold import testing
-from fanfold.core.conversation import (
+from fanfold.core.model import (
     Message,
     Model,
     ModelError,

@@ -11,13 +11,13 @@ from typing import Any
 import pytest
 import pytest_asyncio
 
-from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import FanfoldError
+from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import Assignment, Outcome, Terms, Worker
 from fanfold.core.values import Json, Usage
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing import Call, Refuse, Reply, Request, ScriptedModel, Shell, Think
-from fanfold.tools.gate import Gate
+from fanfold.tools.guard import ToolGuard
 
 __all__ = ["RecordingLink", "WorkerConformance"]
 
@@ -42,7 +42,7 @@ class RecordingLink:
     asked: list[tuple[str, str]] = field(default_factory=list)
     denials: list[tuple[str, str]] = field(default_factory=list)
     pages: set[str] = field(default_factory=set)
-    gate: Gate | None = None
+    gate: ToolGuard | None = None
     """Without one, every call is allowed."""
     hooks: Callable[[Json], Awaitable[Json]] | None = None
 

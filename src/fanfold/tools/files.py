@@ -14,11 +14,11 @@ from typing import IO, TypeVar
 
 from pydantic import BaseModel, Field
 
+from fanfold.core.cancellation import briefly
+from fanfold.core.path_view import seen_folder, seen_root, view_of
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture
-from fanfold.core.view import seen_folder, seen_root, view_of
-from fanfold.core.waiting import briefly
 from fanfold.tools.descent import folder_of
 from fanfold.tools.tool import RESULT_CHARS, Refusal, ToolError, tool
 

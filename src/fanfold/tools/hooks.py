@@ -5,12 +5,12 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fanfold.core.path_view import seen_root
 from fanfold.core.protocols import Place
 from fanfold.core.role import Hook
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json
-from fanfold.core.view import seen_root
 
 EVENTS = {"start": "SubagentStart", "before": "PreToolUse", "after": "PostToolUse", "stop": "SubagentStop"}
 TOLD_CHARS = 10_000

@@ -15,13 +15,13 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
 from fanfold.core.role import Server
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture, ending, inert, one_line
 from fanfold.core.values import Json
-from fanfold.core.waiting import in_thread
 from fanfold.isolation.dialogue import LINE_BYTES, Dialogue, converse
 from fanfold.tools.mcp_text import result_text
 from fanfold.tools.tool import RESULT_CHARS

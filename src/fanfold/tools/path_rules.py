@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from fanfold.core.path_view import view_of
 from fanfold.core.protocols import Place
-from fanfold.core.view import view_of
 from fanfold.tools.finder import alternatives, fits
 
 

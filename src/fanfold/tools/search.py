@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from fanfold.core.path_view import view_of
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture
 from fanfold.core.values import Json
-from fanfold.core.view import view_of
 from fanfold.tools.files import on_disk, readable
 from fanfold.tools.finder import RESULTS
 from fanfold.tools.tool import RESULT_CHARS, ToolError, tool

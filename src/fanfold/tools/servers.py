@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from fanfold.core.conversation import ToolSpec
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError
+from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import Place
 from fanfold.core.role import Server
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.core.waiting import finish, in_thread
 from fanfold.tools.mcp_text import filled, parameters, tool_name
 
 _DESCRIPTION_CHARS = 4_000

@@ -7,8 +7,8 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from fanfold.core.conversation import ToolSpec
 from fanfold.core.errors import FanfoldError
+from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import Link, Place
 from fanfold.core.rights import MCP
 from fanfold.core.values import Json

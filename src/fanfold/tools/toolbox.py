@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from fanfold.core.conversation import ToolCall, ToolResult
+from fanfold.core.cancellation import in_thread
+from fanfold.core.model import ToolCall, ToolResult
+from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Assignment, Link
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.core.view import seen_folder
-from fanfold.core.waiting import in_thread
 from fanfold.tools.bash import bash
 from fanfold.tools.files import edit, read, write
 from fanfold.tools.permission import SEARCHES, Permission, Sifted

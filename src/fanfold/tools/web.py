@@ -11,9 +11,9 @@ from subprocess import DEVNULL, PIPE
 from pydantic import BaseModel, Field
 from yarl import URL
 
+from fanfold.core.cancellation import finish
 from fanfold.core.protocols import Link, Place
 from fanfold.core.text import one_line
-from fanfold.core.waiting import finish
 from fanfold.tools.addresses import host_of, may_connect
 from fanfold.tools.download import Download, get
 from fanfold.tools.tool import RESULT_CHARS, Denied, Tool, ToolError, tool

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from pydantic import BaseModel, Field
 from yarl import URL
 
-from fanfold.core.conversation import ModelError, Reply, Request, Source, UserMessage
 from fanfold.core.errors import UsageError
+from fanfold.core.model import ModelError, Reply, Request, Source, UserMessage
 from fanfold.core.protocols import Place
 from fanfold.core.text import one_line
 from fanfold.tools.download import get

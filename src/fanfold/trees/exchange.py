@@ -17,10 +17,10 @@ from functools import cached_property
 from itertools import chain, product
 from urllib.parse import urlsplit
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.refs import Refs
 from fanfold.core.text import ending, inert
-from fanfold.core.waiting import finish, in_thread
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Mount
 
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.gateway.limits import TooMuch
+from fanfold.gateway.limits import LimitError
 from fanfold.web.guard import OwnSite, Token, refusal
 from fanfold.web.messages import Messages
 from fanfold.web.routes import Dashboard
@@ -41,7 +41,7 @@ def application(token: str, names: Collection[str], words: Words, messages: Mess
 async def _explain(_: Request, error: Exception) -> Response:
     if not isinstance(error, FanfoldError):
         return refusal(500, "system", str(error))
-    if isinstance(error, TooMuch):
+    if isinstance(error, LimitError):
         refused = refusal(429, error.code, error.message)
         refused.headers["retry-after"] = str(math.ceil(error.retry_after))
         return refused

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.fleet import control
-from fanfold.flows import background
+from fanfold.runs import background
+from fanfold.store import control
 from fanfold.web.view import RunView
 
 

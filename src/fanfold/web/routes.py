@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.core.waiting import in_thread
 from fanfold.store.runs import RunFolder, list_runs
 from fanfold.web import orders
 from fanfold.web.guard import answer, body_of

@@ -9,13 +9,13 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from fanfold.core.collector import bulk_import
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
+from fanfold.core.gc_tuning import bulk_import
 from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import one_line
-from fanfold.core.waiting import in_thread
 from fanfold.workers.cli_hooks import LENT
 from fanfold.workers.cli_worker import only_keys
 from fanfold.workers.codex_roots import steadied

@@ -4,10 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
+from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Assignment
 from fanfold.core.rights import TOOLS
 from fanfold.core.values import Json
-from fanfold.core.view import seen_folder
 from fanfold.workers.cli_events import MCP_SERVER
 from fanfold.workers.plain_reads import Calls, command_calls
 

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import view_of
 from fanfold.core.rights import CHANGING, WRITES
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.core.view import view_of
-from fanfold.core.waiting import in_thread
 from fanfold.workers.acp_calls import lent_tool, native_calls, result_of
 from fanfold.workers.cli_events import Reader, counted, is_amount
 from fanfold.workers.plain_reads import Calls

@@ -13,13 +13,13 @@ from acp import schema
 from acp.client import ClientSideConnection
 from pydantic import ValidationError
 
+from fanfold.core.cancellation import finish
 from fanfold.core.errors import FanfoldError
+from fanfold.core.path_view import seen_folder, seen_root
 from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.rights import TOOLS
 from fanfold.core.text import Capture, inert, one_line
 from fanfold.core.values import Json, Reason
-from fanfold.core.view import seen_folder, seen_root
-from fanfold.core.waiting import finish
 from fanfold.isolation.dialogue import converse
 from fanfold.workers.acp_client import Client, Transport, on_wire
 from fanfold.workers.acp_events import AcpReader

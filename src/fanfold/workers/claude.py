@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
+from fanfold.core.path_view import seen_root
 from fanfold.core.protocols import Assignment, Needs, Terms
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.core.view import seen_root
-from fanfold.core.waiting import in_thread
 from fanfold.workers.claude_events import (
     LINK_TOOLS,
     WEB,

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.text import Capture, ending, one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.core.view import seen_folder
 from fanfold.workers.program import WORDS_CHARS, exit_reason, quoting
 
 LINE_BYTES = 16 * 2**20

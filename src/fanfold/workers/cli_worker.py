@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlsplit
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Link, Outcome, Place, Terms, WorkerOptions
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import Capture, inert
 from fanfold.core.values import Json
-from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import prices
 from fanfold.workers.cli_events import JsonLines, Reader

@@ -11,13 +11,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
+from fanfold.core.path_view import seen_folder, seen_root, view_of
 from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
-from fanfold.core.view import seen_folder, seen_root, view_of
-from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER
 from fanfold.workers.cli_hooks import AFTER, LENT, has_hooks, hook_settings, is_vetted, unhooked

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.protocols import Outcome
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
-from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER, JsonLines, Reader, SessionFile, counted, session_id
 from fanfold.workers.cli_hooks import Hooks, is_vetted

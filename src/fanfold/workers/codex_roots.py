@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from fanfold.core.waiting import in_thread
+from fanfold.core.cancellation import in_thread
 
 _NAMES = (".agents", ".aws", ".codex", ".git")
 _OURS = stat.S_ISVTX | 0o500  # By this mode, whoever leaves last knows them from the user's own.

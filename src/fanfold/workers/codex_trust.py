@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Place
 from fanfold.core.values import Json
-from fanfold.core.view import seen_folder
 from fanfold.isolation.dialogue import converse
 
 _SECONDS = 120.0

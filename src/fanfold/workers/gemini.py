@@ -13,12 +13,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import seen_root
 from fanfold.core.protocols import Assignment, Needs, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
-from fanfold.core.view import seen_root
-from fanfold.core.waiting import in_thread
 from fanfold.workers import gemini_settings
 from fanfold.workers.cli_events import MCP_SERVER
 from fanfold.workers.cli_hooks import is_vetted

@@ -4,11 +4,11 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Outcome
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.core.view import seen_folder
-from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER, JsonLines, SessionFile, counted, session_id
 from fanfold.workers.cli_hooks import is_vetted, unhooked

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.resources import files
 from itertools import groupby
 
-from fanfold.core.collector import bulk_import
-from fanfold.core.conversation import (
+from fanfold.core.cancellation import in_thread
+from fanfold.core.gc_tuning import bulk_import
+from fanfold.core.model import (
     Message,
     Model,
     ModelError,
@@ -21,7 +21,7 @@ from fanfold.core.protocols import Assignment, Link, Outcome, Terms, WorkerOptio
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Reason
-from fanfold.core.waiting import in_thread
+from fanfold.formats.prompts import Prompts
 from fanfold.models.compaction import Compactor
 from fanfold.models.endpoint import locate
 from fanfold.models.history import CUT_OFF, History
@@ -54,7 +54,7 @@ class NativeWorker:
             self._model = model = connect(endpoint)
             self._web = None if self._options.no_network else _web_tools(self._options, model.searches)
         self._window = self._options.context_window or model.window
-        self._system = files(__package__).joinpath("native.md").read_text("utf-8").strip()
+        self._system = Prompts(__file__)("native")
         notices = []
         if not model.priced:
             notices.append(f"No price is known for {self._options.model}, so its cost is shown as unknown.")

@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
+from fanfold.core.path_view import seen_folder, seen_root
 from fanfold.core.protocols import Assignment, Needs, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
-from fanfold.core.view import seen_folder, seen_root
-from fanfold.core.waiting import in_thread
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER
 from fanfold.workers.cli_hooks import has_hooks, is_vetted

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fanfold.core.path_view import seen_folder
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.core.view import seen_folder
 from fanfold.models.prices import price
 from fanfold.workers.cli_events import MCP_SERVER, counted, session_id
 from fanfold.workers.plain_reads import Calls

@@ -4,9 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
+from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Assignment
 from fanfold.core.values import Json
-from fanfold.core.view import seen_folder
 
 Calls = list[tuple[str, Json]]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, cast
 
+from fanfold.core.path_view import seen_root
 from fanfold.core.rights import WRITES
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.core.view import seen_root
 from fanfold.workers.cli_events import Reader
 from fanfold.workers.plain_reads import Calls
 from fanfold.workers.staging import Stage

@@ -9,16 +9,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
+from fanfold.core.path_view import View, view_of
 from fanfold.core.protocols import Assignment, Link, Outcome, Place, Sink, WorkerOptions
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
-from fanfold.core.tables import read_jsonc
 from fanfold.core.text import Capture
-from fanfold.core.textfile import read_text
 from fanfold.core.values import Json, Reason
-from fanfold.core.view import View, view_of
-from fanfold.core.waiting import in_thread
+from fanfold.formats.settings_file import read_jsonc
+from fanfold.formats.textfile import read_text
 from fanfold.tools.permission import Permission
 from fanfold.workers.cli_hooks import LENT, is_vetted, unhooked
 from fanfold.workers.cli_worker import CliWorker, last_record

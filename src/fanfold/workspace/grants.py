@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from fanfold.core.path_view import Mount
 from fanfold.core.protocols import Grants, IsolationOptions, Needs
-from fanfold.core.view import Mount
 from fanfold.workspace import layers, secret_files, toolchains
 from fanfold.workspace.home import TMP, Home, guest_variables, temp_variables
 from fanfold.workspace.project import Mode, Project
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Workspace:
+class WorkspaceSpec:
     """The files that a place works on: a tree, or else the user's own folder."""
 
     root: Path
@@ -61,7 +61,9 @@ class Layout:
             path for path in toolchains.own_files() if path.exists() and path not in self.home.private
         ]
 
-    def grants(self, workspace: Workspace, needs: Needs, temp: Path | None, scratch: Path | None) -> Grants:
+    def grants(
+        self, workspace: WorkspaceSpec, needs: Needs, temp: Path | None, scratch: Path | None
+    ) -> Grants:
         """`scratch` is a new folder for what the place writes. Without it, the place only reads."""
         mode = workspace.mode
         grants = Grants(
@@ -107,7 +109,7 @@ class Layout:
         for mount in sorted((mount for mount in grants.mounts if mount.lower), key=lambda mount: mount.path):
             layers.merge(mount.source, layers.within(layer, mount.path))
 
-    def _with_tree(self, grants: Grants, workspace: Workspace, scratch: Path | None) -> Grants:
+    def _with_tree(self, grants: Grants, workspace: WorkspaceSpec, scratch: Path | None) -> Grants:
         assert self._project and scratch
         root, mode, repo = self._root, workspace.mode, self._project.repo
         main = repo.common_dir.parent if repo.common_dir.name == ".git" else repo.common_dir

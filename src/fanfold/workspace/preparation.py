@@ -9,7 +9,7 @@ from fanfold.trees import disk, location
 from fanfold.trees.mirror import FOLDER, Mirror, Original, relocated
 from fanfold.trees.tree import Tree
 from fanfold.workspace import builds, environment, setup_command
-from fanfold.workspace.grants import Layout, Workspace
+from fanfold.workspace.grants import Layout, WorkspaceSpec
 from fanfold.workspace.project import Mode, Project
 
 _MOUNT_POINT = Original("", FOLDER, "link")
@@ -37,7 +37,7 @@ class Preparation:
         """What the setup wrote outside the tree. It lasts as long as the setup's record."""
         self.layer = tree.state / "layer"
         """The same for `steps`, until the tree is opened again."""
-        self.workspace = Workspace(
+        self.workspace = WorkspaceSpec(
             root=tree.path, folder=tree.path / project.repo.prefix, mode=mode, is_tree=True
         )
         self.steps: list[str] = []
@@ -124,7 +124,7 @@ class Preparation:
         above = (self.layer, self.setup_layer)
         if self._own_home:
             self._home.fill(self._mirror(self._own_home), self._own_home, above, guest=mode.guest)
-        self.workspace = Workspace(
+        self.workspace = WorkspaceSpec(
             root=tree.path,
             folder=self.workspace.folder,
             mode=mode,

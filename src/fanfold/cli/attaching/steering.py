@@ -3,8 +3,8 @@
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState
 from fanfold.core.values import Json
-from fanfold.fleet.control import order, reply_to
-from fanfold.flows import background
+from fanfold.runs import background
+from fanfold.store.control import order, reply_to
 from fanfold.store.runs import RunFolder
 
 

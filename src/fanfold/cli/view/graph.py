@@ -16,8 +16,8 @@ from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural
 from fanfold.core.values import Usage
-from fanfold.flows.estimate import Estimate, estimate
 from fanfold.flows.source import Work
+from fanfold.runs.estimate import Estimate, estimate
 
 _DEEPEST = 8
 

@@ -13,9 +13,9 @@ from fanfold.cli.view.figures import clock, spend
 from fanfold.cli.view.frame import frame
 from fanfold.cli.view.rows import Terminal, mark, state_text
 from fanfold.core import events as ev
+from fanfold.core.cancellation import in_thread
 from fanfold.core.state import RunState
 from fanfold.core.text import inert, one_line
-from fanfold.core.waiting import in_thread
 from fanfold.models.retry import TRYING_AGAIN
 
 _FRAME_SECONDS = 0.125

@@ -3,20 +3,13 @@
 import asyncio
 import subprocess
 from collections.abc import Mapping
-from pathlib import Path
 
 from fanfold import UsageError
+from fanfold.formats.prompts import Prompts
 
 PATCH_CHARS = 100_000
 
-
-_PROMPTS = {
-    path.stem: path.read_text("utf-8").strip() for path in (Path(__file__).parent / "prompts").iterdir()
-}
-
-
-def prompt(name: str, **values: object) -> str:
-    return _PROMPTS[name].format(**values)
+prompt = Prompts(__file__)
 
 
 def number(args: Mapping[str, str], key: str, default: int, most: int) -> int:

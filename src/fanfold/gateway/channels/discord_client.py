@@ -10,10 +10,10 @@ import discord
 from discord.gateway import DiscordWebSocket
 from discord.http import Route
 
+from fanfold.core.cancellation import finish
 from fanfold.core.channel import Address, ChannelOptions, Deliver, SendLater, Undeliverable
 from fanfold.core.errors import UsageError
 from fanfold.core.text import one_line
-from fanfold.core.waiting import finish
 from fanfold.gateway.channels.discord_events import from_person, inbound
 
 _log = logging.getLogger(__name__)

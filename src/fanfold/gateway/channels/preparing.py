@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError, needs_extra
-from fanfold.core.waiting import in_thread
 
 T = TypeVar("T")
 

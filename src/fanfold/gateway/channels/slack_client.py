@@ -12,11 +12,11 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
+from fanfold.core.cancellation import finish
 from fanfold.core.channel import Address, ChannelOptions, Deliver, SendLater, Undeliverable
 from fanfold.core.errors import UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.core.waiting import finish
 from fanfold.gateway.channels.slack_events import inbound
 
 _log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.values import Reason
-from fanfold.flows.named import locate
-from fanfold.gateway import wording
+from fanfold.flows.workflow_lookup import locate
+from fanfold.gateway import replies
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Answer, Thread
 from fanfold.gateway.schedules.config import Schedule
@@ -93,11 +93,11 @@ class Schedules:
 
     async def _fire(self, firing: Firing) -> Answer:
         if firing.deaths >= MOST_DEATHS:
-            return wording.failure(Reason("crashed", f"the gateway died {firing.deaths} times while it ran"))
+            return replies.failure(Reason("crashed", f"the gateway died {firing.deaths} times while it ran"))
         try:
             return await self._carry_out(firing, firing.schedule.thread)
         except FanfoldError as error:
-            return wording.failure(Reason(error.code, error.message))
+            return replies.failure(Reason(error.code, error.message))
         except Exception as error:
             _log.exception("Schedule %s crashed", firing.schedule.name)
-            return wording.failure(Reason("error", f"fanfold crashed with {type(error).__name__}"))
+            return replies.failure(Reason("error", f"fanfold crashed with {type(error).__name__}"))

@@ -12,12 +12,12 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
+from fanfold.core.path_view import View
 from fanfold.core.protocols import Grants, IsolationOptions, Needs, Place, Sink
 from fanfold.core.secrets import layered
 from fanfold.core.text import Capture
-from fanfold.core.view import View
-from fanfold.core.waiting import finish, in_thread
 from fanfold.isolation.guest.shell import Exit, GuestStopped, Shell, Wiring
 from fanfold.isolation.guest.view import Mount, mounts_for, shows
 from fanfold.isolation.process import ProcessIsolation

@@ -15,10 +15,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Sink
 from fanfold.core.text import Capture, ending, inert
-from fanfold.core.waiting import finish, in_thread
 
 _CHUNK = 2**18
 _STATUS_BYTES = 5

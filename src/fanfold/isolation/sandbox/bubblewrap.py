@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import Mount
 from fanfold.core.protocols import Needs
-from fanfold.core.view import Mount
-from fanfold.core.waiting import in_thread
 from fanfold.isolation.sandbox.backend import UnavailableError, script
 from fanfold.isolation.sandbox.policy import Access, Policy
 from fanfold.isolation.sandbox.restrict import landlock_abi

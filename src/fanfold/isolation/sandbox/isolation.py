@@ -19,9 +19,9 @@ from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
-from fanfold.core.waiting import in_thread
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.isolation.sandbox.backend import Backend, UnavailableError
 from fanfold.isolation.sandbox.blame import blame

@@ -1,1 +1,0 @@
-"""One attempt, start to end. Knows nothing of queues."""

@@ -1,0 +1,61 @@
+"""One attempt: tree, isolation, worker, snapshot."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.events import AttemptStarted, Emit, Noticed, Snapshotted
+from fanfold.core.protocols import Outcome, Place
+from fanfold.executor.tree_lease import TreeLease
+from fanfold.executor.watchdog import Watchdog
+from fanfold.trees.repository import Repository
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    started: AttemptStarted
+    work: Callable[[Place], Awaitable[Outcome]]
+    watch: Watchdog
+    emit: Emit
+    answer: Callable[[Outcome], Awaitable[None]]
+    """Stores the outcome. It comes before the snapshot, which a resume can take for free."""
+
+    async def read(self, where: AbstractAsyncContextManager[Place]) -> None:
+        """Work in a place whose changes, if any, are dropped."""
+        async with where as place:
+            outcome = await self.watch.over(lambda: self.work(place))
+            await finish(self.answer(outcome))
+
+    async def write(
+        self, held: TreeLease, where: AbstractAsyncContextManager[Place], refs: Sequence[str], message: str
+    ) -> None:
+        """Work in an opened tree, and keep the result on `refs` however the worker ends."""
+        try:
+            await held.alone(held.tree.begin, refs, message, self.started.carried, self.started.ignored)
+        except asyncio.CancelledError:
+            await finish(self._snapshot(held))
+            raise
+        try:
+            await self.read(where)
+        finally:
+            await finish(self._snapshot(held))
+
+    async def _snapshot(self, held: TreeLease) -> None:
+        snapshot = await held.alone(held.tree.snapshot)
+        for notice in snapshot.notices:
+            self.emit(Noticed(notice, self.started.agent))
+        conflicts = await in_thread(open_conflicts, held.trees.repo, self.started, snapshot.commit)
+        self.emit(
+            Snapshotted(self.started.agent, self.started.start, snapshot.commit, snapshot.files, conflicts)
+        )
+
+
+def open_conflicts(repo: Repository, started: AttemptStarted, commit: str | None) -> tuple[str, ...]:
+    """The conflicts that an attempt was given and has not resolved."""
+    if not (commit and started.carried and started.conflicts):
+        return ()
+    if repo.tree_of(commit) == repo.tree_of(started.carried):
+        return started.conflicts  # Some kinds leave no marker, such as a file changed here and deleted there.
+    return repo.markers(commit, started.conflicts)

@@ -1,0 +1,50 @@
+"""Running the user's setup and check commands, and saying how one failed."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.protocols import Place
+from fanfold.core.secrets import WITHOUT_MODEL_KEYS, Redactor
+from fanfold.core.text import Capture, ending, inert, one_line
+from fanfold.store.home import home
+
+CHECKING = "FANFOLD_CHECKING"
+"""Holds the run's state folder, in which a check may start no run. Tests with a folder of their own may."""
+TIMED_OUT = 124
+_KEPT_BYTES = 64 * 2**10
+# How pytest, unittest, go test, jest, TAP and most compilers name what failed.
+_TELLING = re.compile(r"\W*(?:FAILED |FAIL:? |ERROR:? |not ok |(?=error\b|\w+Error\b))(\w.*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    command: str
+    exit_code: int
+    output: str
+
+    def describe(self, limit: int) -> str:
+        """A line that names the failure, then the end of the output."""
+        lines = [line for line in self.output.splitlines() if line.strip()]
+        exited = f"`{one_line(self.command, 60)}` exited {self.exit_code}"
+        if len(lines) <= 1:
+            return ": ".join([exited, *(one_line(line, limit) for line in lines)])
+        telling = next((found[1] for line in reversed(lines) if (found := _TELLING.match(line))), lines[-1])
+        return f"{one_line(telling)}\n{exited}:\n{ending(self.output, limit)}"
+
+
+async def run_command(place: Place, command: str, timeout: float, redact: Redactor) -> Ran:
+    """Run a setup or check command. It runs what agents wrote, so it gets no model key."""
+    output, state = Capture(_KEPT_BYTES), await in_thread(home)
+    try:
+        async with asyncio.timeout(timeout):
+            code = await place.run(
+                ["/bin/sh", "-c", command],
+                stdout=output.write,
+                env={**WITHOUT_MODEL_KEYS, CHECKING: str(state)},
+            )
+    except TimeoutError:
+        code = TIMED_OUT
+        output.write(f"\nERROR: stopped after {timeout:g} s, the limit set by --timeout\n".encode())
+    return Ran(command, code, inert(redact(output.text())))

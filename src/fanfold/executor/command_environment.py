@@ -1,0 +1,177 @@
+"""What an agent's commands get besides its files: confinement, variables, ports and folders of their own."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.errors import FanfoldError
+from fanfold.core.protocols import Grants, Guarantee, Isolation, IsolationOptions, Needs, Place
+from fanfold.core.secrets import passed_on, withheld
+from fanfold.core.settings import Settings
+from fanfold.executor.ports import reserve_ports
+from fanfold.store.home import home, make_private, project_of, project_state
+from fanfold.store.runtime import RuntimeFolder, plain_root, runtime_root
+from fanfold.trees import disk, location
+from fanfold.trees.repository import Repository
+from fanfold.workspace import layers
+from fanfold.workspace.grants import Layout, WorkspaceSpec
+from fanfold.workspace.project import Mode, Project
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """An isolation, prepared for one kind of worker."""
+
+    level: str
+    isolation: Isolation
+    needs: Needs
+    guarantee: Guarantee
+
+
+@dataclass(frozen=True, slots=True)
+class CommandEnvironment:
+    """One agent's share of the machine, for its worker and for the checks of its work."""
+
+    sites: "CommandEnvironments"
+    checks: Confinement
+    mode: Mode
+    env: Mapping[str, str]
+    temp: Path | None = None
+    """An agent that runs no command has none."""
+
+    @asynccontextmanager
+    async def place(
+        self,
+        workspace: WorkspaceSpec,
+        *,
+        worker: Confinement | None = None,
+        link: Path | None = None,
+        keep: Path | None = None,
+    ) -> AsyncIterator[Place]:
+        """A place for the `worker`, or else for a check.
+
+        What it writes outside its root is dropped, or else moved to the layer `keep`.
+        """
+        confinement, sites = worker or self.checks, self.sites
+        mode = workspace.mode.under(confinement.guarantee)
+        workspace = replace(workspace, mode=mode if self.mode.overlays else replace(mode, overlays=False))
+        holding = ExitStack()
+
+        def grant() -> Grants:
+            scratch = _folder_in(sites.scratch, holding) if self.temp and mode.confined else None
+            grants = sites.layout.grants(workspace, confinement.needs, self.temp, scratch)
+            if keep:
+                holding.callback(sites.layout.keep, grants, keep)
+            return grants
+
+        try:
+            grants = await in_thread(grant) if self.temp else await sites.for_reading(workspace, confinement)
+            grants = replace(grants, link=link, env={**grants.env, **sites.env, **self.env})
+            async with confinement.isolation.open(workspace.root, workspace.folder, grants) as place:
+                yield place
+        finally:
+            if self.temp:
+                await in_thread(holding.close)
+
+
+class CommandEnvironments:
+    """Hands out the sites of one run. Making it and `remove` block."""
+
+    def __init__(
+        self, folder: Path, repo: Repository | None, settings: Settings, options: IsolationOptions
+    ) -> None:
+        self.env = {**withheld(settings.env), **passed_on(settings.env)}
+        state = make_private(project_state(project_of(folder)))
+        with ExitStack() as self._folders:
+            self._runtime = RuntimeFolder()
+            self._folders.callback(self._runtime.remove)
+            self._folders.callback((scratch := scratch_folder(state)).remove)
+            self.scratch = scratch.path
+            self.project = Project(repo, settings, state, self.scratch) if repo else None
+            root, own = repo.root if repo else folder, [home(), runtime_root()]
+            own += filter(None, [plain_root() if location.is_awkward(home()) else None])
+            self.layout = Layout(root, self.project, options, own, state, self.scratch)
+            self._folders = self._folders.pop_all()
+        self._has_overlays: bool | None = None
+        self._readers: dict[tuple[Path, Mode, Needs], Grants] = {}
+        self._asking = asyncio.Lock()
+
+    def remove(self) -> None:
+        self._folders.close()
+
+    @asynccontextmanager
+    async def lease(
+        self,
+        agent: str,
+        checks: Confinement,
+        worker: Confinement | None = None,
+        *,
+        runs_commands: bool = True,
+    ) -> AsyncIterator[CommandEnvironment]:
+        """An agent that runs no command needs nothing of its own, which matters when there are a thousand."""
+        mounts = (worker or checks).guarantee.mounts and (not self.project or self.project.can_be_mounted)
+        mode = Mode(mounts=mounts, overlays=runs_commands).under(checks.guarantee)
+        if mode.overlays and not await self._can_overlay(checks):
+            mode = replace(mode, overlays=False)
+        if not runs_commands:
+            yield CommandEnvironment(self, checks, mode, {})
+            return
+        holding = ExitStack()
+        try:
+            yield CommandEnvironment(self, checks, mode, *await in_thread(self._grant, agent, holding))
+        finally:
+            await in_thread(holding.close)
+
+    async def for_reading(self, workspace: WorkspaceSpec, confinement: Confinement) -> Grants:
+        """The grants that all places share which only read one folder."""
+        key = (workspace.root, workspace.mode, confinement.needs)
+        async with self._asking:
+            if key not in self._readers:
+                self._readers[key] = await in_thread(
+                    self.layout.grants, workspace, confinement.needs, None, None
+                )
+        return self._readers[key]
+
+    def _grant(self, agent: str, holding: ExitStack) -> tuple[dict[str, str], Path]:
+        temp = _folder_in(self._runtime.path, holding)
+        ports = reserve_ports(holding)
+        env = {
+            "TMPDIR": str(temp),
+            "PORT": str(ports[0]),
+            "FANFOLD_PORTS": f"{ports[0]}-{ports[-1]}",
+            "FANFOLD_SLUG": f"fanfold_{agent}",
+        }
+        return env, temp
+
+    async def _can_overlay(self, confinement: Confinement) -> bool:
+        """It depends on the kernel, and on the file system that takes the writes."""
+        async with self._asking:
+            if self._has_overlays is None:
+                await in_thread((probe := self.scratch / "probe").mkdir, 0o700, False, True)
+                mount = await in_thread(layers.overlay, probe, [probe], self.scratch / "probe-writes")
+                try:
+                    async with confinement.isolation.open(self._runtime.path, probe, Grants(mounts=(mount,))):
+                        self._has_overlays = True
+                except FanfoldError:
+                    self._has_overlays = False
+        return self._has_overlays
+
+
+def scratch_folder(state: Path) -> RuntimeFolder:
+    """For what a run's places write. It is on the disk, beside the trees: /tmp may be in memory."""
+    return RuntimeFolder(state / "scratch", _discard)
+
+
+def _folder_in(parent: Path, holding: ExitStack) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+    holding.callback(_discard, folder)
+    return folder
+
+
+def _discard(folder: Path) -> None:
+    with suppress(OSError):  # What a container left under another user's name is no reason to fail a task.
+        disk.remove(folder)

@@ -1,0 +1,282 @@
+"""An agent's link, on the machine where it works. What concerns the run goes on down its line."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from fanfold.core.calling import CallingPlace, Say, Work
+from fanfold.core.errors import UsageError
+from fanfold.core.events import Called, Denied, Fetched
+from fanfold.core.model import ToolSpec
+from fanfold.core.path_view import View, view_of
+from fanfold.core.protocols import Place, Sink, Terms
+from fanfold.core.rights import AGENT, MCP
+from fanfold.core.secrets import Redactor
+from fanfold.core.settings import Settings
+from fanfold.core.text import OUTPUT_BYTES, one_line
+from fanfold.core.values import Json, Reason, Usage
+from fanfold.executor.loop_detection import ROUNDS, LoopDetector
+from fanfold.executor.protocol import AttemptRequest, Halted, Reporter
+from fanfold.executor.role_session import RoleSession
+from fanfold.executor.throttle import Call, Throttle
+from fanfold.executor.watchdog import Watchdog
+
+T = TypeVar("T")
+_ACTIVITY_SECONDS = 0.5
+_AUDITED_CHARS = 4_000
+
+
+class AgentLink:
+    """Lasts for one attempt. However much a worker says, what is stored stays bounded."""
+
+    def __init__(
+        self,
+        request: AttemptRequest,
+        reporter: Reporter,
+        terms: Terms,
+        throttle: Throttle,
+        redact: Redactor,
+        settings: Settings,
+    ) -> None:
+        self._request = request
+        self._agent = request.started.agent
+        self._reporter = reporter
+        self._terms = terms
+        self._throttle = throttle
+        self._redact = redact
+        self._most_tasks = settings.max_delegated
+        self.watch = Watchdog(request.seconds, settings.stall, reporter.heartbeat)
+        self._call: Call | None = None
+        self.allowed = 0
+        """Tool calls, less those that were refused."""
+        self._repeats = LoopDetector()
+        self.on_call: Callable[[str, str], None] | None = None
+        """Hears of each tool call, with its whole arguments."""
+        self.role_session: RoleSession
+        """Set before the worker starts."""
+        self._answer_hook: Callable[[Json], Awaitable[Json]] | None = None
+        self._room = OUTPUT_BYTES
+        self._held = ""
+        self._activity = ""
+        self._timer: asyncio.TimerHandle | None = None
+
+    def log(self, text: str) -> None:
+        self.alive()
+        if self._room > 0:
+            safe, self._held = self._redact.split(self._held + text)
+            self._write(safe)
+
+    def doing(self, activity: str) -> None:
+        self.watch.alive()
+        self._activity = activity
+        if not self._timer:
+            self._say()
+
+    def alive(self) -> None:
+        self._reporter.alive()
+        self.watch.alive()
+        if self.watch.stage == "asked":
+            self.watch.stage = "streaming"
+
+    def spent(self, usage: Usage) -> None:
+        self._reporter.spent(usage)
+
+    async def remember(self, record: Json) -> None:
+        await self._reporter.remember(record)
+
+    @asynccontextmanager
+    async def permit(self) -> AsyncIterator[None]:
+        await self._halt_if_held()
+        async with AsyncExitStack() as stack:
+            if waits := self._throttle.would_wait:
+                self.doing(f"waiting its turn at {self._terms.provider}")
+            with self.watch.resting():
+                await self._reporter.ready()
+                call = await stack.enter_async_context(self._throttle.permit())
+            await self._halt_if_held()
+            if waits:
+                self.doing("thinking")
+            self._call = call
+            self.watch.stage = "asked" if self._terms.permits_each_call else "working"
+            try:
+                yield
+            finally:
+                self._call, self.watch.stage = None, "working"
+
+    def refused(self, retry_after: float | None) -> None:
+        (self._call or self._throttle).refused(retry_after)
+
+    def calling(self, tool: str, arguments: str) -> None:
+        cut = f"… [{len(arguments):,} characters]" if len(arguments) > _AUDITED_CHARS else ""
+        said = self._redact(arguments[:_AUDITED_CHARS]) + cut
+        self.allowed += 1
+        if self.on_call:
+            self.on_call(tool, arguments)
+        self._reporter.note(Called(self._agent, one_line(tool), said))
+
+    def denied(self, tool: str, why: str) -> None:
+        self.allowed -= 1
+        self._reporter.note(Denied(self._agent, one_line(tool), one_line(self._redact(why), 1_000)))
+
+    def fetched(self, url: str) -> None:
+        self._reporter.note(Fetched(self._agent, self._redact(url[:_AUDITED_CHARS])))
+
+    async def vet(self, tool: str, arguments: Json) -> str | None:
+        self.alive()
+        if why := await self.role_session.gate.before(tool, arguments):
+            self.denied(tool, why)
+        return why
+
+    async def follow(self, tool: str, arguments: Json, result: str) -> str | None:
+        return await self.role_session.gate.after(tool, arguments, result)
+
+    def answer_hooks(self, answer: Callable[[Json], Awaitable[Json]]) -> None:
+        self._answer_hook = answer
+
+    async def hook(self, event: Json) -> Json | None:
+        return await self._answer_hook(event) if self._answer_hook else None
+
+    def called(self, tool: str, arguments: str, result: str) -> None:
+        self.alive()
+        if self._repeats.circling(tool, arguments, result):
+            call = one_line(f"{tool} {arguments}", 120)
+            self.watch.trip(
+                Reason("repeating", f"made the same calls, with the same results, {ROUNDS} times: {call}")
+            )
+        elif not self._terms.permits_each_call and (held := self._reporter.held()):
+            self.watch.trip(held)
+
+    def mail(self) -> str | None:
+        return self._reporter.mail()
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return [*self._request.tools, *self.role_session.tools]
+
+    async def call(self, tool: str, arguments: Json) -> str:
+        servers = self.role_session.servers if tool.startswith(MCP) else None
+        # The other delegation tools only reach agents that are already there.
+        gated = servers or tool == AGENT
+        if gated and (why := await self.vet(tool, arguments)):
+            raise UsageError("denied", why)
+        self.alive()
+        if servers:
+            result = await servers.call(tool, arguments)
+        else:
+            result = await self._from_the_run(tool, self._reporter.call(tool, arguments))
+        said = await self.follow(tool, arguments, result) if gated else None
+        return f"{result}\n\n{said}" if said else result
+
+    async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
+        for task in tasks[: self._most_tasks + 1]:
+            if why := await self.vet(
+                AGENT, {"prompt": task.get("prompt"), "subagent_type": task.get("role")}
+            ):
+                raise UsageError("denied", why)
+        return await self._from_the_run(AGENT, self._reporter.run_tasks(tasks, plan))
+
+    def place(self, place: Place, env: Mapping[str, str]) -> Place:
+        return _LinkedPlace(place, env, self.watch)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._write(self._held)
+        self._held = ""
+
+    async def _from_the_run(self, tool: str, coming: Awaitable[T]) -> T:
+        """Waiting for other agents is neither charged nor silence."""
+        try:
+            with self.watch.resting():
+                return await coming
+        except Halted as halted:
+            await self._halt(Reason(halted.code, halted.message))
+        except UsageError as error:
+            if error.code in ("spawn_refused", "role_unenforced"):
+                self.denied(tool, error.message)
+            raise
+
+    async def _halt_if_held(self) -> None:
+        if held := self._reporter.held():
+            await self._halt(held)
+
+    async def _halt(self, reason: Reason) -> NoReturn:
+        self.watch.trip(reason)
+        while True:
+            await asyncio.Future()  # Until the trip cancels the attempt.
+
+    def _say(self) -> None:
+        """Record the latest activity, and hold any next one back for a moment."""
+        self._timer = None
+        if self._activity:
+            self._reporter.doing(one_line(self._redact(self._activity)))
+            self._timer = asyncio.get_running_loop().call_later(_ACTIVITY_SECONDS, self._say)
+        self._activity = ""
+
+    def _write(self, text: str) -> None:
+        if text and self._room > 0:
+            data = text.encode(errors="replace")[: self._room]
+            self._room -= len(data)
+            if not self._room:
+                data += f"\n[cut here: an attempt's log is limited to {OUTPUT_BYTES:,} bytes]\n".encode()
+            self._reporter.log(data)
+
+
+@dataclass(frozen=True, slots=True)
+class _LinkedPlace:
+    """Its commands can reach the link, and their output is a sign of life."""
+
+    inner: Place
+    env: Mapping[str, str]
+    watch: Watchdog
+
+    @property
+    def folder(self) -> Path:
+        return self.inner.folder
+
+    @property
+    def root(self) -> Path:
+        return self.inner.root
+
+    @property
+    def view(self) -> View:
+        return view_of(self.inner)
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        stdout: Sink,
+        stderr: Sink | None = None,
+        stdin: bytes | AsyncIterable[bytes] = b"",
+        env: Mapping[str, str | None] | None = None,
+        own: bool = False,
+    ) -> int:
+        return await self.inner.run(
+            argv,
+            stdout=partial(self._heard, stdout),
+            stderr=partial(self._heard, stderr) if stderr else None,
+            stdin=stdin,
+            env={**self.env, **(env or {})},
+            own=own,
+        )
+
+    async def call(self, work: Work, *, hear: Say, output: Sink, env: Mapping[str, str] | None = None) -> int:
+        assert isinstance(self.inner, CallingPlace), "the preflight refuses a function at any other level"
+        return await self.inner.call(work, hear=hear, output=output, env={**self.env, **(env or {})})
+
+    @property
+    def writable(self) -> Sequence[Path] | None:
+        """What a sandbox has granted besides the root, for a worker with a sandbox of its own."""
+        return getattr(self.inner, "writable", None)
+
+    def may_read(self, path: Path) -> bool:
+        return self.inner.may_read(path)
+
+    def _heard(self, sink: Sink, data: bytes) -> None:
+        self.watch.alive()
+        sink(data)

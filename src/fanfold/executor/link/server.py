@@ -1,0 +1,175 @@
+"""The run's end of its links: one socket, on which a token leads to one attempt's link."""
+
+import asyncio
+import json
+import os
+import secrets
+import sys
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, Self
+
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.protocols import Link
+from fanfold.core.values import Json
+from fanfold.executor.link.client import MESSAGE_BYTES, TASKS_BYTES, VARIABLE, check_size
+from fanfold.executor.link.folder import LinkFolder
+
+_PUMP = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pump.py")))
+_HOOK = (*_PUMP[:-1], str(Path(__file__).with_name("hook.py")))
+_ENDED = UsageError("link_closed", "The attempt that this shell belongs to has ended, so its link is closed.")
+
+
+class ServedLink(Link, Protocol):
+    async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
+        """Run `Task.given()` dicts as children, and apply their changes to the caller's tree.
+
+        Returns a report as `--json` prints it, with the bounded receipts under `text`. Raises `UsageError`
+        if they are refused.
+        """
+
+    async def hook(self, event: Json) -> Json | None:
+        """The worker's answer to its program's hook, if it gives any."""
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """How the processes of one attempt reach its link."""
+
+    env: dict[str, str] = field(repr=False)
+    """For every command of the agent. It holds the token."""
+
+    mcp_server: list[str]
+    hook_command: Sequence[str] = _HOOK
+
+
+@dataclass(frozen=True, slots=True)
+class _Served:
+    link: ServedLink
+    converses: bool
+    connections: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+class LinkServer:
+    """One for a run. Enter it, then wrap each attempt in `serving`."""
+
+    def __init__(self) -> None:
+        self._served: dict[str, _Served] = {}
+        self._connections: set[asyncio.Task[None]] = set()
+        self._importing = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+
+            def make_folder() -> None:
+                self._folder = LinkFolder()
+                stack.push_async_callback(in_thread, self._folder.remove)
+
+            await in_thread(make_folder)
+            stack.push_async_callback(_end, self._connections)
+            listener = await asyncio.start_unix_server(
+                self._accept, self._folder.socket, limit=TASKS_BYTES, backlog=1024
+            )
+            stack.callback(listener.close)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.path
+
+    @asynccontextmanager
+    async def serving(
+        self, link: ServedLink, *, converses: bool, path: str | None = None
+    ) -> AsyncIterator[Access]:
+        """Leaving the block cancels the calls in flight, and waits for them."""
+        token, folder = secrets.token_hex(16), self._folder
+        programs = folder.for_models if converses else folder.for_commands
+        path = f"{programs}{os.pathsep}{path or os.environ.get('PATH', os.defpath)}"
+        self._served[token] = _Served(link, converses)
+        try:
+            yield Access({VARIABLE: f"{folder.socket}#{token}", "PATH": path}, list(_PUMP))
+        finally:
+            await _end(self._served.pop(token).connections)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._connected(reader, writer))
+        self._connections.add(task)
+        task.add_done_callback(self._connections.discard)
+        task.add_done_callback(lambda _: writer.close())
+
+    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+            token, _, kind = (await reader.readuntil()).decode(errors="replace").strip().partition(" ")
+            if not (served := self._served.get(token)):
+                if kind == "ask":
+                    await reader.readuntil()
+                    await _send(writer, _error(_ENDED))
+                return
+            task = asyncio.current_task()
+            assert task
+            served.connections.add(task)
+            task.add_done_callback(served.connections.discard)
+            if kind == "mcp":
+                async with self._importing:  # Or a crowd of agents would fill the thread pool.
+                    tools = await in_thread(import_module, "fanfold.executor.link.mcp_tools")
+                await tools.serve(served.link, reader, writer)
+            elif kind == "hook":
+                with suppress(ValueError, RecursionError):  # With no answer, the call is refused.
+                    event = await in_thread(json.loads, await reader.readuntil())
+                    if isinstance(event, dict) and (reply := await served.link.hook(event)) is not None:
+                        await _send(writer, reply)
+            else:
+                await _answer(served, reader, writer)
+
+
+async def _answer(served: _Served, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    work = asyncio.create_task(_carry_out(served, await reader.readuntil()))
+    hung_up = asyncio.create_task(reader.read(1))
+    try:
+        await asyncio.wait([work, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            await _send(writer, work.result())
+    finally:
+        await _end([work, hung_up])
+
+
+async def _carry_out(served: _Served, line: bytes) -> Json:
+    try:
+        request = None
+        with suppress(ValueError, RecursionError):
+            request = await in_thread(json.loads, line)
+        match request:
+            case {"tool": str(tool), "arguments": dict(arguments)}:
+                check_size(len(line), MESSAGE_BYTES)
+                return {"text": await served.link.call(tool, arguments)}
+            case {"tasks": list(tasks), "plan": dict() | None as plan} if all(type(t) is dict for t in tasks):
+                return await served.link.run_tasks(tasks, plan)
+            case dict() if not request:
+                return {"converses": served.converses}
+        raise UsageError("bad_request", "The run does not understand this request. Use the fanfold on PATH.")
+    except FanfoldError as error:
+        return _error(error)
+
+
+def _error(error: FanfoldError) -> Json:
+    return {"error": {"code": error.code, "message": error.message, "usage": isinstance(error, UsageError)}}
+
+
+async def _send(writer: asyncio.StreamWriter, reply: Json) -> None:
+    writer.write((await in_thread(json.dumps, reply)).encode() + b"\n")
+    await writer.drain()
+
+
+async def _end(tasks: Collection[asyncio.Task[object]]) -> None:
+    if tasks:
+        for task in tasks:
+            task.cancel()
+        await finish(asyncio.gather(*tasks, return_exceptions=True))

@@ -1,0 +1,196 @@
+"""The seam between a run and the machines that its attempts and checks run on."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import AttemptStarted, Emit, Event
+from fanfold.core.model import ToolSpec
+from fanfold.core.protocols import Outcome, Terms
+from fanfold.core.role import Role
+from fanfold.core.settings import Settings
+from fanfold.core.state import RunState
+from fanfold.core.values import Json, Reason, Usage
+from fanfold.executor.checkers import Checker, TreeChecker
+from fanfold.executor.tree_lease import Trees
+
+if TYPE_CHECKING:
+    from fanfold.executor.function_registry import FunctionRegistry
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ExecutorContext:
+    """What an executor is built from."""
+
+    folder: Path
+    settings: Settings
+    trees: Trees | None
+    state: RunState
+    emit: Emit
+    tag: str
+    """Sets the run apart from other people's runs with the same id."""
+    functions: "FunctionRegistry | None" = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Requirements:
+    """What an agent needs of a machine. With no worker, it is only for checks."""
+
+    worker: str | None = None
+    model: str | None = None
+    isolation: str | None = None
+    role: Role = Role()  # noqa: RUF009
+    read_only: bool = False
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Placement:
+    """How a wish would be met."""
+
+    terms: Terms
+    isolation: str
+    """In a few words."""
+    confines_writes: bool
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkspaceRequest:
+    """An agent's request for somewhere to work."""
+
+    agent: str
+    requirements: Requirements
+    needs_tree: bool = True
+    """If not, it may read a folder in place where it can be kept from writing."""
+    runs_more: bool = True
+    """Commands may run for it that are not its worker's: a check, or a fallback."""
+    folder: Path | None = None
+    """Where it last worked."""
+    parent: "Workspace | None" = None
+    """Its parent's."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AttemptRequest:
+    """One attempt, with all that is needed to make it on any machine."""
+
+    started: AttemptStarted
+    requirements: Requirements
+    prompt: str
+    briefing: str
+    instructions: str
+    """The project's, for a worker that does not find them by itself."""
+    cut_short: str | None
+    """What to say first, if the last attempt ended early."""
+    follow_up: str | None
+    last_folder: str | None
+    resumes: bool
+    objected: bool
+    """A stop hook has sent it back before."""
+    memory: Sequence[Json]
+    tools: Sequence[ToolSpec]
+    """Those that the run lends."""
+    max_turns: int
+    seconds: float
+    refs: Sequence[str]
+    """Where its work is kept. The first is this attempt's own."""
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptResult:
+    outcome: Outcome
+    seconds_left: float
+    objection: str | None = None
+    """What a stop hook said."""
+    did_some: bool = False
+    """A tool call was allowed."""
+
+
+class Halted(FanfoldError):
+    """The attempt may spend no more, and must not be given an answer that it would act on."""
+
+
+class Reporter(Protocol):
+    """The run, as one attempt reaches it. All text is redacted already."""
+
+    def note(self, event: Event) -> None: ...
+
+    def log(self, data: bytes) -> None: ...
+
+    def doing(self, activity: str) -> None: ...
+
+    def alive(self) -> None: ...
+
+    def heartbeat(self) -> None: ...
+
+    def spent(self, usage: Usage) -> None: ...
+
+    async def remember(self, record: Json) -> None: ...
+
+    def mail(self) -> str | None: ...
+
+    def held(self) -> Reason | None:
+        """Why it may spend no more, if it may not."""
+
+    async def ready(self) -> None:
+        """Wait until `held` can be trusted for a model call."""
+
+    async def call(self, tool: str, arguments: Json) -> str: ...
+
+    async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json: ...
+
+    async def answer(self, ending: AttemptResult) -> None: ...
+
+
+class Workspace(Protocol):
+    """Where one agent's attempts are made and its work is checked."""
+
+    @property
+    def folder(self) -> Path | None:
+        """None if that is known only once an attempt has begun."""
+
+    @property
+    def has_tree(self) -> bool: ...
+
+    @property
+    def checker(self) -> Checker: ...
+
+    async def open(self, commit: str) -> None:
+        """Make its files those of `commit`."""
+
+    async def attempt(self, request: AttemptRequest, reporter: Reporter) -> None:
+        """However it ends, cancellation included, a writer's work is kept and noted as `Snapshotted`."""
+
+    async def rejoin(self, request: AttemptRequest, reporter: Reporter) -> None:
+        """See an earlier coordinator's attempt to its end, if it can have outlived that coordinator."""
+
+    async def checkpoint(self) -> str:
+        """The files of the attempt under way as a commit, which is in the user's repository."""
+
+    async def advance(self, checkpoint: str, commit: str) -> None:
+        """Change those files by the difference from `checkpoint` to `commit`."""
+
+
+class Executor(Protocol):
+    """Runs attempts and checks, here or on other machines. The class is called with a `ExecutorContext`."""
+
+    async def prepare(self, announce: Callable[[str], None]) -> None:
+        """Spends nothing. Raises `UsageError` if nothing could run."""
+
+    async def placement(self, requirements: Requirements) -> Placement:
+        """Raises `UsageError` if the wish cannot be met."""
+
+    def workspace(self, request: WorkspaceRequest) -> AbstractAsyncContextManager[Workspace]: ...
+
+    def checker(self, requirements: Requirements) -> AbstractAsyncContextManager[TreeChecker]:
+        """For checks that are no agent's."""
+
+    async def conclude(self) -> None:
+        """Every agent has ended. This is the last chance to record anything."""
+
+    async def aclose(self) -> None: ...

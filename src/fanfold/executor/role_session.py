@@ -1,0 +1,39 @@
+"""What a role adds around a worker's attempt: its gate, its MCP servers, and its start and stop hooks."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fanfold.core.model import ToolSpec
+from fanfold.core.protocols import Link, Place
+from fanfold.core.role import Role
+from fanfold.tools.guard import ToolGuard
+
+if TYPE_CHECKING:
+    from fanfold.tools.servers import Connected
+
+
+@dataclass(frozen=True, slots=True)
+class RoleSession:
+    gate: ToolGuard
+    servers: "Connected | None" = None
+    tools: Sequence[ToolSpec] = ()
+    """Those of the servers' tools that the role may use."""
+
+
+def runs_commands(role: Role) -> bool:
+    return bool(role.hooks or any(server.command for server in role.servers))
+
+
+@asynccontextmanager
+async def open_role_session(role: Role, place: Place, agent: str, link: Link) -> AsyncIterator[RoleSession]:
+    gate = ToolGuard(role, place, agent, link.log)
+    if not role.servers:
+        yield RoleSession(gate)
+        return
+    from fanfold.tools.servers import connect
+
+    link.doing("starting its MCP servers")
+    async with connect(role.servers, place, link.log) as servers:
+        yield RoleSession(gate, servers, [spec for spec in servers.specs if role.rights.offers(spec.name)])

@@ -1,0 +1,93 @@
+"""The clock over an attempt, and the one way to end it early without stopping its agent."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from fanfold.core.errors import FanfoldError
+from fanfold.core.protocols import Outcome
+from fanfold.core.values import Reason
+
+HEARTBEAT_SECONDS = 30.0
+
+_SILENCES = {
+    "working": ("stalled", "showed no sign of life"),
+    "asked": ("stalled", "got no answer from the model"),
+    "streaming": ("stream_stalled", "got part of a reply, then nothing"),
+}
+
+
+class Watchdog:
+    """Time spent waiting for a provider's turn or for children is neither charged nor silence."""
+
+    def __init__(self, seconds: float, stall: float, heartbeat: Callable[[], None]) -> None:
+        self.left = seconds
+        self.stage: Literal["working", "asked", "streaming"] = "working"
+        self._stall = stall
+        self._heartbeat = heartbeat
+        self._counted = self._active = self._beat = time.monotonic()
+        self._rests = 0
+        self._limit: asyncio.Timeout | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._tripped: Reason | None = None
+
+    async def over(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        try:
+            async with asyncio.timeout(None) as self._limit:
+                self._counted = self._active = time.monotonic()
+                self._look()
+                return await work()
+        except FanfoldError as error:
+            return Outcome(failure=self._tripped or Reason(error.code, error.message))
+        except Exception as error:
+            return Outcome(failure=self._tripped or Reason("crashed", f"the worker raised {error!r}"))
+        finally:
+            self._limit = None
+            self._count()
+            if self._timer:
+                self._timer.cancel()
+
+    def trip(self, reason: Reason) -> None:
+        """Cancel the work, which then fails for `reason`."""
+        if self._limit and not self._tripped:
+            self._tripped = reason
+            self._limit.reschedule(0)
+
+    def alive(self) -> None:
+        self._active = time.monotonic()
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        self._count()
+        self._rests += 1
+        try:
+            yield
+        finally:
+            self._count()
+            self._rests -= 1
+
+    def _count(self) -> float:
+        now = time.monotonic()
+        if self._rests:
+            self._active = now
+        else:
+            self.left -= now - self._counted
+        self._counted = now
+        return now
+
+    def _look(self) -> None:
+        now = self._count()
+        quiet = now - self._active
+        if self.left <= 0:
+            return self.trip(Reason("timeout", "ran out of time; allow more with --timeout"))
+        if quiet >= self._stall:
+            code, what = _SILENCES[self.stage]
+            return self.trip(Reason(code, f"{what} for {self._stall:g} s; allow more with --stall"))
+        if now - self._beat >= HEARTBEAT_SECONDS:
+            self._beat = now
+            self._heartbeat()
+        soonest = min(self.left, self._stall - quiet, HEARTBEAT_SECONDS)
+        self._timer = asyncio.get_running_loop().call_later(max(soonest, 0.01), self._look)
+        return None

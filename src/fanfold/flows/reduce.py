@@ -1,0 +1,131 @@
+"""`reduce`: many answers become one, through a tree of agents."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from inspect import isawaitable
+from typing import Any
+
+from pydantic_core import to_json
+
+from fanfold.core.errors import UsageError
+from fanfold.core.text import listing, plural, size
+from fanfold.core.values import Reason, Receipt
+from fanfold.fleet.fleet import Fleet, current, run_of, spawn_reducer
+from fanfold.fleet.handle import Handle
+from fanfold.fleet.spec import reducer_for
+from fanfold.flows.reduce_batches import REQUEST_BYTES, Part, distinct, groups, shortened
+from fanfold.flows.workflow import parallel
+from fanfold.formats.prompts import Prompts
+
+_prompt = Prompts(__file__)
+_LEAST_ROOM = 2_000
+_FOR_FAILURES = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Reduced:
+    """`failed` names the inputs that `text` does not cover. With a `reason`, there is no answer at all."""
+
+    text: str = ""
+    value: Any = None
+    failed: tuple[str, ...] = ()
+    reason: Reason | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.reason is None
+
+
+async def reduce(
+    prompt: str, answers: Iterable[object], /, *, max_bytes: int | None = None, **keys: Any
+) -> Reduced:
+    """Combine `answers`, which are receipts, texts or JSON values. No prompt is longer than `max_bytes`.
+
+    `keys` are those of a task. A `schema` is for the last agent alone.
+    """
+    fleet = current()
+    run = run_of(fleet)
+    room = room_for(prompt, max_bytes or min(REQUEST_BYTES, run.settings.context_window or REQUEST_BYTES))
+    texts, failed = await _texts(fleet, answers)
+    if reducer_for(run.settings, run.roles, **{**keys, "prompt": prompt, "name": "-"}).worker == "shell":
+        # A command has no context to overflow, and may be counting.
+        given = shlex.quote("".join(text.removesuffix("\n") + "\n" for _, text in texts if text))
+        return await _last(fleet, f"printf %s {given} | (\n{prompt}\n)", keys, failed)
+    batches = groups(distinct(texts), room)
+    while len(batches) > 1:
+        handles = [
+            spawn_reducer(
+                fleet,
+                _prompt("reduce_part", task=prompt, most=room // 3, answers=_joined(batch)),
+                keys | {"schema": None},
+            )
+            for batch in batches
+        ]
+        parts = []
+        for batch, receipt in zip(batches, await parallel(handle.wait() for handle in handles), strict=True):
+            names = tuple(dict.fromkeys(name for part in batch for name in part.names))
+            if receipt.status in ("paused", "stopped"):
+                return Reduced(failed=tuple(failed), reason=receipt.reason)
+            if not receipt.ok:
+                failed |= dict.fromkeys(names)
+                continue
+            text = await _output(fleet, receipt)
+            if (kept := shortened(text, room)) != text and size(text) > size(kept):
+                run.notify_once(f"{receipt.name}'s answer was too long to combine, and was cut.")
+            parts.append(Part(kept, names, combined=True))
+        batches = groups(parts, room)
+    if not batches:
+        return Reduced(failed=tuple(failed), reason=Reason("no_answers", "there is no answer to combine"))
+    named = listing(list(failed), 20).encode()[:_FOR_FAILURES].decode(errors="ignore")
+    missing = (
+        f"{plural(len(failed), 'more input')} failed. Say that they are missing: {named}" if failed else ""
+    )
+    return await _last(
+        fleet, _prompt("reduce", task=prompt, answers=_joined(batches[0]), missing=missing), keys, failed
+    )
+
+
+def room_for(prompt: str, max_bytes: int = REQUEST_BYTES) -> int:
+    """The bytes that one request has for answers."""
+    words = max(
+        size(_prompt(name, task=prompt, answers="", most=max_bytes, missing=" " * (_FOR_FAILURES + 100)))
+        for name in ("reduce", "reduce_part")
+    )
+    if max_bytes - words < _LEAST_ROOM:
+        raise UsageError(
+            "bad_prompt", f"The prompt to reduce with leaves no room for answers in {max_bytes:,} bytes."
+        )
+    return max_bytes - words
+
+
+async def _texts(fleet: Fleet, answers: Iterable[object]) -> tuple[list[tuple[str, str]], dict[str, None]]:
+    texts, failed = [], dict[str, None]()
+    if isinstance(answers, str):
+        raise UsageError("bad_answers", "reduce takes a list of answers, not one text.")
+    for number, answer in enumerate(answers, 1):
+        if isinstance(answer, Handle) or isawaitable(answer):
+            raise UsageError("bad_answers", "reduce takes results. Wait for them first, as with parallel().")
+        if not isinstance(answer, Receipt):
+            text = answer if isinstance(answer, str) else to_json(answer, fallback=str).decode()
+            texts.append((f"input {number}", text.replace("\0", "")))
+        elif answer.ok:
+            texts.append((answer.name, await _output(fleet, answer)))
+        else:
+            failed[answer.name] = None
+    return texts, failed
+
+
+async def _output(fleet: Fleet, receipt: Receipt) -> str:
+    return (await fleet.read(str(receipt.output))).replace("\0", "")
+
+
+async def _last(fleet: Fleet, prompt: str, keys: dict[str, Any], failed: Iterable[str]) -> Reduced:
+    receipt = await spawn_reducer(fleet, prompt, keys).wait()
+    if not receipt.ok:
+        return Reduced(failed=tuple(failed), reason=receipt.reason)
+    return Reduced((await _output(fleet, receipt)).strip(), receipt.value, tuple(failed))
+
+
+def _joined(batch: list[Part]) -> str:
+    return "".join(map(str, batch))

@@ -1,0 +1,72 @@
+"""Who takes a session's turns, and with which of the project's run options."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fanfold.core.errors import UsageError
+from fanfold.core.rights import AGENT
+from fanfold.core.state import Tally
+from fanfold.core.task import Task
+from fanfold.core.values import Json
+from fanfold.fleet.opening import settle_settings
+from fanfold.fleet.spec import Spec, inherit, settle
+from fanfold.flows.source import Source, Work
+from fanfold.gateway.records import Session
+from fanfold.gateway.runs import SHARED_RUN_TURNS
+from fanfold.roles import catalog
+from fanfold.trees.repository import Repository
+
+_SPEND = ("budget", "max_tokens")
+_FOR_CHANGES = (
+    *("check", "setup", "expect_failing", "review", "review_with", "arbiter", "gate"),
+    *("base", "include_dirty", "cluster", "exchange", "labels", *_SPEND),
+)
+
+
+class AgentConfig:
+    """Roles and options are read once, so that no agent can change them later. Making it blocks."""
+
+    def __init__(self, folder: Path, options: Mapping[str, Any], pr: str | None) -> None:
+        self.options = dict(options)
+        self.pr = pr
+        self.settings = settle_settings(self.options, None)
+        self.roles = catalog.load(folder, self.settings.roles, self.settings.agents)
+        self._writes = Repository.find(folder) is not None
+
+    def shared_run(self, jobs: int) -> Work:
+        options = {key: value for key, value in self.options.items() if key not in _FOR_CHANGES}
+        options |= {"read_only": True, "jobs": jobs, "max_agents": SHARED_RUN_TURNS}
+        return Work([], options, Source(session="*"))
+
+    def own_run(self, session: Session) -> Work:
+        """A sub-agent's. It may last for months, so the limits on spend are each turn's instead."""
+        spec = self.spec(session, "-", "-")
+        options = {key: value for key, value in self.options.items() if key not in _SPEND}
+        depth = max(self.settings.max_depth - bool(session.parent), 1)
+        options |= {"read_only": spec.read_only, "max_depth": depth}
+        return Work([], options, Source(session=session.key, pr=None if spec.read_only else self.pr))
+
+    def limits(self, spent: Tally) -> Json:
+        """For a turn of an agent that has spent so much before it."""
+        used = dict(zip(_SPEND, (spent.known_cost, spent.usage.tokens), strict=True))
+        return {key: used[key] + self.options[key] for key in _SPEND if key in self.options}
+
+    def may_delegate(self, role: str) -> bool:
+        return self.settings.max_depth > 1 and self.roles.find(role).rights.offers(AGENT)
+
+    def spec(self, session: Session, prompt: str, name: str) -> Spec:
+        """A conversation only reads. A sub-agent has no right that its starter could not hand on."""
+        task = Task.parse({"prompt": prompt, "name": name, "role": session.agent})
+        if not session.starter:
+            spec = settle(task, self.settings, self.roles)
+        elif self.may_delegate(session.starter):
+            starter = settle(task.model_copy(update={"role": session.starter}), self.settings, self.roles)
+            spec = inherit(task, starter, self.settings, self.roles, ())
+        else:
+            raise UsageError("spawn_refused", f"The role {session.starter} may start no other agent.")
+        runs = spec.role.edits or spec.role.rights.offers("Bash")
+        read_only = spec.read_only or not (session.name and self._writes and runs)
+        task = spec.task.model_copy(update={"name": name, "read_only": read_only or None})
+        return replace(spec, task=task, name=name, read_only=read_only)

@@ -1,0 +1,149 @@
+"""The coordinator of a detached run. What a terminal would show goes to its keeper, and later to a file."""
+
+import asyncio
+import io
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from fanfold.core import events as ev
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.secrets import Redactor
+from fanfold.core.values import Json, Reason
+from fanfold.fleet.fleet import Fleet, run_of, state_of
+from fanfold.fleet.orders import users_stop
+from fanfold.fleet.run import Run
+from fanfold.flows.source import Source, Work, read_again
+from fanfold.runs.background_channel import Line, release_stdin
+from fanfold.runs.runner import hold, write_output
+from fanfold.store.runs import RunFolder, find_run
+
+_FIRST_AGENT_SECONDS = 2
+"""How long the caller waits to hear whether a workflow refuses its arguments."""
+
+
+class DetachedRun(io.TextIOBase):
+    """The run's onlooker, and this process's stdout and stderr."""
+
+    def __init__(self, keeper: Line) -> None:
+        self._keeper = keeper
+        self._redact = Redactor()
+        self._notices: list[str] = []
+        self._dismissed: dict[str, Reason] = {}
+        """Agents that the user stopped before the last coordinator died."""
+        self._workflow = False
+        self._run: Run | None = None
+        self._folder: RunFolder | None = None
+        """Set once the caller has been let go."""
+
+    def coordinate(self, request: Json) -> None:
+        work = self._read(request)
+        release_stdin()
+        if not work:
+            return
+        if work.options.get("dry_run"):
+            raise UsageError("bad_usage", "A dry run starts nothing, so there is nothing to detach.")
+        self._workflow = bool(work.source.digest)
+        self._notices += filter(None, [work.notice, request.get("unattended")])
+        asyncio.run(
+            hold(work, lambda _: self, resume=request.get("resume"), approve=request.get("approve", ()))
+        )
+        self._let_go()
+
+    def _read(self, request: Json) -> Work | None:
+        if "source" in request:
+            return Source(**request["source"]).read(Path.cwd())
+        state = find_run(request["resume"], Path("/")).read()
+        if "unattended" not in request:
+            return read_again(state, request["flags"], request["pr"])
+        if state.status != "running":
+            source = Source(**state.opened.source or {})
+            if source.output:  # The last coordinator died after the run's end, perhaps before its rows.
+                write_output(read_again(state, {}, as_recorded=True), state)
+            return None
+        for agent in state.agents.values():
+            if not agent.parent and (reason := users_stop(agent)):
+                self._dismissed[agent.id] = reason
+        # Nobody is there to say that an edit made since the start was meant for this run.
+        work = read_again(state, {}, as_recorded=True)
+        if work.source.digest != (state.opened.source or {}).get("digest"):
+            raise UsageError("workflow_changed", "The workflow has changed since the run began.")
+        return work
+
+    def note(self, event: ev.Event) -> None:
+        match event:
+            case ev.Spawned() if self._run:
+                asyncio.get_running_loop().call_soon(self._dismiss, event.agent)
+                self._let_go()
+            case ev.Announced() | ev.Noticed() if not self._folder:
+                self._keeper.send({"kind": type(event).__name__.lower(), "text": event.text})
+            case ev.RunOpened():
+                self._keeper.send({"kind": "run", "text": event.run})
+
+    def entered(self, fleet: Fleet) -> None:
+        self._run = run_of(fleet)
+        for notice in self._notices:
+            self._run.emit(ev.Noticed(notice))
+        for agent in state_of(fleet).agents:
+            self._dismiss(agent)
+        if self._workflow:
+            asyncio.get_running_loop().call_later(_FIRST_AGENT_SECONDS, self._let_go)
+        else:
+            self._let_go()
+
+    def stopping(self) -> None:
+        self._keeper.send({"stopping": True})
+
+    async def show_until(self, work: asyncio.Task[None]) -> None:
+        await asyncio.wait([work])
+
+    def write(self, text: str) -> int:
+        if self._folder:
+            with (
+                suppress(OSError),
+                self._folder.printed.open("a", encoding="utf-8", errors="replace") as file,
+            ):
+                file.write(self._redact(text))
+        else:
+            self._keeper.send({"kind": "printed", "text": self._redact(text)})
+        return len(text)
+
+    def fileno(self) -> int:
+        """For a workflow that hands `sys.stdout` to a program. What that program prints is dropped."""
+        return 2
+
+    def refuse(self, error: FanfoldError) -> None:
+        message = self._redact(error.message)
+        if self._folder:
+            self.write(f"fanfold: {message}\n")
+        self._keeper.send({"refused": error.code, "message": message, "usage": isinstance(error, UsageError)})
+
+    def _dismiss(self, agent: str) -> None:
+        if self._run and agent in self._run.agents and (reason := self._dismissed.pop(agent, None)):
+            self._run.agents[agent].stop(reason)
+
+    def _let_go(self) -> None:
+        if self._run and not self._folder:
+            self._folder = self._run.recorder.folder
+            self._keeper.send({"ready": str(self._folder.path)})
+
+
+def main() -> int:
+    keeper = Line.to_parent()
+    coordinator = DetachedRun(keeper)
+    sys.stdout = sys.stderr = coordinator
+    try:
+        coordinator.coordinate(keeper.receive() or {})
+    except FanfoldError as error:
+        coordinator.refuse(error)
+    except Exception as error:
+        traceback.print_exc()
+        coordinator.refuse(FanfoldError("system", f"{type(error).__name__}: {error}"))
+    else:
+        return 0
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,94 @@
+"""Holding a run open to its end. A run in the foreground and a detached one both take this path."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.events import Emit, Event
+from fanfold.core.state import RunState
+from fanfold.fleet.fleet import Fleet, require_if_unconfined, state_of
+from fanfold.flows.map_output import write_rows
+from fanfold.flows.source import Work
+from fanfold.store.runs import find_run
+
+
+class Observer(Protocol):
+    def note(self, event: Event) -> None: ...
+
+    def entered(self, fleet: Fleet) -> None:
+        """The preflight has passed, and no agent has taken a step yet."""
+
+    def stopping(self) -> None:
+        """A signal is ending the run."""
+
+    def show_until(self, work: asyncio.Task[None]) -> Awaitable[object]: ...
+
+
+ObserverFactory = Callable[[Callable[[], RunState]], Observer]
+
+
+def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None, approve: Sequence[str] = ()) -> Fleet:
+    own: dict[str, Any] = {
+        "resume": resume,
+        "approve": approve,
+        "pr": work.source.pr or False,
+        "source": work.source.stored(),
+    }
+    fleet = Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
+    require_if_unconfined(fleet, work.if_unconfined)
+    return fleet
+
+
+async def hold(
+    work: Work, onlooker_of: ObserverFactory, *, resume: str | None = None, approve: Sequence[str] = ()
+) -> tuple[RunState | None, bool]:
+    build = partial(fleet_for, work, resume=resume, approve=approve)
+    state, interrupted = await watch(build, onlooker_of, work.main)
+    if state:
+        await in_thread(write_output, work, state)
+    return state, interrupted
+
+
+async def watch(
+    build: Callable[[Emit], Fleet],
+    onlooker_of: ObserverFactory,
+    main: Callable[[], Awaitable[Any]] | None = None,
+) -> tuple[RunState | None, bool]:
+    """Run a fleet to its end. Returns its state, if it opened, and whether a signal ended it."""
+    onlooker = onlooker_of(lambda: state_of(fleet))
+    fleet = build(onlooker.note)
+    opened = False
+
+    async def hold_open() -> None:
+        nonlocal opened
+        async with fleet:
+            opened = True
+            onlooker.entered(fleet)
+            if main and state_of(fleet).run:
+                from fanfold.flows.workflow_runner import conduct
+
+                await conduct(fleet, main)
+
+    def interrupt() -> None:
+        if not running.cancelling():
+            onlooker.stopping()
+            running.cancel()
+
+    running = asyncio.create_task(hold_open())
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
+            asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    await onlooker.show_until(running)
+    if not running.cancelled():
+        running.result()
+    return (state_of(fleet) if opened else None), running.cancelled()
+
+
+def write_output(work: Work, state: RunState) -> None:
+    if state.run and work.items and work.source.output:
+        folder = find_run(state.run, Path(state.opened.folder))
+        write_rows(Path(work.source.output), work.items, state, folder)

@@ -1,0 +1,72 @@
+"""Who is in a team, and the agent that takes one turn of a member's."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fanfold.core.errors import UsageError
+from fanfold.core.events import TurnBegan
+from fanfold.core.names import slug
+from fanfold.core.risk import rate
+from fanfold.core.task import Task
+from fanfold.core.team_board import LEAD, Board
+from fanfold.fleet.fleet import Fleet, run_of, vet_isolation, with_named_worker
+from fanfold.fleet.spec import Seat, Spec, settle
+
+MOST_TEAMMATES = 32
+_KEYS = ("role", "worker", "model", "isolation", "max_turns", "timeout", "repairs")
+
+Keys = Mapping[str, Any]
+
+
+async def members_of(
+    fleet: Fleet, lead: Keys | None, teammates: Mapping[str, Keys] | Iterable[str]
+) -> dict[str, Spec]:
+    """Raises `UsageError` now if any of them could not work, before the others spend."""
+    run = run_of(fleet)
+    given = list(teammates.items()) if isinstance(teammates, Mapping) else [(name, {}) for name in teammates]
+    names = [name for name, _ in given]
+    if not 1 <= len(given) <= MOST_TEAMMATES or isinstance(teammates, str):
+        raise UsageError("bad_team", f"A team needs a list of 1 to {MOST_TEAMMATES} teammates.")
+    for name in names:
+        if name == LEAD or name != slug(name) or names.count(name) > 1:
+            raise UsageError(
+                "bad_team",
+                f"A teammate cannot be named {name!r}. Give each its own short name, in lower case.",
+            )
+    members = {}
+    for name, keys in ([(LEAD, {"role": LEAD, **lead})] if lead is not None else []) + given:
+        if unknown := set(keys) - set(_KEYS):
+            raise UsageError(
+                "bad_team", f"{name} has the key {unknown.pop()!r}. Choose from: {', '.join(_KEYS)}."
+            )
+        spec = settle(
+            Task.parse({**with_named_worker(fleet, keys), "prompt": "-", "name": name}),
+            run.settings,
+            run.roles,
+        )
+        if name == LEAD and spec.is_program:
+            raise UsageError("bad_team", "A team's lead needs a model, and its worker has none.")
+        vet_isolation(fleet, spec)
+        await run.placement(spec)
+        # Another teammate takes over from one that dies, where there is another.
+        retries = spec.retries if name == LEAD or len(given) == 1 else 0
+        # Even one that only reads must see what the team has merged, and not the user's folder.
+        members[name] = replace(spec, retries=retries, role=replace(spec.role, own_tree=True))
+    return members
+
+
+def turn_spec(member: Spec, turn: TurnBegan, board: Board, seat: Seat, name: str, goal: str) -> Spec:
+    """Only a turn at a task may write."""
+    listed = board.items[turn.task].listed if turn.task else None
+    text = listed.prompt if listed else goal if turn.member == LEAD else "Read your mail"
+    if listed and listed.subject and not member.is_program:
+        text = f"{listed.subject}\n\n{text}"
+    writes = turn.kind == "work" and not member.read_only
+    keys = {"prompt": text, "name": name, "read_only": None if writes else True}
+    task = Task.parse(
+        member.task.given() | keys | {"check": listed.check if listed and turn.kind == "work" else None}
+    )
+    first = turn.member == LEAD and next(iter(board.turns)) == turn.turn
+    risk = rate(text) if turn.kind == "work" or first else None
+    return replace(member, task=task, name=name, read_only=not writes, seat=seat, risk=risk)

@@ -1,0 +1,106 @@
+"""What a project's requests are measured against: the user's own settings, and the run's confinement."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fanfold.core.errors import UsageError
+from fanfold.core.role import LADDER
+from fanfold.core.settings import Settings
+from fanfold.core.task import Task
+from fanfold.roles import catalog
+from fanfold.store.home import project_of
+from fanfold.trees.git import Git
+
+
+def is_unconfined(level: str | None) -> bool:
+    return level in LADDER[: LADDER.index("sandbox")]
+
+
+@dataclass
+class Baseline:
+    folder: Path
+    own: Settings
+    """What the user has set."""
+    run: Settings
+    """What the run would have, the project's keys included."""
+    tasks: Sequence[Task] = ()
+
+    @cached_property
+    def project(self) -> Path:
+        return project_of(self.folder)
+
+    @cached_property
+    def roles(self) -> catalog.Catalog:
+        return catalog.load(self.folder, self.run.roles, self.run.agents)
+
+    def resolved(self, path: str) -> Path:
+        """As the sandbox takes a path in a setting."""
+        return Path(os.path.realpath(self.folder / os.path.expanduser(path)))  # noqa: PTH111 (Path's raises)
+
+    def is_unconfined_role(self, name: str | None) -> bool:
+        """A role can lift the sandbox only if the run sets no isolation."""
+        try:
+            return not self.run.isolation and is_unconfined(self.roles.find(name).isolation)
+        except UsageError:  # The run says what is wrong with a role.
+            return False
+
+    @cached_property
+    def unconfined_by_default(self) -> bool:
+        """Whether a task that names no isolation may run outside the sandbox."""
+        if self.run.isolation:
+            return is_unconfined(self.run.isolation)
+        names = {self.run.role, *(each.role for each in self.run.routes), *(each.role for each in self.tasks)}
+        if any(map(self.is_unconfined_role, names)):
+            return True
+        if self.run.cluster:
+            return False
+        with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop of its own.
+            return is_unconfined(thread.submit(asyncio.run, _default_isolation(self.folder)).result())
+
+    @cached_property
+    def unconfined(self) -> bool:
+        """Whether any command of the run may run outside the sandbox."""
+        return any(is_unconfined(task.isolation) for task in self.tasks) or self.unconfined_by_default
+
+
+async def _default_isolation(folder: Path) -> str:
+    """On a machine with no sandbox, the default falls back."""
+    from fanfold.executor.isolations import Isolations, options_from  # Slow to import, and seldom needed.
+
+    isolations = Isolations(options_from(Settings(), folder))
+    try:
+        return (await isolations.confinement(None)).level
+    finally:
+        await isolations.aclose()
+
+
+def is_projects(path: Path, folder: Path) -> bool:
+    """Whether a file or folder that the user names came with a repository, and is not of their own making.
+
+    It did if git tracks it, or a link on the way to it.
+    """
+    path = folder / path
+    real = Path(os.path.realpath(path))
+    links = [step.parent.resolve() / step.name for step in (path, *path.parents) if step.is_symlink()]
+    return any(map(_is_tracked, (real, *links)))
+
+
+def is_repository(project: Path) -> bool:
+    return os.path.lexists(project / ".git/HEAD") or (project / ".git").is_file()
+
+
+def _is_tracked(path: Path) -> bool:
+    """By the nearest repository, which may be a submodule. If git will not say, it counts as tracked."""
+    top = project_of(path.parent)
+    if not is_repository(top):
+        return False
+    try:
+        done = Git(top).run("ls-files", "-z", "--", f":(literal,icase){path.relative_to(top)}", ok=(0, 128))
+    except UsageError:
+        return True
+    return bool(done.stdout or done.returncode)
