@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tests.fold.test_pull_requests import hub as hub
 
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.report import report as report_of
@@ -20,6 +19,7 @@ from fanfold.store.runs import find_run, list_runs
 from fanfold.store.watching import Watch
 from tests.detached import coordinator_of, keeper_of
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
+from tests.fold.test_pull_requests import hub as hub
 from tests.repos import git, make_repo
 from tests.running import (
     FANFOLD,
