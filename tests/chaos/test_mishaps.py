@@ -91,7 +91,7 @@ async def test_a_childs_change_that_is_half_written_is_taken_back(repo, marks, s
 async def test_a_stash_that_finds_no_room_is_kept_later(repo, marks):
     def git_run(self, *arguments, real=Git.run, **options):
         if "unpack-objects" in arguments:
-            raise NoRoomError("git", str(FULL))
+            raise NoRoomError("disk_full", str(FULL))
         return real(self, *arguments, **options)
 
     tasks = {"a": "echo aside > README.md; git stash -q; touch a"}

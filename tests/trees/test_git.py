@@ -1,9 +1,12 @@
+import errno
 import os
 import signal
+from unittest.mock import patch
 
 import pytest
 
-from fanfold.trees import checkout
+from fanfold.core.errors import FanfoldError
+from fanfold.trees import checkout, disk
 from fanfold.trees.git import Git, GitError, version
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git, make_repo
@@ -13,6 +16,24 @@ from tests.trees.acting import REF, output_of, paths, sh, side_commit, spawn, us
 def test_a_failure_has_gits_own_words(repo):
     with pytest.raises(GitError, match="Not a valid object name nonsense"):
         Git(repo).run("cat-file", "-p", "nonsense")
+
+
+def test_a_full_disk_in_gits_words_has_its_own_code(repo):
+    full = Git(repo).with_config({"alias.fill": "!echo 'fatal: No space left on device' >&2; exit 1"})
+    for call in (lambda: full.run("fill", ok=(0, 1)), lambda: list(full.stream("fill", stdin=b""))):
+        with pytest.raises(GitError) as raised:
+            call()
+        assert raised.value.code == "disk_full"
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(errno.ENOSPC, "disk_full"), (errno.EDQUOT, "disk_full"), (errno.EIO, "tree")]
+)
+def test_a_system_error_in_a_tree_gets_its_code_from_the_errno(start, number, code):
+    tree = start(begin=False)
+    with patch.object(disk, "save", side_effect=OSError(number, "")), pytest.raises(FanfoldError) as raised:
+        tree.begin([REF], "Work")
+    assert raised.value.code == code
 
 
 def test_the_version_is_the_one_git_prints(repo):

@@ -101,6 +101,14 @@ def copy(source: Path, target: Path) -> None:
     shutil.copy2(source, target, follow_symlinks=False)
 
 
+def copy_folder(source: Path, target: Path) -> None:
+    """Like `shutil.copytree`, which would lose the errno of a failure such as a full disk."""
+    target.mkdir(parents=True)
+    for path in source.iterdir():
+        (copy_folder if path.is_dir() else shutil.copy2)(path, target / path.name)
+    shutil.copystat(source, target)
+
+
 def start_of(path: Path, size: int) -> bytes:
     """The first bytes of an ordinary file. Anything else, or what cannot be read, has none."""
     with suppress(OSError):

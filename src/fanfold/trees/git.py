@@ -1,5 +1,6 @@
 """Running git so that its results depend on the repository alone."""
 
+import errno
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import ending, inert
 
 CHUNK = 2**20
+DISK_FULL = "disk_full"
 
 # These point git at another repository, or change what it prints or records.
 _NOT_INHERITED = re.compile(
@@ -52,7 +54,7 @@ class GitError(FanfoldError):
 
 
 class NoRoomError(GitError):
-    """The disk is full. That is no file's fault, so nothing may be passed over because of it."""
+    """The disk is full. Callers that skip a file when git rejects it must let this error through."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,11 +91,11 @@ class Git:
                     pass_fds=self.locks,
                 )
         except OSError as error:
-            raise GitError("git", f"git could not start in {shown(self.folder)}: {error}") from error
-        no_room = done.returncode and _NO_ROOM.search(done.stderr)
-        if no_room or done.returncode not in ok:
-            kind = NoRoomError if no_room else GitError
-            raise kind("git", f"git {args[0]} failed in {shown(self.folder)}: {complaint(done)}")
+            message = f"git could not start in {shown(self.folder)}: {error}"
+            raise (
+                NoRoomError(DISK_FULL, message) if is_disk_full(error) else GitError("git", message)
+            ) from error
+        self._check(args[0], done, ok)
         return done
 
     def text(self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:
@@ -123,7 +125,13 @@ class Git:
             if process.returncode:
                 errors.seek(0)
                 done = subprocess.CompletedProcess(args, process.returncode, b"", errors.read(CHUNK))
-                raise GitError("git", f"git {args[0]} failed in {shown(self.folder)}: {complaint(done)}")
+                self._check(args[0], done, (0,))
+
+    def _check(self, verb: str, done: subprocess.CompletedProcess[bytes], ok: Container[int]) -> None:
+        no_room = done.returncode and _NO_ROOM.search(done.stderr)
+        if no_room or done.returncode not in ok:
+            message = f"git {verb} failed in {shown(self.folder)}: {complaint(done)}"
+            raise NoRoomError(DISK_FULL, message) if no_room else GitError("git", message)
 
     def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
@@ -148,6 +156,14 @@ def _program() -> Path:
 def version() -> tuple[int, ...]:
     """The version of the git on PATH. Raises `UsageError` if there is none."""
     return tuple(int(part) for part in re.findall(r"\d+", Git(Path("/")).text("version"))[:3])
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def tree_error(what: str, error: OSError) -> FanfoldError:
+    return FanfoldError(DISK_FULL if is_disk_full(error) else "tree", f"{what}: {error}")
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:

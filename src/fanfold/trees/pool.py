@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fanfold.core.errors import FanfoldError
 from fanfold.trees import disk, location
-from fanfold.trees.git import shown
+from fanfold.trees.git import shown, tree_error
 from fanfold.trees.locks import Locks
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import BEGUN, DELETED, REFUSED, Tree
@@ -74,7 +74,7 @@ class TreePool:
                 if tree := self._take(entry, wait=False):
                     return tree
         except OSError as error:
-            raise FanfoldError("tree", f"Could not make a tree in {shown(self._folder)}: {error}") from error
+            raise tree_error(f"Could not make a tree in {shown(self._folder)}", error) from error
 
     def owes(self, folder: Path, ref: str) -> bool:
         """Whether the tree that `folder` is in has yet to put its work on `ref`."""

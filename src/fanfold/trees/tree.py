@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from fanfold.core.errors import FanfoldError
 from fanfold.core.secrets import Redactor
 from fanfold.trees import disk, git_state, location
 from fanfold.trees.caches import is_cache, is_install
-from fanfold.trees.git import shown
+from fanfold.trees.git import shown, tree_error
 from fanfold.trees.leaks import Scanner, with_trailer
 from fanfold.trees.listing import Listing, list_tree, with_parents
 from fanfold.trees.locks import Locks
@@ -276,4 +275,4 @@ class Tree:
             with self._locks.gate():
                 yield
         except OSError as error:
-            raise FanfoldError("tree", f"Could not use the tree {shown(self.path)}: {error}") from error
+            raise tree_error(f"Could not use the tree {shown(self.path)}", error) from error

@@ -6,7 +6,6 @@ made of links and copies.
 
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -118,7 +117,7 @@ class Home:
 
     def fill_lightly(self, folder: Path) -> None:
         """For a task that only reads, and so adds nothing to a store."""
-        shutil.copytree(layers.within(self._settings, self.real), folder)
+        disk.copy_folder(layers.within(self._settings, self.real), folder)
         self.link(folder, [*self.tools, *self.stores])
 
     def link(self, folder: Path, paths: Sequence[Path]) -> None:
