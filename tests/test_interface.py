@@ -21,7 +21,7 @@ from fanfold.gateway.posted import Posted
 from fanfold.mcp import reports, server
 from fanfold.store.runs import find_run
 from fanfold.web.app import application
-from fanfold.web.messages import Messages
+from fanfold.web.gateway_routes import GatewayRoutes
 from tests.formats.keeping import KEPT, restore
 from tests.in_process import command
 from tests.running import NATIVE
@@ -146,7 +146,7 @@ def mcp():
 
 
 def http():
-    (mount,) = application("", (), None, Messages(None, asyncio.Event())).routes
+    (mount,) = application("", (), None, GatewayRoutes(None, asyncio.Event())).routes
     return (f"{method} {route.path}" for route in mount.routes for method in route.methods - {"HEAD"})
 
 

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.cli.attaching.keyboard import Keyboard, Pasted, keys_in
-from fanfold.cli.attaching.panes import MOST_PANES
+from fanfold.cli.tui.keyboard import Keyboard, Pasted, keys_in
+from fanfold.cli.tui.tmux_panes import MOST_PANES
 from fanfold.flows.source import Source
 from fanfold.runs import background
 from fanfold.testing import Shell

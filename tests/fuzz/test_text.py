@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 import fanfold
-from fanfold.cli.attaching.keyboard import keys_in
+from fanfold.cli.tui.keyboard import keys_in
 from fanfold.core.errors import UsageError
 from fanfold.core.ownership import covers
 from fanfold.core.risk import rate

@@ -15,8 +15,8 @@ from fanfold.flows.source import Source
 from fanfold.runs import background
 from fanfold.runs.background_coordinator import DetachedRun
 from fanfold.store.control import order, reply_to
+from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import find_run, list_runs
-from fanfold.store.watching import Watch
 from tests.detached import coordinator_of, keeper_of
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
 from tests.fold.test_pull_requests import hub as hub
@@ -94,7 +94,7 @@ def test_the_gap_before_a_resume_is_not_the_end_and_an_order_in_it_holds(
 ):
     monkeypatch.setattr(background, "BACKOFF_SECONDS", [300])
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
-    agent, keeper, watch = pid_in(marks / "slow"), keeper_of(folder), Watch(folder)
+    agent, keeper, watch = pid_in(marks / "slow"), keeper_of(folder), RunMonitor(folder)
     kill_coordinator(folder)
     until(lambda: not alive(agent))
     watch.refresh()
@@ -147,7 +147,7 @@ def test_with_its_keeper_dead_too_a_run_reads_as_stopped_and_can_be_resumed_to_a
     repo, tmp_path, marks, hub
 ):
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
-    watch, coordinator = Watch(folder), coordinator_of(folder)
+    watch, coordinator = RunMonitor(folder), coordinator_of(folder)
     keeper_of(folder).kill()
     coordinator.kill()
     until(lambda: not folder.is_live())

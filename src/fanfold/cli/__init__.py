@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from fanfold.cli.closed_pipes import tolerating_closed_pipes
 from fanfold.cli.output import print_error
-from fanfold.cli.pipes import tolerating_closed_pipes
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.executor.link.client import enclosing_link
 
@@ -95,7 +95,11 @@ def build(*, inside: bool = False) -> App:
     for rank, (title, commands) in enumerate(groups.items()):
         group = Group(title, sort_key=rank)
         for place, (name, text) in enumerate(commands.items()):
-            home = f"inside:{name}" if inside and name not in ("run", "map", "doctor") else f"{name}:command"
+            home = (
+                f"agent_shell:{name}"
+                if inside and name not in ("run", "map", "doctor")
+                else f"{name}:command"
+            )
             app.command(f"fanfold.cli.{home}", name=name, help=text, group=group, sort_key=place)
     app["--help"].group = app["--version"].group = Group("Options", sort_key=len(groups))
     return app

@@ -4,7 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fanfold.cli.output import say
-from fanfold.cli.view.figures import size
+from fanfold.cli.view.units import size
 from fanfold.core.errors import UsageError
 from fanfold.core.text import plural
 from fanfold.runs.apply import clean_up

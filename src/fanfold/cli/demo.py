@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from fanfold.cli import INTERRUPTED
+from fanfold.cli.demo_script import FILES, PARTS, Script
 from fanfold.cli.output import say
-from fanfold.cli.sample import FILES, PARTS, Script
 from fanfold.cli.view.progress import Progress
 from fanfold.cli.view.summary import print_summary
 from fanfold.core.errors import FanfoldError

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from fanfold.cli.closed_pipes import reader_left
 from fanfold.cli.output import warn
-from fanfold.cli.pipes import reader_left
 from fanfold.cli.target import Target, find_target
 from fanfold.core.text import inert, one_line
-from fanfold.store.watching import Watch
+from fanfold.store.monitor import RunMonitor
 
 _POLL_SECONDS = 0.3
 
@@ -33,7 +33,7 @@ def command(
         Keep printing until the task or run ends.
     """
     target = find_target(run, task)
-    tail, watch = _Tail(), Watch(target.folder)
+    tail, watch = _Tail(), RunMonitor(target.folder)
     tail.print_news(target)
     while follow and _going(target) and not reader_left(sys.stdout):
         time.sleep(_POLL_SECONDS)

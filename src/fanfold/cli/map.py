@@ -3,7 +3,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fanfold.cli.flags import FileName, RunFlags, file_or_stdin
-from fanfold.cli.launching import launch
+from fanfold.cli.launch import launch
 
 
 def command(

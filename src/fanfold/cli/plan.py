@@ -27,9 +27,9 @@ def command(
     run
         Run the plan at once.
     """
-    from fanfold.cli.driving import drive, hold, tell
-    from fanfold.cli.view.graph import print_plan
+    from fanfold.cli.foreground import drive, hold, tell
     from fanfold.cli.view.summary import EXIT_CODES
+    from fanfold.cli.view.task_graph import print_plan
     from fanfold.flows.config import read_settings
     from fanfold.flows.source import Source
 

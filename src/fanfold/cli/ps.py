@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fanfold.cli.output import print_json, say
-from fanfold.cli.view.figures import spend
+from fanfold.cli.view.units import spend
 from fanfold.core.errors import UsageError
 from fanfold.core.text import plural
 from fanfold.core.values import Json, Usage

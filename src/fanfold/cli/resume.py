@@ -33,7 +33,7 @@ def command(
 
         background.resume(folder, flags.given(), approve or (), pr=flags.pr, hear=hear)
         return tell_detached(folder, as_json=flags.json)
-    from fanfold.cli.driving import drive
+    from fanfold.cli.foreground import drive
     from fanfold.flows.source import read_again
 
     folder.await_release()

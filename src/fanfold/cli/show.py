@@ -8,9 +8,9 @@ from cyclopts import Parameter
 
 from fanfold.cli.output import print_exactly, print_json, print_value, say
 from fanfold.cli.target import SCHEME, Target, find_target
-from fanfold.cli.view.figures import spend
 from fanfold.cli.view.rows import elapsed, state_text, table
 from fanfold.cli.view.summary import print_summary
+from fanfold.cli.view.units import spend
 from fanfold.core.errors import UsageError
 from fanfold.core.refs import Refs
 from fanfold.core.report import receipt_json, report

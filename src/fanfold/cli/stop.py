@@ -8,7 +8,7 @@ from fanfold.cli.target import find_target
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.store.control import PATIENCE_SECONDS, order
-from fanfold.store.watching import Watch
+from fanfold.store.monitor import RunMonitor
 
 
 def command(run: str | None = None, task: str | None = None, /) -> None:
@@ -35,7 +35,7 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     if not order(folder, {"command": "stop", **({"agent": agent.id} if agent else {})}):
         return say(_call_off(target.state) or not_going(folder))
     if agent:
-        watch = Watch(folder)
+        watch = RunMonitor(folder)
         _await(lambda: bool(watch.refresh() and watch.state.history[agent.id].end) or not watch.going)
         return say(f"Stopped {agent.name}. Its work is kept.")
     _await(lambda: not folder.is_live())

@@ -8,8 +8,8 @@ from cyclopts import Parameter
 from fanfold.cli.output import warn
 from fanfold.cli.view.summary import exit_code, print_result
 from fanfold.core.errors import UsageError
+from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import find_run
-from fanfold.store.watching import Watch
 
 TIMED_OUT = 124
 _POLL_SECONDS = 0.1
@@ -35,7 +35,7 @@ def command(
     if timeout is not None and not timeout >= 0:
         raise UsageError("bad_option", f"--timeout takes a number of seconds, 0 or more, got {timeout:g}.")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    watch = Watch(find_run(run, Path.cwd()))
+    watch = RunMonitor(find_run(run, Path.cwd()))
     watch.refresh()
     while watch.going and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)

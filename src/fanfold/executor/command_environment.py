@@ -13,7 +13,8 @@ from fanfold.core.protocols import Grants, Guarantee, Isolation, IsolationOption
 from fanfold.core.secrets import passed_on, withheld
 from fanfold.core.settings import Settings
 from fanfold.executor.ports import reserve_ports
-from fanfold.store.home import home, make_private, project_of, project_state
+from fanfold.store.home import home, make_private, project_of
+from fanfold.store.projects import project_state
 from fanfold.store.runtime import RuntimeFolder, plain_root, runtime_root
 from fanfold.trees import disk, location
 from fanfold.trees.repository import Repository

@@ -20,7 +20,8 @@ from fanfold.executor.checkers import TreeChecker
 from fanfold.executor.checks import Ran, run_command
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
 from fanfold.isolation.coordinator import still_running
-from fanfold.store.home import make_private, project_state
+from fanfold.store.home import make_private
+from fanfold.store.projects import project_state
 from fanfold.store.runtime import plain_root
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository

@@ -34,7 +34,8 @@ from fanfold.gateway.store import Store
 from fanfold.gateway.subagents import SubagentTools
 from fanfold.gateway.turns import Services
 from fanfold.scheduling.budget import Budget
-from fanfold.store.home import home, make_private, project_of, project_state
+from fanfold.store.home import home, make_private, project_of
+from fanfold.store.projects import project_state
 
 KEPT_SECONDS = 30 * 86_400
 """For answered messages, events and idle conversations."""

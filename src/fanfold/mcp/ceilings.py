@@ -13,7 +13,7 @@ from fanfold.core.settings import Settings
 from fanfold.core.task import Task
 from fanfold.fleet.opening import settle_settings
 from fanfold.fleet.spec import settle
-from fanfold.mcp.allowance import SHARED
+from fanfold.mcp.shared_limits import SHARED
 from fanfold.roles import catalog
 from fanfold.roles.inheritance import stronger
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
-from fanfold.mcp.allowance import SHARED, Amounts, Claim, used_by
+from fanfold.mcp.shared_limits import SHARED, Amounts, Claim, used_by
 from fanfold.runs.background import Hear
 from fanfold.store.runs import RunFolder
 

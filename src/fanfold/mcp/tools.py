@@ -19,16 +19,16 @@ from fanfold.core.values import RECEIPTS_CHARS, Json
 from fanfold.flows.source import Source
 from fanfold.mcp import arguments as takes
 from fanfold.mcp import ceilings
-from fanfold.mcp.allowance import SHARED, Amounts, grant, used_by
 from fanfold.mcp.launches import Launch
 from fanfold.mcp.reports import bounded
+from fanfold.mcp.shared_limits import SHARED, Amounts, grant, used_by
 from fanfold.runs import background
 from fanfold.runs.apply import apply_run
 from fanfold.runs.patches import patch_of
 from fanfold.store.control import order
 from fanfold.store.home import project_of
+from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import RunFolder, find_run
-from fanfold.store.watching import Watch
 
 _POLL_SECONDS = 0.1
 _HOST = "(the host that started this run)"
@@ -113,7 +113,7 @@ class Tools:
         return f"Sent. {agent.name} reads it at its next turn."
 
     async def stop(self, call: takes.Stop) -> str:
-        watch = Watch(await self._find(call))
+        watch = RunMonitor(await self._find(call))
         await in_thread(watch.refresh)
         agent = _agent(watch.state, call.task) if call.task else None
         if agent and agent.end:
@@ -133,7 +133,7 @@ class Tools:
         return "\n".join([*said, done])
 
     async def _report(self, call: takes.OfRun, seconds: float, offset: int) -> Json:
-        watch = Watch(await self._find(call))
+        watch = RunMonitor(await self._find(call))
         launch, deadline = self._launch_of(watch.folder.run), time.monotonic() + seconds
         while launch and launch.pending and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
@@ -177,7 +177,7 @@ class Tools:
         return limits
 
 
-async def _until(watch: Watch, done: Callable[[], bool], seconds: float) -> None:
+async def _until(watch: RunMonitor, done: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     await in_thread(watch.refresh)
     while not done() and time.monotonic() < deadline:

@@ -35,13 +35,6 @@ def git_folder(project: Path) -> Path | None:
         return None
 
 
-def project_state(project: Path) -> Path:
-    """What a project's runs share, such as its pool of trees. It stays put when the project moves. Blocks."""
-    from fanfold.store.projects import shared_state
-
-    return shared_state(project)
-
-
 def make_private(folder: Path) -> Path:
     """Create `folder`, and any missing folder above it, for this user alone."""
     if not folder.is_dir():

@@ -48,7 +48,8 @@ def _was_left(project: Path) -> bool:
     return any(Owner.of(run) == Owner("", str(project)) for run in (home() / "runs").glob("*"))
 
 
-def shared_state(project: Path) -> Path:
+def project_state(project: Path) -> Path:
+    """What a project's runs share, such as its pool of trees. It stays put when the project moves."""
     checkout = follow(project, register=True)
     return shared_folder(checkout.key if checkout else _unclaimed_key(str(project)))
 

@@ -11,10 +11,10 @@ from starlette.routing import Mount
 
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.gateway.limits import LimitError
-from fanfold.web.guard import OwnSite, Token, refusal
-from fanfold.web.messages import Messages
-from fanfold.web.routes import Dashboard
-from fanfold.web.view import Words
+from fanfold.web.dashboard_routes import DashboardRoutes
+from fanfold.web.gateway_routes import GatewayRoutes
+from fanfold.web.http import BearerAuth, SameOrigin, error_response
+from fanfold.web.run_view import StateText
 
 _STATUS = {
     "no_run": 404,
@@ -28,22 +28,22 @@ _STATUS = {
 }
 
 
-def application(token: str, names: Collection[str], words: Words, messages: Messages) -> Starlette:
+def application(token: str, names: Collection[str], words: StateText, messages: GatewayRoutes) -> Starlette:
     """`names` are those that it answers to, besides loopback's and its own addresses."""
-    routes = [*Dashboard(words).routes(), *messages.routes()]
+    routes = [*DashboardRoutes(words).routes(), *messages.routes()]
     return Starlette(
-        routes=[Mount("", routes=routes, middleware=[Middleware(Token, token)])],
-        middleware=[Middleware(OwnSite, names)],
+        routes=[Mount("", routes=routes, middleware=[Middleware(BearerAuth, token)])],
+        middleware=[Middleware(SameOrigin, names)],
         exception_handlers={FanfoldError: _explain, OSError: _explain},
     )
 
 
 async def _explain(_: Request, error: Exception) -> Response:
     if not isinstance(error, FanfoldError):
-        return refusal(500, "system", str(error))
+        return error_response(500, "system", str(error))
     if isinstance(error, LimitError):
-        refused = refusal(429, error.code, error.message)
+        refused = error_response(429, error.code, error.message)
         refused.headers["retry-after"] = str(math.ceil(error.retry_after))
         return refused
     status = _STATUS.get(error.code, 400 if isinstance(error, UsageError) else 500)
-    return refusal(status, error.code, error.message)
+    return error_response(status, error.code, error.message)

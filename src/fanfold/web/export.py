@@ -3,16 +3,16 @@
 from fanfold.core.secrets import Redactor, throughout
 from fanfold.runs.apply import prepare_export
 from fanfold.store.runs import RunFolder
+from fanfold.web.excerpts import TEXT_BYTES
 from fanfold.web.page import page
-from fanfold.web.texts import TEXT_BYTES
-from fanfold.web.view import RunView, Words
+from fanfold.web.run_view import RunView, StateText
 
 MOST_AGENTS = 2_000
 ALL_TEXT_BYTES = 16 * 2**20
 _TEXTS_AN_AGENT = 7  # Its prompt, answer, value, reason, transcript, output and diff.
 
 
-def export(folder: RunFolder, words: Words) -> bytes:
+def export(folder: RunFolder, words: StateText) -> bytes:
     prepare_export(folder)
     view = RunView(folder, words)
     whole = view.changes()

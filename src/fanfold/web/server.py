@@ -16,8 +16,8 @@ import uvicorn
 from fanfold.core.errors import UsageError
 from fanfold.gateway.gateway import Gateway
 from fanfold.web.app import application
-from fanfold.web.messages import Messages
-from fanfold.web.view import Words
+from fanfold.web.gateway_routes import GatewayRoutes
+from fanfold.web.run_view import StateText
 
 DEFAULT_PORT = 7365
 _SHORT = 16
@@ -75,11 +75,11 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._listener.close()
 
-    async def serve(self, gateway: Gateway | UsageError, words: Words) -> int:
+    async def serve(self, gateway: Gateway | UsageError, words: StateText) -> int:
         """Until a signal ends it. Returns the exit code."""
         closing = asyncio.Event()
         config = uvicorn.Config(
-            application(self._token, self._names, words, Messages(gateway, closing)),
+            application(self._token, self._names, words, GatewayRoutes(gateway, closing)),
             log_level="warning",
             access_log=False,
             proxy_headers=False,

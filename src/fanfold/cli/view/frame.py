@@ -5,8 +5,8 @@ from collections import Counter
 from rich.cells import cell_len
 from rich.text import Text
 
-from fanfold.cli.view.figures import clock, spend
 from fanfold.cli.view.rows import elapsed, label, table
+from fanfold.cli.view.units import clock, spend
 from fanfold.core.state import AgentState, RunState
 
 _MOST_ROWS = 20

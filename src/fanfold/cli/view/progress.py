@@ -9,9 +9,9 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from fanfold.cli.view.figures import clock, spend
 from fanfold.cli.view.frame import frame
 from fanfold.cli.view.rows import Terminal, mark, state_text
+from fanfold.cli.view.units import clock, spend
 from fanfold.core import events as ev
 from fanfold.core.cancellation import in_thread
 from fanfold.core.state import RunState

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from fanfold.cli.view.figures import clock
+from fanfold.cli.view.units import clock
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line, plural
 

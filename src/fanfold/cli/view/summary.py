@@ -7,8 +7,8 @@ from contextlib import suppress
 from rich.text import Text
 
 from fanfold.cli.output import print_json, print_value
-from fanfold.cli.view.figures import clock, spend
 from fanfold.cli.view.rows import Terminal, change, table
+from fanfold.cli.view.units import clock, spend
 from fanfold.core.report import report
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, listing, one_line, plural

@@ -19,15 +19,15 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d+)?")
 
 
-def answer(body: Json, status: int = 200) -> Response:
+def json_response(body: Json, status: int = 200) -> Response:
     return Response(json.dumps(body), status, media_type="application/json")
 
 
-def refusal(status: int, code: str, message: str) -> Response:
-    return answer({"error": {"code": code, "message": message}}, status)
+def error_response(status: int, code: str, message: str) -> Response:
+    return json_response({"error": {"code": code, "message": message}}, status)
 
 
-async def body_of(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     body = bytearray()
     try:
         async for chunk in request.stream():
@@ -39,7 +39,7 @@ async def body_of(request: Request) -> bytes:
     return bytes(body)
 
 
-class OwnSite:
+class SameOrigin:
     """Keeps other sites out, those on another port of this host included. Agents run servers there."""
 
     def __init__(self, app: ASGIApp, names: Collection[str]) -> None:
@@ -69,13 +69,13 @@ class OwnSite:
         # Any port will do, for a tunnel's sake. It is a name that DNS rebinding needs.
         parts, reached = _HOST.fullmatch(host), scope["server"][0]
         if not parts or (parts[1] or parts[2]) not in (*self._names, reached):
-            return refusal(403, "foreign_host", "Use the address that `fanfold serve` printed.")
+            return error_response(403, "foreign_host", "Use the address that `fanfold serve` printed.")
         if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            return refusal(403, "foreign_origin", "Requests from other sites are refused.")
+            return error_response(403, "foreign_origin", "Requests from other sites are refused.")
         return None
 
 
-class Token:
+class BearerAuth:
     """It comes in a header alone. A cookie would go to every port of the host, and a query into logs."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
@@ -91,6 +91,6 @@ class Token:
         if scope["path"] == "/":
             refused = Response(self._page, 401, media_type="text/html")
         else:
-            refused = refusal(401, "no_token", "Send the token as `Authorization: Bearer TOKEN`.")
+            refused = error_response(401, "no_token", "Send the token as `Authorization: Bearer TOKEN`.")
         refused.headers["www-authenticate"] = "Bearer"
         return await refused(scope, receive, send)

@@ -7,9 +7,9 @@ from contextlib import redirect_stdout
 
 from fanfold.cli import INTERRUPTED
 from fanfold.cli.output import print_error, warn
-from fanfold.cli.view.graph import print_dry_run
 from fanfold.cli.view.progress import Progress
 from fanfold.cli.view.summary import exit_code, print_result
+from fanfold.cli.view.task_graph import print_dry_run
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import RunState
 from fanfold.flows.source import Work

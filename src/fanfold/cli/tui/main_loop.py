@@ -10,21 +10,21 @@ from contextlib import ExitStack, suppress
 from rich.console import Group
 from rich.live import Live
 
-from fanfold.cli.attaching.keyboard import keyboard
-from fanfold.cli.attaching.panes import Panes
-from fanfold.cli.attaching.screen import Screen
 from fanfold.cli.output import say
+from fanfold.cli.tui.keyboard import keyboard
+from fanfold.cli.tui.screen import Screen
+from fanfold.cli.tui.tmux_panes import Panes
 from fanfold.cli.view.rows import Terminal
 from fanfold.cli.view.summary import print_summary
 from fanfold.core.errors import FanfoldError
+from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import RunFolder
-from fanfold.store.watching import Watch
 
 _FRAME_SECONDS = 0.125
 
 
 def attach(folder: RunFolder, *, with_panes: bool) -> None:
-    watch, console, orders = Watch(folder), Terminal(stderr=False), list[threading.Thread]()
+    watch, console, orders = RunMonitor(folder), Terminal(stderr=False), list[threading.Thread]()
 
     def carry_out(act: Callable[[], str]) -> None:
         def work() -> None:

@@ -7,15 +7,15 @@ from functools import partial
 from rich.cells import cell_len
 from rich.text import Text
 
-from fanfold.cli.attaching import steering
-from fanfold.cli.attaching.keyboard import Pasted
-from fanfold.cli.attaching.pages import Page, diff_page, log_page
+from fanfold.cli.tui import steering
+from fanfold.cli.tui.keyboard import Pasted
+from fanfold.cli.tui.pager import Page, diff_page, log_page
 from fanfold.cli.view.frame import agent_rows, totals
 from fanfold.core.attention import awaits_approval
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
-from fanfold.store.watching import Watch
+from fanfold.store.monitor import RunMonitor
 
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "page down", "b": "page up"}
 _ROWS_AROUND = 5
@@ -30,7 +30,7 @@ class Question:
 
 
 class Screen:
-    def __init__(self, watch: Watch, carry_out: Callable[[Callable[[], str]], None]) -> None:
+    def __init__(self, watch: RunMonitor, carry_out: Callable[[Callable[[], str]], None]) -> None:
         self.closed = False
         self.said = ""
         self._watch = watch

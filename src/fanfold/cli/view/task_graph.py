@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 from fanfold.cli.output import print_json
-from fanfold.cli.view.figures import clock, spend
 from fanfold.cli.view.rows import Terminal
+from fanfold.cli.view.units import clock, spend
 from fanfold.core.events import Spawned
 from fanfold.core.graph import prerequisites_first
 from fanfold.core.report import report

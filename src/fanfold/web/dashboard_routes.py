@@ -16,18 +16,18 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.store.runs import RunFolder, list_runs
-from fanfold.web import orders
-from fanfold.web.guard import answer, body_of
+from fanfold.web import commands
+from fanfold.web.http import json_response, read_body
 from fanfold.web.page import page
-from fanfold.web.view import RunView, Words
+from fanfold.web.run_view import RunView, StateText
 
 MOST_RUNS = 200
 _POLL_SECONDS = 0.25
 _KEPT_VIEWS = 32
 
 
-class Dashboard:
-    def __init__(self, words: Words) -> None:
+class DashboardRoutes:
+    def __init__(self, words: StateText) -> None:
         self._kept = lru_cache(_KEPT_VIEWS)(partial(RunView, words=words))
         self._page = page()
         list_runs(seen_from=_here())  # A link may open a moved repository's run before the list.
@@ -60,13 +60,13 @@ class Dashboard:
             since = request.query_params.get("since", "0")
             if not (since.isdecimal() and len(since) < 20):
                 raise UsageError("bad_request", "`since` is a count of bytes.")
-            return answer(read(self._view(request), request.path_params.get("agent", ""), int(since)))
+            return json_response(read(self._view(request), request.path_params.get("agent", ""), int(since)))
 
         return endpoint
 
     def _runs(self, _: Request) -> Response:
         found = list_runs(seen_from=_here())
-        return answer({"runs": [self._listed(*each) for each in found[:MOST_RUNS]], "all": len(found)})
+        return json_response({"runs": [self._listed(*each) for each in found[:MOST_RUNS]], "all": len(found)})
 
     def _listed(self, folder: RunFolder, summary: Json) -> Json:
         try:
@@ -80,8 +80,8 @@ class Dashboard:
         return EventSourceResponse(_news(await in_thread(self._view, request)), sep="\n")
 
     async def _order(self, request: Request) -> Response:
-        body = await body_of(request)
-        return answer(await in_thread(lambda: orders.pass_on(self._view(request), body)))
+        body = await read_body(request)
+        return json_response(await in_thread(lambda: commands.pass_on(self._view(request), body)))
 
 
 def _here() -> Path | None:

@@ -69,7 +69,7 @@ class Panes:
     def _add(self, agent: AgentState) -> None:
         # tmux takes a word that ends in `;` for the end of a command, and `#` in a title for a format.
         title = f"{one_line(agent.name, 60).replace('#', '')} ({agent.nickname})"
-        tail = [sys.executable, "-P", "-m", "fanfold.cli.attaching.tail", str(os.getpid())]
+        tail = [sys.executable, "-P", "-m", "fanfold.cli.tui.tail_log", str(os.getpid())]
         tail += [str(self._folder.log(agent.id)), title]
         pane = _tmux("split-window", "-d", "-P", "-F", "#{pane_id}", *self._where(), *tail)
         if pane is None:

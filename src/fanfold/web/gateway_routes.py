@@ -14,10 +14,10 @@ from fanfold.core.errors import UsageError
 from fanfold.core.values import Json
 from fanfold.gateway.gateway import Gateway
 from fanfold.gateway.posted import read_posted
-from fanfold.web.guard import answer, body_of, refusal
+from fanfold.web.http import error_response, json_response, read_body
 
 
-class Messages:
+class GatewayRoutes:
     def __init__(self, gateway: Gateway | UsageError, closing: asyncio.Event) -> None:
         """An error is why there is no gateway here."""
         self._given = gateway
@@ -36,10 +36,10 @@ class Messages:
         gateway, wait = self._gateway, request.query_params.get("wait", "false").lower()
         if wait not in ("true", "1", "false", "0"):
             raise UsageError("bad_request", "`wait` is true or false.")
-        message = await gateway.intake.accept(read_posted(await body_of(request), secrets.token_hex(8)))
+        message = await gateway.intake.accept(read_posted(await read_body(request), secrets.token_hex(8)))
         said: Json = {"agent": message.agent, "session": message.session}
         if wait in ("false", "0"):
-            return answer({"id": message.id, **said}, 202)
+            return json_response({"id": message.id, **said}, 202)
         async with asyncio.TaskGroup() as group:
             coming = group.create_task(gateway.sessions.answer(message.key))
             closing = group.create_task(self._closing.wait())
@@ -48,10 +48,10 @@ class Messages:
             closing.cancel()
         if coming.cancelled():
             why = f"The server is ending. The message is stored: post it again with the id {message.id!r}."
-            return refusal(503, "closing", why)
+            return error_response(503, "closing", why)
         ended = coming.result()
         error = {"error": ended.facts["reason"]} if ended.reason else {}
-        return answer({**said, "reply": ended.text, **error})
+        return json_response({**said, "reply": ended.text, **error})
 
     async def _events(self, request: Request) -> Response:
         store, since = (

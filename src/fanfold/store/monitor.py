@@ -7,7 +7,7 @@ from fanfold.store.journal import Follower
 from fanfold.store.runs import RunFolder
 
 
-class Watch:
+class RunMonitor:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self.going = True

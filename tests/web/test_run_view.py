@@ -11,7 +11,7 @@ from fanfold.core.state import RunState
 from fanfold.core.values import Usage
 from fanfold.store.runs import find_run
 from fanfold.trees.repository import Repository
-from fanfold.web import export, texts
+from fanfold.web import excerpts, export
 from fanfold.web.timeline import MOST_POINTS, MOST_STEPS, Timeline
 from tests.repos import git
 from tests.running import fanfold, run
@@ -62,12 +62,12 @@ def test_a_timeline_stays_bounded_and_in_order_and_keeps_its_last_figures(turns,
 
 def test_a_log_is_read_from_its_end_and_a_split_character_arrives_whole(tmp_path):
     log, whole = tmp_path / "log", "\x1b[31m가나".encode()
-    assert texts.tail(log) == {"text": "", "start": 0, "next": 0}
+    assert excerpts.tail(log) == {"text": "", "start": 0, "next": 0}
     log.write_bytes(whole[:-1])
-    first = texts.tail(log)
+    first = excerpts.tail(log)
     log.write_bytes(whole)
-    assert (first["text"], texts.tail(log, first["next"])["text"]) == ("가", "나")
-    assert texts.tail(log, limit=3) == {"text": "나", "start": 8, "next": 11}
+    assert (first["text"], excerpts.tail(log, first["next"])["text"]) == ("가", "나")
+    assert excerpts.tail(log, limit=3) == {"text": "나", "start": 8, "next": 11}
 
 
 def test_a_diff_names_odd_files_as_they_are_and_says_when_it_is_cut(repo):
@@ -80,12 +80,12 @@ def test_a_diff_names_odd_files_as_they_are_and_says_when_it_is_cut(repo):
     (repo / "config.txt").rename(repo / "moved here")
     git(repo, "add", "-A")
     git(repo, "commit", "-m", "Change")
-    whole = texts.diff(Repository.find(repo), "HEAD~", "HEAD")
+    whole = excerpts.diff(Repository.find(repo), "HEAD~", "HEAD")
     files = {file["path"]: file for file in whole["files"]}
     assert set(files) == {*names, "binary", "empty", "moved here"} and not whole["cut"]
     assert files["한글"]["hunks"] == "@@ -0,0 +1,2 @@\n+diff --git a/x b/x\n+한글\n"
     assert files["moved here"]["notes"] == ["rename from config.txt"]
-    part = texts.diff(Repository.find(repo), "HEAD~", "HEAD", 300)
+    part = excerpts.diff(Repository.find(repo), "HEAD~", "HEAD", 300)
     assert part["cut"] and len(part["files"]) < len(files)
 
 

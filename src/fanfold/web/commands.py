@@ -9,7 +9,7 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.runs import background
 from fanfold.store import control
-from fanfold.web.view import RunView
+from fanfold.web.run_view import RunView
 
 
 class _Order(BaseModel, extra="forbid"):

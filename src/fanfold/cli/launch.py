@@ -25,7 +25,7 @@ def launch(
     if enclosing_link():
         if flags.detach:
             raise UsageError("inside_agent", "--detach is refused in an agent's shell: children end with it.")
-        from fanfold.cli.inside import join
+        from fanfold.cli.agent_shell import join
 
         return join(source, flags)
     if flags.detach and not flags.dry_run:
@@ -33,7 +33,7 @@ def launch(
         from fanfold.runs import background
 
         return tell_detached(background.start(source, Path.cwd(), hear=hear), as_json=flags.json)
-    from fanfold.cli.driving import drive
+    from fanfold.cli.foreground import drive
 
     with redirect_stdout(sys.stderr):  # What a workflow prints is no part of the result.
         work = source.read(Path.cwd())

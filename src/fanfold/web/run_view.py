@@ -15,17 +15,17 @@ from fanfold.store.home import project_of
 from fanfold.store.journal import Follower
 from fanfold.store.runs import RunFolder, summarise
 from fanfold.trees.repository import Repository
-from fanfold.web import shapes, texts
+from fanfold.web import excerpts, serializers
 from fanfold.web.timeline import Timeline
 
-Words = Callable[[AgentState, float], str]
+StateText = Callable[[AgentState, float], str]
 """What an agent is doing at a time, or how it ended. The terminal's, so that both views say the same."""
 
 
 class RunView:
     """Every method blocks, and any thread may call it."""
 
-    def __init__(self, folder: RunFolder, words: Words) -> None:
+    def __init__(self, folder: RunFolder, words: StateText) -> None:
         self.folder = folder
         self._words = words
         self._follower = Follower(folder.journal)
@@ -55,8 +55,8 @@ class RunView:
                 "version": self._version,
                 "fresh": fresh,
                 "clock": self._timeline.clock(time.time()),
-                "run": {**shapes.heading(state), "resumes": list(self._timeline.resumes)},
-                "overview": shapes.overview(state, self._announced),
+                "run": {**serializers.heading(state), "resumes": list(self._timeline.resumes)},
+                "overview": serializers.overview(state, self._announced),
                 "spend": list(self._timeline.spend),
                 "agents": [self._row(agent) for agent in agents],
             }
@@ -71,21 +71,21 @@ class RunView:
             return found
         raise UsageError("no_task", f"Run {self.folder.run} has no such agent.")
 
-    def details(self, agent: str, limit: int = texts.TEXT_BYTES) -> Json:
+    def details(self, agent: str, limit: int = excerpts.TEXT_BYTES) -> Json:
         found = self.agent(agent)
         with self._lock:
-            return shapes.details(self._state, found, limit)
+            return serializers.details(self._state, found, limit)
 
-    def log(self, agent: str, since: int = 0, limit: int = texts.TEXT_BYTES) -> Json:
-        return texts.tail(self.folder.log(self.agent(agent).id), since, limit)
+    def log(self, agent: str, since: int = 0, limit: int = excerpts.TEXT_BYTES) -> Json:
+        return excerpts.tail(self.folder.log(self.agent(agent).id), since, limit)
 
-    def output(self, agent: str, limit: int = texts.TEXT_BYTES) -> Json:
-        return texts.head(self.folder.output(self.agent(agent).id), limit)
+    def output(self, agent: str, limit: int = excerpts.TEXT_BYTES) -> Json:
+        return excerpts.head(self.folder.output(self.agent(agent).id), limit)
 
-    def diff(self, agent: str | None, limit: int = texts.TEXT_BYTES) -> Json:
+    def diff(self, agent: str | None, limit: int = excerpts.TEXT_BYTES) -> Json:
         """An agent's change, or with None all that has landed."""
         change = self._state.change(None if agent is None else self.agent(agent))
-        return texts.diff(self._repository(), *change, limit) if change else {"files": []}
+        return excerpts.diff(self._repository(), *change, limit) if change else {"files": []}
 
     def refresh(self) -> None:
         with self._lock:
@@ -117,7 +117,7 @@ class RunView:
             case ev.RunOpened():
                 self._announced, self._renewed = [], self._version
             case ev.Announced():
-                self._announced = [*self._announced[-shapes.MOST_LISTED :], event.text]
+                self._announced = [*self._announced[-serializers.MOST_LISTED :], event.text]
             case ev.Spawned():  # After a resume, its earlier children come back with it.
                 below = state.subtree(state.history[event.agent])
                 self._changed.update({each.id: self._version for each in below})
@@ -129,7 +129,7 @@ class RunView:
 
     def _row(self, agent: AgentState) -> Json:
         return {
-            **shapes.row(agent),
+            **serializers.row(agent),
             "words": one_line(self._words(agent, agent.active_at)),
             "idle": round(time.time() - agent.active_at, 1) if not agent.end else 0,
             "steps": list(self._timeline.steps[agent.id]),
