@@ -20,8 +20,8 @@ from fanfold.gateway.config import Config
 from fanfold.gateway.posted import Posted
 from fanfold.mcp import reports, server
 from fanfold.store.runs import find_run
-from fanfold.web.app import application
 from fanfold.web.gateway_routes import GatewayRoutes
+from fanfold.web.server import application
 from tests.formats.keeping import KEPT, restore
 from tests.in_process import command
 from tests.running import NATIVE

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from fanfold.cli.flags import FileName
 from fanfold.cli.output import say, warn
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.runs.apply import prepare_export
+from fanfold.runs.repository import prepare_export
 from fanfold.store import audit
 from fanfold.store.runs import find_run
 

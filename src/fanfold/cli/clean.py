@@ -7,7 +7,7 @@ from fanfold.cli.output import say
 from fanfold.cli.view.units import size
 from fanfold.core.errors import UsageError
 from fanfold.core.text import plural
-from fanfold.runs.apply import clean_up
+from fanfold.runs.clean import clean_up
 from fanfold.store.home import project_of
 from fanfold.store.projects import locate
 from fanfold.store.runs import find_run, list_runs

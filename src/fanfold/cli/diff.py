@@ -1,7 +1,7 @@
 from fanfold.cli.output import print_exactly, warn
 from fanfold.cli.target import find_target
 from fanfold.core.state import AgentState, RunState
-from fanfold.runs.apply import require_repository
+from fanfold.runs.repository import require_repository
 
 
 def command(run: str | None = None, task: str | None = None, /) -> None:

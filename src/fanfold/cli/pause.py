@@ -1,5 +1,5 @@
-from fanfold.cli.live import find_live, going_on, not_going
 from fanfold.cli.output import say
+from fanfold.cli.target import find_live, going_on, not_going
 from fanfold.store.control import order
 
 

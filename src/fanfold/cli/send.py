@@ -1,8 +1,7 @@
 from pathlib import Path
 
-from fanfold.cli.live import latest_live, not_going
 from fanfold.cli.output import say
-from fanfold.cli.target import find_target
+from fanfold.cli.target import find_target, latest_live, not_going
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.store.control import order

@@ -2,9 +2,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from fanfold.cli.live import find_live, going_on, latest_live, not_going
 from fanfold.cli.output import say
-from fanfold.cli.target import find_target
+from fanfold.cli.target import find_live, find_target, going_on, latest_live, not_going
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.store.control import PATIENCE_SECONDS, order

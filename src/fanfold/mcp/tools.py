@@ -24,7 +24,7 @@ from fanfold.mcp.reports import bounded
 from fanfold.mcp.shared_limits import SHARED, Amounts, grant, used_by
 from fanfold.runs import background
 from fanfold.runs.apply import apply_run
-from fanfold.runs.patches import patch_of
+from fanfold.runs.repository import patch_of
 from fanfold.store.control import order
 from fanfold.store.home import project_of
 from fanfold.store.monitor import RunMonitor

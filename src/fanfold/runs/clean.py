@@ -1,12 +1,24 @@
 """Removing what an ended run left behind, without losing anything that exists nowhere else."""
 
+import asyncio
+import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from string import digits
 
-from fanfold.core.refs import Refs
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.refs import Refs, exchange_name
 from fanfold.core.state import RunState
-from fanfold.store.runs import RunFolder
-from fanfold.trees.disk import size_of
+from fanfold.core.text import plural
+from fanfold.executor.command_environment import scratch_folder
+from fanfold.executor.tree_lease import project_pool
+from fanfold.runs.repository import repository_at, repository_of
+from fanfold.store import journal
+from fanfold.store.projects import Location
+from fanfold.store.runs import RunFolder, list_runs
+from fanfold.store.runtime import RuntimeFolder
+from fanfold.trees import disk
+from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 
@@ -24,7 +36,95 @@ class Cleaned:
     stays: list[Stays] = field(default_factory=list)
 
 
-def clean_run(
+def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> Cleaned:
+    """Remove the project's idle trees, and whatever of `runs` can go."""
+    cleaned = Cleaned()
+    RuntimeFolder().remove()  # Making one sweeps away the temp folders of killed runs.
+    # Trees first: one may hold the work of a killed run, which this moves to that run's refs.
+    _clean_trees(location, cleaned, force=force)
+    for folder in runs:
+        try:
+            with folder.lock():
+                try:
+                    state = journal.read_state(folder.journal)
+                except UsageError as error:
+                    if error.code != "bad_journal":
+                        raise
+                    _clean_damaged(folder, cleaned, force=force)
+                    continue
+                repo = repository_of(state)
+                if repo:
+                    project_pool(repo).rescue()
+                    if not asyncio.run(_clean_exchange(state, repo, cleaned, force=force)):
+                        continue
+                _clean_run(folder, state, repo, cleaned, force=force)
+        except FanfoldError as error:
+            reason = "it is still going" if error.code == "run_is_live" else error.message
+            cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
+    if (conversations := location.shared / "conversations").exists() and not list_runs(location.project):
+        disk.remove(conversations)
+        cleaned.removed.append("the agents' sessions")
+    return cleaned
+
+
+def _clean_damaged(folder: RunFolder, cleaned: Cleaned, *, force: bool) -> None:
+    """Its refs and branch always stay: without the journal, nobody can tell which of them were applied."""
+    prefix, found = Refs(folder.run).prefix, folder.location()
+    if not force:
+        reason = f"its journal cannot be read. Any work is on {prefix}, which --force leaves"
+        return cleaned.stays.append(Stays(f"the record of {folder.run}", disk.size_of(folder.path), reason))
+    folder.delete()
+    cleaned.removed.append(f"the record of {folder.run}")
+    if (repo := repository_at(found)) and (refs := repo.refs(prefix)):
+        reason = (
+            f"it holds the work of a run whose journal was damaged. To list it: git for-each-ref {prefix}"
+        )
+        cleaned.stays.append(Stays(prefix, repo.size(list(set(refs.values()))), reason))
+    return None
+
+
+async def _clean_exchange(state: RunState, repo: Repository, cleaned: Cleaned, *, force: bool) -> bool:
+    """Whether the run's record may go. Work that is only there is brought here first."""
+    settings = state.opened.settings
+    if not (settings.get("cluster") and settings.get("exchange")):
+        return True
+    url = address_of(repo, settings["exchange"], state.opened.folder)
+    exchange = Exchange(repo, url, exchange_name(state.run, state.opened.tag), patience=0)
+    try:
+        if state.status == "running" and not force:
+            raise FanfoldError("run_is_live", "nodes may still be at work for it; resume it first")
+        await exchange.salvage(state.run)
+        if count := await exchange.clear():
+            cleaned.removed.append(f"{plural(count, 'ref')} from {url}")
+    except FanfoldError as error:
+        cleaned.stays.append(Stays(f"{exchange.prefix} on the exchange", 0, error.message))
+        return force
+    return True
+
+
+def _clean_trees(location: Location, cleaned: Cleaned, *, force: bool) -> None:
+    project, shared = location.project, location.shared
+    if not shared.exists():
+        return
+    scratch_folder(shared).remove()
+    cache = shared / "cache"
+    if (size := disk.size_of(cache)) and not any(folder.is_live() for folder, _ in list_runs(project)):
+        disk.remove(cache)
+        cleaned.removed.append(f"the package cache ({size / 1e6:,.1f} MB)")
+    if not (shared / "trees").exists():
+        return
+    if repo := repository_at(location):
+        freed, kept = project_pool(repo).clean()
+        cleaned.removed += [f"idle trees ({freed / 1e6:,.1f} MB)"] if freed else []
+        cleaned.stays += [Stays(str(tree.path), tree.size, tree.reason) for tree in kept]
+    elif force:
+        shutil.rmtree(shared)
+        cleaned.removed.append(str(shared))
+    else:
+        cleaned.stays.append(Stays(str(shared), disk.size_of(shared), "its repository is gone"))
+
+
+def _clean_run(
     folder: RunFolder, state: RunState, repo: Repository | None, cleaned: Cleaned, *, force: bool
 ) -> None:
     """The caller holds the run's lock, and has rescued the project's trees."""
@@ -37,7 +137,7 @@ def clean_run(
         _clean_refs(state, repo, cleaned, applied=applied, force=force)
     reason = None if force else _why_record_stays(state, applied, len(cleaned.stays) > staying)
     if reason:
-        cleaned.stays.append(Stays(f"the record of {state.run}", size_of(folder.path), reason))
+        cleaned.stays.append(Stays(f"the record of {state.run}", disk.size_of(folder.path), reason))
     else:
         folder.delete()
         cleaned.removed.append(f"the record of {state.run}")

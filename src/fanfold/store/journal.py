@@ -1,11 +1,14 @@
 """The journal's format: a run's events, and what each agent remembers, in SQLite."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -13,11 +16,12 @@ from fanfold.core import events
 from fanfold.core.errors import UsageError
 from fanfold.core.state import RunState
 from fanfold.core.text import one_line
+from fanfold.core.values import Json
 from fanfold.store import checkouts
 from fanfold.store.database import connect, parse_memory, version
-from fanfold.store.relocation import relocated
 
 _LAST_TIME = 1e11  # In the year 5138. Dates much later cannot be printed.
+_PATH_OPTIONS = ("file", "output", "allow_read", "allow_write", "roles", "exchange")
 
 # Add steps; never edit one.
 MIGRATIONS = [
@@ -99,7 +103,36 @@ class Follower:
             return opened
         if self._subfolder is None and Path(opened.folder).is_relative_to(owner.root):
             self._subfolder = Path(opened.folder).relative_to(owner.root)
-        return opened if self._subfolder is None else relocated(opened, self._subfolder, Path(checkout.path))
+        return (
+            opened
+            if self._subfolder is None
+            else _with_moved_paths(opened, self._subfolder, Path(checkout.path))
+        )
+
+
+def _with_moved_paths(opened: events.RunOpened, subfolder: Path, project: Path) -> events.RunOpened:
+    """`subfolder` is where in its checkout the run was started, and `project` where that checkout is now."""
+    folder = Path(opened.folder)
+    if folder == project / subfolder or len(subfolder.parts) > len(folder.parents):
+        return opened
+    old = (folder, *folder.parents)[len(subfolder.parts)]
+
+    def move(value: Any) -> Any:
+        if isinstance(value, list):
+            return [move(item) for item in value]
+        if not (isinstance(value, str) and Path(value).is_relative_to(old)):
+            return value
+        plain = Path(os.path.normpath(value))
+        if not plain.is_relative_to(old) and os.path.lexists(plain):  # `../tasks.md` stayed behind.
+            return str(plain)
+        return str(project / Path(value).relative_to(old))
+
+    def within(fields: Json) -> Json:
+        moved = fields | {key: move(fields[key]) for key in _PATH_OPTIONS if key in fields}
+        return moved | {"flags": within(fields["flags"])} if isinstance(fields.get("flags"), dict) else moved
+
+    source = opened.source and within(opened.source)
+    return replace(opened, folder=str(project / subfolder), settings=within(opened.settings), source=source)
 
 
 def _is_sound(opened: events.RunOpened) -> bool:

@@ -1,7 +1,7 @@
 """A run as one file: the page, with the answers that it would have asked a server for."""
 
 from fanfold.core.secrets import Redactor, throughout
-from fanfold.runs.apply import prepare_export
+from fanfold.runs.repository import prepare_export
 from fanfold.store.runs import RunFolder
 from fanfold.web.excerpts import TEXT_BYTES
 from fanfold.web.page import page

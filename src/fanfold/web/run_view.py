@@ -10,7 +10,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.state import AgentState
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.runs.apply import repository_of
+from fanfold.runs.repository import repository_of
 from fanfold.store.home import project_of
 from fanfold.store.journal import Follower
 from fanfold.store.runs import RunFolder, summarise

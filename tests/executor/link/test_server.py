@@ -145,7 +145,7 @@ async def test_only_a_model_finds_stand_ins_for_the_agent_clis():
 
 async def test_a_killed_runs_folder_is_removed_by_the_next_and_a_live_ones_is_not():
     script = (
-        "import os; from fanfold.executor.link.folder import LinkFolder;"
+        "import os; from fanfold.executor.link.server import LinkFolder;"
         "print(LinkFolder().socket.parent, flush=True); os.kill(os.getpid(), 9)"
     )
     async with served() as (_, live):

@@ -62,7 +62,7 @@ def log_page(agent: AgentState, path: Path) -> Page:
 
 
 def diff_page(state: RunState, agent: AgentState) -> Page:
-    from fanfold.runs.patches import patch_of
+    from fanfold.runs.repository import patch_of
 
     patch = patch_of(state, agent)
     text = patch[:_MOST_BYTES] + "\n[For the rest: fanfold diff]" * (len(patch) > _MOST_BYTES)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import secrets
+import shlex
 import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -17,11 +18,16 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Link
 from fanfold.core.values import Json
 from fanfold.executor.link.client import MESSAGE_BYTES, TASKS_BYTES, VARIABLE, check_size
-from fanfold.executor.link.folder import LinkFolder
+from fanfold.store.runtime import RuntimeFolder
+from fanfold.workers.selection import AGENT_CLIS
 
 _PUMP = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pump.py")))
 _HOOK = (*_PUMP[:-1], str(Path(__file__).with_name("hook.py")))
 _ENDED = UsageError("link_closed", "The attempt that this shell belongs to has ended, so its link is closed.")
+_REFUSAL = (
+    "fanfold: an agent may not start {name}, which would spend outside the run's limits. "
+    'To delegate, use the Agent tool with worker "{name}".'
+)
 
 
 class ServedLink(Link, Protocol):
@@ -52,6 +58,29 @@ class _Served:
     link: ServedLink
     converses: bool
     connections: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+class LinkFolder(RuntimeFolder):
+    """A run's private folder for the link socket and the programs on its agents' PATH. Methods block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.socket = self.path / "socket"
+        # -P, or a `fanfold` folder in the agent's tree would be imported instead.
+        own = {"fanfold": f'exec {shlex.quote(sys.executable)} -P -m fanfold "$@"'}
+        stand_ins = {
+            name: f"echo {shlex.quote(_REFUSAL.format(name=name))} >&2; exit 2" for name in AGENT_CLIS
+        }
+        self.for_commands = self._programs("bin", own)
+        self.for_models = self._programs("model-bin", own | stand_ins)
+
+    def _programs(self, name: str, scripts: dict[str, str]) -> Path:
+        folder = self.path / name
+        folder.mkdir()
+        for program, script in scripts.items():
+            (folder / program).write_bytes(os.fsencode(f"#!/bin/sh\n{script}\n"))
+            (folder / program).chmod(0o700)
+        return folder
 
 
 class LinkServer:
