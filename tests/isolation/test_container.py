@@ -10,10 +10,10 @@ import pytest
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import IsolationOptions, Needs
 from fanfold.isolation.container import ContainerIsolation, command_line, unenforced
-from fanfold.isolation.guest.view import Mount
+from fanfold.isolation.guest.mounts import Mount
 from fanfold.testing.isolation_conformance import IsolationConformance
 from tests.images import container_options as container_options
-from tests.isolation.guest.promises import GuestPromises, sh
+from tests.isolation.guest.shared_tests import SharedGuestTests, sh
 
 COORDINATOR = """
 import asyncio, pathlib, sys
@@ -39,7 +39,7 @@ def containers_of(folder):
 
 
 @pytest.mark.thorough
-class TestContainer(IsolationConformance, GuestPromises):
+class TestContainer(IsolationConformance, SharedGuestTests):
     memory, too_much, cpu_time = 32 * 2**20, "100M", 1
 
     async def test_a_place_has_one_container_without_privileges(self, build, tmp_path):

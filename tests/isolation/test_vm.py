@@ -6,11 +6,11 @@ import pytest
 
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import IsolationOptions, Needs
-from fanfold.isolation.guest.view import Mount
+from fanfold.isolation.guest.mounts import Mount
 from fanfold.isolation.vm import VmIsolation, command_line
 from fanfold.testing.isolation_conformance import IsolationConformance
 from tests.images import vm_options as vm_options
-from tests.isolation.guest.promises import GuestPromises, sh
+from tests.isolation.guest.shared_tests import SharedGuestTests, sh
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def build(vm_options, monkeypatch):
 
 
 @pytest.mark.thorough
-class TestVm(IsolationConformance, GuestPromises):
+class TestVm(IsolationConformance, SharedGuestTests):
     memory, too_much, cpu_time = 160 * 2**20, "90M", 2
 
     async def test_no_network_is_enforced_or_refused(self, build, tmp_path):

@@ -4,7 +4,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.trees.checkout import apply_uncommitted, commit_dirty, dirty_files, fast_forward
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
-from tests.trees.acting import on_disk, sh, side_commit, users_state
+from tests.trees.support import on_disk, sh, side_commit, users_state
 
 WAYS = [fast_forward, lambda project, work: apply_uncommitted(project, project.head(), work)]
 both_ways = pytest.mark.parametrize("apply", WAYS, ids=["fast_forward", "apply_uncommitted"])

@@ -10,7 +10,7 @@ from fanfold.trees import checkout, disk
 from fanfold.trees.git import Git, GitError, version
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git, make_repo
-from tests.trees.acting import REF, output_of, paths, sh, side_commit, spawn, users_state, wait_for
+from tests.trees.support import REF, output_of, paths, sh, side_commit, spawn, users_state, wait_for
 
 
 def test_a_failure_has_gits_own_words(repo):

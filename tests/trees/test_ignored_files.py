@@ -8,7 +8,7 @@ import pytest
 from fanfold.trees.mirror import FOLDER, Original, originals
 from fanfold.trees.pool import TreePool
 from tests.repos import commit, git
-from tests.trees.acting import REF, output_of, paths, said, sh, spawn
+from tests.trees.support import REF, output_of, paths, said, sh, spawn
 
 KEPT = f"{REF}-ignored"
 
@@ -169,7 +169,7 @@ def test_a_new_file_among_borrowed_build_output_is_kept(repo, tmp_path, start):
 
 
 def test_a_large_ignored_folder_is_read_only_in_part(repo, start, monkeypatch):
-    monkeypatch.setattr("fanfold.trees.references._MOST_ENTRIES", 5)
+    monkeypatch.setattr("fanfold.trees.referenced_files._MOST_ENTRIES", 5)
     tree, scandir, read = start(), os.scandir, []
     make(
         tree,

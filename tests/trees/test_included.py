@@ -2,7 +2,7 @@ import pytest
 
 from fanfold.trees.readiness import problems
 from tests.repos import commit
-from tests.trees.acting import paths, said, sh
+from tests.trees.support import paths, said, sh
 
 
 @pytest.fixture(autouse=True)

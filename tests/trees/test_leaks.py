@@ -11,7 +11,7 @@ from fanfold.core.secrets import Redactor
 from fanfold.trees.git import CHUNK
 from fanfold.trees.leaks import Leak, Scanner, without
 from tests.repos import commit, git
-from tests.trees.acting import REF, paths, said, sh
+from tests.trees.support import REF, paths, said, sh
 
 TOKEN, OLD = "tok-5f1c9e0b7a3d4e62", "old-77c1d0aa93be4f05"
 MARK = "[fanfold removed the secret DEPLOY_TOKEN]"

@@ -7,7 +7,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git, make_repo
-from tests.trees.acting import REF, on_disk, output_of, paths, sh, side_commit, spawn, users_state, wait_for
+from tests.trees.support import REF, on_disk, output_of, paths, sh, side_commit, spawn, users_state, wait_for
 
 WORKING = f"""
     tree = pool.acquire(); tree.open(project.head()); tree.begin(["{REF}"], "Work")

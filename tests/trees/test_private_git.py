@@ -6,7 +6,7 @@ import pytest
 from fanfold.trees.git_config import public_config
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
-from tests.trees.acting import sh
+from tests.trees.support import sh
 
 CREDENTIALS = [
     ("remote.a.url", "https://me:HUSH@example.test/a.git"),

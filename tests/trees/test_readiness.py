@@ -7,7 +7,7 @@ from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
 from tests.running import require
-from tests.trees.acting import REF, sh
+from tests.trees.support import REF, sh
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from fanfold.core.values import FileChange
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
-from tests.trees.acting import sh, side_commit, users_state
+from tests.trees.support import sh, side_commit, users_state
 
 
 def test_find_from_a_subfolder_and_outside(repo, tmp_path):

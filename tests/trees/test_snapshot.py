@@ -6,7 +6,7 @@ import pytest
 from fanfold.core.values import FileChange
 from fanfold.trees.snapshot import Snapshot
 from tests.repos import commit, git
-from tests.trees.acting import REF, on_disk, output_of, paths, said, sh, spawn
+from tests.trees.support import REF, on_disk, output_of, paths, said, sh, spawn
 
 
 def test_an_idle_agent_gives_no_commit_and_no_ref(project, start):

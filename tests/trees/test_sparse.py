@@ -6,7 +6,7 @@ from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
 from tests.running import fanfold, task_file
-from tests.trees.acting import REF, on_disk, paths, sh
+from tests.trees.support import REF, on_disk, paths, sh
 
 TOP = ["README.md", "config.txt"]
 

@@ -3,7 +3,7 @@ import pytest
 from fanfold.trees.pool import TreePool
 from fanfold.trees.readiness import problems
 from tests.repos import git, make_repo
-from tests.trees.acting import on_disk, paths, said, sh
+from tests.trees.support import on_disk, paths, said, sh
 
 LOCAL = "git -c protocol.file.allow=always"
 

@@ -1,10 +1,10 @@
 import subprocess
 import time
 
-from fanfold.trees import walk
+from fanfold.trees import untracked
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
-from tests.trees.acting import REF, on_disk, paths, sh, side_commit, users_state
+from tests.trees.support import REF, on_disk, paths, sh, side_commit, users_state
 
 
 def test_a_recycled_tree_holds_nothing_of_the_last_task(repo, start):
@@ -36,7 +36,7 @@ def test_a_folder_once_found_clear_is_read_again_when_it_or_the_commit_changes(r
     second = commit(repo, {"b/y": "y"})
     tree = start(begin=False)
     sh(tree.path, "until [ ../tick -nt .git/HEAD ]; do touch ../tick; done")
-    monkeypatch.setattr(walk, "_CLOCK_STEP_NS", 0)
+    monkeypatch.setattr(untracked, "_CLOCK_STEP_NS", 0)
     tree.open(second)
     sh(tree.path, "touch -r a ../time; echo s > a/stray; touch -r ../time a; rm ../index")
     tree.open(first)
@@ -44,7 +44,7 @@ def test_a_folder_once_found_clear_is_read_again_when_it_or_the_commit_changes(r
 
 
 def test_a_large_checkout_is_not_left_in_the_same_second_as_its_index(repo, start, monkeypatch):
-    monkeypatch.setattr("fanfold.trees.working._WORTH_SETTLING", 2)
+    monkeypatch.setattr("fanfold.trees.working_files._WORTH_SETTLING", 2)
     tree = start()
     indexed = int((tree.path / ".git/index").stat().st_mtime)
     assert int((tree.path / "config.txt").stat().st_mtime) < indexed <= time.time()

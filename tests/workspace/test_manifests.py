@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fanfold.workspace import builds, requirements
+from fanfold.workspace import builds, python_requirements
 from fanfold.workspace.node import NodePackages
 from fanfold.workspace.python import Environment
 from tests.workspace.projects import write
@@ -25,7 +25,9 @@ def python_steps(folder, name, old, new):
         folder, {f".venv/lib/python3.11/site-packages/{n}-1.dist-info/METADATA": "" for n in ("rates", "six")}
     )
     (folder / name).write_bytes(old)
-    found = requirements.steps(Environment(folder / ".venv"), folder, [name], lambda _: new, "pip {}".format)
+    found = python_requirements.steps(
+        Environment(folder / ".venv"), folder, [name], lambda _: new, "pip {}".format
+    )
     return [step.command for step in found]
 
 

@@ -44,7 +44,7 @@ def _rescued(trees: Trees, names: Refs, attempts: list[AttemptStarted]) -> list[
     owed = {
         started.agent
         for started in attempts
-        if trees.pool.owes(Path(started.folder), names.attempt(started.agent, started.number))
+        if trees.pool.has_unsaved_work(Path(started.folder), names.attempt(started.agent, started.number))
     }
     refs = trees.repo.refs(names.prefix)
     found = []

@@ -12,7 +12,7 @@ from fanfold.executor.tree_lease import Trees
 from fanfold.trees import checkout
 
 
-class Application:
+class Applier:
     """Whatever has to be merged is merged and checked elsewhere. The checkout changes last, or not at all."""
 
     def __init__(

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from fanfold.core.text import listing, plural
 from fanfold.core.values import Reason
-from fanfold.trees.case import collisions
+from fanfold.trees.case_insensitive import collisions
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Difference, Repository
 from fanfold.trees.snapshot import LARGE

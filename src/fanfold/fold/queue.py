@@ -13,7 +13,7 @@ from fanfold.core.text import plural
 from fanfold.core.values import CheckResult
 from fanfold.executor.checkers import Checker, OnResult
 from fanfold.executor.checks import TIMED_OUT, Ran
-from fanfold.fold.branch import ResultBranch
+from fanfold.fold.result_branch import ResultBranch
 from fanfold.trees.repository import Repository
 
 MOST_IN_A_BATCH = 64

@@ -15,9 +15,9 @@ from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Guarantee, IsolationOptions, Needs
 from fanfold.core.text import Capture
+from fanfold.isolation.guest.mounts import Mount
 from fanfold.isolation.guest.place import GuestIsolation
 from fanfold.isolation.guest.shell import GuestStopped, Wiring
-from fanfold.isolation.guest.view import Mount
 from fanfold.isolation.process import ProcessIsolation
 
 _SECONDS_TO_EXIT = 10

@@ -1,4 +1,4 @@
-"""The coordinator's end of the fork server, whose own process is in `forked.py`."""
+"""The coordinator's end of the fork server, whose own process is in `forkserver_process.py`."""
 
 import asyncio
 import json
@@ -17,7 +17,9 @@ from fanfold.core.text import Capture
 from fanfold.isolation.command import Command
 from fanfold.isolation.guardian import PID_BYTES
 
-_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from fanfold.isolation.forked import serve; serve()"
+_SERVE = (
+    "import sys; sys.path[:] = sys.argv[1:]; from fanfold.isolation.forkserver_process import serve; serve()"
+)
 
 
 def _import_path() -> list[str]:

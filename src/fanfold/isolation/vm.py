@@ -14,9 +14,9 @@ from pathlib import Path
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Guarantee, IsolationOptions, Needs
+from fanfold.isolation.guest.mounts import Mount
 from fanfold.isolation.guest.place import GuestIsolation
 from fanfold.isolation.guest.shell import Wiring
-from fanfold.isolation.guest.view import Mount
 from fanfold.isolation.process import ProcessIsolation
 
 DEFAULT_MEMORY = 2**30

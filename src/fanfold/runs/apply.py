@@ -14,7 +14,7 @@ from fanfold.core.settings import Settings
 from fanfold.executor.command_environment import CommandEnvironment, CommandEnvironments
 from fanfold.executor.isolations import Isolations, options_from
 from fanfold.executor.tree_lease import Trees, project_pool
-from fanfold.fold.apply import Application
+from fanfold.fold.apply import Applier
 from fanfold.runs.repository import repository_of, require_repository
 from fanfold.store import journal
 from fanfold.store.home import project_of
@@ -48,7 +48,7 @@ def apply_run(folder: RunFolder, say: Callable[[str], None]) -> str:
         settings = Settings.parse(state.opened.settings)
         trees = Trees(repo, project_pool(repo), settings.setup, settings.timeout)
         site = partial(_site, Path(state.opened.folder), repo, settings, say)
-        done = asyncio.run(Application(state, trees, site, say).apply())
+        done = asyncio.run(Applier(state, trees, site, say).apply())
         journal.append(folder.journal, Applied(str(state.published.commit)))
         return done
 

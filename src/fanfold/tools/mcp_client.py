@@ -22,7 +22,7 @@ from fanfold.core.role import Server
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture, ending, inert, one_line
 from fanfold.core.values import Json
-from fanfold.isolation.dialogue import LINE_BYTES, Dialogue, converse
+from fanfold.isolation.stdio import LINE_BYTES, StdioProcess, open_stdio
 from fanfold.tools.mcp_text import result_text
 from fanfold.tools.tool import RESULT_CHARS
 
@@ -49,7 +49,7 @@ class Connection:
         self._place = place
         self._log = log
         self._client: Client | None = None
-        self._dialogue: Dialogue | None = None
+        self._process: StdioProcess | None = None
         self._remarks = Capture(8 * _WORDS_CHARS)
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
@@ -145,23 +145,23 @@ class Connection:
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
         asked: set[types.RequestId] = set()
 
-        async def write(dialogue: Dialogue) -> None:
+        async def write(stdio: StdioProcess) -> None:
             async for each in to_send:
                 if isinstance(each.message, types.JSONRPCRequest):
                     asked.add(each.message.id)
-                dialogue.say(each.message.model_dump_json(by_alias=True, exclude_unset=True))
+                stdio.send(each.message.model_dump_json(by_alias=True, exclude_unset=True))
 
-        async def read(dialogue: Dialogue) -> None:
+        async def read(stdio: StdioProcess) -> None:
             with deliver:
-                while line := await dialogue.hear():
+                while line := await stdio.receive():
                     for message in self._messages(line, asked):
                         await deliver.send(SessionMessage(message))
 
         env = {**WITHOUT_MODEL_KEYS, **self._server.env}
         with deliver, incoming, outgoing, to_send:
-            async with converse(self._place, self._server.command, env, self._remark) as dialogue:
-                self._dialogue = dialogue
-                pumps = asyncio.gather(write(dialogue), read(dialogue), return_exceptions=True)
+            async with open_stdio(self._place, self._server.command, env, self._remark) as stdio:
+                self._process = stdio
+                pumps = asyncio.gather(write(stdio), read(stdio), return_exceptions=True)
                 try:
                     yield incoming, outgoing
                 finally:
@@ -196,8 +196,8 @@ class Connection:
         return text
 
     def _described(self, error: BaseException) -> str:
-        if self._dialogue and self._dialogue.code is not None:
-            return f"it exited with code {self._dialogue.code}"
+        if self._process and self._process.code is not None:
+            return f"it exited with code {self._process.code}"
         error = _first(error)
         if isinstance(error, httpx2.HTTPStatusError):  # Its own words quote the address.
             return f"HTTP {error.response.status_code}"
@@ -206,7 +206,7 @@ class Connection:
 
     def _failure(self, what: str, why: str) -> FanfoldError:
         said = ending(self._remarks.text(), _WORDS_CHARS)
-        ended = not self._client or (self._dialogue and self._dialogue.code is not None)
+        ended = not self._client or (self._process and self._process.code is not None)
         words = f" Its last words: {said}" if said and ended else ""
         return FanfoldError("server_failed", f"The MCP server {self.name} {what}: {why.rstrip('.')}.{words}")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fanfold.core.secrets import Redactor
 from fanfold.trees.repository import Repository
-from fanfold.trees.working import CONVERSION_KEY, TREE_CONFIG
+from fanfold.trees.working_files import CONVERSION_KEY, TREE_CONFIG
 
 BRANCH = "refs/heads/fanfold-work"
 

@@ -11,7 +11,7 @@ from fanfold.trees.git import joined
 from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.mirror import FOLDER, Mirror, Original, stamp
 from fanfold.trees.repository import Repository
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working_files import WorkingFiles
 
 RULES = ".worktreeinclude"
 _NAMED = " named"

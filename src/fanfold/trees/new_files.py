@@ -10,15 +10,15 @@ from pathlib import Path
 
 from fanfold.trees import disk
 from fanfold.trees.caches import is_cache, is_install
-from fanfold.trees.case import Spellings
+from fanfold.trees.case_insensitive import Spellings
 from fanfold.trees.generated import is_installed, may_be_handmade
 from fanfold.trees.git import joined, listed
 from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.mirror import FOLDER
 from fanfold.trees.private_git import PrivateGit
-from fanfold.trees.references import References
-from fanfold.trees.setup import Setup
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.referenced_files import ReferencedFiles
+from fanfold.trees.setup_output import SetupOutput
+from fanfold.trees.working_files import WorkingFiles
 
 _MOST_COMPARED = 20_000  # Ignored files, in the search for a tracked one that was moved among them.
 
@@ -34,7 +34,7 @@ class NewFiles:
         self,
         files: WorkingFiles,
         listing: Listing,
-        setup: Setup,
+        setup: SetupOutput,
         private: PrivateGit,
         *,
         filled: Collection[str],
@@ -68,7 +68,7 @@ class NewFiles:
         found = self._left_behind(written)
         changed = [*edited, *self.paths, *found]
         if changed and (ignored := [item for item in self._ignored if not self._made(item[0])]):
-            references = References(self._files.path, ignored, self._listing.files.keys() | self.paths)
+            references = ReferencedFiles(self._files.path, ignored, self._listing.files.keys() | self.paths)
             found += self._left_behind(references.reached_from(changed, originals))
         return sorted(set(found))
 

@@ -76,7 +76,7 @@ class TreePool:
         except OSError as error:
             raise tree_error(f"Could not make a tree in {shown(self._folder)}", error) from error
 
-    def owes(self, folder: Path, ref: str) -> bool:
+    def has_unsaved_work(self, folder: Path, ref: str) -> bool:
         """Whether the tree that `folder` is in has yet to put its work on `ref`."""
         with suppress(FileNotFoundError):
             if entry := self._holding(folder):

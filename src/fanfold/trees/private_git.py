@@ -12,7 +12,7 @@ from fanfold.trees.caches import CACHES, INSTALLS
 from fanfold.trees.git import GitError
 from fanfold.trees.git_config import BRANCH, tree_config
 from fanfold.trees.repository import OBJECT_ID
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working_files import WorkingFiles
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^/]+\.(pack|idx)")
 

@@ -16,8 +16,8 @@ from fanfold.trees.leaks import Leak, Scanner, read, without
 from fanfold.trees.listing import Listing
 from fanfold.trees.new_files import NewFiles
 from fanfold.trees.private_git import PrivateGit
-from fanfold.trees.setup import Setup
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.setup_output import SetupOutput
+from fanfold.trees.working_files import WorkingFiles
 
 IGNORED = "-ignored"
 """Ends the name of the ref that keeps an attempt's ignored files, as a commit on its snapshot."""
@@ -49,7 +49,7 @@ class Stored:
 def write_tree(
     files: WorkingFiles,
     listing: Listing,
-    setup: Setup,
+    setup: SetupOutput,
     private: PrivateGit,
     scanner: Scanner,
     *,
@@ -210,7 +210,9 @@ def set_aside(files: Mapping[str, Path], refused: Path) -> Path:
     return folder
 
 
-def _subtract_setup(files: WorkingFiles, setup: Setup, originals: Path, parted: Path, path: str) -> bool:
+def _subtract_setup(
+    files: WorkingFiles, setup: SetupOutput, originals: Path, parted: Path, path: str
+) -> bool:
     """Write `path` in `parted` with the agent's edits and without the setup's, if they can be told apart."""
     versions = (originals / path, setup.copies / path, files.path / path)
     original_mode, setup_mode, agent_mode = modes = [disk.mode_of(version) for version in versions]

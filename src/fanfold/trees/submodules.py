@@ -13,9 +13,9 @@ from fanfold.trees.listing import Listing, list_tree
 from fanfold.trees.new_files import NewFiles
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import Repository
-from fanfold.trees.setup import Setup
+from fanfold.trees.setup_output import SetupOutput
 from fanfold.trees.snapshot import set_aside
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working_files import WorkingFiles
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ class Submodules:
             for path in paths
         ]
 
-    def keep_work(self, setup: Setup, refused: Path) -> list[str]:
+    def keep_work(self, setup: SetupOutput, refused: Path) -> list[str]:
         """Copy the agent's work in them to `refused`, and return notices."""
         return [notice for pair in self._reachable() for notice in self._keep(*pair, setup, refused)]
 
@@ -110,7 +110,9 @@ class Submodules:
         """An agent may have deleted a folder, or put a link in its place."""
         return [pair for pair in self._filled if pair[1].exists() and pair[1].path.resolve() == pair[1].path]
 
-    def _keep(self, module: Submodule, files: WorkingFiles, setup: Setup, refused: Path) -> Iterator[str]:
+    def _keep(
+        self, module: Submodule, files: WorkingFiles, setup: SetupOutput, refused: Path
+    ) -> Iterator[str]:
         private, prefix = PrivateGit(files), f"{module.path}/"
         files.restore_index(module.listing)
         new = NewFiles(files, module.listing, setup, private, filled=self.whole.filled, prefix=prefix)

@@ -17,12 +17,12 @@ from fanfold.trees.locks import Locks
 from fanfold.trees.mirror import Original
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import OBJECT_ID, Repository
-from fanfold.trees.setup import Setup
-from fanfold.trees.side_work import keep_side_work
+from fanfold.trees.setup_output import SetupOutput
 from fanfold.trees.snapshot import IGNORED, Snapshot, Stored, write_tree
+from fanfold.trees.stashes_and_branches import keep_stashes_and_branches
 from fanfold.trees.submodules import Submodules
-from fanfold.trees.working import FileTime, WorkingFiles
-from fanfold.trees.written import Written
+from fanfold.trees.working_files import FileTime, WorkingFiles
+from fanfold.trees.written_files import WrittenFiles
 
 __all__ = ["BEGUN", "DELETED", "REFUSED", "Snapshot", "Tree"]
 
@@ -57,8 +57,8 @@ class Tree:
         self._pool = entry.parent
         self._files = WorkingFiles(repo, self.path, folder, locks.inherited)
         self._private = PrivateGit(self._files)
-        self.setup = Setup(self._files)
-        self._written = Written(self._files)
+        self.setup = SetupOutput(self._files)
+        self._written = WrittenFiles(self._files)
         self._opened: tuple[str, Listing, Submodules] | None = None
 
     def open(self, commit: str, borrowed: Mapping[str, Original] = {}, times: FileTime | None = None) -> None:
@@ -236,7 +236,9 @@ class Tree:
         repo.pin(refs)
         notices, refused = stored.notices, self._pool / REFUSED
         notices += modules.keep_work(self.setup, refused)
-        notices += keep_side_work(self._files, self._private, scanner, start, stored.tree, stem, refused)
+        notices += keep_stashes_and_branches(
+            self._files, self._private, scanner, start, stored.tree, stem, refused
+        )
         disk.remove(self._files.state / "scratch")
         changes = repo.changes(start, commit) if commit else ()
         return Snapshot(commit, changes, tuple(map(scanner.redact, notices)))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fanfold.core.role import LADDER
-from fanfold.isolation.sandbox.secrets import well_known
+from fanfold.isolation.secret_paths import well_known
 from fanfold.store.home import home
 from fanfold.store.runtime import runtime_root
 from fanfold.trees.git import Git

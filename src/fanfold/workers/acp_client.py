@@ -8,7 +8,7 @@ from acp import schema
 from pydantic import BaseModel
 
 from fanfold.core.values import Json
-from fanfold.isolation.dialogue import LINE_BYTES, Dialogue
+from fanfold.isolation.stdio import LINE_BYTES, StdioProcess
 from fanfold.workers.acp_events import AcpReader
 
 # With no handler, Python would print the SDK's tracebacks on the terminal.
@@ -22,15 +22,15 @@ def on_wire(model: BaseModel) -> Json:
 class Transport:
     """Instead of the SDK's, which would start the agent outside its place."""
 
-    def __init__(self, dialogue: Dialogue, reader: AcpReader) -> None:
-        self._dialogue = dialogue
+    def __init__(self, stdio: StdioProcess, reader: AcpReader) -> None:
+        self._stdio = stdio
         self._reader = reader
 
     async def send(self, message: Json) -> None:
-        self._dialogue.say(json.dumps(message, ensure_ascii=False))
+        self._stdio.send(json.dumps(message, ensure_ascii=False))
 
     async def receive(self) -> Json | None:
-        while line := await self._dialogue.hear():
+        while line := await self._stdio.receive():
             self._reader.link.alive()
             if len(line) > LINE_BYTES:  # It may be a request, whose answer the agent would await for ever.
                 self._reader.error = f"it sent a message of more than {LINE_BYTES:,} bytes"
@@ -49,7 +49,7 @@ class Transport:
         return None
 
     async def close(self) -> None:
-        """The dialogue's owner ends it."""
+        """Whoever opened the process ends it."""
         return
 
 

@@ -20,7 +20,7 @@ from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.rights import TOOLS
 from fanfold.core.text import Capture, inert, one_line
 from fanfold.core.values import Json, Reason
-from fanfold.isolation.dialogue import converse
+from fanfold.isolation.stdio import open_stdio
 from fanfold.workers.acp_client import Client, Transport, on_wire
 from fanfold.workers.acp_events import AcpReader
 from fanfold.workers.cli_events import MCP_SERVER, cause
@@ -50,13 +50,13 @@ async def attempt(agent: Agent, assignment: Assignment, link: Link) -> Outcome:
     async with AsyncExitStack() as permit:
         await permit.enter_async_context(link.permit())
         link.doing(f"Starting {agent.name}")
-        async with converse(assignment.place, agent.argv, agent.env, reader.remark) as dialogue:
+        async with open_stdio(assignment.place, agent.argv, agent.env, reader.remark) as stdio:
             client = Client(reader)
-            async with acp.connect_to_agent(cast(Any, client), Transport(dialogue, reader)) as connection:
+            async with acp.connect_to_agent(cast(Any, client), Transport(stdio, reader)) as connection:
                 try:
                     await _Session(agent, reader, client, connection).carry_out(permit)
                 except ConnectionError:
-                    return reader.outcome(dialogue.code or 0)
+                    return reader.outcome(stdio.code or 0)
                 except acp.RequestError as error:
                     reader.error = _words(error)
                     reader.refusal(reader.error)

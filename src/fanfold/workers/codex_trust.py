@@ -8,7 +8,7 @@ from contextlib import suppress
 from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Place
 from fanfold.core.values import Json
-from fanfold.isolation.dialogue import converse
+from fanfold.isolation.stdio import open_stdio
 
 _SECONDS = 120.0
 
@@ -17,11 +17,11 @@ async def listed_hooks(place: Place, argv: Sequence[str], env: Mapping[str, str 
     """Every hook that Codex finds in the place's folder, or none if it will not say."""
     client = {"clientInfo": {"name": "fanfold", "version": "1"}}
     with suppress(TimeoutError):
-        async with asyncio.timeout(_SECONDS), converse(place, argv, env, lambda _: None) as server:
-            server.say(json.dumps({"id": 1, "method": "initialize", "params": client}))
+        async with asyncio.timeout(_SECONDS), open_stdio(place, argv, env, lambda _: None) as server:
+            server.send(json.dumps({"id": 1, "method": "initialize", "params": client}))
             asked = {"cwds": [str(seen_folder(place))]}
-            server.say(json.dumps({"id": 2, "method": "hooks/list", "params": asked}))
-            while line := await server.hear():
+            server.send(json.dumps({"id": 2, "method": "hooks/list", "params": asked}))
+            while line := await server.receive():
                 with suppress(ValueError):
                     match json.loads(line):
                         case {"id": 2, "result": {"data": [{"hooks": list(hooks)}]}}:

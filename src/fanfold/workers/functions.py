@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any
 
 from fanfold.core.errors import UsageError
-from fanfold.isolation import forked
+from fanfold.isolation import forkserver_process
 from fanfold.workers.job import Function
 
 _DEPTH = 12
@@ -35,7 +35,7 @@ def identity(function: Function) -> str:
 
 def vet(function: Function, level: str) -> None:
     """Raise `UsageError` unless `function` can be a worker under the isolation named `level`."""
-    if forked.importing:
+    if forkserver_process.importing:
         raise _refusal(f"Importing the worker's module starts a run. Start it under `{_GUARD}`.")
     if not callable(function):
         raise _refusal(f"A worker is a name or a function, not {type(function).__name__}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from fanfold.core.errors import UsageError
 from fanfold.core.text import listing
 from fanfold.trees.included import RULES
-from fanfold.workspace import environment, setup_command
+from fanfold.workspace import setup_command, variables
 from fanfold.workspace.project import Choices, Mode, Project
 
 _BUSY = re.compile(r"resource busy|EBUSY|cross-device|EXDEV", re.IGNORECASE)
@@ -101,7 +101,7 @@ class Fallbacks:
                 "would test that code and not an agent's. Install the project here, or with --setup CMD.",
             )
         if not mode.confined:
-            environment.refuse_imports_of_checkout(project)
+            variables.refuse_imports_of_checkout(project)
         extensions = [path for path in project.unbuildable if _is_extension(project.root / path)]
         if extensions and project.check and not project.setup and not _MAY_BUILD.search(project.check):
             raise UsageError(

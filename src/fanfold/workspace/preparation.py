@@ -8,7 +8,7 @@ from pathlib import Path
 from fanfold.trees import disk, location
 from fanfold.trees.mirror import FOLDER, Mirror, Original, relocated
 from fanfold.trees.tree import Tree
-from fanfold.workspace import builds, environment, setup_command
+from fanfold.workspace import builds, setup_command, variables
 from fanfold.workspace.grants import Layout, WorkspaceSpec
 from fanfold.workspace.project import Mode, Project
 
@@ -133,5 +133,5 @@ class Preparation:
             layers=above,
             links=tree.object_stores() | self._beside,
             home=self._own_home,
-            env=environment.variables(self._project, tree.path, mode, plan.overlays, self._temp),
+            env=variables.for_tree(self._project, tree.path, mode, plan.overlays, self._temp),
         )

@@ -20,14 +20,14 @@ from fanfold.trees import checkout, disk, mirror
 from fanfold.trees.listing import Listing, list_tree
 from fanfold.trees.mirror import Original
 from fanfold.trees.repository import Repository
-from fanfold.trees.working import FileTime
+from fanfold.trees.working_files import FileTime
 from fanfold.workspace import (
     build_folders,
     builds,
     cmake,
     layers,
     python,
-    requirements,
+    python_requirements,
     secret_files,
     setup_command,
     toolchains,
@@ -325,7 +325,7 @@ class Project:
         read = partial(self._read, changed)
         yield from self._node.install_steps(changed, read)
         for environment in self.environments[:1]:
-            yield from requirements.steps(
+            yield from python_requirements.steps(
                 environment, self.root, changed, read, self._pip(environment, seen, mode)
             )
         for path in self.installs:

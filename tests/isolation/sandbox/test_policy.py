@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from fanfold.core.protocols import Grants, IsolationOptions, Needs
 from fanfold.isolation.sandbox.backend import UnavailableError
-from fanfold.isolation.sandbox.blame import blame
+from fanfold.isolation.sandbox.hints import hint_for
 from fanfold.isolation.sandbox.landlock import Landlock
 from fanfold.isolation.sandbox.policy import Access, Policy, decide
 from fanfold.isolation.sandbox.restrict import allowances
 from fanfold.isolation.sandbox.seatbelt import Seatbelt, command_line
-from fanfold.isolation.sandbox.secrets import well_known
+from fanfold.isolation.secret_paths import well_known
 
 path = st.lists(st.sampled_from("ab"), min_size=1, max_size=4).map(lambda names: Path("/", *names))
 paths = st.lists(path, max_size=3).map(tuple)
@@ -104,5 +104,5 @@ def test_the_seatbelt_profile_opens_a_tree_after_hiding_its_parent():
 def test_the_sandbox_is_blamed_only_for_what_it_denied(tmp_path, said, blamed):
     (tmp_path / "data").touch()
     tree = tmp_path / "tree"
-    line = blame(said.format(tmp_path), Policy({tree: Access.WRITE}), tree)
+    line = hint_for(said.format(tmp_path), Policy({tree: Access.WRITE}), tree)
     assert f"--allow-write {tmp_path}" in line if blamed else line is None

@@ -18,8 +18,8 @@ from fanfold.core.path_view import View
 from fanfold.core.protocols import Grants, IsolationOptions, Needs, Place, Sink
 from fanfold.core.secrets import layered
 from fanfold.core.text import Capture
+from fanfold.isolation.guest.mounts import Mount, mounts_for, shows
 from fanfold.isolation.guest.shell import Exit, GuestStopped, Shell, Wiring
-from fanfold.isolation.guest.view import Mount, mounts_for, shows
 from fanfold.isolation.process import ProcessIsolation
 
 _SECONDS_TO_START = 180

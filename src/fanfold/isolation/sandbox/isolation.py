@@ -24,12 +24,12 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.isolation.sandbox.backend import Backend, UnavailableError
-from fanfold.isolation.sandbox.blame import blame
 from fanfold.isolation.sandbox.bubblewrap import Bubblewrap
+from fanfold.isolation.sandbox.hints import hint_for
 from fanfold.isolation.sandbox.landlock import Landlock
 from fanfold.isolation.sandbox.policy import Policy, settle
 from fanfold.isolation.sandbox.seatbelt import Seatbelt
-from fanfold.isolation.sandbox.secrets import well_known
+from fanfold.isolation.secret_paths import well_known
 
 _TAIL = 8192
 _TOP = Path("/")
@@ -77,7 +77,11 @@ class SandboxPlace:
             and tail
             and (
                 line := await in_thread(
-                    blame, os.fsdecode(tail), self._policy, self.view.inside(self.folder), " ".join(argv[1:])
+                    hint_for,
+                    os.fsdecode(tail),
+                    self._policy,
+                    self.view.inside(self.folder),
+                    " ".join(argv[1:]),
                 )
             )
         ):

@@ -33,7 +33,7 @@ _PACKAGE_FILE = re.compile(r"(?:index|__init__|mod)\.\w+|.+\.go")
 _LISTS_PATHS = re.compile(r"\.\w*ignore|\.gitattributes|\.worktreeinclude")
 
 
-class References:
+class ReferencedFiles:
     """`ignored` are the topmost ignored paths. Build output, caches and installs are never found."""
 
     def __init__(self, top: Path, ignored: Iterable[disk.Found], sources: Container[str]) -> None:

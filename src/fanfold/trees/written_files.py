@@ -9,13 +9,13 @@ from pathlib import Path
 
 from fanfold.core.rights import WRITES
 from fanfold.trees.git import joined
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working_files import WorkingFiles
 
 _PATH_KEYS = ("file_path", "notebook_path")
 _SAVER = ThreadPoolExecutor(1)  # Calls are reported on the event loop, which must not wait for the disk.
 
 
-class Written:
+class WrittenFiles:
     def __init__(self, files: WorkingFiles) -> None:
         self._files = files
         self._record = files.state / "written"

@@ -11,10 +11,10 @@ from fanfold.trees.leaks import Scanner
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import USERS_REFS
 from fanfold.trees.snapshot import set_aside
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working_files import WorkingFiles
 
 
-def keep_side_work(
+def keep_stashes_and_branches(
     files: WorkingFiles,
     private: PrivateGit,
     scanner: Scanner,

@@ -17,7 +17,7 @@ async def sh(place, script, *args, **given):
     return code, output.text()
 
 
-class GuestPromises:
+class SharedGuestTests:
     async def test_a_guest_is_like_a_shell_here_but_sees_only_what_it_is_given(
         self, build, tmp_path, monkeypatch
     ):

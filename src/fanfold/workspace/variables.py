@@ -15,7 +15,7 @@ from fanfold.workspace.setup_command import PYTHON_SETUP
 _NOT_MOVED = re.compile(r"(?:FANFOLD|GIT|XDG)_\w+|HOME|(?:OLD)?PWD|TMPDIR|_")
 
 
-def variables(
+def for_tree(
     project: Project, tree: Path, mode: Mode, overlaid: Collection[str], temp: Path
 ) -> dict[str, str | None]:
     checkout, has_setup = project.root, bool(project.setup or project.choices.setup)

@@ -8,8 +8,8 @@ from fanfold.core.cancellation import finish
 from fanfold.core.protocols import Place
 
 LINE_BYTES = 16 * 2**20
-_REMARK_BYTES = 2**16
-_SECONDS_TO_LEAVE = 1.0
+_STDERR_LINE_BYTES = 2**16
+_SECONDS_TO_EXIT = 1.0
 
 
 class _Lines:
@@ -32,29 +32,33 @@ class _Lines:
             self._take(line)
 
 
-class Dialogue:
+class StdioProcess:
     def __init__(self) -> None:
-        self._said: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._heard: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._incoming: asyncio.Queue[bytes | None] = asyncio.Queue()
         self.code: int | None = None
         """Set if the command has exited by itself."""
 
-    def say(self, line: str) -> None:
-        self._said.put_nowait(line.encode(errors="replace") + b"\n")
+    def send(self, line: str) -> None:
+        self._outgoing.put_nowait(line.encode(errors="replace") + b"\n")
 
-    async def hear(self) -> bytes | None:
+    async def receive(self) -> bytes | None:
         """The next line of stdout, or None at its end. One longer than `LINE_BYTES` is incomplete."""
-        return await self._heard.get()
+        return await self._incoming.get()
 
     async def _input(self) -> AsyncIterator[bytes]:
-        while line := await self._said.get():
+        while line := await self._outgoing.get():
             yield line
 
     async def _run(
-        self, place: Place, argv: Sequence[str], env: Mapping[str, str | None], remark: Callable[[str], None]
+        self,
+        place: Place,
+        argv: Sequence[str],
+        env: Mapping[str, str | None],
+        on_stderr: Callable[[str], None],
     ) -> None:
-        stdout = _Lines(self._heard.put_nowait, LINE_BYTES)
-        stderr = _Lines(lambda line: remark(line.decode(errors="replace") + "\n"), _REMARK_BYTES)
+        stdout = _Lines(self._incoming.put_nowait, LINE_BYTES)
+        stderr = _Lines(lambda line: on_stderr(line.decode(errors="replace") + "\n"), _STDERR_LINE_BYTES)
         try:
             self.code = await place.run(
                 argv, stdout=stdout.write, stderr=stderr.write, stdin=self._input(), env=env
@@ -62,23 +66,23 @@ class Dialogue:
         finally:
             stdout.flush()
             stderr.flush()
-            self._heard.put_nowait(None)
+            self._incoming.put_nowait(None)
 
 
 @asynccontextmanager
-async def converse(
-    place: Place, argv: Sequence[str], env: Mapping[str, str | None], remark: Callable[[str], None]
-) -> AsyncIterator[Dialogue]:
+async def open_stdio(
+    place: Place, argv: Sequence[str], env: Mapping[str, str | None], on_stderr: Callable[[str], None]
+) -> AsyncIterator[StdioProcess]:
     """Run `argv` for as long as the block lasts. `remark` gets each line of its stderr.
 
     After a block that ends normally, the command has a moment to exit at the end of its input.
     """
-    dialogue = Dialogue()
-    process = asyncio.create_task(dialogue._run(place, argv, env, remark))
+    stdio = StdioProcess()
+    process = asyncio.create_task(stdio._run(place, argv, env, on_stderr))
     try:
-        yield dialogue
-        dialogue._said.put_nowait(None)
-        await asyncio.wait([process], timeout=_SECONDS_TO_LEAVE)
+        yield stdio
+        stdio._outgoing.put_nowait(None)
+        await asyncio.wait([process], timeout=_SECONDS_TO_EXIT)
     finally:
         process.cancel()
         await finish(asyncio.wait([process]))

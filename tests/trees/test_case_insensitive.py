@@ -11,7 +11,7 @@ import pytest
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
-from tests.trees.acting import REF, on_disk, paths, sh
+from tests.trees.support import REF, on_disk, paths, sh
 
 pytestmark = pytest.mark.thorough
 
@@ -25,7 +25,9 @@ def disk(tmp_path_factory):
     if os.getuid() or not Path("/dev/fuse").exists():
         pytest.skip("needs a case-insensitive disk, or root and FUSE")
     pytest.importorskip("mfusepy")
-    with subprocess.Popen([sys.executable, Path(__file__).with_name("caseless.py"), store, mount]) as server:
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("case_insensitive_fuse.py"), store, mount]
+    ) as server:
         while not mount.is_mount():
             assert server.poll() is None
             time.sleep(0.02)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from fanfold.trees import disk
-from fanfold.trees.case import Spellings
+from fanfold.trees.case_insensitive import Spellings
 from fanfold.trees.listing import Listing
 
 _CLOCK_STEP_NS = 2 * 10**9  # The coarsest that a file system has.

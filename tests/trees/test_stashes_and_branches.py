@@ -1,7 +1,7 @@
 import pytest
 
 from tests.repos import git
-from tests.trees.acting import REF, paths, said, sh
+from tests.trees.support import REF, paths, said, sh
 
 
 @pytest.mark.parametrize("packing", ["true", "git gc -q"])

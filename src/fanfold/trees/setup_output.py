@@ -11,7 +11,7 @@ from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.included import Included
 from fanfold.trees.listing import Listing
 from fanfold.trees.mirror import FOLDER, stamp
-from fanfold.trees.working import WorkingFiles
+from fanfold.trees.working_files import WorkingFiles
 
 _MANIFEST = re.compile(
     r"""
@@ -71,7 +71,7 @@ def _inputs(command: str, listing: Listing, included: Included) -> str:
     return hashlib.sha256(ascii(sorted(inputs)).encode()).hexdigest()
 
 
-class Setup:
+class SetupOutput:
     """The record of the last setup in one tree."""
 
     def __init__(self, files: WorkingFiles) -> None:

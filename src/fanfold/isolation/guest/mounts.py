@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from fanfold.core.protocols import Grants, IsolationOptions
-from fanfold.isolation.sandbox.secrets import well_known
+from fanfold.isolation.secret_paths import well_known
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.repos import commit, git
-from tests.trees.acting import REF, on_disk, paths, said, sh, side_commit
+from tests.trees.support import REF, on_disk, paths, said, sh, side_commit
 
 SETUP = "sh tools/prepare.sh"
 MADE = {"deps/lib/code.py", "generated.py", "local.env"}

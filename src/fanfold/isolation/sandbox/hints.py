@@ -21,7 +21,7 @@ _OFFLINE = re.compile(
 _PATH = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2019]+)['"`\u2019]|([^\s:'"`(),]*/[^\s:'"`(),]*)""")
 
 
-def blame(output: str, policy: Policy, folder: Path, command: str = "") -> str | None:
+def hint_for(output: str, policy: Policy, folder: Path, command: str = "") -> str | None:
     """The line to add, if any. Blocks."""
     lines = [line[-1000:] for line in reversed(output.replace("\0", "").splitlines())]
     for line in filter(_REFUSED.search, lines):

@@ -1,5 +1,5 @@
 from fanfold.core.protocols import Grants, IsolationOptions
-from fanfold.isolation.guest.view import mounts_for, shows
+from fanfold.isolation.guest.mounts import mounts_for, shows
 
 
 def test_sharing_the_home_folder_shows_neither_credentials_nor_other_trees(home):
