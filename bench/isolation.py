@@ -20,7 +20,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, IsolationOptions, Needs
 from fanfold.isolation.guardian import PR_SET_CHILD_SUBREAPER
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers.callable import CallableWorker
+from fanfold.workers.function.worker import CallableWorker
 from tests import images
 
 AT_ONCE = 8

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fanfold.flows.reduce import reduce
     from fanfold.flows.workflow import agent, budget, log, parallel, phase, pipeline, spawn
     from fanfold.teams.team import team
-    from fanfold.workers.job import Job
+    from fanfold.workers.function.job import Job
 
 __all__ = [
     "Channel",
@@ -52,7 +52,7 @@ _HOMES = (
     "core.protocols",
     "core.channel",
     "core.task",
-    "workers.job",
+    "workers.function.job",
     "fleet.fleet",
     "executor.protocol",
     "flows.workflow",

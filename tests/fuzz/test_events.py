@@ -8,12 +8,12 @@ import pytest
 
 from fanfold.core.protocols import Assignment
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers.acp_events import AcpReader
-from fanfold.workers.claude_events import ClaudeReader
-from fanfold.workers.cli_events import JsonLines
-from fanfold.workers.codex_events import CodexReader
-from fanfold.workers.gemini_events import GeminiReader
-from fanfold.workers.opencode_events import OpenCodeReader
+from fanfold.workers.acp.events import AcpReader
+from fanfold.workers.agent_cli.events import JsonLines
+from fanfold.workers.claude.events import ClaudeReader
+from fanfold.workers.codex.events import CodexReader
+from fanfold.workers.gemini.events import GeminiReader
+from fanfold.workers.opencode.events import OpenCodeReader
 from tests.fuzz.mutating import trying, values
 
 USAGE = {"input_tokens": 9, "output_tokens": 2}

@@ -7,9 +7,9 @@ import httpx2
 import pytest
 
 from fanfold.core.model import ModelError, Request, UserMessage
-from fanfold.models.chat import ChatModel
-from fanfold.models.messages import MessagesModel
-from fanfold.models.responses import ResponsesModel
+from fanfold.models.anthropic_messages import MessagesModel
+from fanfold.models.openai_chat import ChatModel
+from fanfold.models.openai_responses import ResponsesModel
 from tests.fuzz.mutating import texts, trying, values
 from tests.fuzz.test_events import MESSAGE, TOOL_USE, USAGE, is_sound
 

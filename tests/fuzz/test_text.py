@@ -32,12 +32,13 @@ from fanfold.roles.documents import NotARole, from_file, from_json, read_file
 from fanfold.roles.reading import read_role
 from fanfold.roles.servers import Configured
 from fanfold.store import audit
-from fanfold.tools.addresses import host_of
 from fanfold.tools.path_rules import PathRules
 from fanfold.tools.shell_rules import command_fault
 from fanfold.tools.shell_syntax import COMMAND_CHARS
-from fanfold.workers import codex_calls, opencode_events
-from fanfold.workers.plain_reads import plain_reads
+from fanfold.tools.web_addresses import host_of
+from fanfold.workers.agent_cli.shell_reads import plain_reads
+from fanfold.workers.codex import hooks as codex_hooks
+from fanfold.workers.opencode import events as opencode_events
 from tests.fuzz.mutating import texts, trying, values
 
 SCHEMA = {
@@ -330,7 +331,7 @@ def test_patches_name_files_or_are_refused():
         with trying(text):
             calls = opencode_events.native("apply_patch", {"patchText": text}, Path("/tree"))
             with suppress(ValueError):
-                calls += codex_calls.patched(text, Path("/tree"))
+                calls += codex_hooks.patched(text, Path("/tree"))
             assert all(arguments["file_path"].startswith("/") for _, arguments in calls)
 
 

@@ -11,9 +11,9 @@ from aiohttp.test_utils import TestServer
 
 from fanfold.core.errors import UsageError
 from fanfold.isolation.process import ProcessIsolation
-from fanfold.tools import web as fetching
-from fanfold.tools.download import BODY_BYTES
-from fanfold.tools.web import web_fetch
+from fanfold.tools import web_fetch as fetching
+from fanfold.tools.web_download import BODY_BYTES
+from fanfold.tools.web_fetch import web_fetch
 from fanfold.tools.web_search import searxng, web_search
 from tests.tools.agents import Agent, role
 

@@ -8,8 +8,8 @@ from fanfold.executor.link.server import LinkServer
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
 from fanfold.tools.guard import ToolGuard
-from fanfold.workers.claude import ClaudeWorker
-from fanfold.workers.codex import CodexWorker
+from fanfold.workers.claude.worker import ClaudeWorker
+from fanfold.workers.codex.worker import CodexWorker
 
 WORKERS = {"claude": ClaudeWorker, "codex": CodexWorker}
 

@@ -12,8 +12,8 @@ from fanfold.core.secrets import MODEL_KEYS
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
 from fanfold.tools.guard import ToolGuard
-from fanfold.workers.gemini import GeminiWorker
-from fanfold.workers.opencode import OpenCodeWorker
+from fanfold.workers.gemini.worker import GeminiWorker
+from fanfold.workers.opencode.worker import OpenCodeWorker
 
 WORKERS = {"gemini": GeminiWorker, "opencode": OpenCodeWorker}
 RECORD = 'printf "%s\\n" "$@" >> "$SEEN/arguments"; env -0 > "$SEEN/env"; cat > "$SEEN/prompt"'

@@ -15,8 +15,8 @@ from fanfold.core.role import Hook, Role
 from fanfold.executor.role_limits import vet_limits
 from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.worker_conformance import WorkerConformance
-from fanfold.workers.acp import AcpWorker
-from fanfold.workers.acp_calls import lent_tool, native_calls
+from fanfold.workers.acp.calls import lent_tool, native_calls
+from fanfold.workers.acp.worker import AcpWorker
 from tests.agent_clis import TOOLS
 from tests.repos import commit, git
 from tests.running import NATIVE, report
@@ -44,7 +44,7 @@ class TestConformance(WorkerConformance):
     @pytest.fixture
     def worker(self, model, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
-        monkeypatch.setattr("fanfold.workers.acp_session._SECONDS_TO_CANCEL", 0.1)
+        monkeypatch.setattr("fanfold.workers.acp.session._SECONDS_TO_CANCEL", 0.1)
         return acp()
 
 
@@ -131,7 +131,7 @@ def answering(**message):
 )
 async def test_a_program_that_opens_no_session_fails_in_its_words(script, code, words, tmp_path, monkeypatch):
     if "ACP" in words:
-        monkeypatch.setattr("fanfold.workers.acp_session.START_SECONDS", 0.05)
+        monkeypatch.setattr("fanfold.workers.acp.session.START_SECONDS", 0.05)
     outcome, _ = await played(acp(shlex.join(["sh", "-c", script])), tmp_path, Role())
     assert outcome.failure.code == code and words in outcome.failure.message
 

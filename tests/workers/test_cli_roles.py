@@ -18,10 +18,9 @@ from fanfold.core.rights import Rights, Rule, ToolList
 from fanfold.core.role import Hook, Role
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing import Call, Shell
-from fanfold.workers.codex_calls import patched
-from fanfold.workers.codex_roots import steadied
-from fanfold.workers.codex_trust import listed_hooks
-from fanfold.workers.plain_reads import plain_reads
+from fanfold.workers.agent_cli.shell_reads import plain_reads
+from fanfold.workers.codex.hooks import listed_hooks, patched
+from fanfold.workers.codex.mount_points import steadied
 from tests.repos import make_repo
 from tests.workers.cli_attempts import WORKERS, GatedLink, allowing, played
 from tests.workers.test_real_clis import configure_codex, write

@@ -15,8 +15,9 @@ from fanfold.core.protocols import WorkerOptions
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.values import Usage
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers import cli_events, cli_worker
-from fanfold.workers.cli_events import JsonLines
+from fanfold.workers.agent_cli import events as cli_events
+from fanfold.workers.agent_cli import worker as cli_worker
+from fanfold.workers.agent_cli.events import JsonLines
 from tests.workers.cli_attempts import WORKERS, attempt
 
 both = pytest.mark.parametrize("name", WORKERS)

@@ -12,8 +12,11 @@ from fanfold.core.secrets import passed_on, withheld
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing import ScriptedModel, Shell
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers import claude, codex, gemini, opencode
-from fanfold.workers.callable import CallableWorker
+from fanfold.workers.claude import worker as claude
+from fanfold.workers.codex import worker as codex
+from fanfold.workers.function.worker import CallableWorker
+from fanfold.workers.gemini import worker as gemini
+from fanfold.workers.opencode import worker as opencode
 from fanfold.workers.shell import ShellWorker
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo

@@ -202,7 +202,7 @@ async def test_gemini_is_kept_from_paths_that_it_would_take_to_mean_another_file
 
 
 async def test_opencode_has_no_tool_without_the_plugin(replying, tree, monkeypatch):
-    monkeypatch.setattr("fanfold.workers.opencode._PLUGIN", tree / "a.txt")
+    monkeypatch.setattr("fanfold.workers.opencode.worker._PLUGIN", tree / "a.txt")
     replying(Call("bash", command="touch ran"), "Done.")
     outcome = await sandboxed("opencode", tree, LendingLink())
     assert outcome.failure.code == "no_plugin" and not (tree / "ran").exists()

@@ -16,7 +16,7 @@ from fanfold.flows.config import read_settings
 from fanfold.store.home import home, make_private
 from fanfold.trees.git import version
 from fanfold.trees.repository import Repository
-from fanfold.workers.cli_worker import NOT_LOGGED_IN
+from fanfold.workers.agent_cli.worker import NOT_LOGGED_IN
 from fanfold.workers.selection import first_agent_cli
 
 WORKS, ABSENT, BROKEN = "✓", "-", "✗"

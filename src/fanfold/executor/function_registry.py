@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold.core.errors import UsageError
-from fanfold.workers.callable import CallableWorker, Function, identity, vet
+from fanfold.workers.function.worker import CallableWorker, Function, identity, vet
 from fanfold.workers.selection import PYTHON
 
 STRONGEST = "process"

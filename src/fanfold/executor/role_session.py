@@ -11,7 +11,7 @@ from fanfold.core.role import Role
 from fanfold.tools.guard import ToolGuard
 
 if TYPE_CHECKING:
-    from fanfold.tools.servers import Connected
+    from fanfold.tools.mcp_servers import Connected
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ async def open_role_session(role: Role, place: Place, agent: str, link: Link) ->
     if not role.servers:
         yield RoleSession(gate)
         return
-    from fanfold.tools.servers import connect
+    from fanfold.tools.mcp_servers import connect
 
     link.doing("starting its MCP servers")
     async with connect(role.servers, place, link.log) as servers:

@@ -5,10 +5,10 @@ from typing import Any
 import httpx2
 
 from fanfold.models import prices
-from fanfold.models.chat import ChatModel
+from fanfold.models.anthropic_messages import MessagesModel
 from fanfold.models.endpoint import Endpoint
-from fanfold.models.messages import MessagesModel
-from fanfold.models.responses import ResponsesModel
+from fanfold.models.openai_chat import ChatModel
+from fanfold.models.openai_responses import ResponsesModel
 from fanfold.models.streaming import StreamingModel
 
 # The scheduler limits calls. To aiohttp 0 is no limit, where None would mean its default of 100.

@@ -19,7 +19,7 @@ from fanfold.core.path_view import seen_folder, seen_root, view_of
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture
-from fanfold.tools.descent import folder_of
+from fanfold.tools.nofollow import folder_of
 from fanfold.tools.tool import RESULT_CHARS, Refusal, ToolError, tool
 
 FILE_BYTES = 16 * 2**20

@@ -1,6 +1,7 @@
 """One connection to one MCP server, through the official SDK. Importing this is slow."""
 
 import asyncio
+import json
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -23,7 +24,6 @@ from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture, ending, inert, one_line
 from fanfold.core.values import Json
 from fanfold.isolation.stdio import LINE_BYTES, StdioProcess, open_stdio
-from fanfold.tools.mcp_text import result_text
 from fanfold.tools.tool import RESULT_CHARS
 
 START_SECONDS = 120.0
@@ -104,7 +104,7 @@ class Connection:
             raise self._failure(f"could not run {tool}", self._described(error)) from None
         text = Capture(RESULT_CHARS)
         wire = result.model_dump(by_alias=True, exclude_none=True)
-        text.write(self._hidden(result_text(wire)).encode(errors="replace"))
+        text.write(self._hidden(_result_text(wire)).encode(errors="replace"))
         if result.is_error:
             raise FanfoldError("tool_error", text.text() or f"{tool} failed, and did not say why.")
         return text.text()
@@ -227,3 +227,19 @@ async def _listed(client: Client) -> list[types.Tool]:
             break
         cursors.append(page.next_cursor)
     return list(tools.values())
+
+
+def _result_text(result: Json) -> str:
+    """A tool's result, given as it is on the wire. What is not text is only named."""
+    parts = [_block_text(block) for block in result.get("content", ())]
+    if "structuredContent" in result and not any(parts):
+        return json.dumps(result["structuredContent"], ensure_ascii=False)
+    return "\n".join(parts)
+
+
+def _block_text(block: Json) -> str:
+    inner = block.get("resource", block)
+    if "text" in inner:
+        return str(inner["text"])
+    about = ", ".join(str(inner[key]) for key in ("name", "uri", "mimeType") if key in inner)
+    return f"[link: {about}]" if block["type"] == "resource_link" else f"[{block['type']} not shown: {about}]"

@@ -1,6 +1,6 @@
 """Glob and Grep.
 
-They run `finder.py` as a process: a thread cannot be stopped, and one stuck in a regular expression
+They run `search_program.py` as a process: a thread cannot be stopped, and one stuck in a regular expression
 holds the interpreter's lock against the whole run.
 """
 
@@ -19,13 +19,13 @@ from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture
 from fanfold.core.values import Json
 from fanfold.tools.files import on_disk, readable
-from fanfold.tools.finder import RESULTS
+from fanfold.tools.search_program import RESULTS
 from fanfold.tools.tool import RESULT_CHARS, ToolError, tool
 
 SECONDS = 30
 OUTPUT_BYTES = 25_000
 
-_FINDER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("finder.py"))]
+_FINDER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("search_program.py"))]
 
 
 class GlobArguments(BaseModel):

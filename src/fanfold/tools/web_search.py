@@ -11,8 +11,8 @@ from fanfold.core.errors import UsageError
 from fanfold.core.model import ModelError, Reply, Request, Source, UserMessage
 from fanfold.core.protocols import Place
 from fanfold.core.text import one_line
-from fanfold.tools.download import get
 from fanfold.tools.tool import Tool, ToolError, tool
+from fanfold.tools.web_download import get
 
 SECONDS = 30
 RESULTS = 10

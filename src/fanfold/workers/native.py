@@ -126,7 +126,7 @@ class NativeWorker:
 
 def _web_tools(options: WorkerOptions, provider_searches: bool) -> Callable[[Link, Caller], list[Tool]]:
     """It imports an HTTP client, so call it from a thread."""
-    from fanfold.tools.web import web_fetch
+    from fanfold.tools.web_fetch import web_fetch
     from fanfold.tools.web_search import provider, searxng, web_search
 
     configured = searxng(options.searxng) if options.searxng else None

@@ -1,0 +1,174 @@
+"""Following an ACP session: its updates, and its requests for permission."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import view_of
+from fanfold.core.rights import CHANGING, WRITES
+from fanfold.core.text import Capture, one_line
+from fanfold.core.values import Json, Reason, Usage
+from fanfold.workers.acp.calls import lent_tool, native_calls, result_of
+from fanfold.workers.agent_cli.events import Reader, counted, is_amount
+from fanfold.workers.agent_cli.shell_reads import Calls
+
+_ENDED = ("completed", "failed")
+_ENDINGS = {
+    "max_tokens": ("output_limit", "reached its model's token limit"),
+    "max_turn_requests": ("max_turns", "reached its own limit on turns"),
+    "refusal": ("model_error", "refused to go on"),
+    "cancelled": ("model_error", "cancelled its turn"),
+}
+
+
+@dataclass
+class AcpReader(Reader):
+    """Events are as they are on the wire."""
+
+    def __post_init__(self) -> None:
+        self._open: dict[str, Json] = {}
+        self._native: dict[str, Calls] = {}
+        self._shown: set[str] = set()
+        self._verdicts: dict[str, bool] = {}
+        self._unasked: list[Calls] = []
+        self._text = Capture()
+        self._turns = 0
+        self._usage = Usage()
+
+    def read(self, event: Json) -> None:
+        match event["sessionUpdate"]:
+            case "agent_message_chunk" if "text" in event["content"]:
+                self.progressed()
+                self._text.write(event["content"]["text"].encode(errors="replace"))
+                self.link.log(event["content"]["text"])
+            case "agent_thought_chunk":
+                self.progressed()
+                self.link.doing("Thinking")
+            case "tool_call" | "tool_call_update":
+                self._updated(event)
+            case "usage_update" if event.get("cost", {}).get("currency") == "USD":
+                self._cost(event["cost"]["amount"])
+            case "notice":
+                words = f"{event['title']} {event.get('description', '')}".strip()
+                self.refusal(words)
+                self.link.log(f"{words}\n")
+
+    def used(self, usage: Json) -> None:
+        keys = ("inputTokens", "outputTokens", "thoughtTokens", "totalTokens")
+        given, output, thought, total = (usage[key] if is_amount(usage.get(key)) else 0 for key in keys)
+        # Agents differ on whether cached tokens are part of the input, but not on the total.
+        self._usage = counted(max(given, total - output - thought), output + thought, self._usage.cost_usd)
+        self.link.spent(self._usage)
+
+    def ended(self, response: Json) -> None:
+        self.answer = self._text.text()
+        if self.answer:
+            self.link.log("\n")
+        if ending := _ENDINGS.get(response["stopReason"]):
+            self.stop(Reason(ending[0], f"{self.program} {ending[1]}."))
+
+    async def allows(self, asked: Json) -> bool:
+        call = self._merged(asked)
+        self._show(call)
+        allowed = self._verdicts[call["toolCallId"]] = not (self.stopped or await self._refuses(call))
+        return allowed
+
+    async def catch_up(self) -> None:
+        while self._unasked:
+            for tool, arguments in self._unasked.pop():
+                if why := await self.link.vet(tool, arguments):
+                    what = f"{self.program} did not ask before a call that its role forbids. {why}"
+                    self.stopped = Reason("role_unenforced", f"{what} Use another --worker for this role.")
+                    self.urgent.set()
+
+    async def _refuses(self, call: Json) -> bool:
+        if lent_tool(call):
+            return False  # The link asks the gate itself.
+        for tool, arguments in self._native[call["toolCallId"]]:
+            if why := await self._out_of_bounds(call, tool, arguments):
+                self.link.denied(tool, why)
+            if why := why or await self.link.vet(tool, arguments):
+                self.link.log(f"{why}\n")
+                if tool in WRITES:
+                    self.denied_write = why
+                else:
+                    self.denied_other = why
+                return True
+        return False
+
+    async def _out_of_bounds(self, call: Json, tool: str, arguments: Json) -> str | None:
+        """What is refused whatever the role."""
+        if call.get("kind") == "switch_mode":
+            return "The session's mode may not change."
+        if tool in CHANGING and self.assignment.read_only:
+            return f"{tool} is not allowed: this task is read-only."
+        if tool in WRITES and "file_path" in arguments:
+            path, place = Path(arguments["file_path"]), self.assignment.place
+            if not await in_thread(lambda: view_of(place).resolve(path).is_relative_to(place.root.resolve())):
+                return f"{one_line(str(path))} is outside the agent's tree."
+        return None
+
+    def _merged(self, update: Json) -> Json:
+        self.progressed()
+        if (key := update["toolCallId"]) not in self._open:
+            self._turns += not self._open
+            if self._text.text():  # What came before a call is no part of the answer.
+                self._text = Capture()
+                self.link.log("\n")
+        self._open[key] = self._open.get(key, {}) | update
+        # A result may replace the content that said which call it is.
+        if update.get("status") not in _ENDED or key not in self._native or "rawInput" in update:
+            self._native[key] = native_calls(self._open[key], self.assignment)
+        return self._open[key]
+
+    def _updated(self, update: Json) -> None:
+        if update["sessionUpdate"] != "tool_call" and update["toolCallId"] not in self._open:
+            return
+        call = self._merged(update)
+        if call.get("status") in _ENDED:
+            self._show(call)
+            self._finished(call)
+        elif call.get("status") == "in_progress":
+            self._show(call)
+        else:  # Its arguments may be still to come.
+            self.link.doing(one_line(call.get("title", "")))
+
+    def _show(self, call: Json) -> None:
+        if call["toolCallId"] not in self._shown:
+            self._shown.add(call["toolCallId"])
+            calls = self._native[call["toolCallId"]]
+            name = calls[0][0] if calls else ""
+            self.calling(name, call.get("title", "").removeprefix(name).strip())
+            for tool, arguments in calls:
+                self.link.calling(tool, json.dumps(arguments, ensure_ascii=False))
+
+    def _finished(self, call: Json) -> None:
+        key, failed, result = call["toolCallId"], call["status"] == "failed", result_of(call)
+        del self._open[key]
+        self._shown.discard(key)
+        allowed = self._verdicts.pop(key, None)
+        self.returned(result)
+        native = self._native.pop(key)
+        calls = [] if lent_tool(call) else native
+        for tool, arguments in calls:
+            self.link.called(tool, json.dumps(arguments), result)
+            if tool in WRITES and not failed:
+                self.denied_write = None
+            elif tool == "Bash" and allowed is not False:
+                self.failed_command = f"{call.get('title')}: {one_line(result, 500)}" if failed else None
+        # A command that failed has still run.
+        if not allowed and (not failed or (allowed is None and call.get("kind") == "execute")):
+            self._unasked.append(calls)
+        if not self._open and self._turns >= self.assignment.max_turns:
+            self.stop(self.out_of_turns())
+
+    def _cost(self, total: float) -> None:
+        """The total is the session's. Some agents begin it again when a session is loaded."""
+        if not is_amount(total):
+            return
+        before = (self.resumed or {}).get("cost", 0)
+        own = total - before if total > before else total
+        self._usage = Usage(self._usage.input_tokens, self._usage.output_tokens, own)
+        self.link.spent(self._usage)
+        self.note(cost=total)

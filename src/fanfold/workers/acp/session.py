@@ -1,0 +1,222 @@
+"""One attempt with an ACP agent: opening or loading a session, setting it up, and one prompt."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+import acp
+from acp import schema
+from acp.client import ClientSideConnection
+from pydantic import ValidationError
+
+from fanfold.core.cancellation import finish
+from fanfold.core.errors import FanfoldError
+from fanfold.core.path_view import seen_folder, seen_root
+from fanfold.core.protocols import Assignment, Link, Outcome
+from fanfold.core.rights import TOOLS
+from fanfold.core.text import Capture, inert, one_line
+from fanfold.core.values import Json, Reason
+from fanfold.isolation.stdio import open_stdio
+from fanfold.workers.acp.client import Client, Transport, on_wire
+from fanfold.workers.acp.events import AcpReader
+from fanfold.workers.agent_cli.events import MCP_SERVER, cause
+from fanfold.workers.agent_cli.worker import LINK_VARIABLE, last_record
+
+START_SECONDS = 120.0
+_SECONDS_TO_CANCEL = 2.0
+_NEEDS_LOGIN = -32000
+# Those in which requests come to the client, and no model reviews them instead. The first is for readers.
+_ASKING_MODES = ("read-only", "default", "workspace-write")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Agent:
+    name: str
+    argv: Sequence[str]
+    env: Mapping[str, str | None]
+    model: str | None
+    servers_inherit: bool
+    """Its MCP servers get its environment, and it would put theirs on a command line."""
+
+
+async def attempt(agent: Agent, assignment: Assignment, link: Link) -> Outcome:
+    resumed = last_record(assignment, "acp") or None
+    reader = AcpReader(agent.name, agent.model, assignment, link, resumed)
+    # It makes its own model calls, so only its start can wait its turn.
+    async with AsyncExitStack() as permit:
+        await permit.enter_async_context(link.permit())
+        link.doing(f"Starting {agent.name}")
+        async with open_stdio(assignment.place, agent.argv, agent.env, reader.remark) as stdio:
+            client = Client(reader)
+            async with acp.connect_to_agent(cast(Any, client), Transport(stdio, reader)) as connection:
+                try:
+                    await _Session(agent, reader, client, connection).carry_out(permit)
+                except ConnectionError:
+                    return reader.outcome(stdio.code or 0)
+                except acp.RequestError as error:
+                    reader.error = _words(error)
+                    reader.refusal(reader.error)
+                except ValidationError as error:
+                    reader.error = f"its answer does not follow the protocol: {one_line(str(error), 500)}"
+    return reader.outcome(0)
+
+
+class _Session:
+    def __init__(self, agent: Agent, reader: AcpReader, client: Client, connection: ClientSideConnection):
+        self._agent, self._reader, self._client, self._connection = agent, reader, client, connection
+        self._assignment, self._link = reader.assignment, reader.link
+        self._briefing = inert(_briefing(reader.assignment))
+        self._digest = hashlib.sha256(self._briefing.encode()).hexdigest()
+        self._id = ""
+        self._stored: Json = {}
+
+    async def carry_out(self, permit: AsyncExitStack) -> None:
+        reader = self._reader
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                offered, said = await self._open()
+                await self._set_up(offered)
+        except TimeoutError:
+            words = f"{reader.program} opened no session in {START_SECONDS:g} s. Does it speak ACP?"
+            return reader.stop(Reason("no_result", words))
+        reader.note(worker="acp", session=self._id, briefing=self._digest)
+        await self._store()
+        self._client.session = self._id
+        text = "\n\n".join(filter(None, said))
+        # After a space, a leading slash is text and not one of the agent's own commands.
+        turn = asyncio.create_task(self._prompt(f" {text}" if text.startswith("/") else text))
+        turn.add_done_callback(lambda _: reader.urgent.set())
+        try:
+            while not (turn.done() or reader.stopped):
+                await reader.urgent.wait()
+                reader.urgent.clear()
+                if reader.replied:
+                    await permit.aclose()
+                await self._store()
+        finally:
+            cut_short = not turn.done()
+            await finish(self._end(turn))
+        return None if cut_short else turn.result()
+
+    async def _prompt(self, text: str) -> None:
+        response = await self._connection.prompt(session_id=self._id, prompt=_blocks(text))
+        self._reader.ended(on_wire(response))
+
+    async def _end(self, turn: asyncio.Task[None]) -> None:
+        """An agent that is asked to stop saves its session, and tells what it has spent."""
+        if not turn.done():
+            self._reader.stop(Reason("stopped", "Its attempt was cancelled."))  # Nothing more is allowed.
+            await self._connection.cancel(session_id=self._id)
+            await asyncio.wait([turn], timeout=_SECONDS_TO_CANCEL)
+            turn.cancel()
+        await asyncio.gather(turn, return_exceptions=True)
+        await self._store()
+
+    async def _store(self) -> None:
+        if self._reader.record != self._stored:
+            self._stored = self._reader.record
+            await finish(self._link.remember(self._stored))
+
+    async def _open(self) -> tuple[Json, list[str | None]]:
+        """What the session offers, and what to say in it."""
+        assignment, reader, place = self._assignment, self._reader, self._assignment.place
+        notices = schema.ClientSessionCapabilities(notices=schema.NoticeCapabilities())
+        greeting = await self._connection.initialize(
+            protocol_version=acp.PROTOCOL_VERSION,
+            client_capabilities=schema.ClientCapabilities(session=notices),
+        )
+        if greeting.protocol_version != acp.PROTOCOL_VERSION:
+            versions = f"version {greeting.protocol_version} of ACP, and fanfold {acp.PROTOCOL_VERSION}"
+            raise FanfoldError("bad_option", f"{reader.program} speaks {versions}.")
+        can = on_wire(greeting).get("agentCapabilities", {})
+        takes = can.get("sessionCapabilities", {})
+        given: Json = {"cwd": str(seen_folder(place)), "mcp_servers": await self._servers()}
+        if "additionalDirectories" in takes and place.root != place.folder:
+            given["additional_directories"] = [str(seen_root(place))]
+        if "systemPrompt" in takes and self._briefing:
+            given["system_prompt"] = schema.SystemPrompt(mode="append", content=_blocks(self._briefing))
+        if (resumed := reader.resumed) and can.get("loadSession"):
+            with suppress(acp.RequestError):
+                loaded = await self._connection.load_session(session_id=resumed["session"], **given)
+                self._id = resumed["session"]
+                reader.note(cost=resumed.get("cost", 0))
+                news = self._briefing if resumed.get("briefing") != self._digest else None
+                return on_wire(loaded), [news, assignment.follow_up or assignment.prompt]
+        if resumed:
+            reader.resumed = None
+            self._link.log(f"{reader.program} could not load its session, so it starts afresh.\n")
+        opened = await self._connection.new_session(**given)
+        self._id = opened.session_id
+        briefing = None if "system_prompt" in given else self._briefing
+        return on_wire(opened), [briefing, assignment.prompt, assignment.follow_up]
+
+    async def _servers(self) -> list[schema.McpServerStdio]:
+        if not (command := self._assignment.mcp_server):
+            return []
+        env = []
+        if not self._agent.servers_inherit:
+            value = Capture(2**12)  # Only the place knows it.
+            await self._assignment.place.run(
+                ["sh", "-c", f'printf %s "${LINK_VARIABLE}"'], stdout=value.write
+            )
+            env.append(schema.EnvVariable(name=LINK_VARIABLE, value=value.text()))
+        return [schema.McpServerStdio(name=MCP_SERVER, command=command[0], args=[*command[1:]], env=env)]
+
+    async def _set_up(self, offered: Json) -> None:
+        role, model, name = self._assignment.role, self._agent.model, self._agent.name
+        options = {option.get("category"): option for option in offered.get("configOptions", ())}
+        modes = [mode["id"] for mode in offered.get("modes", {}).get("availableModes", ())]
+        wanted = _ASKING_MODES if self._assignment.read_only else _ASKING_MODES[1:]
+        if mode := next((mode for mode in wanted if mode in (modes or _values(options.get("mode")))), None):
+            if modes:
+                await self._connection.set_session_mode(session_id=self._id, mode_id=mode)
+            else:
+                await self._choose(options["mode"], mode)
+        if model and "model" not in options:
+            advice = "Leave out --model, and name it in the agent's command or settings."
+            raise FanfoldError("bad_option", f"{name} lets no client choose its model. {advice}")
+        if model:
+            options |= await self._choose(options["model"], model)
+        if role.effort and role.effort in _values(options.get("thought_level")):
+            await self._choose(options["thought_level"], role.effort)
+        elif role.effort:
+            self._link.log(f"{name} has no thought level {role.effort}, so it keeps its own.\n")
+
+    async def _choose(self, option: Json, value: str) -> Json:
+        """Returns the options as they then stand, by category."""
+        changed = await self._connection.set_config_option(
+            config_id=option["id"], session_id=self._id, value=value
+        )
+        return {each.get("category"): each for each in on_wire(changed).get("configOptions", ())}
+
+
+def _blocks(text: str) -> list[Any]:
+    return [schema.TextContentBlock(type="text", text=text)]
+
+
+def _values(option: Json | None) -> list[str]:
+    """The choices of an option, which may come in groups."""
+    choices = (option or {}).get("options", ())
+    return [each["value"] for choice in choices for each in choice.get("options", [choice])]
+
+
+def _briefing(assignment: Assignment) -> str:
+    """A refusal carries no reason, and no tool can be withheld, so it is told its limits beforehand."""
+    lines = [assignment.briefing]
+    for each in assignment.role.rights.lists:
+        if each.allowed is not None:
+            lines.append(f"Your role allows only these tools: {', '.join(map(str, each.allowed)) or 'none'}.")
+        if each.denied:
+            lines.append(f"Your role forbids: {', '.join(map(str, each.denied))}.")
+    if not all(map(assignment.role.rights.frees, TOOLS)):
+        lines.append("Any other call, even a harmless command, may fail your task.")
+    return "\n\n".join(filter(None, lines))
+
+
+def _words(error: acp.RequestError) -> str:
+    words = f"{error} {json.dumps(error.data, ensure_ascii=False)}" if error.data else str(error)
+    return f"not logged in: {words}" if error.code == _NEEDS_LOGIN and not cause(words) else words

@@ -1,0 +1,156 @@
+"""The `acp:COMMAND` worker: any agent that speaks the Agent Client Protocol on its stdin and stdout."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.errors import UsageError
+from fanfold.core.gc_tuning import bulk_import
+from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
+from fanfold.core.role import Enforcement, Role
+from fanfold.core.secrets import MODEL_KEYS
+from fanfold.core.text import one_line
+from fanfold.workers.agent_cli.hooks import LENT
+from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
+from fanfold.workers.agent_cli.worker import only_keys
+from fanfold.workers.codex.mount_points import steadied
+
+# By the name of a program or of its package: the worker whose folders it needs.
+_KNOWN = {
+    "claude-agent-acp": "claude",
+    "claude-code-acp": "claude",
+    "codex-acp": "codex",
+    "gemini": "gemini",
+    "gemini-cli": "gemini",
+    "opencode": "opencode",
+    "opencode-ai": "opencode",
+}
+_UNASKING = ("codex", "opencode")
+_PROVIDERS = {"claude": "anthropic", "codex": "openai", "gemini": "google"}
+# Gemini CLI replaces projects.json in its home, which must stay read-only. So it gets a home of links.
+_GEMINI_HOME = """
+home=$(mktemp -d) && mkdir "$home/.gemini" || exit
+for each in "$0"/* "$0"/.env; do
+    case $each in */projects.json*) ;; *) [ ! -e "$each" ] || ln -s "$each" "$home/.gemini" ;; esac
+done
+GEMINI_CLI_HOME=$home exec "$@"
+"""
+_NOTICE = (
+    "An ACP agent reports its usage late or not at all, and may start agents of its own, which are not "
+    "counted. fanfold tells its turns from its tool calls, so it may pass --max-turns."
+)
+_ASKING = (
+    "fanfold answers its permission requests from the role. A forbidden call that it makes without asking "
+    "cannot be stopped, but fails the task"
+)
+
+
+class AcpWorker:
+    def __init__(self, options: WorkerOptions) -> None:
+        self._options = options
+        self._argv: list[str] = []
+        names = (
+            Path(word).name.partition("@")[0] for word in re.split(r"""[\s'"]""", options.argument or "")
+        )
+        self._name = next((name for name in names if name in _KNOWN), "")
+        self._vendor = _KNOWN.get(self._name)
+        self._env: dict[str, str | None] = {"CLAUDECODE": None}  # Set when fanfold runs under Claude Code.
+
+    async def prepare(self) -> Terms:
+        words = _split(self._options.argument or "")
+        if self._options.no_network:
+            raise UsageError(
+                "bad_option",
+                "An ACP agent needs the network for its model, and fanfold cannot keep its commands off it. "
+                "Leave out --no-network, or choose another --worker.",
+            )
+        return await in_thread(self._prepare, words)
+
+    def _prepare(self, words: list[str]) -> Terms:
+        if not (found := shutil.which(Path(words[0]).expanduser())):
+            raise UsageError(
+                "missing_program",
+                f"The acp worker needs the program `{one_line(words[0])}`, which is not on PATH. "
+                "Install it, or give its full path.",
+            )
+        self._argv = [str(Path(found).absolute()), *words[1:]]
+        self._name = self._name or Path(words[0]).name
+        named = [Path(word) for word in self._argv if word.startswith("/") and os.path.exists(word)]  # noqa: PTH110
+        with bulk_import():
+            import_module("fanfold.workers.acp.session")
+        return Terms(
+            billing=f"{self._name}'s own login{'' if self._options.withhold_key else ', or an exported key'}",
+            provider=_PROVIDERS.get(self._vendor or "", f"acp:{self._name}"),
+            enforces_read_only=False,
+            needs=replace(self._accommodate(), program=self._name, programs=tuple(named)),
+            notices=(_NOTICE,),
+        )
+
+    def _accommodate(self) -> Needs:
+        """Arrange for a known agent to write only what its own worker would let it."""
+        if not self._vendor:
+            self._env |= secrets_named() if self._options.withhold_key else secrets_named(OTHER_PROVIDERS)
+            homes = (".{}", ".config/{}", ".local/share/{}", "Library/Application Support/{}")
+            own = (
+                Path.home() / form.format(re.sub(r"[-_]?(acp|cli)$", "", self._name) or self._name)
+                for form in homes
+            )
+            return Needs(credentials=tuple(folder for folder in own if folder.is_dir()))
+        worker = import_module(f"fanfold.workers.{self._vendor}.worker")
+        self._env |= worker.model_access()
+        if self._vendor == "codex":
+            self._env["CODEX_SQLITE_HOME"] = str(worker.database_folder())
+        elif self._vendor == "gemini":
+            self._argv[:0] = ["sh", "-c", _GEMINI_HOME, str(worker.gemini_home())]
+        needs: Needs = worker.needs()
+        return needs
+
+    def enforcement(self, role: Role) -> Sequence[Enforcement]:
+        how = _ASKING
+        if self._vendor in _UNASKING:
+            how = f"{self._name} runs commands without asking; the {self._vendor} worker can limit them"
+        elif not role.rights.frees("Read"):
+            how = "ACP agents read files without asking, so Read cannot be limited"
+        return (
+            Enforcement("tools", how, how == _ASKING),
+            Enforcement("patterns", how, how == _ASKING),
+            Enforcement("hooks", "an ACP agent asks about only some calls, and is told no reasons", False),
+            LENT,
+            Enforcement("max turns", "fanfold counts rounds of tool calls; one more turn may have begun"),
+            Enforcement("effort", "the session's thought level, if the agent has that level"),
+        )
+
+    async def run(self, assignment: Assignment, link: Link) -> Outcome:
+        from fanfold.workers.acp.session import Agent, attempt
+
+        env = only_keys(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
+        agent = Agent(
+            name=self._name,
+            argv=self._argv,
+            env=env | self._env,
+            model=self._options.model,
+            servers_inherit=self._vendor == "claude",
+        )
+        # Codex's sandbox mounts folders in /tmp, and cannot make them inside fanfold's.
+        async with steadied([Path("/tmp")] if self._vendor == "codex" else []):
+            return await attempt(agent, assignment, link)
+
+    async def aclose(self) -> None:
+        """It holds nothing between attempts."""
+        return
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise UsageError("bad_option", f"The command after acp: cannot be split: {error}.") from None
+    if not (words and words[0]):
+        raise UsageError("bad_option", "The acp worker needs a command, as in --worker 'acp:gemini --acp'.")
+    return words

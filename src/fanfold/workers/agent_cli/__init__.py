@@ -1,0 +1,1 @@
+"""What the workers that drive a vendor's agent CLI share."""

@@ -1,0 +1,112 @@
+"""Putting a CLI's tool calls to the role's gate, through hooks in the JSON of Claude Code and Codex."""
+
+import json
+import shlex
+from collections.abc import Callable, Sequence
+
+from fanfold.core.rights import WRITES
+from fanfold.core.role import Enforcement, Role, limits_of
+from fanfold.core.text import one_line
+from fanfold.core.values import Json, Reason
+from fanfold.workers.agent_cli.events import Reader
+from fanfold.workers.agent_cli.shell_reads import Calls
+
+BEFORE, AFTER, AFTER_FAILURE, START = "PreToolUse", "PostToolUse", "PostToolUseFailure", "SessionStart"
+LENT = Enforcement("servers", "fanfold's MCP client lends their tools over the link")
+_SECONDS = 86_400  # A role's hooks have time limits of their own.
+
+
+def has_hooks(role: Role) -> bool:
+    return "hooks" in limits_of(role)
+
+
+def is_vetted(role: Role) -> bool:
+    """Whether the run has to be asked about each call."""
+    return role.rights.limited or has_hooks(role)
+
+
+def hook_settings(command: Sequence[str], *events: str) -> Json:
+    """Left to itself, either CLI goes on with a call whose hook has crashed or timed out."""
+    hook = {"type": "command", "command": shlex.join(command), "timeout": _SECONDS}
+    return {
+        event: [{"hooks": [hook | {"onFailure": "block"} if event == BEFORE else hook]}]
+        for event in (START, BEFORE, *events)
+    }
+
+
+class Hooks:
+    """Answers the hooks of one process. `translate` gives the native calls that an event stands for."""
+
+    def __init__(
+        self, reader: Reader, translate: Callable[[Json], Calls], *, approves: Sequence[str] = ()
+    ) -> None:
+        self._reader = reader
+        self._translate = translate
+        self._approves = approves
+        self._started = False
+        self.advice = ""
+        """Told to the model with a refused command."""
+        self.vetted: Callable[[str, Json], None] = lambda *_: None
+        self.refused: set[str] = set()
+        """The ids of the calls."""
+        self.refused_write: str | None = None
+        """The last one, unless a write was allowed since."""
+        reader.link.answer_hooks(self._answer)
+
+    def require_start(self) -> None:
+        """Call it once the start hook is overdue. A CLI that did not run that one will run no other."""
+        if not self._started:
+            self._reader.stop(unhooked(self._reader.program, self._reader.assignment.role))
+
+    async def _answer(self, event: Json) -> Json:
+        moment = event.get("hook_event_name")
+        if moment == START:
+            self._started = True
+            return {}
+        try:
+            calls = self._translate(event)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            tool, why = one_line(str(event.get("tool_name"))), "fanfold cannot tell what this call would do."
+            if moment == BEFORE:
+                self._reader.link.denied(tool, why)
+            return self._refuse(event, tool, why) if moment == BEFORE else {}
+        return await (self._before if moment == BEFORE else self._after)(event, calls)
+
+    async def _before(self, event: Json, calls: Calls) -> Json:
+        for tool, arguments in calls:
+            self.vetted(tool, arguments)
+            if why := await self._reader.link.vet(tool, arguments):
+                return self._refuse(event, tool, f"{why} {self.advice}".strip() if tool == "Bash" else why)
+        if any(tool in WRITES for tool, _ in calls):
+            self.refused_write = None
+        if event["tool_name"] in self._approves:
+            return _output(event, permissionDecision="allow")
+        return {}
+
+    async def _after(self, event: Json, calls: Calls) -> Json:
+        result = event.get("tool_response", event.get("error", ""))
+        if isinstance(result, dict) and "stdout" in result:
+            result = f"{result['stdout']}{result.get('stderr', '')}"
+        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        said = [await self._reader.link.follow(tool, arguments, text) for tool, arguments in calls]
+        return _output(event, additionalContext="\n".join(filter(None, said))) if any(said) else {}
+
+    def _refuse(self, event: Json, tool: str, why: str) -> Json:
+        self.refused.add(str(event.get("tool_use_id")))
+        if tool in WRITES:
+            self.refused_write = one_line(why, 500)
+        else:
+            self._reader.denied_other = one_line(why, 500)
+        return _output(event, permissionDecision="deny", permissionDecisionReason=why)
+
+
+def unhooked(program: str, role: Role) -> Reason:
+    return Reason(
+        "role_unenforced",
+        f"{program} does not run fanfold's hook, so the limits of the role {role.name} would not hold. "
+        "A managed policy or a variable may turn hooks off. Use another --worker for this role.",
+    )
+
+
+def _output(event: Json, **fields: str) -> Json:
+    return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], **fields}}

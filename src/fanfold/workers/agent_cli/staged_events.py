@@ -1,0 +1,93 @@
+"""Following the tool calls of a staged CLI, in the native tools' names."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, cast
+
+from fanfold.core.path_view import seen_root
+from fanfold.core.rights import WRITES
+from fanfold.core.text import one_line
+from fanfold.core.values import Json
+from fanfold.workers.agent_cli.events import Reader
+from fanfold.workers.agent_cli.shell_reads import Calls
+from fanfold.workers.agent_cli.staged_worker import Stage
+
+_SUBJECTS = ("command", "file_path", "pattern", "url", "query", "description")
+
+
+@dataclass
+class StagedReader(Reader):
+    obeyed: ClassVar[tuple[str, ...]]
+    """Names of files and folders in a tree from which the CLI may load code or variables as it runs."""
+
+    _refusals: set[str] = field(default_factory=set)
+    _unwritten: str | None = None
+
+    @property
+    def stage(self) -> Stage:
+        return cast(Stage, self.assignment.place)
+
+    def began(self, calls: Calls) -> None:
+        self.progressed()
+        for tool, arguments in calls:
+            self.link.calling(tool, json.dumps(arguments))
+            self.calling(tool, _subject(arguments))
+
+    async def vet(self, calls: Calls) -> str | None:
+        for tool, arguments in calls:
+            if why := await self.link.vet(tool, arguments):
+                self._refusals.add(why)
+                return why
+            path = Path(str(arguments.get("file_path")).casefold())
+            path = (
+                path.relative_to(root)
+                if path.is_relative_to(root := str(seen_root(self.stage)).casefold())
+                else path
+            )
+            if tool in WRITES and (names := {*path.parts} & {*self.obeyed}):
+                return self.refuse(
+                    tool, f"{self.program} obeys {min(names)}, so your role may not change it."
+                )
+        return None
+
+    def refuse(self, tool: str, why: str) -> str:
+        self._refusals.add(why)
+        self.link.denied(tool, why)
+        return why
+
+    async def follow(self, calls: Calls, result: str) -> str | None:
+        said = [await self.link.follow(tool, arguments, result) for tool, arguments in calls]
+        return "\n\n".join(filter(None, said)) or None
+
+    def ended(self, calls: Calls, result: str, *, failed: bool, refused: bool) -> None:
+        """`refused` says that the CLI itself would not make the call."""
+        self.returned(result)
+        self.link.doing("Thinking")
+        vetoed = failed and any(why in result for why in self._refusals)
+        for tool, arguments in calls:
+            self.link.called(tool, json.dumps(arguments), result)
+            subject = _subject(arguments)
+            words = f"{tool} {one_line(subject)}: {one_line(result, 500)}"
+            if refused and not vetoed:
+                self.link.denied(tool, result)
+            if (refused or vetoed) and tool in WRITES:
+                self.denied_write = words
+                self._unwritten = None if vetoed or self.assignment.read_only else Path(subject).name
+            elif refused or vetoed:
+                self.denied_other = words
+            elif tool == "Bash":
+                self.failed_command = words if failed else None
+            # A file that the CLI's own tools refuse may be written by a command instead.
+            if not failed and (tool in WRITES or (tool == "Bash" and (self._unwritten or "\0") in subject)):
+                self.denied_write = None
+
+
+def renamed(given: Json, names: Mapping[str, str]) -> Json:
+    """A CLI ignores an argument under its native name, so that one must not be what is checked."""
+    return {names.get(name, name): value for name, value in given.items() if name not in names.values()}
+
+
+def _subject(arguments: Json) -> str:
+    return next((str(arguments[key]) for key in _SUBJECTS if key in arguments), "")

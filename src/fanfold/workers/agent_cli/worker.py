@@ -1,0 +1,221 @@
+"""What the workers that drive an agent CLI share: finding it, running it, and resuming its session."""
+
+import asyncio
+import hashlib
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.errors import UsageError
+from fanfold.core.protocols import Assignment, Link, Outcome, Place, Terms, WorkerOptions
+from fanfold.core.secrets import MODEL_KEYS
+from fanfold.core.text import Capture, inert
+from fanfold.core.values import Json
+from fanfold.isolation.process import ProcessIsolation
+from fanfold.models import prices
+from fanfold.workers.agent_cli.events import JsonLines, Reader
+from fanfold.workers.agent_cli.model_access import shared_secrets
+from fanfold.workers.program import Stream
+
+ASK_SECONDS = 8.0
+NOT_LOGGED_IN = "not logged in"
+LINK_VARIABLE = "FANFOLD_LINK"  # The link's MCP server reads it. It holds a secret, so it is passed by name.
+# A child may work for days, and the run has limits of its own. JavaScript's timers overflow at 24.8 days.
+LINK_CALL_SECONDS = 24 * 86_400
+LINK_START_SECONDS = 300
+_POLL_SECONDS = 0.2
+_BRIEFING_BYTES = 50_000  # It travels in one argument, which holds 128 KiB after quoting.
+
+
+class CliWorker(ABC):
+    """One vendor's CLI, run headless with the prompt on stdin and JSON lines on stdout."""
+
+    program: ClassVar[str]
+    package: ClassVar[str]
+    reader: ClassVar[type[Reader]]
+    billed_keys: Sequence[str] = ()
+
+    def __init__(self, options: WorkerOptions) -> None:
+        self.options = options
+        self._path = self.program
+        self._shared: dict[str, bool] = {}
+
+    @abstractmethod
+    async def terms(self) -> Terms: ...
+
+    @abstractmethod
+    def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]: ...
+
+    @abstractmethod
+    def environment(self) -> dict[str, str | None]: ...
+
+    async def command_line(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
+        """`arguments`, for a worker that must find something out first."""
+        return self.arguments(assignment, briefing, session)
+
+    @property
+    def hidden(self) -> list[str]:
+        """The secrets that are for the CLI alone, and not for its commands."""
+        return [name for name, shared in self._shared.items() if not shared]
+
+    async def find_hidden(self, place: Place) -> None:
+        """The answer is the same in every place of a run."""
+        self._shared = self._shared or await shared_secrets(place, self.environment())
+
+    def _launch_environment(self) -> dict[str, str | None]:
+        env = self.environment()
+        if not self.options.withhold_key:
+            return env
+        # A key that --env passed cannot be removed, and the CLI would bill it.
+        return env | {name: "" for name in self.billed_keys if self._shared.get(name)}
+
+    async def prepare(self) -> Terms:
+        found = await in_thread(shutil.which, self.program)
+        if not found:
+            raise UsageError(
+                "missing_program",
+                f"The {self.program} worker needs the program `{self.program}`, which is not on PATH. "
+                f"Install it with `npm install -g {self.package}`, or choose another --worker.",
+            )
+        self._path = str(Path(found).absolute())
+        loading = asyncio.create_task(in_thread(prices.load))
+        try:
+            return await self.terms()
+        finally:
+            await finish(loading)
+
+    async def run(self, assignment: Assignment, link: Link) -> Outcome:
+        await self.find_hidden(assignment.place)
+        if resumed := last_record(assignment, self.program):
+            reader, code = await self._launch(assignment, link, resumed)
+            if reader.record or reader.answer or code <= 0:
+                return reader.outcome(code)
+            link.log(f"{self.program} could not resume its session, so it starts afresh.\n")
+        reader, code = await self._launch(assignment, link, None)
+        return reader.outcome(code)
+
+    async def aclose(self) -> None:
+        """It holds nothing between attempts."""
+        return
+
+    async def ask(self, *arguments: str, env: Mapping[str, str | None]) -> tuple[str, str]:
+        """The stdout and stderr of a command that spends nothing, or as much as came in time."""
+        stdout, stderr = Capture(2**16), Capture(2**16)
+        scratch = await in_thread(tempfile.TemporaryDirectory, prefix="fanfold-", ignore_cleanup_errors=True)
+        folder = Path(scratch.name)
+        try:
+            with suppress(TimeoutError):
+                async with ProcessIsolation().open(folder, folder) as place, asyncio.timeout(ASK_SECONDS):
+                    await place.run(
+                        [self._path, *arguments], stdout=stdout.write, stderr=stderr.write, env=env
+                    )
+        finally:
+            await in_thread(scratch.cleanup)
+        return stdout.text(), stderr.text()
+
+    def billed(self, key: str | None, login: str | None, url: str | None, *notices: str) -> Terms:
+        """Terms for an exported `key`, which wins over the CLI's own `login` (None if it would not say)."""
+        billing = (
+            f"API key in {key}" if key else login or f"{self.program}'s own login, which it did not name"
+        )
+        if key and login != NOT_LOGGED_IN:
+            unused = f"its {login}" if login else "any login"
+            advice = f"{self.program} bills {key} instead of {unused}. To use the login, pass --withhold-key."
+            notices = (advice, *notices)
+        if billing == NOT_LOGGED_IN:
+            advice = f"{self.program} is not logged in. Start it once and log in, or choose another --worker."
+            notices = (advice, *notices)
+        with suppress(ValueError):
+            if url:  # Only the host: the rest of an address may hold a password.
+                billing += f", through {urlsplit(url).netloc.rpartition('@')[2] or 'a custom base URL'}"
+        return Terms(billing=billing, notices=notices)
+
+    async def _launch(self, assignment: Assignment, link: Link, resumed: Json | None) -> tuple[Reader, int]:
+        briefing = inert(assignment.briefing)
+        digest = hashlib.sha256(briefing.encode()).hexdigest()
+        fits = len(briefing.encode()) <= _BRIEFING_BYTES
+        # A resumed session keeps the system prompt that it began with, so a new briefing is said instead.
+        said = resumed.get("briefing") != digest if resumed else not fits
+        asked = (
+            [assignment.follow_up or assignment.prompt]
+            if resumed
+            else [assignment.prompt, assignment.follow_up]
+        )
+        prompt = "\n\n".join(filter(None, [briefing if said else None, *asked]))
+        arguments = await self.command_line(
+            assignment, briefing if fits else "", resumed["session"] if resumed else None
+        )
+        reader = self.reader(self.program, self.options.model, assignment, link, resumed)
+        label = {"worker": self.program, "briefing": digest}
+        # A CLI makes its own model calls, so only its start can wait its turn.
+        async with AsyncExitStack() as permit:
+            await permit.enter_async_context(link.permit())
+            link.doing(f"Starting {self.program}")
+            return reader, await self._follow(reader, arguments, prompt, label, permit)
+
+    async def _follow(
+        self, reader: Reader, arguments: Sequence[str], prompt: str, label: Json, permit: AsyncExitStack
+    ) -> int:
+        """Run the CLI until it exits or `reader` stops it."""
+        lines = JsonLines(reader.read, reader.remark)
+        stored: Json = {}
+
+        def stdout(data: bytes) -> None:
+            reader.link.alive()
+            lines.write(data)
+
+        async def catch_up() -> None:
+            nonlocal stored
+            if reader.record != stored:
+                stored = reader.record
+                await reader.link.remember(label | stored)
+            await reader.catch_up()
+
+        async def end() -> None:
+            process.cancel()
+            await asyncio.wait([process])
+            lines.flush()
+            await catch_up()
+
+        await catch_up()
+        process = asyncio.create_task(
+            reader.assignment.place.run(
+                [self._path, *arguments],
+                # After a space, a leading slash is text and not one of the CLI's own commands.
+                stdin=(f" {prompt}" if prompt.startswith("/") else prompt).encode(errors="replace"),
+                stdout=stdout,
+                stderr=Stream(reader.remark).write,
+                # Otherwise even `git status` rewrites the index of a folder that is only being read.
+                env=self._launch_environment()
+                | ({"GIT_OPTIONAL_LOCKS": "0"} if reader.assignment.read_only else {}),
+            )
+        )
+        process.add_done_callback(lambda _: reader.urgent.set())
+        try:
+            while not (process.done() or reader.stopped):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await reader.urgent.wait()
+                reader.urgent.clear()
+                if reader.replied:
+                    await permit.aclose()
+                await finish(catch_up())
+        finally:
+            await finish(end())
+        return 0 if process.cancelled() else process.result()
+
+
+def last_record(assignment: Assignment, worker: str) -> Json:
+    """The latest thing that `worker` remembered of this agent, or nothing."""
+    return next((record for record in reversed(assignment.memory) if record.get("worker") == worker), {})
+
+
+def only_keys(*kept: str | None) -> dict[str, str | None]:
+    """The change to the environment that removes every model key but these."""
+    return {name: None for name in MODEL_KEYS if name not in kept}

@@ -1,0 +1,219 @@
+"""Following Claude Code: its events, its hooks, and its tool calls as native ones."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fanfold.core.protocols import Assignment
+from fanfold.core.rights import AGENT
+from fanfold.core.role import Role
+from fanfold.core.text import one_line
+from fanfold.core.values import Json, Usage
+from fanfold.models.prices import price
+from fanfold.tools.permission import Permission
+from fanfold.workers.agent_cli.events import MCP_SERVER, Reader, counted, session_id
+from fanfold.workers.agent_cli.hooks import Hooks, has_hooks
+from fanfold.workers.agent_cli.shell_reads import Calls
+
+WEB = ("WebFetch", "WebSearch")
+WRITING = ("Edit", "Write", "NotebookEdit")
+LINK_TOOLS = f"mcp__{MCP_SERVER}__"
+_SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
+_NOT_OFFERED = "No such tool available"
+
+
+def is_gated(role: Role) -> bool:
+    """A role that only names whole tools needs no hook: the others are not offered."""
+    rules = (rule for each in role.rights.lists for rule in (*(each.allowed or ()), *each.denied))
+    return has_hooks(role) or any(rule.pattern and rule.tool != AGENT for rule in rules)
+
+
+def is_offered(assignment: Assignment, tool: str) -> bool:
+    if assignment.read_only and (tool in WRITING or (tool == "Bash" and not assignment.may_run)):
+        return False
+    return Permission(assignment.role.rights, assignment.place).offers(native_name(tool))
+
+
+def native_name(tool: str) -> str:
+    return "Edit" if tool == "NotebookEdit" else tool.removeprefix(LINK_TOOLS)
+
+
+def _native_calls(event: Json) -> Calls:
+    tool, given = event["tool_name"], dict(event["tool_input"])
+    if tool.startswith(LINK_TOOLS):
+        return []  # The link asks the gate itself.
+    if tool == "NotebookEdit":
+        given |= {"file_path": given["notebook_path"], "new_string": given.get("new_source", "")}
+    if "file_path" in given:
+        given["file_path"] = str(Path(event["cwd"], given["file_path"]))
+    return [(native_name(tool), given)]
+
+
+@dataclass
+class ClaudeReader(Reader):
+    def __post_init__(self) -> None:
+        self._settled = Usage()
+        self._calls: dict[str, Usage] = {}  # Those that no result has covered yet, by message id.
+        self._message: Json = {}
+        self._running: dict[str, tuple[str, str, Json]] = {}
+        self._made_good: set[str] = set()
+        self._refused: dict[str, str] = {}
+        self._error_kind = ""
+        gated = is_gated(self.assignment.role)
+        # The file tools get no approval, which would let them write outside the tree.
+        self._hooks = Hooks(self, _native_calls, approves=("Bash", *WEB)) if gated else None
+
+    def read(self, event: Json) -> None:
+        match event["type"], event.get("subtype"):
+            case "system", "init":
+                self.note(session=session_id(event["session_id"]))
+                if self._hooks:
+                    self._hooks.require_start()
+            case "system", "api_retry":
+                error = f"{event.get('error')}{_status(event.get('error_status'))}"
+                wait = event.get("retry_delay_ms")  # Retry-After, or its own backoff if that is longer.
+                self.retrying(f"API error on try {event.get('attempt')}: {error}", wait and wait / 1000)
+            case "stream_event", _:
+                self._streamed(event["event"])
+            case "assistant", _:
+                self._error_kind = event.get("error", "")
+                self._replied(event["message"])
+            case "user", _ if isinstance(event["message"]["content"], list):
+                for block in event["message"]["content"]:
+                    if block["type"] == "tool_result":
+                        self._note_page(block, event.get("tool_use_result"))
+                        self._returned(block)
+            case "result", _:
+                self._ended(event)
+
+    def _streamed(self, event: Json) -> None:
+        if event["type"] == "message_start":
+            self.progressed()
+            self.link.doing("Thinking")
+            self._message = event["message"]
+            self._count(self._message)
+        elif event["type"] == "message_delta":
+            self._message["usage"] |= {key: value for key, value in event["usage"].items() if value}
+            self._count(self._message)
+
+    def _replied(self, message: Json) -> None:
+        for block in message["content"]:
+            if block["type"] == "text":
+                self.link.log(f"{block['text']}\n")
+            elif block["type"] == "tool_use":
+                subject = next((str(block["input"][key]) for key in _SUBJECTS if key in block["input"]), "")
+                self._running[block["id"]] = (block["name"], subject, block["input"])
+                self.progressed()
+                self.calling(block["name"].removeprefix(LINK_TOOLS), subject)
+                self.link.calling(native_name(block["name"]), json.dumps(block["input"], ensure_ascii=False))
+        if "usage" in message and message["id"] not in self._calls:
+            self._count(message)
+
+    def _note_page(self, block: Json, result: object) -> None:
+        """An error page or a redirect is no failure of the tool, so only the status code tells."""
+        tool, _, arguments = self._running.get(block["tool_use_id"], ("", "", {}))
+        if tool == "WebFetch" and isinstance(result, dict) and result.get("code") in range(200, 300):
+            self.link.fetched(str(arguments["url"]))
+
+    def _returned(self, block: Json) -> None:
+        call, failed = block["tool_use_id"], block.get("is_error")
+        tool, subject, arguments = self._running.pop(call, ("", "", {}))
+        content = block.get("content", "")
+        text = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+        self.returned(text)
+        if tool and not tool.startswith(LINK_TOOLS):
+            self.link.called(tool, json.dumps(arguments), text)
+        words = f"{tool} {one_line(subject)}: {one_line(text, 500)}"
+        if failed:
+            self._refused[call] = words
+        if tool == "Bash":
+            self.failed_command = words if failed else None
+        if tool in WRITING and not failed:
+            self._made_good |= self._refused.keys()
+            self.denied_write = None
+        elif failed and _NOT_OFFERED in text[:100] and not is_offered(self.assignment, tool):
+            self._deny(call, tool, words)  # Claude Code counts this as no denial.
+
+    def _deny(self, call: str, tool: str, words: str) -> None:
+        if not (self._hooks and call in self._hooks.refused):
+            self.link.denied(native_name(tool), words)
+        if tool.startswith(LINK_TOOLS):
+            return  # A refused spawn says nothing against an agent that then does the work itself.
+        if tool not in WRITING:
+            self.denied_other = words
+        elif call not in self._made_good:
+            self.denied_write = words
+
+    def _ended(self, result: Json) -> None:
+        self.answer, self.error = str(result.get("result") or ""), None
+        if result.get("subtype") == "error_max_turns":
+            self.stopped = self.out_of_turns()
+        elif result.get("is_error"):
+            words = self.answer or "; ".join(result.get("errors", ()))
+            kind = f" [{self._error_kind}]" if self._error_kind else ""
+            self.answer, self.error = "", f"{words}{kind}{_status(result.get('api_error_status'))}"
+            self.refusal(self.error)
+        for denial in result.get("permission_denials", ()):
+            call, tool = denial.get("tool_use_id"), denial["tool_name"]
+            words = self._refused.get(call) or f"{tool} {one_line(json.dumps(denial.get('tool_input')))}"
+            self._deny(call, tool, words)
+        self._settle(result)
+
+    def _count(self, message: Json) -> None:
+        self._calls[message["id"]] = _priced(message["model"], message["usage"])
+        self.link.spent(sum(self._calls.values(), self._settled))
+
+    def _settle(self, result: Json) -> None:
+        """Replace our estimate with Claude Code's own figures, which take in its side requests."""
+        if models := result.get("model_usage_since_last_result"):
+            self._settled = sum(map(_reported, models.values()), self._settled)
+        else:
+            streamed = sum(self._calls.values(), Usage())
+            self._settled += (
+                streamed if streamed.tokens else _priced(self.model or "", result.get("usage", {}))
+            )
+            # This total takes in the earlier attempts of a resumed session.
+            if not self.resumed and (cost := result.get("total_cost_usd")):
+                self._settled = counted(self._settled.input_tokens, self._settled.output_tokens, float(cost))
+        self._calls.clear()
+        self.link.spent(self._settled)
+
+
+def listed(model: str) -> str | None:
+    """The model whose list price to count by until Claude Code gives its own figure, at the end.
+
+    Its default model may be newer than our list. The version before it lets a budget hold meanwhile.
+    """
+    names = [model]
+    if version := re.fullmatch(r"(claude-[a-z]+-\d+)-(\d\d?)", model):
+        names += [*(f"{version[1]}-{minor}" for minor in range(int(version[2]) - 1, 0, -1)), version[1]]
+    return next((name for name in names if price(name, input_tokens=1, output_tokens=1) is not None), None)
+
+
+def _status(code: Any) -> str:
+    return f" (HTTP {code})" if code else ""
+
+
+def _priced(model: str, usage: Json) -> Usage:
+    fresh, read, written, output = (
+        int(usage.get(f"{kind}_tokens") or 0)
+        for kind in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    given = fresh + read + written
+    cost = price(
+        listed(model) or model,
+        input_tokens=given,
+        output_tokens=output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+    )
+    return counted(given, output, cost)
+
+
+def _reported(usage: Json) -> Usage:
+    given = usage["inputTokens"] + usage["cacheReadInputTokens"] + usage["cacheCreationInputTokens"]
+    # For a model that it does not know, Claude Code makes up a cost at another's price.
+    cost = None if usage.get("costBasis") == "unknown" else usage["costUSD"]
+    return counted(given, usage["outputTokens"], cost)

@@ -1,0 +1,212 @@
+"""Following Codex: its events, and the session file that tells what they leave out.
+
+The events give no usage before the end, no model, no turns, and no sign of what the sandbox denied.
+"""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.protocols import Outcome
+from fanfold.core.text import one_line
+from fanfold.core.values import Json, Usage
+from fanfold.models.prices import price
+from fanfold.workers.agent_cli.events import MCP_SERVER, JsonLines, Reader, SessionFile, counted, session_id
+from fanfold.workers.agent_cli.hooks import Hooks, is_vetted
+from fanfold.workers.agent_cli.shell_reads import FORMS
+from fanfold.workers.codex.hooks import native_calls
+
+_SHELL = re.compile(r"^\S*sh -l?c ")
+_DENIAL = re.compile(r"^(patch rejected|bwrap): |[]:] (Read-only file system|Operation not permitted)")
+_TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+
+
+def codex_home() -> Path:
+    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+
+
+@dataclass
+class CodexReader(Reader):
+    def __post_init__(self) -> None:
+        self._file: SessionFile | None = None
+        self._entries = JsonLines(self._entry, lambda _: None)
+        self._usage = Usage()
+        self._turns = 0
+        self._tools = 0
+        self._said = ""
+        self._harmless: set[str] = set()
+        self._before: Json = (self.resumed or {}).get("total", {})
+        self._hooks: Hooks | None = None
+        if is_vetted(role := self.assignment.role):
+            self._hooks = Hooks(self, partial(native_calls, self.assignment))
+            self._hooks.vetted = self._audit  # A refused call gives no event.
+            if role.rights.offers("Read") and not role.rights.frees("Bash"):
+                self._hooks.advice = f"To read, run one plain command at a time, with no pipe: {FORMS}."
+
+    def progressed(self) -> None:
+        super().progressed()
+        if self._hooks:
+            self._hooks.require_start()
+
+    def read(self, event: Json) -> None:
+        match event["type"]:
+            case "thread.started":
+                self.note(session=session_id(event["thread_id"]), total=self._before)
+            case "turn.started":
+                self.link.doing("Thinking")
+            case "item.started":
+                self._started(event["item"])
+            case "item.completed":
+                self._completed(event["item"])
+            case "error":
+                self.error = str(event["message"])
+                self.retrying(self.error)
+            case "turn.failed":
+                self.error = str(event["error"]["message"])
+            case "turn.completed":
+                self.answer, self.error = self._said, None
+                total = {name: int(event["usage"].get(name, 0)) for name in _TOKENS}
+                self.note(total=total)
+                if not self._turns:
+                    # No session file so far. This figure takes in the session's earlier attempts.
+                    own = {name: max(0, total[name] - self._before.get(name, 0)) for name in _TOKENS}
+                    self.link.spent(_priced(self.model, own))
+
+    async def catch_up(self) -> None:
+        if not self._file and (session := (self.resumed or self.record).get("session")):
+            self._file = SessionFile(codex_home(), f"sessions/*/*/*/rollout-*-{session}.jsonl")
+            if self.resumed:
+                await in_thread(self._file.skip)
+        while self._file and (data := await in_thread(self._file.more)):
+            self.link.alive()
+            self._entries.write(data)
+        if not self._turns and self._tools > self.assignment.max_turns:
+            self.stop(self.out_of_turns())
+
+    def outcome(self, code: int) -> Outcome:
+        if self._hooks:
+            self.denied_write = self._hooks.refused_write or self.denied_write
+        return super().outcome(code)
+
+    def _started(self, item: Json) -> None:
+        self.progressed()
+        self._tools += 1
+        self.urgent.set()
+        hooked = self._hooks and item.get("server") != MCP_SERVER and item["type"] != "web_search"
+        for tool, subject, arguments in _calls_in(item):
+            self.calling(tool, subject)
+            if not hooked:
+                self._audit(tool, arguments)
+
+    def _audit(self, tool: str, arguments: Json) -> None:
+        self.link.calling(tool, json.dumps(arguments, ensure_ascii=False))
+
+    def _completed(self, item: Json) -> None:
+        if item["type"] != "error":
+            self.progressed()
+        if item["type"] == "agent_message":
+            self._said = str(item["text"])
+            self.link.log(f"{self._said}\n")
+        elif item["type"] == "command_execution":
+            output, code = item.get("aggregated_output", ""), item.get("exit_code")
+            self.returned(output)
+            self.link.called("Bash", json.dumps({"command": item["command"]}), f"{output}\nExit code {code}")
+            words = f"{one_line(item['command'])} exited with code {code}: {one_line(output[-500:], 500)}"
+            self.failed_command = words if code else None
+            self.link.doing("Thinking")
+            self.urgent.set()
+        elif item.get("server") == MCP_SERVER:
+            parts = (item.get("result") or {}).get("content", ())
+            self.returned("\n".join(part.get("text", "") for part in parts))
+            self.link.doing("Thinking")
+        elif item["type"] == "error":
+            self.link.log(f"{item['message']}\n")
+        elif item["type"] in ("web_search", "mcp_tool_call"):
+            asked = {key: item[key] for key in ("query", "action", "tool", "arguments") if key in item}
+            self.link.called(item["type"], json.dumps(asked), json.dumps(item.get("result")))
+
+    def _entry(self, entry: Json) -> None:
+        payload = entry["payload"]
+        match payload.get("type", entry["type"]):
+            case "token_usage_record":
+                self.progressed()
+                self._turns += 1
+                self._usage += _priced(payload.get("model") or self.model, payload["usage"])
+                self.link.spent(self._usage)
+            case "function_call" | "custom_tool_call":
+                self.progressed()  # A script that calls no tool gives no event.
+            case "function_call_output" | "custom_tool_call_output":
+                output = payload["output"]
+                self._scan(
+                    output if isinstance(output, str) else "\n".join(part.get("text", "") for part in output)
+                )
+                if self._turns >= self.assignment.max_turns:
+                    self.stop(self.out_of_turns())
+            case "item_completed" if payload["item"]["type"] == "FileChange":
+                change = payload["item"]
+                words = f"{', '.join(change['changes'])}: {change.get('stderr') or change['status']}"
+                self.denied_write = None if change["status"] == "completed" else words
+                # Reported from here, since its event names the files but not what was done to them.
+                self.link.called("Edit", json.dumps(change["changes"]), words)
+            case "item_completed" if payload["item"].get("exit_code") == 0:
+                # A command that succeeded only showed these words, say from a file.
+                self._harmless.update(_denials(payload["item"]["aggregated_output"]))
+
+    def _scan(self, output: str) -> None:
+        for denial in _denials(output):
+            if denial in self._harmless:
+                continue
+            if denial.startswith("patch rejected"):
+                self.denied_write = denial
+                self.link.denied("Edit", denial)
+            else:
+                self.denied_other = denial
+                self.link.denied("Bash", denial)
+            self.link.log(f"{denial}\n")
+
+
+def _calls_in(item: Json) -> list[tuple[str, str, Json]]:
+    """Each with its native name, its subject and its arguments."""
+    if item["type"] == "command_execution":
+        return [("Bash", _SHELL.sub("", item["command"]), {"command": item["command"]})]
+    if item["type"] == "file_change":
+        return [
+            (
+                "Write" if change.get("kind") == "add" else "Edit",
+                change["path"],
+                {"file_path": change["path"]},
+            )
+            for change in item["changes"]
+        ]
+    if item["type"] == "web_search":
+        return [("WebSearch", str(item.get("query") or ""), {"query": item.get("query")})]
+    arguments = item.get("arguments") or {}
+    if item.get("server") == MCP_SERVER:
+        return [(item["tool"], str(arguments.get("description", "")), arguments)]
+    return [(item["type"], str(item.get("tool") or ""), arguments)]
+
+
+def _denials(output: str) -> list[str]:
+    # In JavaScript the model may print a result as JSON, where the line breaks are escaped.
+    lines = re.split(r'\n|\\n|"output":"', output)
+    return [one_line(re.sub(r'[\\"]', "", line), 500) for line in lines if _DENIAL.search(line)]
+
+
+def _priced(model: str | None, usage: Json) -> Usage:
+    given, output, read, written = (int(usage.get(name, 0)) for name in _TOKENS)
+    if not model:
+        return counted(given, output)
+    # Named, or a local model would get the price of someone who hosts one of the same name.
+    cost = price(
+        model,
+        input_tokens=given,
+        output_tokens=output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        provider="openai",
+    )
+    return counted(given, output, cost)

@@ -1,0 +1,72 @@
+"""A Python function as a worker."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from fanfold.core.calling import CallingPlace
+from fanfold.core.errors import UsageError
+from fanfold.core.protocols import Assignment, Link, Outcome, Terms
+from fanfold.core.role import Enforcement, Role
+from fanfold.core.text import one_line
+from fanfold.core.values import Json, Reason, Usage
+from fanfold.workers.function.inspection import identity, name_of, vet
+from fanfold.workers.function.job import Function, Job, perform
+from fanfold.workers.program import PROGRAM_ENFORCEMENT, Stream, exit_reason
+
+__all__ = ["CallableWorker", "Function", "Job", "identity", "vet"]
+
+
+@dataclass
+class _Listener:
+    link: Link
+    usage: Usage = field(default_factory=Usage)
+    outcome: Outcome | None = None
+
+    def show(self, text: str) -> None:
+        self.link.log(text)
+        if lines := text[-1000:].strip().splitlines():
+            self.link.doing(one_line(lines[-1]))
+
+    def hear(self, message: Json) -> None:
+        self.link.alive()
+        match message:
+            case {"log": text}:
+                self.show(text)
+            case {"spent": amounts} if any(amounts):
+                self.usage += Usage(*amounts)
+                self.link.spent(self.usage)
+                # Where a worker that holds no permits is halted, if the run is out of budget.
+                self.link.called("spent", repr(self.usage), "")
+            case {"failure": [code, why]}:
+                self.outcome = Outcome(failure=Reason(code, why))
+            case {"result": text}:
+                value = json.loads(text)
+                self.outcome = Outcome(value or "" if isinstance(value, str | None) else text, value=value)
+
+
+class CallableWorker:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+
+    async def prepare(self) -> Terms:
+        return Terms(billing="whatever the function calls", converses=False, enforces_read_only=False)
+
+    def enforcement(self, role: Role) -> Sequence[Enforcement]:
+        return PROGRAM_ENFORCEMENT
+
+    async def run(self, assignment: Assignment, link: Link) -> Outcome:
+        place, name = assignment.place, name_of(self._function)
+        if not isinstance(place, CallingPlace):
+            raise UsageError("bad_worker", f"{name} needs the isolation task, thread or process.")
+        listener = _Listener(link)
+        output = Stream(listener.show)
+        work = partial(perform, self._function, assignment.prompt, place.folder, assignment.follow_up)
+        code = await place.call(work, hear=listener.hear, output=output.write)
+        if failure := exit_reason(name, code, output.text()):
+            return Outcome(failure=failure)
+        return listener.outcome or Outcome(failure=Reason("no_result", f"{name} exited without returning."))
+
+    async def aclose(self) -> None:
+        """It holds nothing between attempts."""

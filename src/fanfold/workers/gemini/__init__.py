@@ -1,0 +1,5 @@
+"""The `gemini` worker: Gemini CLI, headless."""
+
+from fanfold.workers.gemini.worker import GeminiWorker
+
+__all__ = ["GeminiWorker"]

@@ -1,0 +1,204 @@
+"""Reading Gemini CLI's events, its session file and its hooks' questions."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import seen_folder
+from fanfold.core.protocols import Outcome
+from fanfold.core.text import one_line
+from fanfold.core.values import Json, Reason, Usage
+from fanfold.models.prices import price
+from fanfold.workers.agent_cli.events import MCP_SERVER, JsonLines, SessionFile, counted, session_id
+from fanfold.workers.agent_cli.hooks import is_vetted, unhooked
+from fanfold.workers.agent_cli.shell_reads import Calls
+from fanfold.workers.agent_cli.staged_events import StagedReader, renamed
+from fanfold.workers.program import quoting
+
+TOOLS = {
+    "read_file": "Read",
+    "glob": "Glob",
+    "list_directory": "Glob",
+    "grep_search": "Grep",
+    "write_file": "Write",
+    "replace": "Edit",
+    "run_shell_command": "Bash",
+    "web_fetch": "WebFetch",
+    "google_web_search": "WebSearch",
+}
+_ARGUMENTS = {"dir_path": "path", "include_pattern": "glob", "allow_multiple": "replace_all"}
+_PATHS = dict.fromkeys(("Read", "Write", "Edit"), "file_path") | dict.fromkeys(("Glob", "Grep"), "dir_path")
+_REWRITTEN = re.compile(r"%[0-9a-fA-F]{2}|\0")
+_LINK_TOOLS = f"mcp_{MCP_SERVER}_"
+_REFUSED = re.compile(r"policy_violation|tool_not_registered|path_not_in_workspace")
+_UNASKED = re.compile(r"requires user confirmation|Path not in workspace|^Blocked: command substitution")
+_RETRY = re.compile(r"Attempt \d+ failed with status (\d+)")
+_WAIT = re.compile(r"Retrying after (\d{1,15})ms")
+_EXIT = re.compile(r"\\n(Exit Code: [1-9]\d*|Signal: \w+)\\n")  # In JSON text.
+_SIGNS = {"API key not valid": "credentials", "fetch failed": "unavailable"}  # No status tells these.
+_EMPTY = "returned an empty response"
+_EXITS = {
+    41: "credentials",
+    **{status % 256: "credentials" for status in (401, 403)},
+    429 % 256: "rate_limited",
+    **{status % 256: "unavailable" for status in (500, 502, 503, 504)},
+}
+
+
+def native(tool: str, given: Json) -> Calls:
+    """A tool that has no native equivalent keeps its name."""
+    arguments = renamed(given, _ARGUMENTS)
+    if tool == "list_directory":
+        arguments["pattern"] = "*"
+    if tool == "web_fetch" and "url" not in given:
+        urls = [word for word in str(given.get("prompt")).split() if "://" in word]
+        return [("WebFetch", arguments | {"url": url}) for url in urls or [""]]
+    return [(TOOLS.get(tool, tool), arguments)]
+
+
+def priced(model: str, given: int, output: int, cached: int) -> Usage:
+    cost = price(model, input_tokens=given, output_tokens=output, cache_read_tokens=cached, provider="google")
+    return counted(given, output, cost)
+
+
+@dataclass
+class GeminiReader(StagedReader):
+    obeyed = (".gemini",)
+
+    _hooked: bool = False
+    _started_at: str = ""
+    _file: SessionFile | None = None
+    _said: str = ""
+    _warning: str = ""
+    _failed: str | None = None
+    _calls: dict[str, Usage] = field(default_factory=dict)
+    _settled: bool = False
+    _spent_quota: bool = False
+    _running: dict[str, Calls] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._entries = JsonLines(self._entry, lambda _: None)
+        self.link.answer_hooks(self._answer)
+
+    def read(self, event: Json) -> None:
+        match event["type"]:
+            case "init":
+                pattern = f"*/chats/session-*-{session_id(event['session_id'])[:8]}.jsonl"
+                self._file = self._file or SessionFile(self.stage.sessions, pattern)
+                self._started_at = event["timestamp"]
+                self.urgent.set()
+                if is_vetted(self.assignment.role) and not self._hooked:
+                    self.stop(unhooked(self.program, self.assignment.role))
+            case "message" if event["role"] == "assistant":
+                self.progressed()
+                self._said += event["content"]
+                self.link.log(event["content"])
+            case "tool_use":
+                self._asked(event["tool_id"], event["tool_name"], event["parameters"])
+            case "tool_result":
+                self._returned(event)
+            case "error":
+                self.remark(f"{event['message']}\n")
+                self._warning = str(event["message"])
+            case "result":
+                self._ended(event)
+
+    def remark(self, text: str) -> None:
+        super().remark(text)
+        self._spent_quota |= "TerminalQuotaError" in text
+        for wait in _WAIT.findall(text):
+            self.refused(int(wait) / 1000)
+        for status in _RETRY.findall(text):
+            self.refusal(f"status {status}")
+
+    def _failure(self, code: int) -> Reason | None:
+        """It exits with a failed call's HTTP status, and calls every 429 a matter of quota."""
+        words = self.error or self._remarks.text()
+        said = next((kind for sign, kind in _SIGNS.items() if sign in words), _EXITS.get(code))
+        kind = "quota" if self._spent_quota else said
+        if code > 0 and (reason := self._explained("", otherwise=kind)):
+            return replace(reason, message=quoting(reason.message.removesuffix("."), words))
+        return super()._failure(code)
+
+    def outcome(self, code: int) -> Outcome:
+        self.failed_command = self.failed_command or self._failed
+        return super().outcome(code)
+
+    async def catch_up(self) -> None:
+        """Its events hold no usage before the end, but its session file does."""
+        while self._file and (data := await in_thread(self._file.more)):
+            self._entries.write(data)
+        if self._file and self._file.path and not self.record:
+            self.note(session=str(self._file.path), sessions=self.stage.sessions.name)
+
+    def _entry(self, entry: Json) -> None:
+        if entry["timestamp"] < self._started_at:
+            return
+        for call in entry.get("toolCalls", ()):
+            if call["name"] == "run_shell_command":  # Its events leave out the exit code.
+                status = _EXIT.search(json.dumps(call["result"]))
+                self._failed = f"Bash {one_line(call['args']['command'])}: {status[1]}" if status else None
+        if (tokens := entry.get("tokens")) and not self._settled:
+            output = tokens["output"] + tokens["thoughts"]
+            self._calls[entry["id"]] = priced(entry["model"], tokens["input"], output, tokens["cached"])
+            self.link.spent(sum(self._calls.values(), Usage()))
+
+    def _asked(self, call: str, tool: str, arguments: Json) -> None:
+        if self._said:
+            self.link.log("\n")
+        self._said = ""
+        if tool.startswith(_LINK_TOOLS):
+            self.began([(tool.removeprefix(_LINK_TOOLS), arguments)])
+        else:
+            self._running[call] = native(tool, arguments)
+            self.began(self._running[call])
+
+    def _returned(self, event: Json) -> None:
+        error = event.get("error") or {}
+        text = str(error.get("message") or event.get("output") or "")
+        refused = bool(_REFUSED.fullmatch(error.get("type", "")) or (error and _UNASKED.search(text)))
+        calls = self._running.pop(event["tool_id"], [])
+        self.ended(calls, text, failed=bool(error), refused=refused)
+
+    def _ended(self, result: Json) -> None:
+        self.link.log("\n")
+        self.answer = self._said
+        if error := result.get("error"):
+            if error["type"] == "FatalTurnLimitedError":
+                self.stopped = self.stopped or self.out_of_turns()
+            self.error = str(error["message"])
+        elif result["status"] != "success" and _EMPTY not in self._warning:
+            self.error = self._warning
+        # These figures take in its side requests, such as those that choose a model.
+        spent = [
+            priced(model, used["input_tokens"], used["total_tokens"] - used["input_tokens"], used["cached"])
+            for model, used in result["stats"]["models"].items()
+            if used["total_tokens"]
+        ]
+        self._settled = True
+        self.link.spent(sum(spent, Usage()))
+
+    async def _answer(self, event: Json) -> Json:
+        self._hooked = True
+        tool, arguments = event.get("tool_name"), event.get("tool_input") or {}
+        if not tool or tool.startswith(_LINK_TOOLS):  # The link vets its own.
+            return {}
+        # It would look for a relative path in other folders too, after the check.
+        key = _PATHS.get(TOOLS.get(tool, ""))
+        path = str(seen_folder(self.stage) / str(arguments.get(key) or "")) if key else ""
+        arguments = arguments | {key: path} if key else arguments
+        calls = native(tool, arguments)
+        if event["hook_event_name"] == "AfterTool":
+            content = event["tool_response"].get("llmContent")
+            said = await self.follow(calls, content if isinstance(content, str) else json.dumps(content))
+            return {"hookSpecificOutput": {"additionalContext": said}} if said else {}
+        if tool not in TOOLS:
+            why: str | None = self.refuse(tool, f"{tool} is not on offer.")
+        elif _REWRITTEN.search(path):
+            why = self.refuse(TOOLS[tool], "gemini would decode this path, so it cannot be checked.")
+        else:
+            why = await self.vet(calls)
+        if why:
+            return {"decision": "deny", "reason": why}
+        return {"hookSpecificOutput": {"tool_input": arguments}} if key else {}

@@ -1,0 +1,214 @@
+"""The `gemini` worker: Gemini CLI, headless.
+
+It takes hooks, servers and a turn limit only from its settings file, so each attempt gets a home of its
+own, with the user's settings, rules and login.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.path_view import seen_root
+from fanfold.core.protocols import Assignment, Needs, Terms, WorkerOptions
+from fanfold.core.role import Enforcement, Role
+from fanfold.core.text import inert, one_line
+from fanfold.core.values import Json
+from fanfold.workers.agent_cli.events import MCP_SERVER
+from fanfold.workers.agent_cli.hooks import is_vetted
+from fanfold.workers.agent_cli.model_access import GOOGLE_CLOUD, hiding, secrets_named
+from fanfold.workers.agent_cli.staged_worker import (
+    OFFLINE_BASH,
+    SESSIONS,
+    Stage,
+    StagedWorker,
+    merged,
+    read_settings,
+    setting,
+    vetting,
+)
+from fanfold.workers.agent_cli.worker import NOT_LOGGED_IN, only_keys
+from fanfold.workers.gemini.events import TOOLS, GeminiReader, priced
+from fanfold.workers.gemini.settings import attempt_settings, listed, tool_policy
+
+_KEY, _LOGIN, _VERTEX, _GATEWAY = "gemini-api-key", "oauth-personal", "vertex-ai", "gateway"
+_KEYS = {_KEY: "GEMINI_API_KEY", _GATEWAY: "GEMINI_API_KEY", _VERTEX: "GOOGLE_API_KEY"}
+_SIGNS = {
+    "GOOGLE_GENAI_USE_GCA": _LOGIN,
+    "GOOGLE_GENAI_USE_VERTEXAI": _VERTEX,
+    "GOOGLE_GEMINI_BASE_URL": _GATEWAY,
+    "GEMINI_API_KEY": _KEY,
+}
+_SECRETS = ("oauth_creds.json", "gemini-credentials.json", ".env")
+_REWRITTEN = ("google_accounts.json", "installation_id")
+_ALIASES = ("auto", "pro", "flash", "flash-lite")
+_GUARDS_NOTICE = (
+    "Headless, gemini refuses some commands, such as `rm -rf`, and edits of build files such as "
+    "package.json with its file tools."
+)
+_OFFLINE_NOTICE = (
+    "With --no-network, each command of gemini has a loopback of its own, and your hooks are off."
+)
+
+
+def gemini_home() -> Path:
+    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+
+
+def model_access() -> dict[str, str]:
+    return secrets_named(r"GEMINI_\w+", GOOGLE_CLOUD)
+
+
+def needs() -> Needs:
+    """For Gemini CLI in the user's own home. Only its sessions are written: the rest is obeyed later."""
+    home = gemini_home()
+    return Needs(program="gemini", state=(home / "tmp", home / "history"), credentials=(home,))
+
+
+class GeminiWorker(StagedWorker):
+    program = "gemini"
+    package = "@google/gemini-cli"
+    reader = GeminiReader
+
+    def __init__(self, options: WorkerOptions) -> None:
+        super().__init__(options)
+        self._user: Json = {}
+        self._auth: str | None = None
+
+    def enforcement(self, role: Role) -> Sequence[Enforcement]:
+        return [
+            *vetting(role, "a BeforeTool hook"),
+            Enforcement("max turns", "gemini's maxSessionTurns"),
+            Enforcement("effort", "gemini's thinking budget or level"),
+        ]
+
+    async def terms(self) -> Terms:
+        await self.find_offline_shell()
+        return await in_thread(self._terms)
+
+    def sessions(self) -> Path:
+        return gemini_home() / "tmp" / SESSIONS
+
+    def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
+        return [
+            # Hooks and servers need trust. This flag gives it after the tree's own settings were passed over.
+            *("--output-format", "stream-json", "--approval-mode", "default", "--skip-trust"),
+            *("--allowed-mcp-server-names", MCP_SERVER),
+            *(["--model", self.options.model] if self.options.model else []),
+            # Not --resume, which finds only the sessions of the same folder.
+            *(["--session-file", session] if session else []),
+        ]
+
+    def environment(self) -> dict[str, str | None]:
+        key = _KEYS.get(self._auth or _KEY)
+        # Emptied, or it would take the key from a .env file.
+        withheld = dict.fromkeys(_KEYS.values(), "") if self.options.withhold_key else {}
+        return {
+            **only_keys(key),
+            **model_access(),
+            **withheld,
+            **hiding(self.hidden, "BASH_ENV"),
+            "CLAUDECODE": None,
+            "GEMINI_CLI": None,
+            "GEMINI_CLI_NO_RELAUNCH": "1",
+            "GEMINI_CLI_TRUST_WORKSPACE": None,
+            "NO_BROWSER": "1",
+        }
+
+    async def stage(self, assignment: Assignment, stage: Stage) -> Assignment:
+        await in_thread(self._make_home, assignment, stage)
+        stage.env["GEMINI_CLI_HOME"] = str(stage.files)
+        if self.options.no_network:
+            stage.env["PATH"] = f"{OFFLINE_BASH.parent}{os.pathsep}{stage.path}"
+        if assignment.role.rights.frees("Read"):
+            return assignment
+        follow_up = assignment.follow_up and _unattached(assignment.follow_up)
+        return replace(assignment, prompt=_unattached(assignment.prompt), follow_up=follow_up)
+
+    def _terms(self) -> Terms:
+        """It blocks."""
+        home, offline = gemini_home(), self.options.no_network
+        self._user = read_settings(home / "settings.json")
+        login = "Google login" if (home / "oauth_creds.json").exists() else None
+        chosen = setting(self._user, "security.auth.selectedType")
+        signs = (auth for name, auth in _SIGNS.items() if os.environ.get(name, "") not in ("", "false"))
+        self._auth = auth = str(chosen) if chosen else next(signs, None)
+        if auth in (_KEY, None) and login and self.options.withhold_key:
+            self._auth = auth = _LOGIN
+        key = _KEYS.get(auth or "")
+        billed = key if key and os.environ.get(key) and not self.options.withhold_key else None
+        if auth in (_KEY, _GATEWAY):
+            otherwise = login if billed else "API key that gemini has stored, if any"
+            terms = self.billed(billed, otherwise or NOT_LOGGED_IN, os.environ.get("GOOGLE_GEMINI_BASE_URL"))
+        elif auth in (_LOGIN, None):
+            terms = self.billed(None, auth and "Google login", None)
+        else:
+            terms = Terms(billing=one_line(f"provider {auth}{f', API key in {billed}' if billed else ''}"))
+        model = self.options.model or os.environ.get("GEMINI_MODEL") or setting(self._user, "model.name")
+        cloud = [] if auth in (_KEY, _GATEWAY, _LOGIN) else [Path.home() / ".config/gcloud"]
+        return replace(
+            terms,
+            provider="google",
+            priced=not model
+            or model in _ALIASES
+            or not priced(str(model).removeprefix("auto-"), 1, 1, 0).unpriced,
+            needs=Needs(
+                program=self.program,
+                state=(self.sessions(),),
+                credentials=(home, *cloud),
+                own_sandbox=offline,
+            ),
+            reads=tuple(self._instruction_files()),
+            notices=(*terms.notices, _GUARDS_NOTICE, *([_OFFLINE_NOTICE] if offline else [])),
+        )
+
+    def _instruction_files(self) -> list[str]:
+        return [*map(str, listed(self._user, "context.fileName"))] or ["GEMINI.md"]
+
+    def _make_home(self, assignment: Assignment, stage: Stage) -> None:
+        """It blocks."""
+        users, home = gemini_home(), stage.files / ".gemini"
+        confined = assignment.read_only or self.options.no_network
+        if confined or is_vetted(assignment.role):
+            _refuse_variables(stage)
+        home.mkdir()
+        (home / "tmp").symlink_to(stage.sessions)
+        (stage.files / ".env").symlink_to(users.parent / ".env")
+        for name in _SECRETS:
+            if (users / name).exists():
+                (home / name).symlink_to(users / name)
+        for name in _REWRITTEN:
+            with suppress(FileNotFoundError):
+                shutil.copyfile(users / name, home / name)
+        # What these files hold is added to the system prompt.
+        for number, name in enumerate(Path(name).name for name in self._instruction_files()):
+            own = (users / name).read_text("utf-8-sig", "replace") if (users / name).is_file() else ""
+            briefing = "" if number else inert(assignment.briefing)
+            (home / name).write_text(f"{own}\n\n{briefing}".strip(), "utf-8", "replace")
+        offered = [tool for tool, name in TOOLS.items() if self.offers(assignment, name)]
+        (home / "fanfold.toml").write_text(tool_policy(offered))
+        rules = listed(self._user, "policyPaths") or [str(users / "policies")]
+        settings = merged(
+            attempt_settings(self._user, assignment, user_hooks=not confined),
+            {"policyPaths": [str(home / "fanfold.toml"), *rules]},
+            {"context": {"includeDirectories": [str(seen_root(stage))]}},
+            {"security": {"auth": {"selectedType": self._auth}}} if self._auth else {},
+        )
+        (home / "settings.json").write_text(json.dumps(settings))
+
+
+def _refuse_variables(stage: Stage) -> None:
+    """It blocks. Gemini CLI loads this file whatever it is told, and BASH_ENV there would run anything."""
+    for file in (folder / ".gemini/.env" for folder in stage.folders()):
+        if file.parent != gemini_home() and file.exists():
+            raise stage.lifting("gemini would load the variables of", file)
+
+
+def _unattached(prompt: str) -> str:
+    """Gemini CLI puts the file that an `@path` names into the prompt, with no tool call."""
+    return re.sub(r"(?<!\\)@", r"\\@", prompt)
