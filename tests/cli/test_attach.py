@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from fanfold.cli.tui.keyboard import Keyboard, Pasted, keys_in
 from fanfold.cli.tui.tmux_panes import MOST_PANES
 from fanfold.flows.source import Source
-from fanfold.runs import background
+from fanfold.runs.client import RunClient
 from fanfold.testing import Shell
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
 from tests.running import FANFOLD, NATIVE, awaiting, fanfold, require, task_file, until
@@ -58,7 +58,7 @@ def tmux(monkeypatch):
 
 
 def detach(folder, tasks, **options):
-    return background.start(Source(str(task_file(folder, tasks, **options))), Path.cwd())
+    return RunClient.start(Source(str(task_file(folder, tasks, **options))), Path.cwd()).folder
 
 
 @given(st.text(st.characters(categories=["L", "N", "P"]), max_size=20))

@@ -14,7 +14,7 @@ from fanfold.core.report import report as report_of
 from fanfold.flows.source import Source
 from fanfold.runs import background
 from fanfold.runs.background_coordinator import DetachedRun
-from fanfold.store.control import order, reply_to
+from fanfold.runs.client import RunClient
 from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import find_run, list_runs
 from tests.detached import coordinator_of, keeper_of
@@ -42,7 +42,7 @@ APPROVES = '{"approved": true, "findings": []}'
 
 
 def detach(path, **flags):
-    return background.start(Source(str(path), flags=flags), Path.cwd())
+    return RunClient.start(Source(str(path), flags=flags), Path.cwd()).folder
 
 
 def ended(folder):
@@ -70,7 +70,7 @@ def test_a_run_whose_coordinator_is_killed_finishes_by_itself(repo, tmp_path, ma
     assert first["status"] == "running" and [task["name"] for task in first["tasks"]] == list(tasks)
     folder, waiting = find_run(first["run"], repo), start("wait", "--json")
     until(lambda: landed(repo, "quick") and starts(marks / "slow") and starts(marks / "unwanted"))
-    assert order(folder, {"command": "stop", "agent": first["tasks"][2]["id"]})
+    RunClient(folder).stop(first["tasks"][2]["id"])
     until(
         lambda: (
             endings(report_of(folder.read())) == {"quick": "merged", "slow": "running", "unwanted": "stopped"}
@@ -94,17 +94,17 @@ def test_the_gap_before_a_resume_is_not_the_end_and_an_order_in_it_holds(
 ):
     monkeypatch.setattr(background, "BACKOFF_SECONDS", [300])
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
-    agent, keeper, watch = pid_in(marks / "slow"), keeper_of(folder), RunMonitor(folder)
+    agent, keeper, monitor = pid_in(marks / "slow"), keeper_of(folder), RunMonitor(folder)
     kill_coordinator(folder)
     until(lambda: not alive(agent))
-    watch.refresh()
-    assert watch.going and watch.state.status == folder.read().status == "running"
+    monitor.refresh()
+    assert monitor.going and monitor.state.status == folder.read().status == "running"
     with pytest.raises(UsageError, match="still going"), folder.lock():
         pass
-    assert order(folder, {"command": command})
+    getattr(RunClient(folder), command)()
     until(lambda: not alive(keeper.pid))
-    watch.refresh()
-    assert not watch.going and watch.state.status == folder.summary()["status"] == status
+    monitor.refresh()
+    assert not monitor.going and monitor.state.status == folder.summary()["status"] == status
     assert starts(marks / "slow") == 1
 
 
@@ -147,17 +147,17 @@ def test_with_its_keeper_dead_too_a_run_reads_as_stopped_and_can_be_resumed_to_a
     repo, tmp_path, marks, hub
 ):
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
-    watch, coordinator = RunMonitor(folder), coordinator_of(folder)
+    monitor, coordinator = RunMonitor(folder), coordinator_of(folder)
     keeper_of(folder).kill()
     coordinator.kill()
     until(lambda: not folder.is_live())
-    watch.refresh()
-    assert not watch.going and watch.state.reason.code == "coordinator_died"
+    monitor.refresh()
+    assert not monitor.going and monitor.state.reason.code == "coordinator_died"
     (marks / "go").touch()
-    background.resume(folder, pr="one")
+    RunClient(folder).resume(pr="one")
     assert ended(folder)["pull_requests"] == [hub.pulls[0]["url"]]
-    watch.refresh()
-    assert endings(report_of(watch.state)) == {"slow": "merged"} and folder.summary()["needs"] is None
+    monitor.refresh()
+    assert endings(report_of(monitor.state)) == {"slow": "merged"} and folder.summary()["needs"] is None
 
 
 @pytest.mark.thorough
@@ -166,7 +166,8 @@ def test_an_unattended_resume_keeps_its_settings_and_writes_the_rows(repo, tmp_p
     (repo / "fanfold.toml").write_text('worker = "shell"\ncheck = "test ! -e slow"\n')
     fanfold("trust", "--yes")
     rows = tmp_path / "rows.jsonl"
-    folder = background.start(Source(given=["a"], prompt=f"echo {{item}}; {SLOW}", output=str(rows)), repo)
+    source = Source(given=["a"], prompt=f"echo {{item}}; {SLOW}", output=str(rows))
+    folder = RunClient.start(source, repo).folder
     until(lambda: starts(marks / "slow"))
     (repo / "fanfold.toml").write_text('worker = "shell"\ncheck = "true"\n')
     kill_coordinator(folder)
@@ -260,8 +261,8 @@ def test_an_approval_starts_the_task_and_those_skipped_for_it(repo, tmp_path, ma
     ids = {agent.name: agent.id for agent in folder.read().agents.values()}
     assert "blocked: approve risky" in report("ps")["runs"][0]["needs"]
     with pytest.raises(FanfoldError, match="does not wait for approval"):
-        order(folder, {"command": "approve", "agent": ids["slow"]})
-    assert reply_to(folder, {"command": "approve", "agent": ids["risky"]}) == {"started": True}
+        RunClient(folder).approve(ids["slow"])
+    assert RunClient(folder).approve(ids["risky"]) == "started"
     until(lambda: landed(repo, "last"))
     (marks / "go").touch()
     result = ended(folder)
@@ -279,8 +280,8 @@ def test_an_approval_in_a_workflow_holds_for_its_next_resume(repo, tmp_path, mar
     folder = detach(flow, worker="shell", gate=True, check="true", review_with=NATIVE)
     until(lambda: starts(marks / "slow") and len(folder.read().agents) == 2)
     risky = next(iter(folder.read().agents))
-    assert reply_to(folder, {"command": "approve", "agent": risky}) == {"started": False}
+    assert RunClient(folder).approve(risky) == "deferred"
     (marks / "go").touch()
     assert report("wait", code=3)["status"] == "paused"
-    background.resume(folder)
+    RunClient(folder).resume()
     assert endings(ended(folder))["risky"] == "merged"

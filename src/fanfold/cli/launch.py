@@ -1,12 +1,18 @@
-"""Where `run` and `map` send their tasks: into a new run, or into the one that this shell belongs to."""
+"""Starting the tasks of `run` and `map`: in the foreground, in the background, or as an agent's children."""
 
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fanfold.cli.flags import RunFlags
+from fanfold.cli.output import print_json, say, warn
 from fanfold.core.errors import UsageError
+from fanfold.core.text import inert, one_line
 from fanfold.executor.link.client import enclosing_link
+
+if TYPE_CHECKING:
+    from fanfold.store.runs import RunFolder
 
 
 def launch(
@@ -29,12 +35,38 @@ def launch(
 
         return join(source, flags)
     if flags.detach and not flags.dry_run:
-        from fanfold.cli.detaching import hear, tell_detached
-        from fanfold.runs import background
+        from fanfold.runs.client import RunClient
 
-        return tell_detached(background.start(source, Path.cwd(), hear=hear), as_json=flags.json)
+        client = RunClient.start(source, Path.cwd(), on_preflight=print_preflight)
+        return print_detached(client.folder, as_json=flags.json)
     from fanfold.cli.foreground import drive
 
     with redirect_stdout(sys.stderr):  # What a workflow prints is no part of the result.
         work = source.read(Path.cwd())
     return drive(work, as_json=flags.json)
+
+
+def print_preflight(kind: str, text: str) -> None:
+    """Print what a background run reports before it detaches."""
+    match kind:
+        case "announced":
+            warn(f"  {text}")
+        case "noticed":
+            warn(f"  ! {one_line(text, 600)}")
+        case "printed":
+            sys.stderr.write(inert(text))
+
+
+def print_detached(folder: "RunFolder", *, as_json: bool) -> int:
+    from fanfold.core.report import report
+
+    run = folder.run
+    (warn if as_json else say)(
+        f"  Run {run} goes on in the background.\n"
+        f"    fanfold attach {run}  watch and steer it\n"
+        f"    fanfold wait {run}    wait for its end\n"
+        f"    fanfold stop {run}    stop it and keep its work"
+    )
+    if as_json:
+        print_json(report(folder.read()))
+    return 0

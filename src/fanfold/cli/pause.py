@@ -1,6 +1,6 @@
 from fanfold.cli.output import say
 from fanfold.cli.target import find_live, going_on, not_going
-from fanfold.store.control import order
+from fanfold.runs.client import NotGoing, RunClient
 
 
 def command(run: str | None = None, /) -> None:
@@ -11,7 +11,8 @@ def command(run: str | None = None, /) -> None:
         A run's id, or the start of it. Default: this project's latest run that is going.
     """
     folder = find_live(run)
-    if order(folder, {"command": "pause"}):
-        say(f"Run {folder.run} pauses as its agents finish their turns. {going_on(folder)}")
-    else:
-        say(not_going(folder))
+    try:
+        RunClient(folder).pause()
+    except NotGoing:
+        return say(not_going(folder))
+    return say(f"Run {folder.run} pauses as its agents finish their turns. {going_on(folder)}")

@@ -6,11 +6,10 @@ from cyclopts import Parameter
 
 from fanfold.cli.output import print_json, say
 from fanfold.cli.view.units import spend
-from fanfold.core.errors import UsageError
 from fanfold.core.text import plural
 from fanfold.core.values import Json, Usage
 from fanfold.store.home import project_of
-from fanfold.store.runs import RunFolder, list_runs, summarise, unreadable
+from fanfold.store.runs import RunFolder, list_runs
 
 
 def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, json: bool = False) -> None:
@@ -25,9 +24,9 @@ def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, 
     project, runs, elsewhere = str(project_of(Path.cwd())), [], []
     for folder, summary in list_runs(seen_from=Path.cwd()):
         if every or summary["project"] == project:
-            runs.append(_current(folder, summary))
+            runs.append(folder.up_to_date(summary))
         elif not json:
-            elsewhere.append(_glance(folder, summary))
+            elsewhere.append(_of_other_project(folder, summary))
     if json:
         return print_json({"runs": runs})
     none = "No runs yet." if every else "No runs in this project. For every project: fanfold ps --all"
@@ -36,21 +35,11 @@ def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, 
     return say("\n\n".join(filter(None, [*parts, _note(elsewhere)])))
 
 
-def _current(folder: RunFolder, summary: Json) -> Json:
-    """Only a run that has not closed has more in its journal than its summary says."""
-    if summary["status"] != "running":
-        return summary
-    try:
-        now = summarise(folder.read(), Path(summary["project"]))
-    except UsageError:
-        return unreadable(folder, summary["project"], summary["opened_at"])
-    resuming = now["status"] != "running" and folder.is_live() and folder.summary()["status"] == "running"
-    return summary if resuming else now
-
-
-def _glance(folder: RunFolder, summary: Json) -> Json:
-    dead = summary["status"] == "running" and not folder.is_live()
-    return {"status": "stopped", "needs": "its coordinator died"} if dead else _current(folder, summary)
+def _of_other_project(folder: RunFolder, summary: Json) -> Json:
+    """Enough to count the run, without reading a dead one's journal."""
+    if summary["status"] == "running" and folder.liveness(lambda: summary["status"]) == "died":
+        return {"status": "stopped", "needs": "its coordinator died"}
+    return folder.up_to_date(summary)
 
 
 def _note(elsewhere: list[Json]) -> str:

@@ -28,11 +28,11 @@ def command(
     flags = flags or ResumeFlags()
     folder = find_run(run, Path.cwd())
     if flags.detach:
-        from fanfold.cli.detaching import hear, tell_detached
-        from fanfold.runs import background
+        from fanfold.cli.launch import print_detached, print_preflight
+        from fanfold.runs.client import RunClient
 
-        background.resume(folder, flags.given(), approve or (), pr=flags.pr, hear=hear)
-        return tell_detached(folder, as_json=flags.json)
+        RunClient(folder).resume(flags.given(), approve or (), pr=flags.pr, on_preflight=print_preflight)
+        return print_detached(folder, as_json=flags.json)
     from fanfold.cli.foreground import drive
     from fanfold.flows.source import read_again
 

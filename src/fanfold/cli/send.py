@@ -3,9 +3,7 @@ from pathlib import Path
 from fanfold.cli.output import say
 from fanfold.cli.target import find_target, latest_live, not_going
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.secrets import Redactor
-from fanfold.store.control import order
-from fanfold.store.mailboxes import USER, Mailboxes, vet_message
+from fanfold.runs.client import NotGoing, RunClient
 from fanfold.store.runs import find_run
 
 
@@ -20,27 +18,16 @@ def command(*words: str) -> None:
         raise UsageError(
             "bad_usage", 'Give an agent and a quoted message: fanfold send [RUN] AGENT "MESSAGE"'
         )
+    *given_run, name, text = words
     latest = latest_live()
-    if _to_teammate(words[0] if len(words) == 3 else latest, words[-2].lower(), words[-1]):
-        return
-    target = find_target(words[0], words[1] if len(words) == 3 else None, latest)
+    folder = find_run(given_run[0] if given_run else latest, Path.cwd())
+    if RunClient(folder).send_to_teammate(name.lower(), text):
+        return say(f"Sent. It is read at the next turn{'' if folder.is_live() else ', after a resume'}.")
+    target = find_target(words[0], name if given_run else None, latest)
     if not target.agent:
         raise UsageError("bad_usage", f"{words[0]} is a run. Name one of its agents too.")
-    if not order(target.folder, {"command": "send", "agent": target.agent.id, "text": words[-1]}):
-        raise FanfoldError("not_going", not_going(target.folder))
-    say(f"Sent. {target.agent.name} reads it at its next turn.")
-
-
-def _to_teammate(run: str | None, name: str, text: str) -> bool:
-    """A teammate has a mailbox even between its turns, and while the run is paused."""
-    folder = find_run(run, Path.cwd())
-    state = folder.read()
-    for team, board in reversed(state.teams.items()):
-        if (name in board.members or name == "*") and state.status != "done":
-            vet_message(text)
-            boxes, redacted = Mailboxes(folder.mail(team), board.members), Redactor()(text)
-            for reader in board.members if name == "*" else [name]:
-                boxes.post(USER, reader, redacted)
-            say(f"Sent. It is read at the next turn{'' if folder.is_live() else ', after a resume'}.")
-            return True
-    return False
+    try:
+        RunClient(target.folder).send(target.agent.id, text)
+    except NotGoing as error:
+        raise FanfoldError(error.code, not_going(target.folder)) from None
+    return say(f"Sent. {target.agent.name} reads it at its next turn.")

@@ -1,13 +1,10 @@
 import asyncio
-import time
-from collections.abc import Callable
 
 from fanfold.cli.output import say
 from fanfold.cli.target import find_live, find_target, going_on, latest_live, not_going
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
-from fanfold.store.control import PATIENCE_SECONDS, order
-from fanfold.store.monitor import RunMonitor
+from fanfold.runs.client import NotGoing, RunClient
 
 
 def command(run: str | None = None, task: str | None = None, /) -> None:
@@ -22,26 +19,35 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     try:
         target = find_target(run, task, latest_live())
     except FanfoldError as error:
-        # The coordinator does not read its journal, so it goes on whatever has happened to that.
-        if error.code != "bad_journal" or task or not order(folder := find_live(run), {"command": "stop"}):
+        if error.code != "bad_journal" or task:
             raise
-        _await(lambda: not folder.is_live())
-        return say(f"Stopped {folder.run}. {error.message}")
-    folder, agent = target.folder, target.agent
+        return _stop_damaged(RunClient(find_live(run)), error)
+    folder, agent, client = target.folder, target.agent, RunClient(target.folder)
     if agent and agent.end:
-        called_off = agent.status == "stopped" and _call_off(target.state, agent)
-        return say(called_off or f"{agent.name} is not going: it is {agent.status}.")
-    if not order(folder, {"command": "stop", **({"agent": agent.id} if agent else {})}):
-        return say(_call_off(target.state) or not_going(folder))
+        on_nodes = agent.status == "stopped" and _stop_on_nodes(target.state, agent)
+        return say(on_nodes or f"{agent.name} is not going: it is {agent.status}.")
+    agent_id = agent.id if agent else None
+    try:
+        client.stop(agent_id)
+    except NotGoing:
+        return say(_stop_on_nodes(target.state) or not_going(folder))
+    client.wait_until_stopped(agent_id)
     if agent:
-        watch = RunMonitor(folder)
-        _await(lambda: bool(watch.refresh() and watch.state.history[agent.id].end) or not watch.going)
         return say(f"Stopped {agent.name}. Its work is kept.")
-    _await(lambda: not folder.is_live())
     return say(f"Stopped {folder.run}. Its work is kept. {going_on(folder)}")
 
 
-def _call_off(state: RunState, agent: AgentState | None = None) -> str | None:
+def _stop_damaged(client: RunClient, damage: FanfoldError) -> None:
+    """A coordinator never reads its journal, so it keeps running when that is damaged."""
+    try:
+        client.stop()
+    except NotGoing:
+        raise damage from None
+    client.wait_until_stopped()
+    say(f"Stopped {client.folder.run}. {damage.message}")
+
+
+def _stop_on_nodes(state: RunState, agent: AgentState | None = None) -> str | None:
     """Nodes go on working for a coordinator that has died."""
     address = state.opened.settings.get("cluster")
     if not (address and state.reason and state.reason.code == "coordinator_died"):
@@ -58,13 +64,3 @@ def _call_off(state: RunState, agent: AgentState | None = None) -> str | None:
     asyncio.run(end())
     told = f"The nodes have been told to stop {agent.name if agent else 'the run'}."
     return f"{told} The work is kept. To go on: fanfold resume {state.run}"
-
-
-def _await(stopped: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not stopped():
-        if time.monotonic() > deadline:
-            raise FanfoldError(
-                "no_answer", "It has not stopped yet. Killing the run's process loses no work."
-            )
-        time.sleep(0.1)

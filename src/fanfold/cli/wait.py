@@ -1,5 +1,4 @@
 import math
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +7,10 @@ from cyclopts import Parameter
 from fanfold.cli.output import warn
 from fanfold.cli.view.summary import exit_code, print_result
 from fanfold.core.errors import UsageError
-from fanfold.store.monitor import RunMonitor
+from fanfold.runs.client import RunClient
 from fanfold.store.runs import find_run
 
 TIMED_OUT = 124
-_POLL_SECONDS = 0.1
 
 
 def command(
@@ -34,15 +32,11 @@ def command(
     """
     if timeout is not None and not timeout >= 0:
         raise UsageError("bad_option", f"--timeout takes a number of seconds, 0 or more, got {timeout:g}.")
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    watch = RunMonitor(find_run(run, Path.cwd()))
-    watch.refresh()
-    while watch.going and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-        watch.refresh()
-    state = watch.state
+    client = RunClient(find_run(run, Path.cwd()))
+    ended = client.wait(math.inf if timeout is None else timeout)
+    state = client.state
     print_result(state, as_json=json, missed=True)
-    if watch.going:
+    if not ended:
         warn(f"fanfold: Run {state.run} is still going after {timeout:g} s.")
         return TIMED_OUT
     return exit_code(state)

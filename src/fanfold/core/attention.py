@@ -3,6 +3,9 @@
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 
+_NAME_THE_STATUS = ("paused", "gave_up")
+"""Reason codes whose message already says that the run has paused or stopped."""
+
 
 def awaits_approval(agent: AgentState) -> bool:
     reason = agent.end and agent.end.reason
@@ -19,5 +22,5 @@ def needs(state: RunState) -> str | None:
             return one_line(f"blocked: {agent.name}: {reason.message}", 300)
     if state.reason and (state.status == "paused" or state.reason.code in ("gave_up", "coordinator_died")):
         why = one_line(state.reason.message, 300)
-        return why if why.startswith(("paused", "gave up")) else f"{state.status}: {why}"
+        return why if state.reason.code in _NAME_THE_STATUS else f"{state.status}: {why}"
     return None

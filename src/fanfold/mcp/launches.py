@@ -1,6 +1,7 @@
 """The runs that one server has started or resumed."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,12 +11,12 @@ from dataclasses import dataclass, field
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.mcp.shared_limits import SHARED, Amounts, Claim, used_by
-from fanfold.runs.background import Hear
+from fanfold.runs.background import OnPreflight
+from fanfold.runs.client import RunClient
 from fanfold.store.runs import RunFolder
 
 _PREFLIGHT_SECONDS = 5
 """How long a call waits to hear of a refusal. A check of the base may take far longer than a host waits."""
-_WATCH_SECONDS = 0.1
 
 
 @dataclass(slots=True)
@@ -30,14 +31,14 @@ class Launch:
     _held: Claim | None = None
     """As last seen: cleaning a run away gives nothing back."""
 
-    def begin(self, detach: Callable[[Hear], object]) -> None:
-        def hear(kind: str, text: str) -> None:
+    def begin(self, detach: Callable[[OnPreflight], object]) -> None:
+        def on_preflight(kind: str, text: str) -> None:
             if kind == "run":
                 self.folder = RunFolder.of(text)
 
         def work() -> None:
             try:
-                detach(hear)
+                detach(on_preflight)
                 self._held = Claim(self.limits, self.before, self.before)
             except FanfoldError as error:
                 self.refusal = error
@@ -53,8 +54,8 @@ class Launch:
 
     def _see_to_its_end(self) -> None:
         """Note what it used. Cleaned away unseen, it costs its whole share."""
-        while self.folder and self.folder.is_live():
-            time.sleep(_WATCH_SECONDS)
+        if self.folder:
+            RunClient(self.folder).wait_for_exit(math.inf)
         with suppress(FanfoldError, OSError):
             self.claim()
 

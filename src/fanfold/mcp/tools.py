@@ -22,12 +22,10 @@ from fanfold.mcp import ceilings
 from fanfold.mcp.launches import Launch
 from fanfold.mcp.reports import bounded
 from fanfold.mcp.shared_limits import SHARED, Amounts, grant, used_by
-from fanfold.runs import background
 from fanfold.runs.apply import apply_run
+from fanfold.runs.client import NotGoing, RunClient
 from fanfold.runs.repository import patch_of
-from fanfold.store.control import order
 from fanfold.store.home import project_of
-from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import RunFolder, find_run
 
 _POLL_SECONDS = 0.1
@@ -53,7 +51,9 @@ class Tools:
             launch = Launch(await in_thread(self._grant, call, tasks, {}))
             self._launches.append(launch)
             source = Source("-", flags={**options, **launch.limits}, by_host=True)
-            launch.begin(lambda hear: background.start(source, self._folder, piped=piped, hear=hear))
+            launch.begin(
+                lambda listener: RunClient.start(source, self._folder, piped=piped, on_preflight=listener)
+            )
         return await self.status(takes.Status(run=(await launch.underway()).run))
 
     async def resume(self, call: takes.Resume) -> Json:
@@ -78,7 +78,7 @@ class Tools:
             limits = await in_thread(self._grant, call, tasks, used)
             launch = Launch(limits, folder, earlier.before if earlier else used, resumes=True)
             self._launches = [*(other for other in self._launches if other is not earlier), launch]
-            launch.begin(lambda hear: background.resume(folder, limits, hear=hear))
+            launch.begin(lambda listener: RunClient(folder).resume(limits, on_preflight=listener))
         with suppress(FanfoldError):  # The report raises it, once.
             await launch.underway()
         return await self.status(takes.Status(run=folder.run))
@@ -107,24 +107,22 @@ class Tools:
     async def send(self, call: takes.Send) -> str:
         folder = await self._find(call)
         agent = _agent(await in_thread(folder.read), call.task)
-        request = {"command": "send", "agent": agent.id, "text": call.message, "from": _HOST}
-        if not await in_thread(order, folder, request):
-            raise FanfoldError("not_going", f"Run {folder.run} is not going.")
+        await in_thread(RunClient(folder).send, agent.id, call.message, _HOST)
         return f"Sent. {agent.name} reads it at its next turn."
 
     async def stop(self, call: takes.Stop) -> str:
-        watch = RunMonitor(await self._find(call))
-        await in_thread(watch.refresh)
-        agent = _agent(watch.state, call.task) if call.task else None
+        client = RunClient(await self._find(call))
+        state = await in_thread(client.refresh)
+        agent = _agent(state, call.task) if call.task else None
         if agent and agent.end:
             return f"{agent.name} is not going: it is {agent.status}."
-        if not await in_thread(
-            order, watch.folder, {"command": "stop", **({"agent": agent.id} if agent else {})}
-        ):
-            return f"Run {watch.folder.run} is not going: it is {watch.state.status}."
-        await _until(watch, lambda: not watch.going or bool(agent and agent.end), takes.WAIT_SECONDS / 2)
-        done = "Stopped" if not watch.going or (agent and agent.end) else "Still stopping"
-        return f"{done} {agent.name if agent else watch.folder.run}. Its work is kept."
+        agent_id = agent.id if agent else None
+        try:
+            await in_thread(client.stop, agent_id)
+        except NotGoing:
+            return f"Run {state.run} is not going: it is {state.status}."
+        done = "Stopped" if await client.wait_async(takes.WAIT_SECONDS / 2, agent_id) else "Still stopping"
+        return f"{done} {agent.name if agent else state.run}. Its work is kept."
 
     async def apply(self, call: takes.Apply) -> str:
         folder, said = await self._find(call), list[str]()
@@ -133,14 +131,14 @@ class Tools:
         return "\n".join([*said, done])
 
     async def _report(self, call: takes.OfRun, seconds: float, offset: int) -> Json:
-        watch = RunMonitor(await self._find(call))
-        launch, deadline = self._launch_of(watch.folder.run), time.monotonic() + seconds
+        client = RunClient(await self._find(call))
+        launch, deadline = self._launch_of(client.folder.run), time.monotonic() + seconds
         while launch and launch.pending and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-        pending = self._pending(watch.folder)
+        pending = self._pending(client.folder)
         await self._find(call)  # It may have been refused meanwhile.
-        await _until(watch, lambda: not watch.going, deadline - time.monotonic())
-        report = await in_thread(bounded, watch.state, offset)
+        await client.wait_async(deadline - time.monotonic())
+        report = await in_thread(bounded, client.state, offset)
         # The journal of a resumed run is not touched until the base has been tried.
         return report | {"status": "running", "reason": None, "needs": None} if pending else report
 
@@ -175,14 +173,6 @@ class Tools:
             if key in limits and key not in self._options:  # A default is a ceiling for each run.
                 limits[key] = min(limits[key], Settings.model_fields[key].default)
         return limits
-
-
-async def _until(watch: RunMonitor, done: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    await in_thread(watch.refresh)
-    while not done() and time.monotonic() < deadline:
-        await asyncio.sleep(_POLL_SECONDS)
-        await in_thread(watch.refresh)
 
 
 def _agent(state: RunState, word: str) -> AgentState:

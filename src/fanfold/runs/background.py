@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.json_lines import Connection
 from fanfold.core.values import Json
-from fanfold.runs.background_channel import Line, launch
+from fanfold.runs.background_channel import launch
 from fanfold.store.home import home
 from fanfold.store.runs import RunFolder
 
@@ -24,14 +25,11 @@ if TYPE_CHECKING:
 BACKOFF_SECONDS: Sequence[float] = (1, 5, 25)
 """The wait before each unattended resume. There are no more resumes than waits."""
 
-Hear = Callable[[str, str], None]
+OnPreflight = Callable[[str, str], None]
 """Called during the preflight with "announced", "noticed" or "printed" and a text, or "run" and the id."""
 
 
-def start(
-    source: "Source", folder: Path, *, piped: bytes | None = None, hear: Hear | None = None
-) -> RunFolder:
-    """Returns once the run has passed its preflight. `piped` stands in for standard input."""
+def start(source: "Source", folder: Path, piped: bytes | None, on_preflight: OnPreflight | None) -> RunFolder:
     with ExitStack() as files:
         stdin: IO[bytes] | int | None = subprocess.DEVNULL
         if piped is not None:
@@ -41,50 +39,47 @@ def start(
         elif source.file and source.file.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/")):
             # Such a name means nothing in another process.
             stdin, source = files.enter_context(Path(source.file).open("rb")), replace(source, file="-")
-        return _detach({"source": source.stored()}, folder, hear, stdin, piped)
+        return _detach({"source": source.stored()}, folder, on_preflight, stdin, piped)
 
 
 def resume(
     folder: RunFolder,
-    flags: dict[str, Any] | None = None,
-    approve: Sequence[str] = (),
-    *,
-    pr: str | None = None,
-    hear: Hear | None = None,
+    flags: dict[str, Any],
+    approve: Sequence[str],
+    pr: str | None,
+    on_preflight: OnPreflight | None,
 ) -> None:
-    """Returns once the run has passed its preflight."""
-    folder.await_release()
-    _detach({"resume": folder.run, "flags": flags or {}, "approve": list(approve), "pr": pr}, None, hear)
+    _detach({"resume": folder.run, "flags": flags, "approve": list(approve), "pr": pr}, None, on_preflight)
 
 
 def _detach(
     request: Json,
     folder: Path | None,
-    hear: Hear | None,
+    on_preflight: OnPreflight | None,
     stdin: IO[bytes] | int | None = subprocess.DEVNULL,
     piped: bytes | None = None,
 ) -> RunFolder:
     environment = {**os.environ, "FANFOLD_HOME": str(home())} if os.environ.get("FANFOLD_HOME") else None
-    keeper, line = launch("keeper", stdin=stdin, cwd=folder, env=environment, start_new_session=True)
-    with line:
+    keeper, connection = launch("keeper", stdin=stdin, cwd=folder, env=environment, start_new_session=True)
+    with connection:
         try:
-            line.send({**request, "backoff": list(BACKOFF_SECONDS)})
+            connection.send({**request, "backoff": list(BACKOFF_SECONDS)})
             keeper.communicate(piped)  # This process only forks the keeper, and exits.
-            return _await_preflight(line, hear)
+            return _await_preflight(connection, on_preflight)
         except KeyboardInterrupt:
-            line.send({"cancel": True})
+            connection.send({"cancel": True})
             with suppress(FanfoldError):
-                _await_preflight(line, None)
+                _await_preflight(connection, None)
             raise
 
 
-def _await_preflight(line: Line, hear: Hear | None) -> RunFolder:
-    while message := line.receive():
+def _await_preflight(connection: Connection, on_preflight: OnPreflight | None) -> RunFolder:
+    while message := connection.receive():
         match message:
             case {"ready": path}:
                 return RunFolder(Path(path))
             case {"refused": code, "message": text, "usage": usage}:
                 raise (UsageError if usage else FanfoldError)(code, text)
-            case {"kind": kind, "text": text} if hear:
-                hear(kind, text)
+            case {"kind": kind, "text": text} if on_preflight:
+                on_preflight(kind, text)
     raise FanfoldError("coordinator_died", "The run's process ended before any agent started.")

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from fanfold.core import events as ev
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.json_lines import Connection
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import Json, Reason
 from fanfold.fleet.fleet import Fleet, run_of, state_of
 from fanfold.fleet.orders import users_stop
 from fanfold.fleet.run import Run
 from fanfold.flows.source import Source, Work, read_again
-from fanfold.runs.background_channel import Line, release_stdin
+from fanfold.runs.background_channel import connect_to_parent, release_stdin
 from fanfold.runs.runner import hold, write_output
 from fanfold.store.runs import RunFolder, find_run
 
@@ -26,7 +27,7 @@ _FIRST_AGENT_SECONDS = 2
 class DetachedRun(io.TextIOBase):
     """The run's onlooker, and this process's stdout and stderr."""
 
-    def __init__(self, keeper: Line) -> None:
+    def __init__(self, keeper: Connection) -> None:
         self._keeper = keeper
         self._redact = Redactor()
         self._notices: list[str] = []
@@ -130,7 +131,7 @@ class DetachedRun(io.TextIOBase):
 
 
 def main() -> int:
-    keeper = Line.to_parent()
+    keeper = connect_to_parent()
     coordinator = DetachedRun(keeper)
     sys.stdout = sys.stderr = coordinator
     try:

@@ -9,17 +9,18 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from fanfold.core.json_lines import Connection
 from fanfold.core.text import one_line, plural
 from fanfold.core.values import Json, Reason, RunStatus
-from fanfold.runs.background_channel import Line, launch, release_stdin
+from fanfold.runs.background_channel import connect_to_parent, launch, release_stdin
 from fanfold.store.runs import RunFolder
 
 _POLL_SECONDS = 0.05
 
 
 class Keeper:
-    def __init__(self, caller: Line, locks: ExitStack) -> None:
-        self._caller: Line | None = caller
+    def __init__(self, caller: Connection, locks: ExitStack) -> None:
+        self._caller: Connection | None = caller
         """Until the run has passed its first preflight."""
         self._locks = locks
         self._folder: RunFolder | None = None
@@ -59,12 +60,12 @@ class Keeper:
 
     def _coordinate(self, request: Json) -> str | None:
         """See one coordinator to its end. Returns what went wrong, if it did not end in good order."""
-        process, line = launch("coordinator")
+        process, connection = launch("coordinator")
         release_stdin()
         ready, refusal, signalled = False, None, False
-        with line:
-            line.send(request)
-            while (message := line.receive(_POLL_SECONDS)) is not None:
+        with connection:
+            connection.send(request)
+            while (message := connection.receive(_POLL_SECONDS)) is not None:
                 if not message and process.poll() is not None:
                     break
                 ready |= "ready" in message
@@ -99,7 +100,7 @@ class Keeper:
 def main() -> None:
     if os.fork():  # The caller may live long, or kill all its descendants as it exits.
         os._exit(0)
-    with Line.to_parent() as caller, ExitStack() as locks:
+    with connect_to_parent() as caller, ExitStack() as locks:
         keeper = Keeper(caller, locks)
         signal.signal(signal.SIGTERM, keeper.end)
         if request := caller.receive():

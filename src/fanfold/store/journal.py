@@ -59,6 +59,12 @@ class Follower:
         self._seen = 0
         self._subfolder: Path | None = None
 
+    def catch_up(self) -> RunState:
+        """As `read`, but it keeps no events, and returns `state`."""
+        for _ in self.step():
+            pass
+        return self.state
+
     def read(self) -> list[events.Event]:
         """Apply to `state` the events written since the last read, and return them. It blocks."""
         return list(self.step())
@@ -147,10 +153,7 @@ def _is_sound(opened: events.RunOpened) -> bool:
 
 
 def read_state(path: Path) -> RunState:
-    follower = Follower(path)
-    for _ in follower.step():
-        pass
-    return follower.state
+    return Follower(path).catch_up()
 
 
 def check_memory(path: Path) -> None:

@@ -1,7 +1,6 @@
 """Following a run from another process, through deaths and resumes. It all blocks."""
 
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Event
 from fanfold.core.state import RunState
 from fanfold.store.journal import Follower
 from fanfold.store.runs import RunFolder
@@ -19,20 +18,20 @@ class RunMonitor:
     def state(self) -> RunState:
         return self._follower.state
 
-    def refresh(self) -> list[Event]:
-        """Bring `state` up to date, and return the events that are new."""
-        self.going = self.folder.is_live()  # Asked first, so that a run which closes meanwhile is not dead.
+    def refresh(self) -> None:
+        liveness = self.folder.liveness(self._read_status)
+        self.going = liveness == "live"
+        if liveness == "died":
+            self.state.abandon()
+            self._abandoned = True
+
+    def _read_status(self) -> str:
         if not self.folder.path.exists():
             raise UsageError(
                 "no_run", f"Run {self.folder.run} is gone: its preflight failed, or it was cleaned."
             )
-        news = self._follower.read()
-        if self._abandoned and news:  # The ends that were made up for it no longer hold.
+        if self._follower.read() and self._abandoned:
+            # The run has been resumed, so the ends that `abandon` gave its agents are wrong.
             self._follower, self._abandoned = Follower(self.folder.journal), False
-            self._follower.read()
-        if self.state.status == "running" and not self.going:
-            self.going = self.folder.is_live()
-            if not self.going:
-                self.state.abandon()
-                self._abandoned = True
-        return news
+            self._follower.catch_up()
+        return self.state.status

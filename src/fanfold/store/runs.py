@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from fanfold.core.errors import UsageError
 from fanfold.core.values import Json, Reason, RunStatus
@@ -20,6 +20,8 @@ from fanfold.store.words import random_name
 
 if TYPE_CHECKING:
     from fanfold.core.state import RunState
+
+Liveness = Literal["live", "ended", "died"]
 
 _PROBE_SECONDS = 0.1  # Far longer than a reader holds the lock to see whether the run is live.
 _RELEASE_SECONDS = 5
@@ -118,6 +120,18 @@ class RunFolder:
         """Whether it has a coordinator, or a keeper that is about to start one."""
         return _is_locked(self.path / "lock") or self.is_kept()
 
+    def liveness(self, read_status: Callable[[], str]) -> Liveness:
+        """A run has died if its record says that it is running, and no process holds it.
+
+        The locks are probed before and after `read_status`, so that a run which closes or resumes
+        meanwhile is not taken for dead.
+        """
+        was_live = self.is_live()
+        unclosed = read_status() == "running"
+        if was_live or (unclosed and self.is_live()):
+            return "live"
+        return "died" if unclosed else "ended"
+
     def is_kept(self) -> bool:
         return _is_locked(self.path / "keeper")
 
@@ -145,6 +159,18 @@ class RunFolder:
         project = f"{found.project} (replaced)" if found.replaced else str(found.project)
         return summary | {"run": self.run, "project": project if found.project.is_absolute() else ""}
 
+    def up_to_date(self, summary: Json) -> Json:
+        """`summary`, or a new one from the journal if the run had not closed when that was stored."""
+        if summary["status"] != "running":
+            return summary
+        try:
+            now = summarise(self.read(), Path(summary["project"]))
+        except UsageError:
+            return _unreadable(self, summary["project"], summary["opened_at"])
+        # A resume writes its summary at once, but its journal only after the preflight.
+        resuming = now["status"] != "running" and self.is_live() and self.summary()["status"] == "running"
+        return summary if resuming else now
+
     def location(self) -> projects.Location:
         return projects.location(Owner.of(self.path), self._stored_summary()["project"])
 
@@ -158,18 +184,17 @@ class RunFolder:
             state = self.read()
         except UsageError:
             owner = Owner.of(self.path)
-            return unreadable(self, owner.root if owner else "", self.path.stat().st_mtime)
+            return _unreadable(self, owner.root if owner else "", self.path.stat().st_mtime)
         return summarise(state, project_of(Path(state.opened.folder)))
 
     def read(self) -> "RunState":
         """The run as it stands, for a reader that does not hold the lock."""
-        from fanfold.store.journal import read_state
+        from fanfold.store.journal import Follower
 
-        live = self.is_live()  # Asked first, so that a run which closes meanwhile does not read as dead.
-        state = read_state(self.journal)
-        if state.status == "running" and not live and not self.is_live():
-            state.abandon()
-        return state
+        follower = Follower(self.journal)
+        if self.liveness(lambda: follower.catch_up().status) == "died":
+            follower.state.abandon()
+        return follower.state
 
     def close(self, status: RunStatus, reason: Reason | None) -> None:
         """Record the end that a dead coordinator could not."""
@@ -216,7 +241,7 @@ def summarise(state: "RunState", project: Path) -> Json:
     }
 
 
-def unreadable(folder: RunFolder, project: str, opened_at: float) -> Json:
+def _unreadable(folder: RunFolder, project: str, opened_at: float) -> Json:
     """The summary of a run whose journal cannot be read."""
     return {
         "run": folder.run,

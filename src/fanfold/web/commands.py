@@ -1,43 +1,41 @@
-"""What the page may ask of a run."""
+"""The commands that the page may post to a run."""
 
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.errors import UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
-from fanfold.runs import background
-from fanfold.store import control
-from fanfold.web.run_view import RunView
+from fanfold.runs.client import RunClient
 
 
-class _Order(BaseModel, extra="forbid"):
+class _Command(BaseModel, extra="forbid"):
     pass
 
 
-class _Stop(_Order):
+class _Stop(_Command):
     command: Literal["stop"]
     agent: str | None = None
 
 
-class _Pause(_Order):
+class _Pause(_Command):
     command: Literal["pause"]
 
 
-class _Send(_Order):
+class _Send(_Command):
     command: Literal["send"]
     agent: str
     text: str = Field(pattern=r"\S")
 
 
-class _Approve(_Order):
+class _Approve(_Command):
     command: Literal["approve"]
     agent: str
 
 
-class _Resume(_Order):
-    """It takes new limits, and no option that names a command to run."""
+class _Resume(_Command):
+    """Only limits may change. Other options, such as `check`, would let the page run any command."""
 
     command: Literal["resume"]
     budget: float | None = Field(None, gt=0, allow_inf_nan=False)
@@ -46,25 +44,27 @@ class _Resume(_Order):
 
 
 _Any = _Stop | _Pause | _Send | _Approve | _Resume
-_ORDERS: TypeAdapter[_Any] = TypeAdapter(Annotated[_Any, Field(discriminator="command")])
+_COMMANDS: TypeAdapter[_Any] = TypeAdapter(Annotated[_Any, Field(discriminator="command")])
 
 
-def pass_on(view: RunView, body: bytes) -> Json:
-    """The run's reply. Blocks until it has taken the order."""
+def run_command(client: RunClient, body: bytes) -> Json:
+    """Blocks until the run has accepted the command. Returns the body of the response."""
     try:
-        order = _ORDERS.validate_json(body)
+        command = _COMMANDS.validate_json(body)
     except ValidationError as error:
         fault = error.errors()[0]
         where = fault["loc"][-1] if fault["loc"] else "order"
         raise UsageError("bad_request", one_line(f"{where}: {fault['msg']}.")) from None
-    request = order.model_dump(exclude_none=True)
-    if isinstance(order, _Resume):
-        del request["command"]
-        background.resume(view.folder, request)
-    elif (reply := control.reply_to(view.folder, request)) is not None:
-        return reply
-    elif isinstance(order, _Approve):
-        background.resume(view.folder, approve=[view.agent(order.agent).name])
-    else:
-        raise FanfoldError("not_going", f"Run {view.folder.run} is not going.")
+    match command:
+        case _Stop():
+            client.stop(command.agent)
+        case _Pause():
+            client.pause()
+        case _Send():
+            client.send(command.agent, command.text)
+        case _Approve():
+            if (approval := client.approve(command.agent)) != "resumed":
+                return {"started": approval == "started"}
+        case _Resume():
+            client.resume(command.model_dump(exclude={"command"}, exclude_none=True))
     return {}

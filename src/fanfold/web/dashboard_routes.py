@@ -15,6 +15,7 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
+from fanfold.runs.client import RunClient
 from fanfold.store.runs import RunFolder, list_runs
 from fanfold.web import commands
 from fanfold.web.http import json_response, read_body
@@ -38,7 +39,7 @@ class DashboardRoutes:
             Route("/", lambda _: HTMLResponse(self._page)),
             Route("/api/runs", self._runs),
             Route(f"{run}/events", self._events),
-            Route(f"{run}/orders", self._order, methods=["POST"]),
+            Route(f"{run}/orders", self._command, methods=["POST"]),
             Route(f"{run}/diff", self._reading(lambda view, agent, _: view.diff(None))),
             Route(agent, self._reading(lambda view, agent, _: view.details(agent))),
             Route(f"{agent}/diff", self._reading(lambda view, agent, _: view.diff(agent))),
@@ -79,9 +80,11 @@ class DashboardRoutes:
     async def _events(self, request: Request) -> Response:
         return EventSourceResponse(_news(await in_thread(self._view, request)), sep="\n")
 
-    async def _order(self, request: Request) -> Response:
+    async def _command(self, request: Request) -> Response:
         body = await read_body(request)
-        return json_response(await in_thread(lambda: commands.pass_on(self._view(request), body)))
+        return json_response(
+            await in_thread(lambda: commands.run_command(RunClient(self._view(request).folder), body))
+        )
 
 
 def _here() -> Path | None:

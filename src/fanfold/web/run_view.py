@@ -97,16 +97,16 @@ class RunView:
         return self._repo
 
     def _catch_up(self) -> None:
-        live = (
-            self.folder.is_live()
-        )  # Asked first, so that a run which closes meanwhile does not read as dead.
-        for event in self._follower.step():
-            self._version += 1
-            self._note(event)
-        if self._state.status == "running" and not live and not self.folder.is_live():
+        if self.folder.liveness(self._read_status) == "died":
             self._state.abandon()
             self._timeline.close()
             self._renewed = self._version = self._version + 1
+
+    def _read_status(self) -> str:
+        for event in self._follower.step():
+            self._version += 1
+            self._note(event)
+        return self._state.status
 
     def _note(self, event: ev.Event) -> None:
         state = self._state

@@ -17,28 +17,30 @@ from fanfold.cli.tui.tmux_panes import Panes
 from fanfold.cli.view.rows import Terminal
 from fanfold.cli.view.summary import print_summary
 from fanfold.core.errors import FanfoldError
-from fanfold.store.monitor import RunMonitor
+from fanfold.runs.client import NotGoing, RunClient
 from fanfold.store.runs import RunFolder
 
 _FRAME_SECONDS = 0.125
 
 
 def attach(folder: RunFolder, *, with_panes: bool) -> None:
-    watch, console, orders = RunMonitor(folder), Terminal(stderr=False), list[threading.Thread]()
+    client, console, threads = RunClient(folder), Terminal(stderr=False), list[threading.Thread]()
 
     def carry_out(act: Callable[[], str]) -> None:
         def work() -> None:
             try:
                 screen.said = act()
+            except NotGoing:
+                screen.said = "The run is not going."
             except (FanfoldError, OSError) as error:
                 screen.said = str(error)
 
         screen.said = "Asking the run…"
         # A resume may take minutes over its preflight, which goes on even if the view is closed.
-        orders.append(threading.Thread(target=work, daemon=True))
-        orders[-1].start()
+        threads.append(threading.Thread(target=work, daemon=True))
+        threads[-1].start()
 
-    screen = Screen(watch, carry_out)
+    screen = Screen(client, carry_out)
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:
@@ -47,9 +49,9 @@ def attach(folder: RunFolder, *, with_panes: bool) -> None:
         live = stack.enter_context(Live(console=console, screen=True, auto_refresh=False))
         drawn = None
         while not screen.closed:
-            watch.refresh()
+            client.refresh()
             if panes:
-                panes.follow(watch.state)
+                panes.follow(client.state)
             console.size = os.get_terminal_size()  # Not $LINES, which no split or resize changes.
             picture = (screen.draw(time.time(), *console.size), console.size)
             if picture != drawn:
@@ -57,10 +59,10 @@ def attach(folder: RunFolder, *, with_panes: bool) -> None:
             drawn = picture
             for key in keys.read(_FRAME_SECONDS):
                 screen.press(key)
-        for order in orders:
-            order.join(2)
-    watch.refresh()
-    if watch.going:
+        for thread in threads:
+            thread.join(2)
+    client.refresh()
+    if client.going:
         say(f"Run {folder.run} goes on. To look in again: fanfold attach {folder.run}")
     else:
-        print_summary(watch.state, closing=True, missed=True)
+        print_summary(client.state, closing=True, missed=True)

@@ -7,7 +7,6 @@ from functools import partial
 from rich.cells import cell_len
 from rich.text import Text
 
-from fanfold.cli.tui import steering
 from fanfold.cli.tui.keyboard import Pasted
 from fanfold.cli.tui.pager import Page, diff_page, log_page
 from fanfold.cli.view.frame import agent_rows, totals
@@ -15,10 +14,15 @@ from fanfold.core.attention import awaits_approval
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
-from fanfold.store.monitor import RunMonitor
+from fanfold.runs.client import RunClient
 
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "page down", "b": "page up"}
 _ROWS_AROUND = 5
+_APPROVED = {
+    "started": "Approved {}.",
+    "deferred": "Approved {}. It runs at the next resume: press r once the run has paused.",
+    "resumed": "Approved {}, and resumed the run in the background.",
+}
 
 
 @dataclass(slots=True)
@@ -30,10 +34,10 @@ class Question:
 
 
 class Screen:
-    def __init__(self, watch: RunMonitor, carry_out: Callable[[Callable[[], str]], None]) -> None:
+    def __init__(self, client: RunClient, carry_out: Callable[[Callable[[], str]], None]) -> None:
         self.closed = False
         self.said = ""
-        self._watch = watch
+        self._client = client
         self._carry_out = carry_out
         self._selected: str | None = None
         self._top = 0
@@ -53,9 +57,9 @@ class Screen:
             self._page.scroll(key)
         elif key == "q":
             self.closed = True
-        elif key == "r" and not self._watch.going:
-            self._question = Question("Resume the run?", partial(steering.resume, self._watch.folder))
-        elif agents := self._watch.state.ordered():
+        elif key == "r" and not self._client.going:
+            self._question = Question("Resume the run?", self._resume)
+        elif agents := self._client.state.ordered():
             try:
                 self._command(key, agents)
             except FanfoldError as error:
@@ -63,7 +67,7 @@ class Screen:
         return None
 
     def _command(self, key: str, agents: list[AgentState]) -> None:
-        at, folder = self._place(agents), self._watch.folder
+        at, folder = self._place(agents), self._client.folder
         agent, name = agents[at], one_line(agents[at].name, 40)
         moves = {"up": -1, "down": 1, "page up": -self._room, "page down": self._room}
         moves |= {"home": -len(agents), "end": len(agents)}
@@ -76,20 +80,37 @@ class Screen:
             case "l" | "enter":
                 self._page = log_page(agent, folder.log(agent.id))
             case "d":
-                self._page = diff_page(self._watch.state, agent)
+                self._page = diff_page(self._client.state, agent)
             case "m" | "s" if agent.end:
                 self.said = f"{name} is not going: it is {agent.status}."
             case "m":
-                self._question = Question(f"To {name}:", partial(steering.message, folder, agent), "")
+                self._question = Question(f"To {name}:", partial(self._send, agent), "")
             case "s":
-                self._question = Question(f"Stop {name}?", partial(steering.stop, folder, agent))
+                self._question = Question(f"Stop {name}?", partial(self._stop, agent))
             case "a" if awaits_approval(agent):
                 # A person approves the task's words, not its name.
                 words = "\n\n".join(filter(None, [agent.task["prompt"], agent.task.get("context")]))
                 self._page = Page(f"Task {name}", lambda: words, is_log=False)
-                self._question = Question(f"Let {name} run?", partial(steering.approve, folder, agent))
+                self._question = Question(f"Let {name} run?", partial(self._approve, agent))
             case "a":
                 self.said = f"{name} does not wait for approval."
+
+    # These four run in a thread, and return the text for the status line.
+
+    def _send(self, agent: AgentState, text: str) -> str:
+        self._client.send(agent.id, text)
+        return f"Sent. {agent.name} reads it at its next turn."
+
+    def _stop(self, agent: AgentState) -> str:
+        self._client.stop(agent.id)
+        return f"Stopped {agent.name}. Its work is kept."
+
+    def _approve(self, agent: AgentState) -> str:
+        return _APPROVED[self._client.approve(agent.id)].format(agent.name)
+
+    def _resume(self) -> str:
+        self._client.resume()
+        return "Resumed the run in the background."
 
     def _answer(self, question: Question, key: str) -> None:
         if question.typed is None:
@@ -111,7 +132,7 @@ class Screen:
                 self._carry_out(partial(question.act, question.typed))
 
     def draw(self, now: float, width: int, height: int) -> list[Text]:
-        state, self._room = self._watch.state, max(height - _ROWS_AROUND, 1)
+        state, self._room = self._client.state, max(height - _ROWS_AROUND, 1)
         if self._page:
             heading = Text(f"  {self._page.title}", style="bold")
             body = self._page.draw(width, self._room + 2)
@@ -131,7 +152,7 @@ class Screen:
             return []
         at = self._place(agents)
         self._top = max(min(self._top, at, len(agents) - self._room), at - self._room + 1, 0)
-        rows = agent_rows(self._watch.state, agents, agents[self._top : self._top + self._room], now)
+        rows = agent_rows(self._client.state, agents, agents[self._top : self._top + self._room], now)
         rows[at - self._top] = Text.assemble(">", rows[at - self._top][1:], style="reverse")
         return rows
 
@@ -158,7 +179,7 @@ class Screen:
             return "y yes · any other key no" if self._question.typed is None else "Enter sends · Esc cancels"
         if self._page:
             return "↑↓ PgUp PgDn scroll · q back"
-        if self._watch.going:
+        if self._client.going:
             return "↑↓ n select · l log · d diff · m message · s stop · a approve · q leave"
         return "↑↓ n select · l log · d diff · a approve · r resume · q leave"
 

@@ -4,11 +4,10 @@ A link is written `SOCKET#TOKEN`. A connection opens with the line `TOKEN KIND`.
 that protocol; after `ask`, one JSON line each way.
 """
 
-import json
 import os
-import socket
 from contextlib import suppress
 
+from fanfold.core import json_lines
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.values import Json
 
@@ -36,27 +35,20 @@ def enclosing_link() -> str | None:
 def ask(link: str, request: Json) -> Json:
     """Send `{"tool", "arguments"}` or `{"tasks", "plan"}`, and wait. `{}` asks who the caller is."""
     address, _, token = link.rpartition("#")
-    body = json.dumps(request, ensure_ascii=False).encode(errors="replace")
-    check_size(len(body), TASKS_BYTES)
+    line = json_lines.encode(request, escape=False)
+    check_size(len(line) - 1, TASKS_BYTES)
     try:
-        with socket.socket(socket.AF_UNIX) as line:
-            line.connect(address)
-            with suppress(BrokenPipeError):  # A refusal may come before the request is all sent.
-                line.sendall(os.fsencode(f"{token} ask\n") + body + b"\n")
-            answer = line.makefile("rb").readline()
+        reply = json_lines.request(address, os.fsencode(f"{token} ask\n") + line)
     except OSError as error:
         raise UsageError(
             "no_link",
             f"This shell belongs to an agent, but cannot reach that agent's run ({error.strerror or error}). "
             "A sandbox may be in the way. To delegate, use the Agent tool; otherwise do the work yourself.",
         ) from None
-    if not answer.endswith(b"\n"):
+    if reply is None:
         raise FanfoldError(
             "link_closed", "The agent that this shell belongs to ended before the answer came."
         )
-    reply: Json = json.loads(answer)
-    if error_ := reply.get("error"):
-        raise (UsageError if error_["usage"] else FanfoldError)(error_["code"], error_["message"])
     return reply
 
 

@@ -1,7 +1,6 @@
 """The run's end of its links: one socket, on which a token leads to one attempt's link."""
 
 import asyncio
-import json
 import os
 import secrets
 import shlex
@@ -13,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, Self
 
+from fanfold.core import json_lines
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Link
@@ -140,7 +140,7 @@ class LinkServer:
             if not (served := self._served.get(token)):
                 if kind == "ask":
                     await reader.readuntil()
-                    await _send(writer, _error(_ENDED))
+                    await _send(writer, json_lines.error_reply(_ENDED))
                 return
             task = asyncio.current_task()
             assert task
@@ -151,9 +151,9 @@ class LinkServer:
                     tools = await in_thread(import_module, "fanfold.executor.link.mcp_tools")
                 await tools.serve(served.link, reader, writer)
             elif kind == "hook":
-                with suppress(ValueError, RecursionError):  # With no answer, the call is refused.
-                    event = await in_thread(json.loads, await reader.readuntil())
-                    if isinstance(event, dict) and (reply := await served.link.hook(event)) is not None:
+                with suppress(ValueError, RecursionError):  # Without a reply, hook.py refuses the tool call.
+                    event = await in_thread(json_lines.decode, await reader.readuntil())
+                    if event is not None and (reply := await served.link.hook(event)) is not None:
                         await _send(writer, reply)
             else:
                 await _answer(served, reader, writer)
@@ -172,10 +172,7 @@ async def _answer(served: _Served, reader: asyncio.StreamReader, writer: asyncio
 
 async def _carry_out(served: _Served, line: bytes) -> Json:
     try:
-        request = None
-        with suppress(ValueError, RecursionError):
-            request = await in_thread(json.loads, line)
-        match request:
+        match request := await in_thread(json_lines.decode, line):
             case {"tool": str(tool), "arguments": dict(arguments)}:
                 check_size(len(line), MESSAGE_BYTES)
                 return {"text": await served.link.call(tool, arguments)}
@@ -185,15 +182,11 @@ async def _carry_out(served: _Served, line: bytes) -> Json:
                 return {"converses": served.converses}
         raise UsageError("bad_request", "The run does not understand this request. Use the fanfold on PATH.")
     except FanfoldError as error:
-        return _error(error)
-
-
-def _error(error: FanfoldError) -> Json:
-    return {"error": {"code": error.code, "message": error.message, "usage": isinstance(error, UsageError)}}
+        return json_lines.error_reply(error)
 
 
 async def _send(writer: asyncio.StreamWriter, reply: Json) -> None:
-    writer.write((await in_thread(json.dumps, reply)).encode() + b"\n")
+    writer.write(await in_thread(json_lines.encode, reply))
     await writer.drain()
 
 
