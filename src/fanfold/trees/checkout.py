@@ -13,8 +13,7 @@ from tempfile import TemporaryDirectory
 from fanfold.core.errors import FanfoldError
 from fanfold.core.secret_patterns import is_env_file
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache
-from fanfold.trees.generated import is_installed
+from fanfold.trees.generated import is_cache, is_installed
 from fanfold.trees.git import Git, GitError, NoRoomError, joined, listed, shown
 from fanfold.trees.repository import Difference, Repository
 

@@ -1,13 +1,34 @@
 """Telling what a build or an installer made from an agent's own files, where a name alone cannot."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Container
 from pathlib import Path, PurePosixPath
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_install
 
+CACHES = (
+    "__pycache__",
+    "*.pyc",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".hypothesis",
+    ".ipynb_checkpoints",
+    ".coverage",
+    ".eslintcache",
+    ".parcel-cache",
+    ".sass-cache",
+    ".DS_Store",
+)
+"""Rebuilt on demand, so never work and never part of a setup."""
+
+INSTALLS = ("node_modules", ".venv", ".tox", ".nox", ".gradle", "*.egg-info")
+"""Never work, but often just what a setup is for."""
+
+is_cache = re.compile("|".join(map(fnmatch.translate, CACHES))).match
+_is_install = re.compile("|".join(map(fnmatch.translate, INSTALLS))).match
 _FIXTURES = re.compile(
     r"(?:^|/)_*(?:(?:[\w.-]*[_.-])?(?:tests?|specs?|fixtures?|mocks?|cases)|test[\w-]*|e2e|samples?)_*/", re.I
 )
@@ -54,6 +75,12 @@ _OUTPUT_START = re.compile(
 )
 _COMPILED = re.compile(r"\.(?:d\.[cm]?ts|[cm]?js|css)$")
 _SOURCES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".coffee", ".scss", ".sass", ".less")
+
+
+def is_install(entry: os.DirEntry[str]) -> bool:
+    if _is_install(entry.name):
+        return True
+    return disk.is_folder(entry) and os.path.lexists(Path(entry.path, "pyvenv.cfg"))
 
 
 def is_installed(found: disk.Found) -> bool:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fanfold.trees import disk
-from fanfold.trees.caches import CACHES, INSTALLS
+from fanfold.trees.generated import CACHES, INSTALLS
 from fanfold.trees.git import joined
 from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.mirror import FOLDER, Mirror, Original, stamp

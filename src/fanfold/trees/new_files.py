@@ -9,9 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache, is_install
 from fanfold.trees.case_insensitive import Spellings
-from fanfold.trees.generated import is_installed, may_be_handmade
+from fanfold.trees.generated import is_cache, is_install, is_installed, may_be_handmade
 from fanfold.trees.git import joined, listed
 from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.mirror import FOLDER

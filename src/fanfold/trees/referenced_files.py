@@ -11,8 +11,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache
-from fanfold.trees.generated import is_installed, is_output_file, is_output_folder
+from fanfold.trees.generated import is_cache, is_installed, is_output_file, is_output_folder
 
 _MOST_ENTRIES = 2_000
 """Of one ignored folder. Beyond these, a file is found only by its whole path."""

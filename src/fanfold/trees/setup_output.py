@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 
 from fanfold.trees import disk
-from fanfold.trees.caches import is_cache, is_install
+from fanfold.trees.generated import is_cache, is_install
 from fanfold.trees.included import Included
 from fanfold.trees.listing import Listing
 from fanfold.trees.mirror import FOLDER, stamp

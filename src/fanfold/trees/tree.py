@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from fanfold.core.secrets import Redactor
-from fanfold.trees import disk, git_state, location
-from fanfold.trees.caches import is_cache, is_install
+from fanfold.trees import disk, location
+from fanfold.trees.generated import is_cache, is_install
 from fanfold.trees.git import shown, tree_error
 from fanfold.trees.leaks import Scanner, with_trailer
 from fanfold.trees.listing import Listing, list_tree, with_parents
 from fanfold.trees.locks import Locks
 from fanfold.trees.mirror import Original
-from fanfold.trees.private_git import PrivateGit
+from fanfold.trees.private_git import PrivateGit, copy_setup_files, copy_tool_files
 from fanfold.trees.repository import OBJECT_ID, Repository
 from fanfold.trees.setup_output import SetupOutput
 from fanfold.trees.snapshot import IGNORED, Snapshot, Stored, write_tree
@@ -81,7 +81,7 @@ class Tree:
             if times:
                 self._files.set_times(listing, times)
             self._private.create(commit)
-            git_state.copy_users(self._repo.git_dir, self.path / ".git")
+            copy_tool_files(self._repo.git_dir, self.path / ".git")
             modules.check_out()
             self.setup.included.borrowed = borrowed
             self.setup.included.refresh(modules.whole)
@@ -116,7 +116,7 @@ class Tree:
         with self._working():
             if command is not None and not afresh and self.setup.holds(command, modules.whole, commit):
                 self.setup.redo_edits(modules.whole)
-                git_state.copy_setups(self.state / _SETUPS_GIT, self.path / ".git")
+                copy_setup_files(self.state / _SETUPS_GIT, self.path / ".git")
                 self._hide_setup(modules)
                 return False
             self.setup.forget(modules.whole)
@@ -127,7 +127,7 @@ class Tree:
         commit, _, modules = self._current()
         with self._working():
             self.setup.record(command, modules.whole, commit, modules.touched(), confined=confined)
-            git_state.copy_setups(self.path / ".git", disk.empty_folder(self.state / _SETUPS_GIT))
+            copy_setup_files(self.path / ".git", disk.empty_folder(self.state / _SETUPS_GIT))
             self._hide_setup(modules)
 
     def begin(

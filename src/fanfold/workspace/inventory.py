@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from fanfold.core.secret_patterns import is_env_file
 from fanfold.trees import included
-from fanfold.trees.caches import is_cache
+from fanfold.trees.generated import is_cache
 from fanfold.trees.repository import Repository
 from fanfold.workspace import build_folders, python
 from fanfold.workspace.builds import is_in
