@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,8 @@ def disk(tmp_path_factory):
         return
     if os.getuid() or not Path("/dev/fuse").exists():
         pytest.skip("needs a case-insensitive disk, or root and FUSE")
+    if os.environ.get("CI"):
+        import_module("mfusepy")  # In CI a missing module is a failure.
     pytest.importorskip("mfusepy")
     with subprocess.Popen(
         [sys.executable, Path(__file__).with_name("case_insensitive_fuse.py"), store, mount]

@@ -1,11 +1,10 @@
 import shutil
 import subprocess
 
-import pytest
-
 from fanfold.trees.git_config import public_config
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git
+from tests.running import require
 from tests.trees.support import sh
 
 CREDENTIALS = [
@@ -84,8 +83,8 @@ def test_a_moved_repository_is_found_again(repo, tmp_path, start):
     assert sh(tree.path, "git show HEAD:README.md") == "hello"
 
 
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
 def test_the_object_stores_are_all_that_git_needs_of_the_checkout(repo, tmp_path, start):
+    require("git-lfs")
     sh(tmp_path, "git clone -q repo lib; git clone -qs repo top")
     top = tmp_path / "top"
     (top / ".git/objects/info/alternates").write_text("../../../repo/.git/objects\n")

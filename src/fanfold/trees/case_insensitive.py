@@ -1,4 +1,4 @@
-"""Names that differ only in case, which the usual disks of macOS and Windows take for one."""
+"""Paths that differ only in case, which are one file on the usual disks of macOS and Windows."""
 
 import os
 import posixpath
@@ -20,7 +20,7 @@ def folded(path: str) -> str:
 
 
 def collisions(repo: Repository, commit: str, new: Collection[str]) -> list[list[str]]:
-    """The groups of names in `commit` that differ only in case, of those on the way to the paths `new`."""
+    """The groups of names in `commit` that differ only in case, among the paths `new` and their parents."""
     steps, groups = with_parents(new) - {"."}, defaultdict(list)
     folders = sorted({f":(top,literal){step[: step.rfind('/') + 1]}" for step in steps})
     for at in range(0, len(folders), _MOST_ARGUMENTS):
@@ -33,14 +33,14 @@ def collisions(repo: Repository, commit: str, new: Collection[str]) -> list[list
 
 
 class Spellings:
-    """How the disk spells the paths of `listing`. A lookup cannot tell, if it succeeds under any spelling."""
+    """How the disk spells the paths of `listing`. `stat` cannot tell, as it accepts any spelling."""
 
     def __init__(self, top: Path, listing: Listing) -> None:
         self._top, self._listing = top, listing
         self._names: dict[str, set[str]] = {}
 
     @cached_property
-    def _twins(self) -> dict[str, list[str]]:
+    def _by_folded(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
         for path in (*self._listing.files, *self._listing.folders):
             groups[folded(path)].append(path)
@@ -57,12 +57,12 @@ class Spellings:
         return {path for path in paths if self._others(path) and not self._is_exact(path)}
 
     def _others(self, path: str) -> list[str]:
-        """On a case-sensitive disk this costs one `lstat`."""
+        """The other tracked paths that name the same file. On a case-sensitive disk this is one `lstat`."""
         folder, name = posixpath.split(path)
         if name.swapcase() != name and not os.path.lexists(self._top / folder / name.swapcase()):
             return []
-        twins = self._twins.get(folded(path), ())
-        return [other for other in twins if other != path and self._is_same(path, other)]
+        alike = self._by_folded.get(folded(path), ())
+        return [other for other in alike if other != path and self._is_same(path, other)]
 
     def _is_same(self, path: str, other: str) -> bool:
         with suppress(OSError):

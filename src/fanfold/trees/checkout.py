@@ -1,4 +1,4 @@
-"""The user's own checkout: reading its uncommitted work, and the only two ways that fanfold changes it."""
+"""The user's checkout: reading its uncommitted work, and the only two ways in which fanfold changes it."""
 
 import fcntl
 import os
@@ -29,7 +29,7 @@ _BLOCK_BYTES = 512
 
 @contextmanager
 def locked(repo: Repository, waiting: Callable[[], None]) -> Iterator[None]:
-    """Be the only fanfold thread or process that changes this checkout. Blocks, after calling `waiting`.
+    """Lock the checkout against other fanfold threads and processes. Calls `waiting` before it blocks.
 
     The lock is on the git folder, so it leaves no file and does not depend on the state folder. Git inherits
     it, so a git that outlives a killed fanfold ends before the next apply starts.
@@ -51,13 +51,13 @@ def locked(repo: Repository, waiting: Callable[[], None]) -> Iterator[None]:
 
 def dirty_files(repo: Repository) -> list[str]:
     """Staged, unstaged and untracked files. Ignored files and nested repositories do not count."""
-    return sorted({shown(path) for _, path in _work(repo)})
+    return sorted({shown(path) for _, path in _dirty_status(repo)})
 
 
 def commit_dirty(repo: Repository) -> str:
     """A commit on HEAD that holds the user's files as they are."""
-    head, status = repo.head(), _work(repo)
-    with _spare_index(repo) as git:
+    head, status = repo.head(), _dirty_status(repo)
+    with _index_copy(repo) as git:
         gone = [path for state, path in status if state == " D"]
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
         written = [path for state, path in status if state[1] != " " and state != " D"]
@@ -82,7 +82,7 @@ def fast_forward(repo: Repository, commit: str) -> None:
         git.run("read-tree", "-m", "-u", *how)
 
     try:
-        with _spare_index(repo) as git:
+        with _index_copy(repo) as git:
             move(git, "--dry-run", head, commit)
     except GitError as error:
         raise _refusal(repo, str(error)) from error
@@ -96,7 +96,7 @@ def fast_forward(repo: Repository, commit: str) -> None:
 
 
 def apply_uncommitted(repo: Repository, start: str, commit: str) -> None:
-    """Make the changes from `start` to `commit` in the user's files, and not in their index; or none."""
+    """Apply all or none of the changes from `start` to `commit` to the user's files, not their index."""
     differences = repo.differences(start, commit)
     if not differences:
         return
@@ -115,14 +115,14 @@ def _status(repo: Repository) -> list[tuple[str, str]]:
     return [(row[:2], row[3:]) for row in repo.git.fields("status", *options) if not row.endswith("/")]
 
 
-def _work(repo: Repository) -> list[tuple[str, str]]:
-    """The status, less the untracked caches, installs and `.env` files that the project does not ignore."""
+def _dirty_status(repo: Repository) -> list[tuple[str, str]]:
+    """`git status`, without untracked caches, installs and `.env` files."""
     entries = cache(lambda folder: {entry.name: entry for entry in os.scandir(repo.root / folder)})
 
     @cache
-    def is_left(path: str) -> bool:
+    def is_generated(path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        if (folder and is_left(folder)) or is_cache(name):
+        if (folder and is_generated(folder)) or is_cache(name):
             return True
         entry = entries(folder).get(name)
         return bool(
@@ -134,12 +134,12 @@ def _work(repo: Repository) -> list[tuple[str, str]]:
     return [
         (state, path)
         for state, path in _status(repo)
-        if not (state == "??" and (is_env_file(path) or is_left(path)))
+        if not (state == "??" and (is_env_file(path) or is_generated(path)))
     ]
 
 
 @contextmanager
-def _spare_index(repo: Repository) -> Iterator[Git]:
+def _index_copy(repo: Repository) -> Iterator[Git]:
     with TemporaryDirectory(prefix="fanfold-") as folder:
         index = Path(folder, "index")
         if (repo.git_dir / "index").exists():
@@ -151,8 +151,8 @@ def _refusal(repo: Repository, why: str) -> FanfoldError:
     return FanfoldError("overlap", f"Nothing was changed in {shown(repo.root)}: {why.rstrip('.')}.")
 
 
-def _reach(root: Path, path: str) -> tuple[str, int]:
-    """The first step towards `path` that is no real folder, or else `path`; and the mode of what is there."""
+def _first_non_folder(root: Path, path: str) -> tuple[str, int]:
+    """The outermost parent of `path` that is not a real folder, or else `path`; and its mode."""
     for step in map(str, [*reversed(PurePosixPath(path).parents[:-1]), path]):
         if not stat.S_ISDIR(mode := disk.mode_of(root / step)):
             break
@@ -160,13 +160,13 @@ def _reach(root: Path, path: str) -> tuple[str, int]:
 
 
 def _refuse_overlap(repo: Repository, differences: list[Difference], dirty: list[str]) -> None:
-    """Git overwrites ignored files without a word, and meets some other obstacles only half way."""
+    """Check first: git overwrites ignored files silently, and meets some obstacles only half way."""
     removed = {item.path for item in differences if item.new is None}
-    blocking, locked = list(dirty), []
+    blocking, unwritable = list(dirty), []
     for item in differences:
-        step, mode = _reach(repo.root, item.path)
+        step, mode = _first_non_folder(repo.root, item.path)
         if not os.access((repo.root / step).parent, os.W_OK):
-            locked.append(item.path)
+            unwritable.append(item.path)
         if item.old is None and stat.S_ISDIR(mode):
             inside = (file for file in (repo.root / step).rglob("*") if not stat.S_ISDIR(disk.mode_of(file)))
             blocking += {str(file.relative_to(repo.root)) for file in inside} - removed
@@ -174,8 +174,8 @@ def _refuse_overlap(repo: Repository, differences: list[Difference], dirty: list
             blocking.append(step)
     if blocking:
         raise _refusal(repo, f"it would overwrite your {listed(blocking, 20)}. Commit, stash or move them")
-    if locked:
-        raise _refusal(repo, f"you have no permission to replace {listed(locked, 20)}")
+    if unwritable:
+        raise _refusal(repo, f"you have no permission to replace {listed(unwritable, 20)}")
 
 
 @contextmanager
@@ -186,7 +186,7 @@ def _all_or_nothing(repo: Repository, differences: list[Difference]) -> Iterator
     """
 
     def is_file(path: str) -> bool:
-        step, mode = _reach(repo.root, path)
+        step, mode = _first_non_folder(repo.root, path)
         return step == path and (stat.S_ISREG(mode) or stat.S_ISLNK(mode))
 
     with TemporaryDirectory(prefix="fanfold-") as folder:
@@ -212,7 +212,7 @@ def _all_or_nothing(repo: Repository, differences: list[Difference]) -> Iterator
                     with suppress(OSError):
                         os.removedirs(file.parent)
             for path, backup in before.items():
-                if path not in theirs and not _reach(repo.root, path)[1]:
+                if path not in theirs and not _first_non_folder(repo.root, path)[1]:
                     disk.copy(backup, repo.root / path)
             if not theirs:
                 raise _refusal(repo, str(error)) from error

@@ -1,4 +1,4 @@
-"""Walking and deleting what an agent left, without following a link or stopping at a permission."""
+"""File operations on what an agent left. They follow no links, and fix permissions that are in the way."""
 
 # Paths are strings in the walks: on a large tree, `Path` objects would cost more than the system calls.
 # ruff: noqa: PTH101, PTH106, PTH108
@@ -30,12 +30,12 @@ def mode_of(path: Path | str) -> int:
 
 
 def permit(path: Path | str, bits: int) -> None:
-    with suppress(PermissionError):  # It is someone else's, such as a container's, and may be readable.
+    with suppress(PermissionError):  # Another user owns it, but it may be readable anyway.
         os.chmod(path, stat.S_IMODE(mode_of(path)) | bits)
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
-    # Git passes over a folder that it cannot enter, and still exits 0.
+    # Git silently skips a folder that it cannot enter.
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         permit(folder, stat.S_IRWXU)
     with os.scandir(folder) as entries:

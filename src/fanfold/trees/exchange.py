@@ -25,7 +25,7 @@ from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
 
 WIP = "-wip"
-"""Ends the name of an attempt's work so far."""
+"""The suffix of the ref for an attempt's work in progress."""
 _GIT_SECONDS = 1_800  # The first push or fetch moves the whole history.
 _MOST_AT_ONCE = 200
 _OPTIONS = {
@@ -44,7 +44,7 @@ _OPTIONS = {
 
 
 def address_of(repo: Repository, given: str, folder: str) -> str:
-    """A remote's name or a relative path means nothing on another machine. Blocks."""
+    """`given` as a URL or an absolute path, which other machines can use too. Blocks."""
     url = repo.config.get(f"remote.{given}.url", given)
     with suppress(ValueError):
         parts = urlsplit(url)
@@ -71,56 +71,57 @@ class Exchange:
         self.url = url
         self.prefix = f"refs/fanfold/{name}/"
         self._patience = patience
-        self._there: set[str] = set()
-        """Commits that have been obtained."""
+        self._obtained: set[str] = set()
         self._waiting: defaultdict[str, list[dict[str, None]]] = defaultdict(list)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def reach(self) -> None:
         """Raises `UsageError` unless it can be both read and written."""
-        trial = f"{self.prefix}trial-{secrets.token_hex(4)}"
+        probe = f"{self.prefix}trial-{secrets.token_hex(4)}"
         try:
-            await self._git("ls-remote", [trial], 60)
-            if await in_thread((self.repo.common_dir / "shallow").exists):  # It must hold the rest already.
-                await self._git("push", [f"HEAD:{trial}"])
-            await self._git("push", [f":{trial}"], 60)
+            await self._git("ls-remote", [probe], 60)
+            # The remote must have the older history.
+            if await in_thread((self.repo.common_dir / "shallow").exists):
+                await self._git("push", [f"HEAD:{probe}"])
+            await self._git("push", [f":{probe}"], 60)
         except GitError as error:
             raise UsageError("no_exchange", error.message) from None
 
     async def obtain(self, *commits: str | None) -> None:
-        """Commits that the other side has offered."""
-        new = [commit for commit in commits if commit and commit not in self._there]
+        """Fetch those of `commits`, pushed by the other side, that are missing here."""
+        new = [commit for commit in commits if commit and commit not in self._obtained]
         if missing := [commit for commit in new if not await in_thread(self._has, commit)]:
             await self.fetch(missing)
-            await in_thread(
-                self.repo.pin, {"refs/seen": missing[0]}
-            )  # Or each fetch would start from nothing.
-        self._there.update(new)
+            # Git negotiates from refs. With none, every fetch would transfer the whole history.
+            await in_thread(self.repo.pin, {"refs/seen": missing[0]})
+        self._obtained.update(new)
 
     async def pack(self, text: str) -> str:
-        return await in_thread(lambda: self.repo.commit(self._nothing, [], text))
+        return await in_thread(lambda: self.repo.commit(self._empty_tree, [], text))
 
     async def unpack(self, commit: str) -> str:
         return await in_thread(self.repo.message_of, commit)
 
     async def push(self, refs: Mapping[str, str | None]) -> None:
-        """At one stroke, so that a result is never seen without its work. None deletes a ref."""
-        await self._together("push", [f"{commit or ''}:{self.prefix}{name}" for name, commit in refs.items()])
+        """Push atomically, so that a result is never seen without its work. None deletes a ref."""
+        await self._batched("push", [f"{commit or ''}:{self.prefix}{name}" for name, commit in refs.items()])
 
     async def fetch(self, commits: Iterable[str]) -> None:
-        """Those that refs there point at. The caller pins what it means to keep."""
-        await self._together("fetch", list(commits))
+        """Fetch `commits`, which refs on the exchange must point at. The caller pins those it keeps."""
+        await self._batched("fetch", list(commits))
 
     async def listed(self, *patterns: str) -> dict[str, str]:
-        said = await self._patiently("ls-remote", [self.prefix + pattern for pattern in patterns])
-        rows = (line.split("\t") for line in said.splitlines())
+        output = await self._with_retries("ls-remote", [self.prefix + pattern for pattern in patterns])
+        rows = (line.split("\t") for line in output.splitlines())
         return {ref.removeprefix(self.prefix): commit for commit, ref in rows if ref.startswith(self.prefix)}
 
     async def salvage(self, run: str) -> list[str]:
         """Pin the work that arrived after its attempt was given up, and return those refs."""
         refs = Refs(run)
-        held = set((await in_thread(self.repo.refs, refs.prefix)).values())
-        late = {name: commit for name, commit in (await self.listed("work/*")).items() if commit not in held}
+        pinned = set((await in_thread(self.repo.refs, refs.prefix)).values())
+        late = {
+            name: commit for name, commit in (await self.listed("work/*")).items() if commit not in pinned
+        }
         await self.fetch(late.values())
         pins = {refs.private(f"attempts/{name.removeprefix('work/')}-late"): late[name] for name in late}
         await in_thread(self.repo.pin, pins)
@@ -131,34 +132,34 @@ class Exchange:
         return len(found)
 
     @cached_property
-    def _nothing(self) -> str:
+    def _empty_tree(self) -> str:
         return self.repo.git.text("mktree")
 
     def _has(self, commit: str) -> bool:
-        """With all that it reaches: a fetch that is under way may have stored the commit alone."""
+        """Whether `commit` and its files are here. A running fetch may have stored only the commit."""
         walk = ("rev-list", "--quiet", "--objects", "--no-walk", commit, "--")
         return not self.repo.git.run(*walk, ok=range(256)).returncode
 
-    async def _together(self, verb: str, specs: Collection[str]) -> None:
-        """Whoever's turn it is takes along all that wait."""
+    async def _batched(self, verb: str, specs: Collection[str]) -> None:
+        """Transfer `specs`. The caller that has the lock also transfers those of all waiting callers."""
         if not specs:
             return
         waiting = self._waiting[verb]
         waiting.append(own := dict.fromkeys(specs))
         try:
-            async with self._turns[verb]:
+            async with self._locks[verb]:
                 while own:
                     batch = list(dict.fromkeys(chain(own, *waiting)))[:_MOST_AT_ONCE]
                     try:
                         await self._git(verb, batch)
-                    except GitError:  # It may be another's fault.
-                        await self._patiently(verb, batch := list(own)[:_MOST_AT_ONCE])
+                    except GitError:  # Another caller's spec may be the cause, so retry with only ours.
+                        await self._with_retries(verb, batch := list(own)[:_MOST_AT_ONCE])
                     for each, spec in product(waiting, batch):
                         each.pop(spec, None)
         finally:
             waiting[:] = [each for each in waiting if each is not own]
 
-    async def _patiently(self, verb: str, specs: list[str]) -> str:
+    async def _with_retries(self, verb: str, specs: list[str]) -> str:
         deadline, wait = time.monotonic() + self._patience, 0.25
         while True:
             try:
@@ -170,7 +171,7 @@ class Exchange:
             wait = min(wait * 2, 5)
 
     async def _git(self, verb: str, specs: list[str], seconds: float = _GIT_SECONDS) -> str:
-        """Not in a thread, since a network can hang and a stop must not wait for it."""
+        """Runs git without a thread, since a network can hang and a stop must not wait for it."""
         process = await asyncio.create_subprocess_exec(
             *("git", verb, *_OPTIONS[verb], "--", self.url, *specs),
             cwd=self.repo.root,
@@ -182,15 +183,15 @@ class Exchange:
         )
         try:
             async with asyncio.timeout(seconds):
-                said, complaint = await process.communicate()
+                output, errors = await process.communicate()
         except TimeoutError:
-            said, complaint = b"", f"no answer in {seconds:g} s".encode()
+            output, errors = b"", f"no answer in {seconds:g} s".encode()
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGTERM)  # So that git removes its lock files.
                 await finish(process.wait())
         if process.returncode:
-            words = ending(" ".join(inert(complaint.decode(errors="replace")).split()), 1_000)
+            words = ending(" ".join(inert(errors.decode(errors="replace")).split()), 1_000)
             raise GitError("exchange", f"git {verb} failed on the exchange {self.url}: {words}")
-        return said.decode(errors="replace")
+        return output.decode(errors="replace")

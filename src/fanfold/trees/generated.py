@@ -1,4 +1,4 @@
-"""Telling what a build or an installer made from an agent's own files, where a name alone cannot."""
+"""Tells caches, installs and build output from an agent's own files, whether or not git ignores them."""
 
 import fnmatch
 import os
@@ -22,10 +22,10 @@ CACHES = (
     ".sass-cache",
     ".DS_Store",
 )
-"""Rebuilt on demand, so never work and never part of a setup."""
+"""Tools rebuild these on demand, so they are never snapshotted or recorded as a setup's output."""
 
 INSTALLS = ("node_modules", ".venv", ".tox", ".nox", ".gradle", "*.egg-info")
-"""Never work, but often just what a setup is for."""
+"""Not snapshotted, but recorded as a setup's output."""
 
 is_cache = re.compile("|".join(map(fnmatch.translate, CACHES))).match
 _is_install = re.compile("|".join(map(fnmatch.translate, INSTALLS))).match
@@ -84,7 +84,7 @@ def is_install(entry: os.DirEntry[str]) -> bool:
 
 
 def is_installed(found: disk.Found) -> bool:
-    """Whether to take it for an install. A hand-made `node_modules` among test fixtures only has the name."""
+    """Like `is_install`, but false for a hand-made `node_modules` among test fixtures."""
     path, entry = found
     return is_install(entry) and (_shows_installer(entry) or not _FIXTURES.search(path))
 
@@ -112,7 +112,7 @@ def is_output_folder(top: Path, path: str) -> bool:
 
 
 def is_output_file(top: Path, path: str, sources: Container[str]) -> bool:
-    """By its name, its first bytes, or a source of the same name beside it or under `src`."""
+    """Whether it looks generated: by its name, its first bytes, or a source file with the same stem."""
     if _OUTPUT_FILE.fullmatch(PurePosixPath(path).name):
         return True
     if (stem := _COMPILED.sub("", path)) != path:

@@ -1,4 +1,4 @@
-"""Running git so that its results depend on the repository alone."""
+"""Runs git so that its results depend only on the repository, and classifies its failures."""
 
 import errno
 import os
@@ -50,7 +50,7 @@ _CONFIG = {
 
 
 class GitError(FanfoldError):
-    """Git failed. The message holds its own words."""
+    """Git failed. The message quotes its stderr."""
 
 
 class NoRoomError(GitError):
@@ -59,7 +59,7 @@ class NoRoomError(GitError):
 
 @dataclass(frozen=True, slots=True)
 class Git:
-    """A way to call git: where, with which variables and settings, and holding which locks."""
+    """Calls git in one folder, with extra variables and config. Git inherits the descriptors `locks`."""
 
     folder: Path
     env: Mapping[str, str] = field(default_factory=dict)
@@ -93,9 +93,10 @@ class Git:
         except OSError as error:
             message = f"git could not start in {shown(self.folder)}: {error}"
             raise (
-                NoRoomError(DISK_FULL, message) if is_disk_full(error) else GitError("git", message)
+                NoRoomError(DISK_FULL, message) if _is_disk_full(error) else GitError("git", message)
             ) from error
-        self._check(args[0], done, ok)
+        if done.returncode not in ok or (done.returncode and _NO_ROOM.search(done.stderr)):
+            raise self.error(args[0], done)
         return done
 
     def text(self, *args: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:
@@ -107,7 +108,7 @@ class Git:
         return os.fsdecode(self.run(*args, stdin=stdin, ok=ok).stdout).split("\0")[:-1]
 
     def stream(self, *args: str, stdin: bytes) -> Iterator[bytes]:
-        """The output in chunks, for what may be too large to hold."""
+        """The output in chunks, for output that may not fit in memory."""
         with TemporaryFile() as given, TemporaryFile() as errors:
             given.write(stdin)
             given.seek(0)
@@ -125,13 +126,11 @@ class Git:
             if process.returncode:
                 errors.seek(0)
                 done = subprocess.CompletedProcess(args, process.returncode, b"", errors.read(CHUNK))
-                self._check(args[0], done, (0,))
+                raise self.error(args[0], done)
 
-    def _check(self, verb: str, done: subprocess.CompletedProcess[bytes], ok: Container[int]) -> None:
-        no_room = done.returncode and _NO_ROOM.search(done.stderr)
-        if no_room or done.returncode not in ok:
-            message = f"git {verb} failed in {shown(self.folder)}: {complaint(done)}"
-            raise NoRoomError(DISK_FULL, message) if no_room else GitError("git", message)
+    def error(self, verb: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
+        message = f"git {verb} failed in {shown(self.folder)}: {complaint(done)}"
+        return NoRoomError(DISK_FULL, message) if _NO_ROOM.search(done.stderr) else GitError("git", message)
 
     def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
@@ -158,12 +157,12 @@ def version() -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", Git(Path("/")).text("version"))[:3])
 
 
-def is_disk_full(error: OSError) -> bool:
+def _is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def tree_error(what: str, error: OSError) -> FanfoldError:
-    return FanfoldError(DISK_FULL if is_disk_full(error) else "tree", f"{what}: {error}")
+    return FanfoldError(DISK_FULL if _is_disk_full(error) else "tree", f"{what}: {error}")
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:

@@ -90,7 +90,7 @@ def _public(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _without_login(url: re.Match[str]) -> str:
-    """Only ssh keeps its user name: elsewhere the name alone is often a token. So may a query be."""
+    """Drop the login and the query, which may hold a token. Only an ssh URL keeps its user name."""
     scheme, login, rest = url.groups("")
     user = login.partition(":")[0] if "ssh" in scheme else ""
     return f"{scheme}://{user}@{rest}" if user else f"{scheme}://{rest}"

@@ -23,12 +23,12 @@ class IgnoredFiles:
 
 
 def find(repo: Repository, run: str, agent: AgentState) -> IgnoredFiles | None:
-    """Those of the agent's latest attempt. Blocks."""
+    """The ignored files of the agent's latest attempt. Blocks."""
     assert agent.attempt
     ref = Refs(run).attempt(agent.id, agent.attempt.number) + IGNORED
     commit = repo.values_of([ref])[ref]
     if not commit and agent.attempt.ignored and (agent.failure or not agent.answered):
-        ref = commit = agent.attempt.ignored  # It may have ended before its tree had them.
+        ref = commit = agent.attempt.ignored  # The attempt may have ended before they were restored.
     if not commit:
         return None
     return IgnoredFiles(ref, commit, tuple(one_line(f.path, 200) for f in repo.changes(f"{commit}^", commit)))

@@ -1,4 +1,4 @@
-"""The files that a tree is given besides its commit's: what `.worktreeinclude` names, and what it borrows."""
+"""The untracked files that are copied into a tree: those in `.worktreeinclude`, and borrowed ones."""
 
 import os
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def matches(repo: Repository) -> list[str]:
     if not (rules := repo.root / RULES).is_file():
         return []
     text = os.fsdecode(rules.read_bytes())
-    # These are most of a checkout, and a package's own `.env` is not what a rule `.env` means.
+    # Skip caches and installs: they are most of a checkout, and a rule `.env` does not mean a package's.
     skip = [f":(exclude,glob)**/{name}/**" for name in (*CACHES, *INSTALLS) if name.strip("*") not in text]
     found = repo.git.fields("ls-files", "-z", "--others", "--ignored", f"--exclude-from={rules}", "--", *skip)
     paths = joined(f"./{path}" for path in found if not path.endswith("/"))
@@ -39,7 +39,7 @@ class Included(Mirror):
         """What to copy besides the files that the rules name."""
 
     def is_edited(self, path: str) -> bool:
-        """Whether a copy that the rules name has changed. Builds often replace borrowed ones."""
+        """Whether a `.worktreeinclude` copy was edited. Borrowed ones do not count: builds replace them."""
         return self.sources[path].endswith(_NAMED) and not self.intact(path)
 
     def refresh(self, listing: Listing) -> None:
@@ -55,9 +55,8 @@ class Included(Mirror):
             return above and folder not in listing.files and not (root / folder).is_symlink()
 
         def is_free(path: str) -> bool:
-            return not (path in listing.files or path in listing.folders) and can_hold(
-                path.rpartition("/")[0]
-            )
+            is_tracked = path in listing.files or path in listing.folders
+            return not is_tracked and can_hold(path.rpartition("/")[0])
 
         wanted = {
             path: one for path, one in {**self.borrowed, **self._named(listing)}.items() if is_free(path)
@@ -68,7 +67,7 @@ class Included(Mirror):
         self.copy(wanted)
 
     def _named(self, listing: Listing) -> dict[str, Original]:
-        """A link stays one only if it leads to something in the tree, so nothing is written through it."""
+        """A symlink stays one only if its target is in the tree, so that no write goes outside through it."""
         checkout, paths, named = self._files.repo.root, matches(self._files.repo), {}
         present = with_parents(paths).union(listing.files, listing.folders) if paths else set()
         for path in paths:

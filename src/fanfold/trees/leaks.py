@@ -14,20 +14,20 @@ from fanfold.trees.git import CHUNK, Git, shown
 from fanfold.trees.repository import Difference, Repository
 
 _LONGEST = 2**16  # Bytes of one secret.
-_MARK = re.compile(rb"\[fanfold removed the secret ([^\]\n]{1,200})\]")
+_PLACEHOLDER = re.compile(rb"\[fanfold removed the secret ([^\]\n]{1,200})\]")
 _TRAILER = "Fanfold-Removed-Secrets: "
 _MOST_LISTED = 50
 
 
 class Leak(NamedTuple):
     path: str
-    """As it is shown: without the secret, if that is in the name."""
+    """For display, so with any secret in it redacted."""
     secret: str
     """The secret's name."""
 
 
 class Scanner:
-    """Finds the secrets that `redact` knows, and the marks of removed ones, unless `base` holds them too."""
+    """Finds the secrets that `redact` knows, and placeholders of removed ones, that are not in `base`."""
 
     def __init__(self, repo: Repository, base: str, redact: Redactor) -> None:
         self._repo = repo
@@ -39,7 +39,7 @@ class Scanner:
         """The name of each value found. `before` is the base's version of the file, as checked out."""
         found: dict[bytes, str] = {}
         for window in _windows(chunks):
-            found |= {mark[0]: mark[1].decode(errors="replace") for mark in _MARK.finditer(window)}
+            found |= {match[0]: match[1].decode(errors="replace") for match in _PLACEHOLDER.finditer(window)}
             values = self.redact.values_in(os.fsdecode(window))
             found |= {os.fsencode(value): name for value, name in values.items()}
         if found and before:
@@ -57,7 +57,7 @@ class Scanner:
         return self.in_objects(git, new.split())
 
     def in_change(self, commit: str, written: Iterable[Difference]) -> list[Leak]:
-        """What the snapshot `commit` holds in the files that it writes, or has had removed."""
+        """The secrets removed from the snapshot `commit`, or that its `written` files still hold."""
         repo = self._repo
         last = repo.message_of(commit).rpartition("\n")[2]
         if last.startswith(_TRAILER):
@@ -89,16 +89,16 @@ def read(path: Path) -> Iterator[bytes]:
 
 
 def without(secrets: Mapping[bytes, str], chunks: Iterable[bytes]) -> Iterable[bytes]:
-    """`chunks` with a mark in the place of each value. One may hold another, as a URL does its password."""
+    """Replace each secret by a placeholder, longest first: a URL may contain a password."""
     for value, name in sorted(secrets.items(), key=lambda secret: -len(secret[0])):
-        if not _MARK.fullmatch(value):
+        if not _PLACEHOLDER.fullmatch(value):
             label = re.sub(r"[\]\n/]", " ", name[:50])
             chunks = _replaced(chunks, value, os.fsencode(f"[fanfold removed the secret {label}]"))
     return chunks
 
 
 def with_trailer(message: str, leaks: Iterable[Leak]) -> str:
-    """Name what was removed in a snapshot's message: only the commit outlasts a crash or leaves a node."""
+    """List `leaks` in a commit's trailer, since only the commit survives a crash or leaves a node."""
     first = sorted(leaks)[:_MOST_LISTED]
     return f"{message.rstrip()}\n{_TRAILER}{json.dumps(first)}" if first else message
 
@@ -120,9 +120,9 @@ def _holds(chunks: Iterable[bytes], value: bytes) -> bool:
 
 
 def _replaced(chunks: Iterable[bytes], old: bytes, new: bytes) -> Iterator[bytes]:
-    held = b""
+    tail = b""
     for chunk in chunks:
-        *parts, rest = (held + chunk).split(old)
+        *parts, rest = (tail + chunk).split(old)
         yield new.join([*parts, rest[: -len(old)]])
-        held = rest[-len(old) :]
-    yield held
+        tail = rest[-len(old) :]
+    yield tail

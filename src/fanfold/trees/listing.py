@@ -40,7 +40,7 @@ _latest: WeakKeyDictionary[Repository, Listing] = WeakKeyDictionary()
 
 @lru_cache(maxsize=32)  # Several tasks start from one tip, and a check opens what a snapshot made.
 def list_tree(repo: Repository, tree: str) -> Listing:
-    """From the last that was made, since the trees of a run differ in little."""
+    """Computed as a diff from the previous listing, since the trees of a run differ little."""
     listing = None
     if known := _latest.get(repo):
         with suppress(GitError):  # The user's `git gc` may have dropped that one.

@@ -1,7 +1,8 @@
-"""Where the files of a tree are. It all blocks.
+"""Where the files of a tree are on disk. Every function blocks.
 
-A tree that is mounted at the checkout's path can be anywhere. Any other is seen at its own path, so that ends
-as the checkout's does, and has no dotted folder, which some tools skip, nor a space, at which others break.
+A tree that is mounted at the checkout's path can be anywhere. Commands see any other tree at its real path,
+so it is a *named* tree: its path ends like the checkout's, and has no dotted folder, which some tools skip,
+and no space, which breaks others.
 """
 
 import os
@@ -37,12 +38,14 @@ def is_awkward(folder: Path) -> bool:
     return bool(re.search(r"/\.|\s", str(folder)))
 
 
-def create(pool: Path, checkout: Path | None, elsewhere: Path | None) -> Path:
-    """A new entry in `pool`, for a tree that is named after `checkout`, if that is given."""
+def create(pool: Path) -> Path:
+    (entry := pool / secrets.token_hex(4)).mkdir()
+    return entry
+
+
+def create_named(pool: Path, checkout: Path, elsewhere: Path | None) -> Path:
+    """A new entry in `pool` for a named tree. With `elsewhere`, it is a link to a folder there."""
     key = secrets.token_hex(4)
-    if not checkout:
-        (pool / key).mkdir()
-        return pool / key
     entry, folder = pool / f"{key}-named", (elsewhere or pool) / (key if elsewhere else f"{key}.new")
     folder.mkdir()
     (folder / _NAME).write_bytes(os.fsencode(name_for(checkout)))
@@ -60,9 +63,9 @@ def orphans(elsewhere: Path) -> list[Path]:
 
 
 def link_beside(files: Path, checkout: Path, paths: Iterable[Path]) -> dict[Path, Path]:
-    """Make relative paths lead from `files` to those of `paths` that are near `checkout`."""
+    """Link those of `paths` that are near `checkout` beside `files`, so that `../lib` works there too."""
     links, levels = {}, len(name_for(checkout).parts) - 1
-    top, twin = checkout.parents[levels - 1], files.parents[levels - 1]
+    top, tree_top = checkout.parents[levels - 1], files.parents[levels - 1]
     for path in sorted(paths):
         beside = [
             entry
@@ -72,7 +75,7 @@ def link_beside(files: Path, checkout: Path, paths: Iterable[Path]) -> dict[Path
         ]
         for each in beside or [path]:
             if top in each.parents and not (checkout.is_relative_to(each) or each.is_relative_to(checkout)):
-                link = twin / each.relative_to(top)
+                link = tree_top / each.relative_to(top)
                 with suppress(OSError):
                     if link.parent.resolve() == link.parent:
                         link.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Who holds a tree. The system drops both locks when their holder dies."""
+"""The file locks of one tree. The system drops them when their owner dies."""
 
 import fcntl
 import os
@@ -16,47 +16,49 @@ def _lock(descriptor: int, *, wait: bool) -> bool:
 
 
 class Locks:
-    """The two locks of one tree.
+    """The lease lock lasts from acquire to release. The operation lock is taken briefly: to try the lease
+    lock, to rescue the tree, or to run git in it.
 
-    `held` lasts from acquire to release. The gate is shut for moments: while someone tries `held`, rescues
-    the tree or runs git in it. So whoever has the gate and cannot get `held` has met a true holder, not
-    another visitor. Git inherits the gate, so one that outlives a killed holder ends before a rescue starts.
+    So a process that has the operation lock and cannot get the lease knows that the tree is really in use,
+    and not just being probed. Git inherits the operation lock, so a git that outlives a killed run ends
+    before a rescue starts.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._gate = (folder / "gate").open("a")
+        # Other versions of fanfold may share the pool, so these two file names must stay.
+        self._operation = (folder / "gate").open("a")
         try:
-            self._held = (folder / "held").open("a")
+            self._lease = (folder / "held").open("a")
         except OSError:
-            self._gate.close()
+            self._operation.close()
             raise
 
     @property
     def inherited(self) -> tuple[int, ...]:
-        return (self._gate.fileno(),)
+        return (self._operation.fileno(),)
 
     def take(self, *, wait: bool) -> bool:
-        """Shut the gate, waiting for it if `wait`, and hold the tree if it is free and still exists."""
+        """Take both locks, if the tree is free and still exists. `wait` applies to the operation lock."""
         return (
-            _lock(self._gate.fileno(), wait=wait)
-            and _lock(self._held.fileno(), wait=False)
+            _lock(self._operation.fileno(), wait=wait)
+            and _lock(self._lease.fileno(), wait=False)
             and os.path.lexists(self._folder)
         )
 
-    def open_gate(self) -> None:
-        fcntl.flock(self._gate, fcntl.LOCK_UN)
+    def end_operation(self) -> None:
+        fcntl.flock(self._operation, fcntl.LOCK_UN)
 
     @contextmanager
-    def gate(self) -> Iterator[None]:
-        _lock(self._gate.fileno(), wait=True)
+    def operation(self) -> Iterator[None]:
+        _lock(self._operation.fileno(), wait=True)
         try:
             yield
         finally:
-            self.open_gate()
+            self.end_operation()
 
     def close(self) -> None:
-        for file in (self._held, self._gate):
+        for file in (self._lease, self._operation):
             if not file.closed:
                 fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough while a child shares the descriptor.
                 file.close()

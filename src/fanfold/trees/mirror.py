@@ -1,4 +1,4 @@
-"""Private copies of files that are kept equal to their originals, whatever is done to them in between."""
+"""Private copies of files, which are renewed when either the copy or the original changes."""
 
 # Paths are strings: an install has tens of thousands, and `Path` objects would cost more than the copying.
 # ruff: noqa: PTH103, PTH115, PTH123, PTH211
@@ -26,13 +26,13 @@ class Original(NamedTuple):
     path: str
     stamp: str
     how: Literal["copy", "content", "link"] = "copy"
-    """A copy of a symlink is a symlink, unless its `content` is asked for. A `link` leads to `path`."""
+    """`copy` keeps a symlink as one, `content` follows it, and `link` makes a symlink to `path`."""
     moved: tuple[str, str] | None = None
-    """A folder's old and new path, to be exchanged in the copy."""
+    """A folder's old and new path. The copy's text has the old one replaced."""
 
 
 def stamp(path: str | Path, *, follow: bool = False) -> str | None:
-    """It holds the change time, which no program can set back."""
+    """A fingerprint of a file, or None if it is missing. It includes ctime, which cannot be set back."""
     try:
         status = os.stat(path, follow_symlinks=follow)  # noqa: PTH116
     except OSError:
@@ -68,7 +68,7 @@ def originals(path: Path, name: str) -> dict[str, Original]:
 
 
 def relocated(text: str, old: str, new: str) -> str:
-    """`text` with the folder `old` called `new`, wherever it stands as a whole path or starts one."""
+    """`text` with the folder `old` replaced by `new`, wherever it is a whole path or starts one."""
     return re.sub(rf"(?<![\w.-]){re.escape(old)}(?![\w.-])", lambda _: new, text)
 
 
@@ -81,19 +81,19 @@ def _parents(paths: Iterable[str]) -> set[str]:
 
 
 class Mirror:
-    """The copies below `root`. `record` is a file elsewhere."""
+    """The copies below `root`. Their stamps are stored in `record`, a file outside it."""
 
     def __init__(self, root: Path, record: Path) -> None:
         self._root = root
         self._record = record
         sources, copies = json.loads(record.read_text()) if record.exists() else ({}, {})
-        self._hold(sources, copies)
+        self._set_stamps(sources, copies)
 
-    def _hold(self, sources: dict[str, str], copies: dict[str, str | None]) -> None:
+    def _set_stamps(self, sources: dict[str, str], copies: dict[str, str | None]) -> None:
         self.sources = sources
         """The stamps that the originals had when they were copied."""
         self.copies = copies
-        """The stamps of the files and links. One that is only in `sources` has been handed over."""
+        """The stamps of the copied files and links. A path that is only in `sources` is not renewed."""
         self.folders = _parents(sources) | {path for path, mark in sources.items() if mark == FOLDER}
 
     def intact(self, path: str) -> bool:
@@ -103,7 +103,7 @@ class Mirror:
         return [path for path in self.sources if path.rpartition("/")[0] not in self.sources]
 
     def strays(self) -> list[str]:
-        """What is below `root` and is no intact copy. Such a folder is listed, and not entered."""
+        """The paths below `root` that are not intact copies. Such a folder is listed, and not entered."""
 
         def belongs(found: disk.Found) -> bool:
             path, entry = found
@@ -130,12 +130,12 @@ class Mirror:
                 copies[path] = stamp(target)
         self._save({path: original.stamp for path, original in wanted.items()}, copies)
 
-    def hand_over(self) -> None:
-        """Stop renewing the copies that have been edited or deleted, until `forget`."""
+    def keep_edits(self) -> None:
+        """Stop renewing the copies that have been edited or deleted, until `discard_edits`."""
         self._save(self.sources, {path: mark for path, mark in self.copies.items() if self.intact(path)})
 
-    def forget(self) -> None:
-        """Take back what was handed over."""
+    def discard_edits(self) -> None:
+        """Undo `keep_edits`, so that the next `copy` renews those paths."""
         kept = {path: mark for path, mark in self.sources.items() if mark == FOLDER or path in self.copies}
         self._save(kept, self.copies)
 
@@ -148,14 +148,14 @@ class Mirror:
                 disk.remove(target := self._root / path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if subprocess.run([*_CLONE, original.path, target], capture_output=True).returncode:
-                    disk.remove(target)  # Copying file by file will say what is wrong.
+                    disk.remove(target)  # The file-by-file copy will raise the real error.
                 else:
                     cloned.append(f"{path}/")
         return tuple(cloned)
 
     def _save(self, sources: dict[str, str], copies: dict[str, str | None]) -> None:
         if (sources, copies) != (self.sources, self.copies):
-            self._hold(sources, copies)
+            self._set_stamps(sources, copies)
             disk.save(self._record, [sources, copies])
 
 

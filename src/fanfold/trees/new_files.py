@@ -1,4 +1,4 @@
-"""Which of a tree's untracked files are work, and what to say about those that are not."""
+"""Decides which untracked files go into a snapshot, and writes notices about the rest."""
 
 import stat
 from collections import defaultdict
@@ -23,10 +23,10 @@ _MOST_COMPARED = 20_000  # Ignored files, in the search for a tracked one that w
 
 
 class NewFiles:
-    """One walk over a tree. Make it before git reads the tree: it also clears away what would stop git.
+    """One walk over a tree. Create it before git reads the tree: it deletes pipes that would hang git.
 
-    `carried` are new files that an earlier attempt's snapshot held. They are work whatever the rules say.
-    `filled` submodules get walks of their own, in which `prefix` leads from the top of the tree to `files`.
+    `carried` are the new files of an earlier attempt's snapshot, which are kept even if they are ignored.
+    `filled` are the checked-out submodules. Each gets a walk of its own, with its path as `prefix`.
     """
 
     def __init__(
@@ -51,14 +51,14 @@ class NewFiles:
         self._borrowed_installs: set[str] = set()
         self.paths: list[str] = []
         self.in_submodules: list[str] = []
-        """Work that no snapshot can hold: in a submodule that was not filled, or in the place of one."""
-        theirs = {path for path in listing.submodules if prefix + path in filled}
+        """Files that no snapshot can hold: in a submodule that is not checked out, or at its path."""
+        checked_out = {path for path in listing.submodules if prefix + path in filled}
         untracked, renamed = files.walk(listing)
         self.renamed = [p for p in listing.files if renamed and not renamed.isdisjoint(with_parents([p]))]
         """Tracked files that a case-insensitive disk still finds, though their path is spelt another way."""
-        level = [found for found in untracked if found[0].rpartition("/")[0] not in theirs]
+        level = [found for found in untracked if found[0].rpartition("/")[0] not in checked_out]
         while level := [found for found in level if self._may_be_work(found)]:
-            level = self._sort(level)
+            level = self._apply_rules(level)
         if self._ignored or self._skipped:
             self.paths += [path for path in self._left_behind(self._staged_files) if self._is_forced(path)]
 
@@ -66,7 +66,7 @@ class NewFiles:
         """The files left out that a file tool wrote, or that the new and `edited` files refer to."""
         found = self._left_behind(written)
         changed = [*edited, *self.paths, *found]
-        if changed and (ignored := [item for item in self._ignored if not self._made(item[0])]):
+        if changed and (ignored := [item for item in self._ignored if not self._made_by_setup(item[0])]):
             references = ReferencedFiles(self._files.path, ignored, self._listing.files.keys() | self.paths)
             found += self._left_behind(references.reached_from(changed, originals))
         return sorted(set(found))
@@ -88,15 +88,14 @@ class NewFiles:
         return [path for path in others if self._is_own(path)]
 
     def _is_own(self, path: str) -> bool:
-        """The agent chose `path`, so it may lead anywhere."""
+        """Whether `path` is a file that the agent made in the tree. It is untrusted, and may lead outside."""
         full, whole = self._files.path / path, self._prefix + path
-        if ".git" in path.split("/") or not with_parents([path]).isdisjoint(self._listing.submodules):
+        steps = with_parents([path])
+        if ".git" in path.split("/") or not steps.isdisjoint(self._listing.submodules):
             return False
-        if whole in self._setup.included.sources or not with_parents([path]).isdisjoint(
-            self._borrowed_installs
-        ):
+        if whole in self._setup.included.sources or not steps.isdisjoint(self._borrowed_installs):
             return False
-        if self._made(path) and self._setup.intact(whole):
+        if self._made_by_setup(path) and self._setup.intact(whole):
             return False
         with suppress(OSError):
             is_file = stat.S_IFMT(disk.mode_of(full)) in (stat.S_IFREG, stat.S_IFLNK)
@@ -105,20 +104,20 @@ class NewFiles:
         return False
 
     def _is_forced(self, path: str) -> bool:
-        """Whether a staged file is work. `git add -f .` also sweeps up caches and installs."""
-        if self._made(path) or any(map(is_cache, path.split("/"))):
+        """Whether to keep an ignored file that was staged. `git add -f .` also stages caches and installs."""
+        if self._made_by_setup(path) or any(map(is_cache, path.split("/"))):
             return False
-        return with_parents([path]).isdisjoint(self._unforced)
+        return with_parents([path]).isdisjoint(self._certain_installs)
 
     @cached_property
-    def _unforced(self) -> set[str]:
+    def _certain_installs(self) -> set[str]:
         return {found[0] for found in self._installs if not may_be_handmade(found)}
 
     @cached_property
     def _spellings(self) -> Spellings:
         return Spellings(self._files.path, self._listing)
 
-    def _made(self, path: str) -> bool:
+    def _made_by_setup(self, path: str) -> bool:
         return self._setup.made(self._prefix + path)
 
     def _may_be_work(self, found: disk.Found) -> bool:
@@ -137,7 +136,7 @@ class NewFiles:
             self._skipped = True  # It is borrowed.
             if is_install(entry):
                 self._borrowed_installs.add(path)
-        elif self._made(path) and not is_folder:
+        elif self._made_by_setup(path) and not is_folder:
             if not self._setup.intact(self._prefix + path):
                 self._left_out["edited, but made by the setup"].append(path)
         elif is_cache(entry.name):
@@ -146,19 +145,19 @@ class NewFiles:
             self._skipped = True
             self._installs.append(found)
         elif entry.name == ".git":
-            if not self._made(path):
+            if not self._made_by_setup(path):
                 self._left_out["a nested repository's files are kept, but not its history"].append(path)
         else:
             return True
         return False
 
-    def _sort(self, level: list[disk.Found]) -> list[disk.Found]:
-        """Judge one level by the ignore rules, and return the next. Ignored folders are never entered."""
+    def _apply_rules(self, level: list[disk.Found]) -> list[disk.Found]:
+        """Apply the ignore rules to one depth, and return the next. Ignored folders are never entered."""
         for path, entry in level:
             if disk.is_folder(entry):
                 with suppress(FileExistsError, NotADirectoryError):  # For rules that match only folders.
-                    (self._first_rules / path).mkdir(parents=True)
-        now, then = self._rules(self._files.path, level), self._rules(self._first_rules, level)
+                    (self._rules_at_start / path).mkdir(parents=True)
+        now, then = self._rules(self._files.path, level), self._rules(self._rules_at_start, level)
         below = []
         for found in level:
             path, entry = found
@@ -170,7 +169,7 @@ class NewFiles:
             )
             if ignored and path not in self._carried:
                 self._ignored.append(found)
-                if now.get(path, False) != then.get(path, False) and not self._made(path):
+                if now.get(path, False) != then.get(path, False) and not self._made_by_setup(path):
                     why = (
                         "newly ignored" if now.get(path) else "ignored when the task started, and not staged"
                     )
@@ -187,7 +186,7 @@ class NewFiles:
         return below
 
     @cached_property
-    def _first_rules(self) -> Path:
+    def _rules_at_start(self) -> Path:
         rules = self._listing.named(".gitignore").keys() - self._files.outside_cone()
         return self._files.originals("rules", rules)
 
@@ -215,7 +214,7 @@ class NewFiles:
         doubtful = [
             found
             for found in self._installs
-            if may_be_handmade(found) and found[0] not in kept and not self._made(found[0])
+            if may_be_handmade(found) and found[0] not in kept and not self._made_by_setup(found[0])
         ]
         if doubtful:
             rules = self._rules(self._files.path, doubtful)
@@ -225,7 +224,9 @@ class NewFiles:
         if self._ignored or self._skipped:
             forced = self._staged_files.difference(self.paths)
             forced = {
-                path for path in forced if disk.mode_of(self._files.path / path) and not self._made(path)
+                path
+                for path in forced
+                if disk.mode_of(self._files.path / path) and not self._made_by_setup(path)
             }
             left_out["added to git, but a cache, an install or a copy"] = list(forced)
             left_out["moved to an ignored path"] = list(set(self._moved(gone)).difference(forced, self.paths))
@@ -243,6 +244,7 @@ class NewFiles:
         walk = disk.descend(self._ignored, lambda found: not is_cache(found[1].name))
         for path, entry in islice(walk, _MOST_COMPARED):
             status = entry.stat(follow_symlinks=False)
-            if status.st_size and status.st_mode & stat.S_IRUSR and not self._made(path):
-                moved += [path] * any(disk.same(Path(entry.path), old) for old in by_size[status.st_size])
+            comparable = status.st_size and status.st_mode & stat.S_IRUSR and not self._made_by_setup(path)
+            if comparable and any(disk.same(Path(entry.path), old) for old in by_size[status.st_size]):
+                moved.append(path)
         return moved

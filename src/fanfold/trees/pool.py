@@ -12,9 +12,9 @@ from fanfold.trees import disk, location
 from fanfold.trees.git import shown, tree_error
 from fanfold.trees.locks import Locks
 from fanfold.trees.repository import Repository
-from fanfold.trees.tree import BEGUN, DELETED, REFUSED, Tree
+from fanfold.trees.tree import DELETED, PENDING, REFUSED, Tree
 
-_FAILURES = (FanfoldError, OSError, ValueError)  # The last is a record that cannot be read.
+_FAILURES = (FanfoldError, OSError, ValueError)  # ValueError: a corrupt JSON record.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,33 +43,34 @@ class TreePool:
     def __init__(
         self, repo: Repository, folder: Path, elsewhere: Callable[[], Path | None] = lambda: None
     ) -> None:
-        """`elsewhere` gives a folder for trees that are seen at their own path, if `folder` will not do."""
+        """`elsewhere` gives a folder for named trees, used if the path of `folder` would upset tools."""
         self._repo = repo
         self._folder = folder.resolve()
         self._elsewhere = elsewhere if location.is_awkward(self._folder) else lambda: None
-        self._stuck: set[Path] = set()
+        self._unusable: set[Path] = set()
 
     def acquire(self, prefer: Path | None = None, *, named: bool = False) -> Tree:
-        """The tree that holds `prefer` if it is free, else any free one, else a new one.
+        """The tree that contains `prefer` if it is free, else any free one, else a new one.
 
-        The path of a `named` one ends as the checkout's does.
+        The path of a `named` tree ends like the checkout's: see `location`.
         """
-        preferred, checkout = self._holding(prefer) if prefer else None, self._repo.root
+        preferred, checkout = self._entry_of(prefer) if prefer else None, self._repo.root
+        name = location.name_for(checkout)
         for entry in sorted(self._trees(), key=lambda entry: entry != preferred):
-            if entry not in self._stuck and location.is_named(entry) == named:
+            if entry not in self._unusable and location.is_named(entry) == named:
                 try:
-                    fits = not named or location.files_of(entry) == entry.resolve() / location.name_for(
-                        checkout
-                    )
+                    fits = not named or location.files_of(entry) == entry.resolve() / name
                     if fits and (tree := self._take(entry, wait=False)):
                         return tree
                 except _FAILURES:
-                    self._stuck.add(entry)
+                    self._unusable.add(entry)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             while True:  # Someone else may take a new folder first.
-                entry = location.create(
-                    self._folder, *((checkout, self._elsewhere()) if named else (None, None))
+                entry = (
+                    location.create_named(self._folder, checkout, self._elsewhere())
+                    if named
+                    else location.create(self._folder)
                 )
                 if tree := self._take(entry, wait=False):
                     return tree
@@ -77,53 +78,53 @@ class TreePool:
             raise tree_error(f"Could not make a tree in {shown(self._folder)}", error) from error
 
     def has_unsaved_work(self, folder: Path, ref: str) -> bool:
-        """Whether the tree that `folder` is in has yet to put its work on `ref`."""
+        """Whether the tree that contains `folder` has work that is not yet saved on `ref`."""
         with suppress(FileNotFoundError):
-            if entry := self._holding(folder):
-                return json.dumps(ref) in (entry / BEGUN).read_text()
+            if entry := self._entry_of(folder):
+                return json.dumps(ref) in (entry / PENDING).read_text()
         return False
 
     def rescue(self) -> None:
-        """Take every snapshot that a dead holder owed. A tree where that fails stays as it is."""
+        """Snapshot the unsaved work that dead runs left. A tree where that fails stays as it is."""
         for folder in self._trees():
-            if (folder / BEGUN).exists():
+            if (folder / PENDING).exists():
                 with suppress(*_FAILURES):
                     if tree := self._take(folder, wait=True):
                         tree.release()
 
     def clean(self) -> tuple[int, list[Kept]]:
-        """Rescue and delete the free trees. Returns the bytes freed, and what stays."""
+        """Snapshot any unsaved work in the free trees and delete them. Returns bytes freed and what stays."""
         kept = []
         for folder in self._trees():
             reason = "a live run is using it"
             try:
                 if tree := self._take(folder, wait=True):
                     try:
-                        folder.rename(folder.with_suffix(DELETED))  # At one stroke, locks and all.
+                        folder.rename(folder.with_suffix(DELETED))  # Atomic, and takes the locks along.
                     finally:
                         tree.release()
             except _FAILURES as error:
                 reason = f"its work could not be saved: {error}"
             if folder.exists():
                 kept.append(Kept(location.files_of(folder), disk.size_of(folder.resolve()), reason))
-        doomed: list[Path] = []
+        to_delete: list[Path] = []
         for path in self._contents():
-            is_aged = path.is_symlink() and not path.exists()  # The system clears out temp folders.
-            if (path.suffix == DELETED or is_aged) and location.ENTRY.fullmatch(path.stem):
-                doomed += dict.fromkeys([path.resolve(), path])
+            is_dangling = path.is_symlink() and not path.exists()  # The system clears out temp folders.
+            if (path.suffix == DELETED or is_dangling) and location.ENTRY.fullmatch(path.stem):
+                to_delete += dict.fromkeys([path.resolve(), path])
             elif path.name == REFUSED:
                 kept.append(Kept(path, disk.size_of(path), "git refused these files; delete them by hand"))
             elif not location.ENTRY.fullmatch(path.name):
                 kept.append(Kept(path, disk.size_of(path), "fanfold did not make it"))
         if elsewhere := self._elsewhere():
-            doomed += [path for path in location.orphans(elsewhere) if not (path / BEGUN).exists()]
-            doomed += elsewhere.glob(f"*{DELETED}")
+            to_delete += [path for path in location.orphans(elsewhere) if not (path / PENDING).exists()]
+            to_delete += elsewhere.glob(f"*{DELETED}")
         with ThreadPoolExecutor(8) as threads:  # Deleting mostly waits for the disk.
-            results = list(threads.map(_delete, doomed))
+            results = list(threads.map(_delete, to_delete))
         return sum(freed for freed, _ in results), kept + [left for _, left in results if left]
 
-    def _holding(self, folder: Path) -> Path | None:
-        """`folder` may be another machine's."""
+    def _entry_of(self, folder: Path) -> Path | None:
+        """None if no tree contains `folder`, as for a path on another machine."""
         return next((entry for entry in self._trees() if folder.is_relative_to(entry.resolve())), None)
 
     def _contents(self) -> list[Path]:
@@ -133,7 +134,10 @@ class TreePool:
         return [path for path in self._contents() if location.ENTRY.fullmatch(path.name)]
 
     def _take(self, folder: Path, *, wait: bool) -> Tree | None:
-        """The tree in `folder`, rescued, or None if it is held or gone. `wait` waits out other visitors."""
+        """The tree in `folder`, or None if it is in use or gone. Any unsaved work is snapshotted first.
+
+        With `wait`, it waits for other processes that are only probing or rescuing the tree.
+        """
         try:
             locks = Locks(folder)
         except FileNotFoundError:
@@ -144,7 +148,7 @@ class TreePool:
                 return None
             tree = Tree(self._repo, folder, locks)
             tree.rescue()
-            locks.open_gate()
+            locks.end_operation()
         except BaseException:
             locks.close()
             raise

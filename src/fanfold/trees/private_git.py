@@ -1,4 +1,4 @@
-"""The `.git` that an agent gets: making it, and reading from it without letting git obey it."""
+"""The private `.git` of a tree: creating it, and reading it without running git on the agent's config."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _GITS_OWN = re.compile(
     re.VERBOSE,
 )
 _PRIVATE = re.compile(r"crypt|secret|cred|token|key|auth|passw|\.env", re.IGNORECASE)
-_MOST_FILES, _LARGEST = 50, 2**16  # A tool with more than this keeps a cache there.
+_MOST_FILES, _LARGEST = 50, 2**16  # A tool that has more than this uses `.git` as a cache.
 
 
 def _read(path: Path) -> str:
@@ -123,7 +123,7 @@ class PrivateGit:
         return text.removeprefix("ref: ") if text.startswith("ref: ") else "HEAD"
 
     def moved_branches(self) -> dict[str, str]:
-        """The branches, and a detached HEAD, that point elsewhere than when they were given."""
+        """The branches, and a detached HEAD, that point at a commit which no ref had when it was created."""
         if not self._real_folder(""):
             return {}
         refs = _packed(_read(self._folder / "packed-refs"))
@@ -148,14 +148,14 @@ class PrivateGit:
         return [commit for commit in dict.fromkeys([*logged, newest]) if OBJECT_ID.fullmatch(commit)]
 
     def link_objects(self, objects: Path) -> None:
-        """Fill `objects` with the agent's objects, and with none of the files that would direct git."""
+        """Hard-link the agent's objects into `objects`, but no control file such as `alternates`."""
         for path, file in self.files_in("objects"):
             if _OBJECT_FILE.fullmatch(path):
                 (objects / path).parent.mkdir(exist_ok=True)
                 os.link(file, objects / path)
 
     def _real_folder(self, name: str) -> bool:
-        """Whether `name` in the `.git` is a folder, reached by no link. If so, it can now be entered."""
+        """Whether `name` in the `.git` is a folder and not behind a link. If so, make it accessible."""
         for path in (self._folder, self._folder / name):
             if not stat.S_ISDIR(disk.mode_of(path)):
                 return False
@@ -176,11 +176,11 @@ def _regular_files(top: os.DirEntry[str]) -> Iterator[tuple[str, os.DirEntry[str
 
 
 def copy_tool_files(git_dir: Path, target: Path) -> None:
-    """The small files that hold no credentials."""
+    """Copy the files that other tools keep in `git_dir`, if they are small and hold no credentials."""
     for top in os.scandir(git_dir):
         found = [] if _GITS_OWN.fullmatch(top.name) else list(islice(_regular_files(top), _MOST_FILES + 1))
         for path, entry in found if len(found) <= _MOST_FILES else ():
-            with suppress(OSError):  # Its tool may be at work.
+            with suppress(OSError):  # The tool may be changing it.
                 if not _PRIVATE.search(path) and entry.stat().st_size <= _LARGEST:
                     text = os.fsdecode(Path(entry.path).read_bytes())
                     if without_credentials(text) == text:
@@ -188,7 +188,7 @@ def copy_tool_files(git_dir: Path, target: Path) -> None:
 
 
 def copy_setup_files(git_dir: Path, target: Path) -> None:
-    """Also the settings and hooks, which a setup may have added to."""
+    """Copy what a setup may have changed in `git_dir`: the config, the hooks and other tools' files."""
     for top in os.scandir(git_dir) if git_dir.is_dir() and not git_dir.is_symlink() else ():
         if top.name in ("config", "hooks") or not _GITS_OWN.fullmatch(top.name):
             for path, entry in _regular_files(top):

@@ -1,4 +1,4 @@
-"""What trees will lack of a repository."""
+"""Notices about what trees will lack: submodules, Git LFS files and `.worktreeinclude` matches."""
 
 import re
 import shlex
@@ -45,10 +45,10 @@ def _git_in(folder: Path) -> str:
 def _unfilled(repo: Repository, module: Unfilled) -> str:
     if module.initialised:
         why = f"your copy lacks its commit {module.commit[:12]}"
-        cure = f"{_git_in(repo.root / module.path)} fetch origin {module.commit}"
+        fix = f"{_git_in(repo.root / module.path)} fetch origin {module.commit}"
     else:
-        why, cure = "you have not initialised it", f"{_git_in(repo.root)} submodule update --init --recursive"
-    return f"The submodule {listed([module.path])} will be empty in trees: {why}. Run `{cure}`."
+        why, fix = "you have not initialised it", f"{_git_in(repo.root)} submodule update --init --recursive"
+    return f"The submodule {listed([module.path])} will be empty in trees: {why}. Run `{fix}`."
 
 
 def _uses_lfs(repo: Repository, listing: Listing) -> bool:

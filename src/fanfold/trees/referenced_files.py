@@ -14,7 +14,7 @@ from fanfold.trees import disk
 from fanfold.trees.generated import is_cache, is_installed, is_output_file, is_output_folder
 
 _MOST_ENTRIES = 2_000
-"""Of one ignored folder. Beyond these, a file is found only by its whole path."""
+"""Indexed per ignored folder. Beyond this, a file is found only by its whole path."""
 _MOST_BYTES = 2**20
 _LONGEST_PATH = 300  # Base64 looks like one path with thousands of parents.
 _IMPORT = re.compile(
@@ -71,7 +71,7 @@ class ReferencedFiles:
         plain = (word.rstrip(".") for word in _PATH.findall(line) if len(word) <= _LONGEST_PATH)
         for word in {*quoted, *plain}:
             name = posixpath.basename(word)
-            if "." in name or "/" in word or word in quoted:  # A bare word is only a word.
+            if "." in name or "/" in word or word in quoted:  # An unquoted word is no file name.
                 yield from self._by_name.get(name, ())
             if "/" in word.strip("/"):
                 for start in {"", folder}:

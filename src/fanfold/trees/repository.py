@@ -16,15 +16,15 @@ from fanfold.trees.git import Git, GitError, complaint, joined, shown, version
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _OLDEST_GIT = (2, 38)  # The first with `merge-tree --write-tree`.
-_NEAR = 200  # Commits. To walk further would cost git more than a stand-in does.
+_MOST_ANCESTORS = 200  # Beyond this, git finds a merge base more slowly than it makes a commit.
 _REFS_FRESH_SECONDS = 60
 _NAME, _EMAIL = "fanfold", "fanfold@localhost"
 _DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _MERGE_CONFIG = {"merge.conflictStyle": "merge", "merge.directoryRenames": "true", "merge.renames": "true"}
-# A line of `=` alone is no evidence: it also underlines headings.
+# `=======` is left out, because it also underlines headings.
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?: .*|\r?)$", re.MULTILINE)
 _OWN_BRANCH = re.compile(r"\S+ refs/heads/fanfold[/-]")
-_IN_USE = re.compile(r"checked out at|used by worktree|current branch")
+_IN_USE = re.compile(rb"checked out at|used by worktree|current branch")
 USERS_REFS = ("--exclude=fanfold/*", "--exclude=fanfold-*", "--branches", "--tags", "--remotes")
 
 
@@ -63,9 +63,9 @@ class Repository:
         self.root = root
         self.prefix = prefix
         self._trees: dict[str, str] = {}
-        """By commit id, which never changes its tree. A landing would ask git for each several times."""
+        """Cached tree ids, by commit id. A landing needs each of them several times."""
         self._parents: dict[str, str] = {}
-        """Of the commits with one parent that were made here."""
+        """The parent of each single-parent commit that this object made."""
         self._users_refs: tuple[float, UsersRefs] | None = None
         git = Git(root)
         self.git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
@@ -116,10 +116,15 @@ class Repository:
         return folders[1:]
 
     def sparse_patterns(self) -> bytes | None:
-        """What the user's sparse checkout holds. None if it is not sparse."""
+        """The patterns of the user's sparse checkout, or None if it is not sparse."""
         patterns = self.git_dir / "info/sparse-checkout"
         is_on = self.config.get("core.sparsecheckout", "").lower() in ("true", "yes", "on", "1")
         return patterns.read_bytes() if is_on and patterns.is_file() else None
+
+    def untracked(self, *, only_ignored: bool = False) -> list[str]:
+        """The checkout's untracked paths. A wholly untracked folder is one path, which ends with `/`."""
+        options = ("--ignored", "--exclude-standard") if only_ignored else ()
+        return self.git.fields("ls-files", "-z", "--others", "--directory", *options)
 
     def local_objects(self, tree: str) -> list[str]:
         """The folders and files of `tree`, without those that a partial clone would have to fetch."""
@@ -141,7 +146,7 @@ class Repository:
             return git.text("write-tree")
 
     def find_words(self, words: Collection[str], *pathspecs: str) -> set[tuple[str, str]]:
-        """Each text file of HEAD with each of `words` that it holds."""
+        """A (path, word) pair for each of `words` in each text file of HEAD."""
         if not words:
             return set()
         # On stdin, because a word may be a secret and other users can read a command line.
@@ -151,12 +156,12 @@ class Repository:
         return set(re.findall(rf"{tree}:([^\0]*)\0(.*)\n", os.fsdecode(found.stdout)))
 
     def sizes(self, blobs: Collection[str]) -> list[int]:
-        """In bytes. A submodule's commit has none."""
+        """The size of each blob in bytes, or 0 for a submodule's commit."""
         rows = self.git.text("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode())
         return [int(row) if row.isdigit() else 0 for row in rows.splitlines()]
 
     def head(self) -> str:
-        """The commit that the user has checked out; before their first, an empty one, always the same."""
+        """The user's HEAD. In a repository with no commits, an empty commit with a fixed id."""
         if commit := self.git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)):
             return commit
         fixed = {"NAME": _NAME, "EMAIL": _EMAIL, "DATE": "2000-01-01T00:00:00+0000"}
@@ -168,7 +173,7 @@ class Repository:
         return shown(ref.removeprefix("refs/heads/")) or None
 
     def resolve(self, rev: str) -> str | None:
-        """The commit that `rev` names, or None. Any text is safe."""
+        """The commit that `rev` names, or None. `rev` may be untrusted text."""
         if re.search("[\0\ud800-\udc7f\udd00-\udfff]", rev) or len(rev) > 4096:
             return None
         # Two steps, because a suffix would become part of the pattern in `:/words`.
@@ -224,9 +229,8 @@ class Repository:
         exactly = (f":(literal){path}" for path in paths)
         patch = self.git.run(*_DIFF, "-U0", *marks, start, commit, "--", *exactly).stdout
         lines = patch.decode(errors="replace").split("\n")
-        return [line[1:] for line in lines if line[:1] == "<"], [
-            line[1:] for line in lines if line[:1] == ">"
-        ]
+        removed, added = ([line[1:] for line in lines if line.startswith(mark)] for mark in "<>")
+        return removed, added
 
     def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         text = message.replace("\0", "").rstrip("\n").encode(errors="replace") + b"\n"
@@ -242,15 +246,15 @@ class Repository:
         parent = self._parents.get(commit) or self.git.text("rev-parse", f"{commit}^")
         tree, conflicts = self.tree_of(commit), tuple[str, ...]()
         if parent != onto:
-            # `--merge-base` needs git 2.40. A stand-in for `onto` that shares the parent has the same effect.
+            # `--merge-base` needs git 2.40. A copy of `onto` on the same parent has the same effect.
             ours = onto if self._forks_at(parent, onto, commit) else None
             ours = ours or self.commit(f"{onto}^{{tree}}", [parent], message)
             tree, conflicts = self._merge_trees(ours, commit)
         return Graft(self.commit(tree, [onto], message), tree, conflicts)
 
     def _forks_at(self, parent: str, tip: str, commit: str) -> bool:
-        """Whether `tip` is known to come from `parent` in a short straight line that `commit` is not on."""
-        for _ in range(_NEAR):
+        """Whether the cached parents lead from `tip` to `parent` without passing `commit`."""
+        for _ in range(_MOST_ANCESTORS):
             if tip in (parent, commit) or tip not in self._parents:
                 break
             tip = self._parents[tip]
@@ -265,7 +269,7 @@ class Repository:
         options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
         done = self.git.with_config(_MERGE_CONFIG).run("merge-tree", *options, ours, theirs, ok=(0, 1))
         if not done.stdout:  # A bad argument exits 1, as a conflict does.
-            raise GitError("git", f"git merge-tree failed in {shown(self.root)}: {complaint(done)}")
+            raise self.git.error("merge-tree", done)
         fields = iter(os.fsdecode(done.stdout).split("\0"))
         tree, paths = next(fields), list(iter(fields.__next__, ""))
         if done.returncode and not paths:  # Some conflicts over folders appear only among the messages.
@@ -293,7 +297,7 @@ class Repository:
         )
 
     def stray_markers(self, commit: str) -> tuple[str, ...]:
-        """The files to which `commit` adds a conflict's first line, unless git's attribute exempts them."""
+        """The files to which `commit` adds `<<<<<<< `, except those with a `conflict-marker-size`."""
         found = self.git.fields(*_DIFF, "-z", "--name-only", "-G^<<<<<<< ", f"{commit}^", commit, "--")
         if not found:
             return ()
@@ -303,25 +307,27 @@ class Repository:
 
     def pin(self, refs: Mapping[str, str | None]) -> None:
         """Set all of `refs` or none. None deletes a ref."""
-        orders = (
+        updates = (
             (f"update {ref}", commit, "") if commit else (f"delete {ref}", "") for ref, commit in refs.items()
         )
         if refs:
-            self.git.run("update-ref", "--no-deref", "-z", "--stdin", stdin=b"".join(map(joined, orders)))
+            self.git.run("update-ref", "--no-deref", "-z", "--stdin", stdin=b"".join(map(joined, updates)))
 
     def refs(self, prefix: str) -> dict[str, str]:
         """The refs whose full names start with `prefix`, and what they point at."""
-        rows = (row.split(" ") for row in self._list_refs(prefix.rpartition("/")[0] or "refs"))
+        folder = prefix.rpartition("/")[0] or "refs"
+        text = self.git.text("for-each-ref", "--format=%(objectname) %(refname)", folder)
+        rows = (row.split(" ") for row in text.split("\n") if row)
         return {ref: commit for commit, ref in rows if ref.startswith(prefix)}
 
     def values_of(self, refs: Collection[str]) -> dict[str, str | None]:
-        """One by one: to list any ref, git reads all that are beside it, and a run has one for each task."""
+        """What each ref points at, or None. It avoids `for-each-ref`, which reads every sibling ref."""
         rows = self.git.text("cat-file", "--batch-check=%(objectname)", stdin=os.fsencode("\n".join(refs)))
         found = (row if OBJECT_ID.fullmatch(row) else None for row in rows.split("\n"))
         return dict(zip(refs, found, strict=False))
 
     def users_refs(self) -> UsersRefs:
-        """The user's refs as they lately were."""
+        """The user's refs, cached for `_REFS_FRESH_SECONDS`."""
         if not self._users_refs or time.monotonic() - self._users_refs[0] > _REFS_FRESH_SECONDS:
             form = "--format=%(objectname) %(refname)%00%(symref)%00%(HEAD)"
             text = self.git.text("for-each-ref", form, "refs/heads", "refs/tags", "refs/remotes")
@@ -334,10 +340,6 @@ class Repository:
             )
             self._users_refs = time.monotonic(), refs
         return self._users_refs[1]
-
-    def _list_refs(self, *folders: str) -> list[str]:
-        rows = self.git.text("for-each-ref", "--format=%(objectname) %(refname)", *folders)
-        return rows.split("\n") if rows else []
 
     def publish(self, run: str, commit: str) -> str:
         """Point the run's result branch at `commit`, and return its name."""
@@ -352,17 +354,17 @@ class Repository:
         """Delete `branch`, if it exists."""
         ref = f"refs/heads/{branch}"
         if commit := self.refs(ref).get(ref):
-            self._move(branch, commit)  # Only for its refusal: `branch -D` would rewrite the config.
+            self._move(branch, commit)  # Raises if it is checked out. `branch -D` would rewrite the config.
             self.pin({ref: None})
 
     def _move(self, branch: str, commit: str) -> None:
-        try:
-            self.git.run("branch", "--force", "--no-track", "--", branch, commit)
-        except GitError as error:
-            if _IN_USE.search(error.message):
+        done = self.git.run("branch", "--force", "--no-track", "--", branch, commit, ok=range(256))
+        if done.returncode:
+            error = self.git.error("branch", done)
+            if _IN_USE.search(done.stderr):
                 advice = f"The branch {branch} is checked out. Switch that checkout to another branch."
-                raise GitError("branch_in_use", f"{advice} ({error})") from error
-            raise
+                raise GitError("branch_in_use", f"{advice} ({error})")
+            raise error
 
     def reachable(self, commit: str) -> bool:
         """Whether HEAD, or a branch, tag or remote ref that is not fanfold's, holds `commit`."""

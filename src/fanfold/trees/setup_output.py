@@ -1,4 +1,4 @@
-"""What a setup command did to a tree, and whether that still holds."""
+"""Records what a setup command did to a tree, and decides whether that can be reused."""
 
 import hashlib
 import json
@@ -41,18 +41,18 @@ class _Record:
     command: str | None = None
     inputs: str = ""
     made: dict[str, str | None] = field(default_factory=dict)
-    """Every untracked path that the command left, and every file of a submodule that it changed, stamped."""
+    """The stamps of the untracked paths that the command made, and of its changes in submodules."""
     edited: dict[str, str] = field(default_factory=dict)
     """Every tracked file that it changed or deleted, with the file's entry in the commit."""
     commit: str | None = None
-    """What it ran on."""
+    """The commit that it ran on."""
     built: list[str] = field(default_factory=list)
-    """The files of `made` that belong to no install. Each has a spare copy."""
+    """The files of `made` that belong to no install. Each has a backup."""
     confined: bool = True
 
 
 def _stamp(path: str, confined: bool) -> str | None:
-    """Outside a sandbox, installers share files between trees by hard links, which move the change time."""
+    """Without ctime if unconfined: there installers hard-link files between trees, which changes it."""
     mark = stamp(path)
     return mark if confined or mark in (None, FOLDER) else str(mark).rpartition(" ")[0]
 
@@ -80,7 +80,7 @@ class SetupOutput:
         self._path = files.state / "setup.json"
         self.copies = files.state / "setup-edits"
         """Tracked files as the setup left them. One that it deleted has no copy."""
-        self._spares = files.state / "setup-output"
+        self._backups = files.state / "setup-output"
         self._record = _Record(**json.loads(self._path.read_text())) if self._path.exists() else _Record()
 
     @property
@@ -126,8 +126,8 @@ class SetupOutput:
             if not stays(found):
                 disk.remove(found[1].path)
 
-    def holds(self, command: str, listing: Listing, commit: str) -> bool:
-        """Whether its output is good for `commit`, once what it built has been put back."""
+    def reuse(self, command: str, listing: Listing, commit: str) -> bool:
+        """Whether the recorded output is valid for `commit`. If so, damaged files of it are restored."""
         record = self._record
         return (
             record.command == command
@@ -139,7 +139,7 @@ class SetupOutput:
         )
 
     def _is_trusted_for(self, commit: str) -> bool:
-        """A setup runs the commit's code. What one agent's code made must not decide another's verdict."""
+        """A setup runs the commit's code, so its output for one agent must not reach another's check."""
         repo, ran_on = self._files.repo, self._record.commit
         if ran_on == commit:
             return True
@@ -149,19 +149,19 @@ class SetupOutput:
 
     def _restore(self) -> bool:
         record, root = self._record, self._files.path
-        if not (spoilt := [path for path in record.made if not self.intact(path)]):
+        if not (damaged := [path for path in record.made if not self.intact(path)]):
             return True
         built = set(record.built)
-        folders = {path for path in spoilt if record.made[path] == FOLDER}
+        folders = {path for path in damaged if record.made[path] == FOLDER}
         if not all(
-            path in built or path in folders or any(map(is_cache, path.split("/"))) for path in spoilt
+            path in built or path in folders or any(map(is_cache, path.split("/"))) for path in damaged
         ):
             return False
-        for path in sorted(spoilt):  # Folders come before what is in them.
+        for path in sorted(damaged):  # Folders come before what is in them.
             if (root / path).parent.resolve() != (root / path).parent:
                 return False
             if path in built:
-                disk.copy(self._spares / path, root / path)
+                disk.copy(self._backups / path, root / path)
             elif path in folders:
                 disk.empty_folder(root / path)
             else:
@@ -185,17 +185,17 @@ class SetupOutput:
         if self._record.command is not None:
             self._record = _Record()
             self._path.unlink()
-            disk.remove(self._spares)
-            self.included.forget()  # The setup may have edited the copies.
+            disk.remove(self._backups)
+            self.included.discard_edits()  # The setup may have edited the copies.
             self.sweep(listing)
             self.included.refresh(listing)
 
     def record(
         self, command: str, listing: Listing, commit: str, in_submodules: Iterable[str], *, confined: bool
     ) -> None:
-        """Take whatever differs from `listing` now as the work of `command`."""
+        """Record everything that differs from `listing` as the output of `command`."""
         root, included = self._files.path, self.included
-        included.hand_over()
+        included.keep_edits()
         own, installs = [], []
         for found in disk.descend(self._files.untracked(listing), _is_output):
             if is_install(found[1]) or found[0].endswith(_VENDORED):
@@ -214,9 +214,9 @@ class SetupOutput:
             and (entry.is_symlink() or entry.is_file())
             and not _ABOUT_THE_INSTALL.fullmatch(path)
         ]
-        disk.remove(self._spares)
+        disk.remove(self._backups)
         for path in built:
-            disk.copy(root / path, self._spares / path)
+            disk.copy(root / path, self._backups / path)
         in_modules = {path: _stamp(f"{root}/{path}", confined) for path in in_submodules}
         touched, gone = self._files.touched(listing)
         originals = self._files.originals("originals", touched)

@@ -20,7 +20,7 @@ from fanfold.trees.setup_output import SetupOutput
 from fanfold.trees.working_files import WorkingFiles
 
 IGNORED = "-ignored"
-"""Ends the name of the ref that keeps an attempt's ignored files, as a commit on its snapshot."""
+"""The suffix of the ref that keeps an attempt's ignored files, as a commit on its snapshot."""
 LARGE = 10**7  # Bytes.
 _ADD = ("update-index", "--add", "--replace", "-z", "--stdin")
 
@@ -67,11 +67,8 @@ def write_tree(
     new = NewFiles(files, listing, setup, private, filled=filled, carried=carried)
     touched, gone = files.touched(listing)
     touched = sorted(set(touched).difference(new.renamed))
-    gone = (
-        sorted({*gone, *new.renamed} - private.outside_cone() - files.outside_cone())
-        if gone or new.renamed
-        else []
-    )
+    if gone or new.renamed:
+        gone = sorted({*gone, *new.renamed} - private.outside_cone() - files.outside_cone())
     _make_readable(files, touched + new.paths)
 
     # Comparing bytes, not blobs: a file stored with CRLF but marked as text changes just by being added.
@@ -95,12 +92,12 @@ def write_tree(
 
     index = _Index(files, scanner, originals, refused)
     index.remove(gone)
-    shared, parted = by_setup.intersection(edited), files.scratch("parted")
-    apart = {path for path in shared if _subtract_setup(files, setup, originals, parted, path)}
-    if mixed := shared - apart:
+    shared, separated = by_setup.intersection(edited), files.scratch("parted")
+    separable = {path for path in shared if _subtract_setup(files, setup, originals, separated, path)}
+    if mixed := shared - separable:
         notices.append(f"Kept {listed(mixed)} with the setup's edits, which overlap the agent's.")
-    leaks = index.add(files.path, [path for path in edited + new.paths if path not in apart])
-    leaks += index.add(parted, apart)
+    leaks = index.add(files.path, [path for path in edited + new.paths if path not in separable])
+    leaks += index.add(separated, separable)
     tree = with_ignored = index.write()
     if ignored:
         _make_readable(files, ignored)
@@ -116,11 +113,11 @@ def _make_readable(files: WorkingFiles, paths: Collection[str]) -> None:
 
 
 class _Index:
-    """A copy of the tree's index. No known secret, and no link into the pool, gets into it or into git."""
+    """A copy of the tree's index. It removes known secrets and makes links into the tree relative."""
 
     def __init__(self, files: WorkingFiles, scanner: Scanner, originals: Path, refused: Path) -> None:
         self._files, self._scanner, self._originals, self._refused = files, scanner, originals, refused
-        self._git = files.git.with_env(GIT_INDEX_FILE=files.spare_index()).with_config(
+        self._git = files.git.with_env(GIT_INDEX_FILE=files.index_copy()).with_config(
             {"core.ignoreCase": "false"}  # Names come from the disk, as it spells them.
         )
         self.notices: list[str] = []
@@ -143,7 +140,7 @@ class _Index:
             for name, why in _add(self._git.in_work_tree(top), names[top]).items()
         }
         if failures:
-            # This raises if no file is to blame.
+            # If git cannot store even a new blob, the fault is not in these files, and this raises.
             self._git.run("hash-object", "-w", "--stdin", stdin=secrets.token_bytes())
             aside = set_aside({name: file for file, (name, _) in failures.items()}, self._refused)
             failed, reasons = zip(*failures.values(), strict=True)
@@ -157,7 +154,7 @@ class _Index:
         return self._git.text("write-tree")
 
     def _rewrite(self, source: Path, path: str, folder: Path) -> tuple[str | None, set[str]]:
-        """If `source` cannot be stored as it is, its name in `folder`; and the names of its secrets."""
+        """Clean `source` into `folder` if needed. Returns the copy's name and the secrets' names."""
         link = self._relative_target(source, path)
         try:
             found = self._scanner.find([link] if link else read(source), self._originals / path)
@@ -179,7 +176,7 @@ class _Index:
         return name, set(found.values())
 
     def _relative_target(self, source: Path, path: str) -> bytes | None:
-        """For an absolute link into the tree, which the agent may have seen at the checkout's path."""
+        """The relative target for an absolute link into the tree or the checkout. Otherwise None."""
         if source.is_symlink() and (target := source.readlink()).is_absolute():
             # Either may be reached through a link, as macOS's /var is.
             steps = {Path(os.path.realpath(step)): step for step in (target, *target.parents)}
@@ -211,14 +208,14 @@ def set_aside(files: Mapping[str, Path], refused: Path) -> Path:
 
 
 def _subtract_setup(
-    files: WorkingFiles, setup: SetupOutput, originals: Path, parted: Path, path: str
+    files: WorkingFiles, setup: SetupOutput, originals: Path, separated: Path, path: str
 ) -> bool:
     """Write `path` in `parted` with the agent's edits and without the setup's, if they can be told apart."""
     versions = (originals / path, setup.copies / path, files.path / path)
     original_mode, setup_mode, agent_mode = modes = [disk.mode_of(version) for version in versions]
     if not all(map(stat.S_ISREG, modes)):
         return False
-    disk.copy(versions[0], merged := parted / path)
+    disk.copy(versions[0], merged := separated / path)
     if files.git.run("merge-file", *map(str, (merged, *versions[1:])), ok=range(256)).returncode:
         return False
     merged.chmod(stat.S_IMODE(original_mode if agent_mode == setup_mode else agent_mode))

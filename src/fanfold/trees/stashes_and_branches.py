@@ -1,4 +1,4 @@
-"""Keeping what an agent put in its own `.git` and not in its files: stashes and branches."""
+"""Saves the stashes and branches in an agent's private `.git`, which a snapshot of its files would miss."""
 
 from contextlib import suppress
 from itertools import count
@@ -62,11 +62,11 @@ def keep_stashes_and_branches(
             files.git.run("unpack-objects", "-q", stdin=pack)
             files.git.run(*walk_new, "--quiet", "--")  # A ref to an incomplete history would break `git gc`.
         except NoRoomError:
-            raise  # The tree goes on owing this, and is not reused until it has paid.
+            raise  # The snapshot stays pending, so it is tried again before the tree is reused.
         except GitError as error:
             notices.append(f"Could not keep the agent's {what}: {error}")
             return
-        # An earlier attempt may have used the name; a rescue that is repeated finds its own.
+        # An earlier attempt may have taken the name. A repeated rescue reuses the ref that it made.
         names = (f"{stem}-{name}" + (f"-{n}" if n > 1 or name == "stash" else "") for n in count(1))
         ref = next(ref for ref in names if taken.setdefault(ref, commit) == commit)
         files.repo.pin({ref: commit})
@@ -87,7 +87,7 @@ def keep_stashes_and_branches(
 
 
 def _pack(files: WorkingFiles, source: Git, objects: str) -> Path:
-    """Go through a pack, so that git names each object by hashing it and not by the agent's word."""
+    """Pack `objects`, so that unpacking hashes each one again. The agent could have misnamed them."""
     folder = files.scratch("pack")
     name = source.text("pack-objects", "-q", str(folder / "side"), stdin=f"{objects}\n".encode())
     return folder / f"side-{name}.pack"

@@ -1,4 +1,4 @@
-"""Filling a tree's submodules from the user's own, and keeping what an agent does in them."""
+"""Checks out a tree's submodules from the user's copies, and saves what an agent changes in them."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ def _repository(parent: Repository, path: str) -> Repository:
 
 
 def find_submodules(repo: Repository, listing: Listing, prefix: str = "") -> Iterator[Submodule | Unfilled]:
-    """Those of `listing` at every depth, parents first. The user's checkout says where they come from."""
+    """The submodules of `listing` at every depth, parents first, as the user's checkout has them."""
     for path in listing.submodules:
         commit, module, tree = listing.folders[path].split()[2], None, ""
         if (repo.root / path / ".git").exists():
@@ -74,7 +74,7 @@ class Submodules:
         return WorkingFiles(module.repo, top.path / module.path, state, top.git.locks)
 
     def remove_gits(self) -> None:
-        """Before any checkout, which would read them; after a sweep, which leaves no link on the way."""
+        """Call it after the sweep, which removes links on the way, and before a checkout reads a `.git`."""
         for _, files in self._filled:
             disk.remove(files.path / ".git")
 
@@ -107,7 +107,7 @@ class Submodules:
         return [notice for pair in self._reachable() for notice in self._keep(*pair, setup, refused)]
 
     def _reachable(self) -> list[tuple[Submodule, WorkingFiles]]:
-        """An agent may have deleted a folder, or put a link in its place."""
+        """The submodules whose folders the agent has neither deleted nor replaced by a link."""
         return [pair for pair in self._filled if pair[1].exists() and pair[1].path.resolve() == pair[1].path]
 
     def _keep(
@@ -125,7 +125,7 @@ class Submodules:
         work = {path: files.path / path for path in edited + new.paths + new.in_submodules}
         what = [listed(work)] if work else []
         if private.stashes() or private.moved_branches():
-            # Under another name, so that git does not obey it when the user looks around there.
+            # Not named `.git`, so that git does not run its config when the user looks around there.
             work |= {f"dot-git/{path}": file for path, file in private.files_in("")}
             what.append("the agent's commits and stashes (as dot-git)")
         where = f"the submodule {listed([module.path])}"

@@ -24,17 +24,15 @@ from fanfold.trees.submodules import Submodules
 from fanfold.trees.working_files import FileTime, WorkingFiles
 from fanfold.trees.written_files import WrittenFiles
 
-__all__ = ["BEGUN", "DELETED", "REFUSED", "Snapshot", "Tree"]
-
-BEGUN = "begun.json"
+PENDING = "begun.json"
 REFUSED = "refused"
 DELETED = ".deleted"
-_SETUPS_GIT = "setup-git"
+_SETUP_GIT = "setup-git"
 
 
 @dataclass(frozen=True, slots=True)
-class _Begun:
-    """All that a snapshot needs to know, so that another process can take it."""
+class _Pending:
+    """The record of work that is not yet snapshotted, with all that another process needs to do so."""
 
     start: str
     refs: dict[str, str | None]
@@ -50,10 +48,10 @@ class Tree:
         folder = entry.resolve()
         self.path = location.files_of(entry)
         self.state = folder
-        """Beside the files. No agent is given it."""
+        """The folder for the tree's index and records. Agents have no access to it."""
         self._repo = repo
         self._locks = locks
-        self._begun = folder / BEGUN
+        self._pending = folder / PENDING
         self._pool = entry.parent
         self._files = WorkingFiles(repo, self.path, folder, locks.inherited)
         self._private = PrivateGit(self._files)
@@ -63,7 +61,7 @@ class Tree:
 
     def open(self, commit: str, borrowed: Mapping[str, Original] = {}, times: FileTime | None = None) -> None:
         """Make the files those of `commit`, plus what is included, borrowed or set up, with a new `.git`."""
-        with self._working():
+        with self._operation():
             self.rescue()
             self._opened = None
             commit, listing = self._look_up(commit)
@@ -74,7 +72,7 @@ class Tree:
                 self.setup.sweep(modules.whole)
                 disk.remove(self.path / ".git")
                 modules.remove_gits()
-            except OSError:  # Someone else's files, such as a container's. `clean` reports them.
+            except OSError:  # Another user's files, such as a container's. `clean` reports them.
                 self.path.rename(self.state.parent / f"{secrets.token_hex(4)}{DELETED}")
                 self.path.mkdir()
             self._files.check_out(listing)
@@ -95,7 +93,7 @@ class Tree:
         return self._private.object_stores() | modules.object_stores()
 
     def has_folder(self, path: str) -> bool:
-        """Whether there was room for the borrowed folder `path`."""
+        """Whether the borrowed folder `path` was made, which a tracked path may have prevented."""
         return path in self.setup.included.folders
 
     def new_output(self) -> list[str]:
@@ -111,12 +109,12 @@ class Tree:
         ]
 
     def needs_setup(self, command: str | None, *, afresh: bool = False) -> bool:
-        """Whether `command` must run now. Unless its last run still holds, that run's output is removed."""
+        """Whether `command` must run. If its earlier output cannot be reused, that output is deleted."""
         commit, _, modules = self._current()
-        with self._working():
-            if command is not None and not afresh and self.setup.holds(command, modules.whole, commit):
+        with self._operation():
+            if command is not None and not afresh and self.setup.reuse(command, modules.whole, commit):
                 self.setup.redo_edits(modules.whole)
-                copy_setup_files(self.state / _SETUPS_GIT, self.path / ".git")
+                copy_setup_files(self.state / _SETUP_GIT, self.path / ".git")
                 self._hide_setup(modules)
                 return False
             self.setup.forget(modules.whole)
@@ -125,91 +123,98 @@ class Tree:
     def setup_done(self, command: str, *, confined: bool = True) -> None:
         """Record everything that changed since `open` as the output of `command`."""
         commit, _, modules = self._current()
-        with self._working():
+        with self._operation():
             self.setup.record(command, modules.whole, commit, modules.touched(), confined=confined)
-            copy_setup_files(self.path / ".git", disk.empty_folder(self.state / _SETUPS_GIT))
+            copy_setup_files(self.path / ".git", disk.empty_folder(self.state / _SETUP_GIT))
             self._hide_setup(modules)
 
     def begin(
         self, refs: Sequence[str], message: str, carry: str | None = None, ignored: str | None = None
     ) -> None:
-        """An agent starts. From now on its work reaches `refs`, by `snapshot` or else by a rescue.
+        """Record that an agent starts. From now on `snapshot`, or else `rescue`, saves its work on `refs`.
 
         `carry` is a child of the opened commit, whose files become uncommitted work.
         `ignored` is a commit that adds an earlier attempt's ignored files, which are put back as ignored.
         """
         start, listing, _ = self._current()
-        if not refs or self._begun.exists():
+        if not refs or self._pending.exists():
             raise ValueError("begin needs a ref, and a snapshot must end one begin before the next")
-        with self._working():
+        with self._operation():
             carried = self._put(carry, listing) if carry else []
             self._written.reset(self._put_ignored(ignored, carry or start) if ignored else [])
-            disk.save(self._begun, asdict(_Begun(start, self._repo.values_of(refs), message, carried)))
+            disk.save(self._pending, asdict(_Pending(start, self._repo.values_of(refs), message, carried)))
 
     def note_call(self, tool: str, arguments: str) -> None:
-        """Hear of a tool call, to learn which files the agent writes on purpose. This does not block."""
+        """Record which files a tool call writes, so that ignored ones can be kept. This does not block."""
         self._written.note(tool, arguments)
 
     def snapshot(self) -> Snapshot:
-        """Keep the agent's work on the refs given to `begin`, and end that `begin`."""
-        with self._working():
-            return self._end(self._read_begun())
+        """Save the agent's work on the refs given to `begin`. After this, `begin` may be called again."""
+        with self._operation():
+            return self._end(self._read_pending())
 
     def checkpoint(self) -> str:
         """The agent's files as they stand, as a commit that no ref holds yet. The agent goes on."""
-        with self._working():
-            begun = self._read_begun()
-            start, listing, modules = self._at(begun)
-            tree = self._write(begun, listing, modules, self._scanner(start), None).tree
-            return start if tree == listing.tree else self._repo.commit(tree, [start], begun.message)
+        with self._operation():
+            pending = self._read_pending()
+            start, listing, modules = self._start_of(pending)
+            tree = self._write(pending, listing, modules, self._scanner(start), None).tree
+            return start if tree == listing.tree else self._repo.commit(tree, [start], pending.message)
 
     def advance(self, checkpoint: str, commit: str) -> None:
         """Change the agent's files by the difference from `checkpoint` to `commit`, and no others."""
-        with self._working():
+        with self._operation():
             self._files.patch(differences := self._repo.differences(checkpoint, commit), commit)
-            if self._begun.exists():  # A child's new file is work, even if git ignores it.
-                begun, new = self._read_begun(), [item.path for item in differences if not item.old]
-                disk.save(self._begun, asdict(replace(begun, carried=sorted({*begun.carried, *new}))))
+            if self._pending.exists():  # A child's new file is work, even if git ignores it.
+                pending, new = self._read_pending(), [item.path for item in differences if not item.old]
+                disk.save(self._pending, asdict(replace(pending, carried=sorted({*pending.carried, *new}))))
 
     def rescue(self) -> None:
-        """Take the snapshot that an earlier holder owed, if any. The caller has shut the gate."""
-        if self._begun.exists():
-            begun = self._read_begun()
+        """Snapshot any unsaved work that an earlier user of the tree left. Needs the operation lock."""
+        if self._pending.exists():
+            pending = self._read_pending()
             # A ref that has moved since holds newer work, which this must not replace.
-            now, late = self._repo.values_of(begun.refs), f"-rescued-{secrets.token_hex(3)}"
-            refs = {ref if now[ref] in (None, then) else ref + late: then for ref, then in begun.refs.items()}
-            self._end(replace(begun, refs=refs))
+            now, late = self._repo.values_of(pending.refs), f"-rescued-{secrets.token_hex(3)}"
+            refs = {
+                ref if now[ref] in (None, then) else ref + late: then for ref, then in pending.refs.items()
+            }
+            self._end(replace(pending, refs=refs))
 
     def release(self) -> None:
-        self._opened = None  # A listing is large, and an agent is remembered for as long as its run.
+        self._opened = None  # The listing is large, and this object may live as long as the run.
         self._locks.close()
 
-    def _read_begun(self) -> _Begun:
-        return _Begun(**json.loads(self._begun.read_text()))
+    def _read_pending(self) -> _Pending:
+        return _Pending(**json.loads(self._pending.read_text()))
 
-    def _end(self, begun: _Begun) -> Snapshot:
+    def _end(self, pending: _Pending) -> Snapshot:
         if self._files.exists():
-            snapshot = self._capture(begun)
+            snapshot = self._capture(pending)
         else:
             snapshot = Snapshot(None, notices=(f"The folder {shown(self.path)} was deleted, with any work.",))
-        self._begun.unlink()
+        self._pending.unlink()
         return snapshot
 
     def _hide_setup(self, modules: Submodules) -> None:
         self._private.hide(tops := self.setup.tops())
         modules.hide(tops)
 
-    def _at(self, begun: _Begun) -> tuple[str, Listing, Submodules]:
+    def _start_of(self, pending: _Pending) -> tuple[str, Listing, Submodules]:
         if self._opened:
             return self._opened
-        start, listing = self._look_up(begun.start)
+        start, listing = self._look_up(pending.start)
         return start, listing, Submodules(self._files, listing)
 
     def _scanner(self, start: str) -> Scanner:
         return Scanner(self._repo, start, Redactor())
 
     def _write(
-        self, begun: _Begun, listing: Listing, modules: Submodules, scanner: Scanner, written: set[str] | None
+        self,
+        pending: _Pending,
+        listing: Listing,
+        modules: Submodules,
+        scanner: Scanner,
+        written: set[str] | None,
     ) -> Stored:
         return write_tree(
             self._files,
@@ -218,19 +223,19 @@ class Tree:
             self._private,
             scanner,
             filled=modules.whole.filled,
-            carried=begun.carried,
+            carried=pending.carried,
             written=written,
             refused=self._pool / REFUSED,
         )
 
-    def _capture(self, begun: _Begun) -> Snapshot:
-        start, listing, modules = self._at(begun)
-        repo, scanner, stem = self._repo, self._scanner(start), next(iter(begun.refs))
-        stored = self._write(begun, listing, modules, scanner, self._written.paths())
+    def _capture(self, pending: _Pending) -> Snapshot:
+        start, listing, modules = self._start_of(pending)
+        repo, scanner, stem = self._repo, self._scanner(start), next(iter(pending.refs))
+        stored = self._write(pending, listing, modules, scanner, self._written.paths())
         commit, refs = None, {}
         if stored.tree != listing.tree:
-            commit = repo.commit(stored.tree, [start], with_trailer(begun.message, stored.leaks))
-            refs = dict.fromkeys(begun.refs, commit)
+            commit = repo.commit(stored.tree, [start], with_trailer(pending.message, stored.leaks))
+            refs = dict.fromkeys(pending.refs, commit)
         if stored.with_ignored != stored.tree:
             refs[stem + IGNORED] = repo.commit(stored.with_ignored, [commit or start], "Add ignored files")
         repo.pin(refs)
@@ -272,9 +277,9 @@ class Tree:
         return self._opened
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def _operation(self) -> Iterator[None]:
         try:
-            with self._locks.gate():
+            with self._locks.operation():
                 yield
         except OSError as error:
             raise tree_error(f"Could not use the tree {shown(self.path)}", error) from error

@@ -10,7 +10,7 @@ from fanfold.trees import disk
 from fanfold.trees.case_insensitive import Spellings
 from fanfold.trees.listing import Listing
 
-_CLOCK_STEP_NS = 2 * 10**9  # The coarsest that a file system has.
+_CLOCK_STEP_NS = 2 * 10**9  # The coarsest timestamp resolution of any file system.
 
 
 class Walker:
@@ -60,7 +60,7 @@ class Walker:
 
 @lru_cache(maxsize=64)
 def walker_for(root: Path) -> Walker:
-    """One for each tree, because what it remembers is worth most from one holder to the next."""
+    """One for each tree, so that its cache outlasts a lease."""
     return Walker(root)
 
 

@@ -33,15 +33,15 @@ TREE_CONFIG = {
 }
 _FILTER_COMMAND = re.compile(r"filter\..+\.(clean|smudge|process)")
 _WORTH_SETTLING = 2_000  # Files.
-# All at once they would end no sooner, and together. In turn, the first agents start early.
-_WHOLE_CHECKOUTS = threading.Semaphore(os.cpu_count() or 1)
+# More full checkouts at once would be no faster overall, and would delay the first agents.
+_FULL_CHECKOUTS = threading.Semaphore(os.cpu_count() or 1)
 
 FileTime = Callable[[str, str, Path], int]
 """From a file's path in the tree, its git entry and the file itself, a time in nanoseconds."""
 
 
 class WorkingFiles:
-    """The files at `path`, served by `repo`. `state` is a folder outside them that no agent is given.
+    """The files at `path`, with the objects of `repo`. `state` is a folder that agents cannot access.
 
     The index always describes the last `check_out`. Everything else works on a copy of it, so the next
     `check_out` rewrites whatever has been touched since.
@@ -80,19 +80,19 @@ class WorkingFiles:
 
         Git applies the user's sparse patterns, and marks in the index what it leaves out.
         """
-        disk.remove(self.state / "index.lock")  # Ours, and stale: the caller holds the tree's locks.
+        disk.remove(self.state / "index.lock")  # It is stale, since the caller has the tree's locks.
         stamp, conversion = self.state / "conversion", self._conversion(listing)
-        is_whole = not (stamp.exists() and stamp.read_text() == conversion and self._update(listing))
-        if is_whole:
+        is_full = not (stamp.exists() and stamp.read_text() == conversion and self._update(listing))
+        if is_full:
             disk.remove(self.index)
-            with _WHOLE_CHECKOUTS:
+            with _FULL_CHECKOUTS:
                 self.git.run("read-tree", "-u", "--reset", listing.tree)
         if outside := self.outside_cone():
-            for path in (self.path / path for path in outside if is_whole and disk.mode_of(self.path / path)):
+            for path in (self.path / path for path in outside if is_full and disk.mode_of(self.path / path)):
                 disk.remove(path)  # From a wider cone. Without the old index, git does not know of it.
                 disk.prune(path.parent, self.path)
             self._add_changed(listing, outside)
-        if is_whole:
+        if is_full:
             stamp.write_text(conversion)
             if len(listing.files) - len(outside) >= _WORTH_SETTLING:
                 self._settle()
@@ -107,7 +107,7 @@ class WorkingFiles:
         self.git.run("update-index", "-q", "--refresh", "--ignore-submodules", ok=(0, 1))
 
     def _update(self, listing: Listing) -> bool:
-        """The index is only a cache. If an error has another cause, it comes again in a whole checkout."""
+        """Try an incremental checkout. The index is only a cache, so on any error a full one follows."""
         with suppress(GitError):
             if self.index.exists():
                 self.git.run("read-tree", "-u", "--reset", listing.tree)
@@ -152,7 +152,7 @@ class WorkingFiles:
         os.utime(self.index)
 
     def restore_index(self, listing: Listing) -> None:
-        """Without an index, git would report no edits at all. With a bare one it reports every file."""
+        """Rebuild a lost index. Git would otherwise report no edits; now it reports every file as touched."""
         if self.index.exists():
             return
         if self.repo.sparse_patterns() is None:
@@ -160,10 +160,10 @@ class WorkingFiles:
         else:  # Only a checkout marks the files outside the cone, which would otherwise count as deleted.
             self.git.in_work_tree(self.scratch("cone")).run("read-tree", "-u", "--reset", listing.tree)
 
-    def spare_index(self) -> Path:
-        spare = self.scratch("index") / "index"
-        disk.copy(self.index, spare)
-        return spare
+    def index_copy(self) -> Path:
+        copy = self.scratch("index") / "index"
+        disk.copy(self.index, copy)
+        return copy
 
     def patch(self, differences: Collection[Difference], commit: str) -> None:
         """Write just these paths as `commit` has them."""
@@ -173,13 +173,8 @@ class WorkingFiles:
                 disk.prune(path.parent, self.path)
         git = self.git.with_env(GIT_INDEX_FILE=self.scratch("index") / "index")
         git.run("read-tree", commit)
-        git.run(
-            "checkout-index",
-            "-f",
-            "-z",
-            "--stdin",
-            stdin=joined(item.path for item in differences if item.new),
-        )
+        paths = joined(item.path for item in differences if item.new)
+        git.run("checkout-index", "-f", "-z", "--stdin", stdin=paths)
 
     def touched(self, listing: Listing) -> tuple[list[str], list[str]]:
         """The tracked files that may have been edited since `check_out`, and those that are gone."""

@@ -42,7 +42,7 @@ class WrittenFiles:
                         _SAVER.submit(self._save, [path])
 
     def paths(self) -> set[str]:
-        """Those in the tree, from its top. The agent may have seen the tree at the checkout's path."""
+        """The written paths, relative to the tree. The agent may have seen it at the checkout's path."""
         top, checkout, found = self._files.path, self._files.repo.root, set()
         saved = os.fsdecode(self._record.read_bytes()).split("\0")[:-1] if self._record.exists() else []
         for name in self._names.union(saved):
