@@ -1,4 +1,4 @@
-"""The command line: a thin client of Fleet, one module a command."""
+"""The command line. `fanfold NAME` is the function `command` in the module NAME."""
 
 import gc
 import sys
@@ -15,11 +15,11 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.executor.link.client import enclosing_link
 
 INTERRUPTED = 130
-# The parser takes a lone `-` for an option. Allowing it a leading hyphen would hide misspelt options.
+# The parser reads a lone `-` as an option, and allowing leading hyphens would hide misspelt options.
 STDIN = "<stdin>"
 
 # The commands, by what a person wants to do.
-# With its help given here, a command's module is imported only when the command runs.
+# The help is given here so that a command's module is imported only when the command runs.
 GROUPS = {
     "Start work": {
         "run": "Run a list of tasks or a workflow, and fold the work into one checked branch.",
@@ -63,7 +63,7 @@ GROUPS = {
     },
 }
 COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
-# What an agent's shell has instead. The other commands would reach past its link.
+# The commands in an agent's shell. The others would bypass the limits of the agent's run.
 INSIDE = {
     "run": "Delegate a list of tasks, and take their changes into your tree. Over four need --plan JSON.",
     "map": "Delegate one prompt for each item of a list. Over four need --plan JSON.",
@@ -106,16 +106,16 @@ def build(*, inside: bool = False) -> App:
 
 
 def _asking_for_trust(call: Callable[[], int | None]) -> int | None:
-    """In a terminal, a refusal for lack of trust becomes a question."""
+    """If the project is untrusted and there is a terminal, ask the user to trust it and try again."""
     while True:
         try:
             return call()
         except UsageError as error:
             if error.code != "untrusted":
                 raise
-            from fanfold.cli.trust import allowed_when_asked
+            from fanfold.cli.trust import ask_to_trust
 
-            if not allowed_when_asked():
+            if not ask_to_trust():
                 raise
 
 
@@ -164,7 +164,7 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Most of what a command makes is imports, which last. Collecting often, and at exit, only costs time.
+    # Most objects come from imports and never die, so frequent garbage collection only costs time.
     gc.set_threshold(50_000)
     with tolerating_closed_pipes():
         code = execute(sys.argv[1:])

@@ -14,19 +14,19 @@ from fanfold.flows.config import overlay
 from fanfold.flows.source import Source
 
 
-def join(source: Source, flags: RunFlags) -> int:
+def run_as_children(source: Source, flags: RunFlags) -> int:
     """Run the tasks of `fanfold run` or `fanfold map` as the agent's children."""
     if source.reduce or source.output or source.pr or source.script(Path.cwd()):
         raise UsageError(
             "inside_agent", "Workflows, --reduce, --output and --pr are not for an agent's shell."
         )
-    # Children get their parent's worker, so those of a command are commands too.
+    # Children inherit their parent's worker, so a shell task's children are shell tasks too.
     commands = flags.worker == "shell" or not (flags.worker or flags.model or _ask({})["converses"])
     return _delegate(*source.tasks(quote=commands), flags)
 
 
 def ps() -> None:
-    _use("ListAgents")
+    _call_tool("ListAgents")
 
 
 def show(agent: str, /) -> None:
@@ -36,7 +36,7 @@ def show(agent: str, /) -> None:
     agent
         An agent's name, or agent://ID.
     """
-    _use("ReadOutput", agent=agent)
+    _call_tool("ReadOutput", agent=agent)
 
 
 def send(agent: str, text: str, /) -> None:
@@ -48,7 +48,7 @@ def send(agent: str, text: str, /) -> None:
     text
         The message.
     """
-    _use("SendMessage", to=agent, message=text)
+    _call_tool("SendMessage", to=agent, message=text)
 
 
 def stop(agent: str, /) -> None:
@@ -58,19 +58,19 @@ def stop(agent: str, /) -> None:
     agent
         An agent's name.
     """
-    _use("Interrupt", agent=agent)
+    _call_tool("Interrupt", agent=agent)
 
 
-def _use(tool: str, **arguments: str) -> None:
+def _call_tool(tool: str, **arguments: str) -> None:
     say(_ask({"tool": tool, "arguments": arguments})["text"])
 
 
 def _delegate(tasks: list[Task], from_file: dict[str, Any], flags: RunFlags) -> int:
     options = overlay(from_file, flags.given())
-    if options.get("dry_run"):  # Ignoring this one would spend what was not meant to be spent.
+    if options.get("dry_run"):  # Ignoring it would start real, paid work.
         raise UsageError("inside_agent", "There is no dry run inside an agent. Nothing was started.")
     shared = {key: value for key, value in options.items() if key in Task.model_fields}
-    Task.parse({"prompt": "-", **shared})  # Also a bad value that every task overrides is an error.
+    Task.parse({"prompt": "-", **shared})  # Reject a bad value even if every task overrides it.
     if ignored := [f"--{key.replace('_', '-')}" for key in options if key not in shared]:
         warn(f"! Ignored {', '.join(ignored)}: these tasks join a run, whose own settings and limits hold.")
     given = [overlay(shared, task.given()) for task in tasks]

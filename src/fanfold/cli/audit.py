@@ -50,7 +50,9 @@ def _export(run: str | None, output: str | None) -> None:
     folder = find_run(run, Path.cwd())
     prepare_export(folder)
     with _opened(output, "wb") if output else nullcontext(sys.stdout.buffer) as file:
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # It existed already, or a shell made it.
+        if stat.S_ISREG(
+            os.fstat(file.fileno()).st_mode
+        ):  # The file existed already, or came from a redirect.
             os.fchmod(file.fileno(), _PRIVATE)
         chain = audit.export(folder, file.write)
         file.flush()

@@ -40,8 +40,8 @@ def command(
         chosen = runs[:1]
     cleaned = clean_up(chosen[0].location() if run else locate(project), chosen, force=force)
     lines = [f"Removed {what}." for what in cleaned.removed] or ["Nothing to remove."]
-    lines += [f"Kept {kept.what} ({size(kept.size)}): {kept.reason.rstrip('.')}." for kept in cleaned.stays]
-    if cleaned.stays and not force:
+    lines += [f"Kept {kept.what} ({size(kept.size)}): {kept.reason.rstrip('.')}." for kept in cleaned.kept]
+    if cleaned.kept and not force:
         lines.append("To delete an ended run's work for good, add --force.")
     if not run and len(runs) > len(chosen):
         lines.append(

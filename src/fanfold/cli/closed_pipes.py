@@ -11,7 +11,7 @@ CLOSED_PIPE = 141  # What a shell reports for SIGPIPE.
 
 
 class _Output(io.FileIO):
-    """Drops what nobody can read. An error, raised wherever something prints, would cut a run short."""
+    """Discards output once the reader has gone. Raising from an arbitrary `print` would abort the run."""
 
     closed_by_reader = False
 
@@ -33,7 +33,7 @@ def reader_left(stream: TextIO) -> bool:
 
 @contextmanager
 def tolerating_closed_pipes() -> Iterator[None]:
-    """Around a program that ends in `sys.exit`. If standard output was cut, success is `CLOSED_PIPE`."""
+    """Wraps code that calls `sys.exit`. If stdout was closed early, exit code 0 becomes `CLOSED_PIPE`."""
     streams = sys.stdout, sys.stderr = _reopen(sys.stdout, 1), _reopen(sys.stderr, 2)
     try:
         yield

@@ -10,7 +10,7 @@ if [[ $funcstack[1] == _fanfold ]]; then
 else
   compdef _cyclopts_fanfold fanfold
 fi"""
-# zsh lists an option but does not insert it where an argument has no action, not even an empty one.
+# zsh lists options but inserts none if a positional argument has no action, so those get an empty one.
 _NO_ACTION = re.compile(r"^( +'[\d*]+:(?:[^:\\\n]|\\.)*)'(?= \\$)", re.MULTILINE)
 
 

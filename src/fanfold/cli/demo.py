@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from fanfold.cli import INTERRUPTED
-from fanfold.cli.demo_script import FILES, PARTS, Script
+from fanfold.cli.demo_script import FILES, TASKS, Script
 from fanfold.cli.output import say
 from fanfold.cli.view.progress import Progress
 from fanfold.cli.view.summary import print_summary
@@ -70,7 +70,7 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
     fleet = Fleet(
         tasks=[
             Task(name=name, prompt=part.prompt, repairs=int(bool(part.repair)))
-            for name, part in PARTS.items()
+            for name, part in TASKS.items()
         ],
         folder=project,
         on_event=note,
@@ -83,7 +83,7 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
 def _confirm(state: RunState) -> None:
     """The closing words are printed only if they are true."""
     for agent in state.agents.values():
-        part, receipt = PARTS[agent.name], agent.receipt()
+        part, receipt = TASKS[agent.name], agent.receipt()
         if receipt.merge != part.expected or bool(agent.repaired) != bool(part.repair):
             why = receipt.reason.message if receipt.reason else receipt.status
             raise FanfoldError(

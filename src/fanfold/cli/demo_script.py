@@ -32,19 +32,19 @@ def _write(path: str, content: str) -> Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
-    """One agent's task, and the lines that the scripted model speaks for it."""
+class DemoTask:
+    """One agent's task, and the scripted model's replies for it."""
 
     prompt: str
     steps: list[Reply]
     expected: str
-    """The `merge` that the run should arrive at by itself."""
+    """The `merge` that its receipt should have."""
     loses_race_to: str | None = None
     repair: list[Reply] | None = None
 
 
-PARTS = {
-    "document-install": Part(
+TASKS = {
+    "document-install": DemoTask(
         "Add install instructions to the README",
         [
             Call("Read", file_path="README.md"),
@@ -53,12 +53,12 @@ PARTS = {
         ],
         "merged",
     ),
-    "enable-coupons": Part(
+    "enable-coupons": DemoTask(
         "Turn on the coupons feature",
         [_edit("config.py", '"cart"', '"cart", "coupons"'), "Coupons are on."],
         "merged",
     ),
-    "enable-wishlist": Part(
+    "enable-wishlist": DemoTask(
         "Turn on the wishlist feature",
         [_edit("config.py", '"cart"', '"cart", "wishlist"'), "The wishlist is on."],
         "merged",
@@ -69,7 +69,7 @@ PARTS = {
             "Kept both features.",
         ],
     ),
-    "rename-total": Part(
+    "rename-total": DemoTask(
         "Rename total to subtotal",
         [
             Call("Grep", pattern="total"),
@@ -78,7 +78,7 @@ PARTS = {
         ],
         "merged",
     ),
-    "print-receipts": Part(
+    "print-receipts": DemoTask(
         "Add printed receipts, with a test",
         [
             [Think("total() gives the sum."), _write("receipts.py", _RECEIPT)],
@@ -92,15 +92,15 @@ PARTS = {
 
 
 class Script:
-    """Plays `PARTS`. Set `ended[name]` as each agent ends, so that the races always go the same way."""
+    """The scripted model. Set `ended[name]` as each agent ends, so that tasks land in a fixed order."""
 
     def __init__(self) -> None:
-        self.ended = {name: Event() for name in PARTS}
+        self.ended = {name: Event() for name in TASKS}
 
     async def __call__(self, request: Request) -> Reply:
-        part = next(part for part in PARTS.values() if part.prompt in request.prompt)
+        task = next(task for task in TASKS.values() if task.prompt in request.prompt)
         await asyncio.sleep(_PACE_SECONDS)
-        while part.loses_race_to and request.turn and not self.ended[part.loses_race_to].is_set():
+        while task.loses_race_to and request.turn and not self.ended[task.loses_race_to].is_set():
             await asyncio.sleep(0.05)
-        steps = part.repair if part.repair and request.turn > request.step else part.steps
+        steps = task.repair if task.repair and request.turn > request.step else task.steps
         return steps[min(request.step, len(steps) - 1)]

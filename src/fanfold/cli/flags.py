@@ -13,10 +13,10 @@ from fanfold.core.errors import UsageError
 if TYPE_CHECKING:
     FileName = str
 else:
-    # Shells complete a Path. It arrives as typed, since `./review` is a file and `review` a workflow.
+    # `Path` makes shells complete file names. `str` keeps `./review`, a file, apart from the workflow.
     FileName = str | Path
 
-# Without the count, shells would expect a value after it.
+# Without `n_tokens`, shell completion would expect a value after the flag.
 Switch = Annotated[bool | None, Parameter(n_tokens=0)]
 
 

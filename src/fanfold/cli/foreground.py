@@ -1,4 +1,4 @@
-"""Holding a Fleet open in the foreground: signals, progress, and the closing report."""
+"""Running in the foreground: live progress, then the closing report and the exit code."""
 
 import asyncio
 import sys
@@ -16,20 +16,22 @@ from fanfold.flows.source import Work
 from fanfold.runs import runner
 
 
-def drive(work: Work, *, as_json: bool, resume: str | None = None, approve: Sequence[str] = ()) -> int:
-    return tell(work, *hold(work, resume=resume, approve=approve), as_json=as_json)
+def run_and_report(
+    work: Work, *, as_json: bool, resume: str | None = None, approve: Sequence[str] = ()
+) -> int:
+    return print_outcome(work, *run_with_progress(work, resume=resume, approve=approve), as_json=as_json)
 
 
-def hold(
+def run_with_progress(
     work: Work, *, resume: str | None = None, approve: Sequence[str] = ()
 ) -> tuple[RunState | None, bool]:
     if work.notice:
         warn(f"! {work.notice}")
-    with redirect_stdout(sys.stderr):  # What a workflow prints is no part of the result.
+    with redirect_stdout(sys.stderr):  # A workflow's prints must not mix with the result.
         return asyncio.run(runner.hold(work, Progress, resume=resume, approve=approve))
 
 
-def tell(work: Work, state: RunState | None, interrupted: bool, *, as_json: bool) -> int:
+def print_outcome(work: Work, state: RunState | None, interrupted: bool, *, as_json: bool) -> int:
     """Print how the run ended, and return the exit code."""
     if not state:
         print_error(FanfoldError("interrupted", "Interrupted before any agent started."), as_json=as_json)

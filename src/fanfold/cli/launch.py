@@ -31,19 +31,19 @@ def launch(
     if enclosing_link():
         if flags.detach:
             raise UsageError("inside_agent", "--detach is refused in an agent's shell: children end with it.")
-        from fanfold.cli.agent_shell import join
+        from fanfold.cli.agent_shell import run_as_children
 
-        return join(source, flags)
+        return run_as_children(source, flags)
     if flags.detach and not flags.dry_run:
         from fanfold.runs.client import RunClient
 
         client = RunClient.start(source, Path.cwd(), on_preflight=print_preflight)
         return print_detached(client.folder, as_json=flags.json)
-    from fanfold.cli.foreground import drive
+    from fanfold.cli.foreground import run_and_report
 
-    with redirect_stdout(sys.stderr):  # What a workflow prints is no part of the result.
+    with redirect_stdout(sys.stderr):  # A workflow's prints must not mix with the result.
         work = source.read(Path.cwd())
-    return drive(work, as_json=flags.json)
+    return run_and_report(work, as_json=flags.json)
 
 
 def print_preflight(kind: str, text: str) -> None:

@@ -33,14 +33,14 @@ def command(
         Keep printing until the task or run ends.
     """
     target = find_target(run, task)
-    tail, watch = _Tail(), RunMonitor(target.folder)
-    tail.print_news(target)
+    tail, monitor = _Tail(), RunMonitor(target.folder)
+    tail.print_new(target)
     while follow and _going(target) and not reader_left(sys.stdout):
         time.sleep(_POLL_SECONDS)
-        watch.refresh()
-        state = watch.state
+        monitor.refresh()
+        state = monitor.state
         target = Target(target.folder, state, target.agent and state.history[target.agent.id])
-        tail.print_news(target)
+        tail.print_new(target)
     if not tail.latest:
         warn("Nothing has been logged.")
 
@@ -50,7 +50,7 @@ def _going(target: Target) -> bool:
 
 
 class _Tail:
-    """Prints what logs have gained, with a heading whenever it turns to another agent."""
+    """Prints new log output, with a heading whenever the agent changes."""
 
     def __init__(self) -> None:
         self._offsets: dict[str, int] = defaultdict(int)
@@ -59,17 +59,17 @@ class _Tail:
         )
         self.latest: str | None = None
 
-    def print_news(self, target: Target) -> None:
+    def print_new(self, target: Target) -> None:
         for agent in [target.agent] if target.agent else target.state.agents.values():
             path = target.folder.log(agent.id)
             if not path.exists():
                 continue
             with path.open("rb") as log:
                 log.seek(self._offsets[agent.id])
-                news = log.read()
-            self._offsets[agent.id] += len(news)
-            if news:
+                data = log.read()
+            self._offsets[agent.id] += len(data)
+            if data:
                 if agent.id != self.latest and not target.agent:
                     sys.stdout.write(f"\n══ {one_line(agent.name)} ══\n")
                 self.latest = agent.id
-                print(inert(self._decoders[agent.id].decode(news)), end="", flush=True)
+                print(inert(self._decoders[agent.id].decode(data)), end="", flush=True)

@@ -24,6 +24,6 @@ def command(*, flags: RunFlags | None = None) -> None:
         raise UsageError("bad_usage", "fanfold mcp takes none of --arg, --json and --dry-run.")
     options.pop("arg", None)
     if "isolation" in options:
-        load("isolation", options["isolation"])  # Or only the host would hear of a mistake.
-    # A host shows a tool's error to its user, but seldom why a server did not start.
+        load("isolation", options["isolation"])  # Fail now, where the user sees it.
+    # Trust is checked in each call: hosts show a tool's error, but seldom why a server did not start.
     asyncio.run(serve(options, folder, partial(trusted_options, folder, layers, flags.given())))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from fanfold.cli.output import keep_log, say
+from fanfold.cli.output import log_to_stderr, say
 from fanfold.core.errors import UsageError
 
 
@@ -53,5 +53,5 @@ def command(
         advert = await advert_for(name, jobs, labels or (), worker or (), isolation or ())
         await serve(cluster, advert, drain, say)
 
-    keep_log()
+    log_to_stderr()
     asyncio.run(work())

@@ -20,7 +20,7 @@ def print_json(value: object) -> None:
 
 
 def print_value(value: object) -> None:
-    """A run's value, for a person."""
+    """Print a run's value in readable form."""
     if value is not None:
         say(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False))
 
@@ -32,22 +32,22 @@ def print_error(error: FanfoldError, *, as_json: bool) -> None:
 
 
 def print_exactly(data: bytes) -> None:
-    """Byte for byte into a file or pipe, where a patch or a checksum depends on it."""
+    """Unchanged into a file or pipe, so that patches and checksums hold. Made inert for a terminal."""
     sys.stdout.buffer.write(inert(data.decode(errors="replace")).encode() if sys.stdout.isatty() else data)
     sys.stdout.buffer.flush()
 
 
-def keep_log() -> None:
-    """For a server. Call it before anything takes secrets out of the environment."""
+def log_to_stderr() -> None:
+    """Log to stderr, redacted. Call it before anything takes secrets out of the environment."""
     import logging
 
     from fanfold.core.secrets import Redactor
 
     redact = Redactor()
 
-    class Safe(logging.Formatter):
+    class RedactingFormatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
             return inert(redact(super().format(record)))
 
-    (handler := logging.StreamHandler()).setFormatter(Safe())
+    (handler := logging.StreamHandler()).setFormatter(RedactingFormatter())
     logging.getLogger("fanfold").addHandler(handler)

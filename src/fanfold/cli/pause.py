@@ -1,5 +1,5 @@
 from fanfold.cli.output import say
-from fanfold.cli.target import find_live, going_on, not_going
+from fanfold.cli.target import find_live, not_going, resume_hint
 from fanfold.runs.client import NotGoing, RunClient
 
 
@@ -15,4 +15,4 @@ def command(run: str | None = None, /) -> None:
         RunClient(folder).pause()
     except NotGoing:
         return say(not_going(folder))
-    return say(f"Run {folder.run} pauses as its agents finish their turns. {going_on(folder)}")
+    return say(f"Run {folder.run} pauses as its agents finish their turns. {resume_hint(folder)}")

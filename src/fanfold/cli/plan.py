@@ -27,7 +27,7 @@ def command(
     run
         Run the plan at once.
     """
-    from fanfold.cli.foreground import drive, hold, tell
+    from fanfold.cli.foreground import print_outcome, run_and_report, run_with_progress
     from fanfold.cli.view.summary import EXIT_CODES
     from fanfold.cli.view.task_graph import print_plan
     from fanfold.flows.config import read_settings
@@ -42,11 +42,11 @@ def command(
         )
     if flags.pr and not run:
         raise UsageError("bad_usage", "--pr needs --run: a plan alone has nothing to propose.")
-    path, given = _vacant(output), flags.given()
+    path, given = _output_path(output), flags.given()
     work = Source(flags=given, goal=goal, output=path).read(folder)
-    state, interrupted = hold(work)
+    state, interrupted = run_with_progress(work)
     if not (state and state.status == "done"):
-        return tell(work, state, interrupted, as_json=flags.json)
+        return print_outcome(work, state, interrupted, as_json=flags.json)
     if not (run or flags.dry_run):
         print_plan(state, Source(path, flags=given).read(folder), path, as_json=flags.json)
         return 0
@@ -57,15 +57,15 @@ def command(
             given[key] = round(limits[key] - used, 6)
             if given[key] <= 0:
                 warn(f"! Planning has used all of --{key.replace('_', '-')}, so the plan is not run.")
-                tell(work, state, interrupted, as_json=flags.json)
+                print_outcome(work, state, interrupted, as_json=flags.json)
                 return EXIT_CODES["paused"]
-    return drive(Source(path, flags=given, pr=flags.pr).read(folder), as_json=flags.json)
+    return run_and_report(Source(path, flags=given, pr=flags.pr).read(folder), as_json=flags.json)
 
 
-def _vacant(name: str | None) -> str:
+def _output_path(name: str | None) -> str:
     from fanfold.flows.map_output import vet_writable
 
-    names = (f"plan{f'-{number}' * (number > 1)}.yaml" for number in count(1))
+    names = ("plan.yaml" if number == 1 else f"plan-{number}.yaml" for number in count(1))
     path = Path(name or next(each for each in names if not Path(each).exists()))
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise UsageError("bad_output", f"A plan is YAML, so name the file {path.stem or 'plan'}.yaml.")

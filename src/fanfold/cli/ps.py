@@ -31,7 +31,9 @@ def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, 
         return print_json({"runs": runs})
     none = "No runs yet." if every else "No runs in this project. For every project: fanfold ps --all"
     needs = [f"  {run['run']}  {run['needs']}" for run in runs if run["needs"]]
-    parts = [_table(runs, every) if runs else none, "\n".join(["Waiting for you:", *needs]) * bool(needs)]
+    parts = [_table(runs, every) if runs else none]
+    if needs:
+        parts.append("\n".join(["Waiting for you:", *needs]))
     return say("\n\n".join(filter(None, [*parts, _note(elsewhere)])))
 
 
@@ -48,7 +50,7 @@ def _note(elsewhere: list[Json]) -> str:
         "waiting for you": sum(bool(run["needs"]) for run in elsewhere),
     }
     said = ", ".join(f"{plural(count, 'run')} {what}" for what, count in counts.items() if count)
-    return said and f"In other projects: {said}. To list them: fanfold ps --all"
+    return f"In other projects: {said}. To list them: fanfold ps --all" if said else ""
 
 
 def _table(runs: list[Json], every: bool) -> str:

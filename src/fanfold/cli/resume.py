@@ -33,10 +33,10 @@ def command(
 
         RunClient(folder).resume(flags.given(), approve or (), pr=flags.pr, on_preflight=print_preflight)
         return print_detached(folder, as_json=flags.json)
-    from fanfold.cli.foreground import drive
+    from fanfold.cli.foreground import run_and_report
     from fanfold.flows.source import read_again
 
     folder.await_release()
     with redirect_stdout(sys.stderr):
         work = read_again(folder.read(), flags.given(), flags.pr)
-    return drive(work, resume=folder.run, approve=approve or (), as_json=flags.json)
+    return run_and_report(work, resume=folder.run, approve=approve or (), as_json=flags.json)

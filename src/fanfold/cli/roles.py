@@ -71,7 +71,8 @@ def _list(found: catalog.Catalog) -> Iterator[str]:
     width = min(32, max((len(role.name) for role in found.roles), default=0))
     folder = None
     for role in found.roles:
-        if folder != (folder := _folder(role)):
+        if folder != _folder(role):
+            folder = _folder(role)
             yield folder
         yield f"  {role.name:{width}}  {one_line(role.description, 100 - width)}".rstrip()
         yield from (f"    ! {warning}" for warning in role.warnings)

@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from fanfold.cli.flags import RunFlags
-from fanfold.cli.output import keep_log, say
+from fanfold.cli.output import log_to_stderr, say
 from fanfold.cli.view.rows import state_text
 from fanfold.core.errors import UsageError
 
@@ -40,7 +40,7 @@ async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
     Trust(folder).require(gateway_requests(folder, config, flags.given()))
     options.pop("arg", None)
     wanted = bool(config or flags.given())
-    keep_log()
+    log_to_stderr()
     async with AsyncExitStack() as stack:
         server = stack.enter_context(Server(host, port))
         gateway: Gateway | UsageError = UsageError("no_gateway", _OFF)
@@ -54,10 +54,8 @@ async def _serve(host: str, port: int | None, flags: RunFlags) -> int:
         except UsageError as error:
             if wanted:
                 raise
-            gateway, lines = (
-                error,
-                [f"No gateway: {error}"],
-            )  # The dashboard needs neither a key nor the lock.
+            # The dashboard still works: it needs neither a key nor the gateway's lock.
+            gateway, lines = error, [f"No gateway: {error}"]
         for line in [*server.greeting, *lines]:
             say(line)
         return await server.serve(gateway, state_text)

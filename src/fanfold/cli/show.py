@@ -113,6 +113,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
     lines = [f"{agent.name} ({agent.nickname}), in run {state.run}"]
     lines += [f"  {label:9}{value}" for label, value in facts.items() if value]
     for title, text in sections.items():
-        lines += ["", title, *(f"  {line}" for line in text.splitlines())] if text else []
+        if text:
+            lines += ["", title, *(f"  {line}" for line in text.splitlines())]
     where = f"{state.run} {shlex.quote(agent.name)}"
     return [*lines, "", f"fanfold logs {where}", *([f"fanfold diff {where}"] if receipt.commit else [])]

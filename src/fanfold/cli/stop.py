@@ -1,7 +1,7 @@
 import asyncio
 
 from fanfold.cli.output import say
-from fanfold.cli.target import find_live, find_target, going_on, latest_live, not_going
+from fanfold.cli.target import find_live, find_target, latest_live, not_going, resume_hint
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.runs.client import NotGoing, RunClient
@@ -34,7 +34,7 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
     client.wait_until_stopped(agent_id)
     if agent:
         return say(f"Stopped {agent.name}. Its work is kept.")
-    return say(f"Stopped {folder.run}. Its work is kept. {going_on(folder)}")
+    return say(f"Stopped {folder.run}. Its work is kept. {resume_hint(folder)}")
 
 
 def _stop_damaged(client: RunClient, damage: FanfoldError) -> None:

@@ -1,4 +1,4 @@
-"""Working out which run and task `[RUN] [TASK]` name."""
+"""Finding the run and task that `[RUN] [TASK]` name, and saying why a run is not going."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ class Target:
 
 
 def find_target(first: str | None, second: str | None, default: str | None = None) -> Target:
-    """A lone word is a task of the latest run if one has that very name, else a run, else a task's start."""
+    """A single argument is tried as a task of the latest run, a run's prefix, and then a task's prefix."""
     here = Path.cwd()
     if first and first.startswith(SCHEME):
         return _by_address(first)
@@ -78,7 +78,7 @@ def not_going(folder: RunFolder) -> str:
     return f"Run {folder.run} is not going: it is {folder.read().status}."
 
 
-def going_on(folder: RunFolder) -> str:
+def resume_hint(folder: RunFolder) -> str:
     if folder.read().is_gateways:
         return "It is the gateway's, which tells those who asked and goes on at their next message."
     return f"To go on: fanfold resume {folder.run}"

@@ -51,8 +51,8 @@ def command(
     return 0
 
 
-def allowed_when_asked() -> bool:
-    """After a refusal. With no terminal to ask in, the answer is no."""
+def ask_to_trust() -> bool:
+    """Show what a refused command needs, and ask the user to allow it. False without a terminal."""
     from fanfold.trust.record import Trust
 
     if not _has_terminal() or _under_a_run():
@@ -132,7 +132,7 @@ def _confirmed() -> bool:
 
 
 def _under_a_run() -> bool:
-    """An agent's shell has no `trust` command at all. This is for checks, setups and their children."""
+    """Whether a check or setup started this process. An agent's shell has no `trust` command at all."""
     from fanfold.executor.checks import CHECKING
     from fanfold.store.home import home
 

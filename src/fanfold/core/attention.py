@@ -1,4 +1,4 @@
-"""What a run is waiting for a person to do."""
+"""Whether a run is waiting for the user, and for what."""
 
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line

@@ -1,1 +1,1 @@
-"""`fanfold mcp`: the front door for another agent, which this package calls the host."""
+"""`fanfold mcp`: an MCP server that lets another agent, the host, start and steer runs."""

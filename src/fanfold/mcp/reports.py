@@ -39,7 +39,7 @@ def size(value: object) -> int:
 
 
 def _fitted(whole: Json, room: int) -> Json:
-    """A value is never cut, because part of one would pass for the whole."""
+    """Shorten a report to `room` characters. `value` is kept or dropped whole, since a part would mislead."""
     fitted = whole
     if size(fitted) > room and size(whole["value"]) > room // 2:
         fitted = whole = {**whole, "value": None, "cut": True}

@@ -14,7 +14,7 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.options import Options, suggestion
 from fanfold.core.text import one_line
 from fanfold.core.values import RECEIPTS_CHARS, Json
-from fanfold.mcp import arguments as takes
+from fanfold.mcp import arguments
 from fanfold.mcp.tools import Tools
 
 _INSTRUCTIONS = (
@@ -26,20 +26,20 @@ _READS = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _STEERS = types.ToolAnnotations(destructive_hint=False, open_world_hint=False)
 _STARTS = types.ToolAnnotations(destructive_hint=False, open_world_hint=True)
 _TOOLS: dict[str, tuple[type[Options], types.ToolAnnotations]] = {
-    "spawn": (takes.Spawn, _STARTS),
-    "status": (takes.Status, _READS),
-    "wait": (takes.Wait, _READS),
-    "read": (takes.Read, _READS),
-    "diff": (takes.Diff, _READS),
-    "send": (takes.Send, _STEERS),
-    "stop": (takes.Stop, _STEERS),
-    "resume": (takes.Resume, _STARTS),
-    "apply": (takes.Apply, types.ToolAnnotations(destructive_hint=True, open_world_hint=False)),
+    "spawn": (arguments.Spawn, _STARTS),
+    "status": (arguments.Status, _READS),
+    "wait": (arguments.Wait, _READS),
+    "read": (arguments.Read, _READS),
+    "diff": (arguments.Diff, _READS),
+    "send": (arguments.Send, _STEERS),
+    "stop": (arguments.Stop, _STEERS),
+    "resume": (arguments.Resume, _STARTS),
+    "apply": (arguments.Apply, types.ToolAnnotations(destructive_hint=True, open_world_hint=False)),
 }
 
 
 async def serve(options: dict[str, Any], folder: Path, require_trust: Callable[[], object]) -> None:
-    """Until the host hangs up."""
+    """Serve until the host closes standard input."""
     tools = Tools(options, folder, require_trust)
 
     async def list_tools(*_: object) -> types.ListToolsResult:

@@ -18,7 +18,7 @@ def used_by(state: RunState) -> Amounts:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A run that is going holds its limits. One that has ended holds only what it used."""
+    """A run's part of the shared limits: its own limits while it is going, and afterwards what it used."""
 
     limits: Amounts = field(default_factory=dict)
     used: Amounts = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Claim:
 def grant(
     options: Mapping[str, Any], claims: Iterable[Claim], asked: Amounts, used: Amounts
 ) -> dict[str, Any]:
-    """The limits for a run that has `used` so much already: what it `asked` for, or else all that is left."""
+    """A run's limits: what it has `used`, plus what it `asked` for or else all that is left."""
     claims, limits = list(claims), {}
     for key in SHARED:
         left = round(options[key] - sum(claim.on(key) for claim in claims), 6) if key in options else None
@@ -47,9 +47,9 @@ def grant(
     return limits
 
 
-def _exhausted(key: str, limit: float, held: bool) -> UsageError:
+def _exhausted(key: str, limit: float, reserved: bool) -> UsageError:
     advice = "Only the user can raise it."
-    if held:
+    if reserved:
         advice = (
             f"Runs that are going hold the rest. Wait for one to end; next time give each a smaller `{key}`."
         )

@@ -17,8 +17,7 @@ from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.core.values import RECEIPTS_CHARS, Json
 from fanfold.flows.source import Source
-from fanfold.mcp import arguments as takes
-from fanfold.mcp import ceilings
+from fanfold.mcp import arguments, ceilings
 from fanfold.mcp.launches import Launch
 from fanfold.mcp.reports import bounded
 from fanfold.mcp.shared_limits import SHARED, Amounts, grant, used_by
@@ -41,7 +40,7 @@ class Tools:
         self._launches: list[Launch] = []
         self._granting = asyncio.Lock()
 
-    async def spawn(self, call: takes.Spawn) -> Json:
+    async def spawn(self, call: arguments.Spawn) -> Json:
         await in_thread(self._require_trust)
         options = ceilings.options_for(self._options, call.check)
         tasks = await in_thread(ceilings.parse_tasks, call.tasks)
@@ -54,9 +53,9 @@ class Tools:
             launch.begin(
                 lambda listener: RunClient.start(source, self._folder, piped=piped, on_preflight=listener)
             )
-        return await self.status(takes.Status(run=(await launch.underway()).run))
+        return await self.status(arguments.Status(run=(await launch.await_preflight()).run))
 
-    async def resume(self, call: takes.Resume) -> Json:
+    async def resume(self, call: arguments.Resume) -> Json:
         await in_thread(self._require_trust)
         folder = await self._find(call)
         await in_thread(folder.await_release)
@@ -80,16 +79,16 @@ class Tools:
             self._launches = [*(other for other in self._launches if other is not earlier), launch]
             launch.begin(lambda listener: RunClient(folder).resume(limits, on_preflight=listener))
         with suppress(FanfoldError):  # The report raises it, once.
-            await launch.underway()
-        return await self.status(takes.Status(run=folder.run))
+            await launch.await_preflight()
+        return await self.status(arguments.Status(run=folder.run))
 
-    async def status(self, call: takes.Status) -> Json:
+    async def status(self, call: arguments.Status) -> Json:
         return await self._report(call, 0, call.offset)
 
-    async def wait(self, call: takes.Wait) -> Json:
-        return await self._report(call, min(call.timeout, takes.WAIT_SECONDS), 0)
+    async def wait(self, call: arguments.Wait) -> Json:
+        return await self._report(call, min(call.timeout, arguments.WAIT_SECONDS), 0)
 
-    async def read(self, call: takes.Read) -> str:
+    async def read(self, call: arguments.Read) -> str:
         folder = await self._find(call)
         agent = _agent(await in_thread(folder.read), call.task)
         try:
@@ -98,19 +97,19 @@ class Tools:
             return f"{agent.name} is {agent.status}, and has no {'log' if call.log else 'answer'}."
         return _page(data.decode(errors="replace"), call.offset)
 
-    async def diff(self, call: takes.Diff) -> str:
+    async def diff(self, call: arguments.Diff) -> str:
         state = await in_thread((await self._find(call)).read)
         return _page(
             await in_thread(patch_of, state, _agent(state, call.task) if call.task else None), call.offset
         )
 
-    async def send(self, call: takes.Send) -> str:
+    async def send(self, call: arguments.Send) -> str:
         folder = await self._find(call)
         agent = _agent(await in_thread(folder.read), call.task)
         await in_thread(RunClient(folder).send, agent.id, call.message, _HOST)
         return f"Sent. {agent.name} reads it at its next turn."
 
-    async def stop(self, call: takes.Stop) -> str:
+    async def stop(self, call: arguments.Stop) -> str:
         client = RunClient(await self._find(call))
         state = await in_thread(client.refresh)
         agent = _agent(state, call.task) if call.task else None
@@ -121,16 +120,18 @@ class Tools:
             await in_thread(client.stop, agent_id)
         except NotGoing:
             return f"Run {state.run} is not going: it is {state.status}."
-        done = "Stopped" if await client.wait_async(takes.WAIT_SECONDS / 2, agent_id) else "Still stopping"
+        done = (
+            "Stopped" if await client.wait_async(arguments.WAIT_SECONDS / 2, agent_id) else "Still stopping"
+        )
         return f"{done} {agent.name if agent else state.run}. Its work is kept."
 
-    async def apply(self, call: takes.Apply) -> str:
+    async def apply(self, call: arguments.Apply) -> str:
         folder, said = await self._find(call), list[str]()
         await in_thread(folder.await_release)
         done = await in_thread(apply_run, folder, said.append)
         return "\n".join([*said, done])
 
-    async def _report(self, call: takes.OfRun, seconds: float, offset: int) -> Json:
+    async def _report(self, call: arguments.OfRun, seconds: float, offset: int) -> Json:
         client = RunClient(await self._find(call))
         launch, deadline = self._launch_of(client.folder.run), time.monotonic() + seconds
         while launch and launch.pending and time.monotonic() < deadline:
@@ -139,15 +140,15 @@ class Tools:
         await self._find(call)  # It may have been refused meanwhile.
         await client.wait_async(deadline - time.monotonic())
         report = await in_thread(bounded, client.state, offset)
-        # The journal of a resumed run is not touched until the base has been tried.
+        # A resume writes nothing to the journal until its preflight has passed.
         return report | {"status": "running", "reason": None, "needs": None} if pending else report
 
-    async def _find(self, call: takes.OfRun) -> RunFolder:
+    async def _find(self, call: arguments.OfRun) -> RunFolder:
         if (launch := self._launch_of(call.run)) and (refusal := launch.refusal):
             if not await in_thread(launch.recorded):
                 raise refusal
             launch.refusal = None
-            if launch.resumes:  # The run is as it was. Otherwise this is a later run with the same id.
+            if launch.resumes:  # A resume was refused. Otherwise this is a later run that reuses the id.
                 raise refusal
         folder = await in_thread(find_run, call.run, self._folder)
         if await in_thread(lambda: folder.summary()["project"] != str(project_of(self._folder))):
@@ -162,7 +163,7 @@ class Tools:
     def _pending(self, folder: RunFolder) -> bool:
         return bool((launch := self._launch_of(folder.run)) and launch.pending)
 
-    def _grant(self, call: takes.Shares, tasks: list[Task], used: Amounts) -> dict[str, Any]:
+    def _grant(self, call: arguments.Shares, tasks: list[Task], used: Amounts) -> dict[str, Any]:
         """Blocks."""
         asked = {key: value for key, value in call.given().items() if key in SHARED}
         if "jobs" in self._options:

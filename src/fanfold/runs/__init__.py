@@ -1,1 +1,1 @@
-"""What people do with runs: hold one open, detach, steer, apply and clean."""
+"""Whole runs: running one in the foreground or background, steering it, applying it and cleaning up."""

@@ -24,7 +24,7 @@ from fanfold.trees.repository import Repository
 
 
 def refuse_from_copy(folder: RunFolder, here: Path) -> None:
-    """In a copy of the run's repository, nobody expects an apply to change the original."""
+    """Refuse to apply from a copy of the run's repository, since that would change the original."""
     project = folder.location().project
     if project_of(here) == project:
         return
@@ -47,17 +47,17 @@ def apply_run(folder: RunFolder, say: Callable[[str], None]) -> str:
         state = journal.read_state(folder.journal)
         settings = Settings.parse(state.opened.settings)
         trees = Trees(repo, project_pool(repo), settings.setup, settings.timeout)
-        site = partial(_site, Path(state.opened.folder), repo, settings, say)
-        done = asyncio.run(Applier(state, trees, site, say).apply())
+        environment = partial(_check_environment, Path(state.opened.folder), repo, settings, say)
+        done = asyncio.run(Applier(state, trees, environment, say).apply())
         journal.append(folder.journal, Applied(str(state.published.commit)))
         return done
 
 
 @asynccontextmanager
-async def _site(
+async def _check_environment(
     folder: Path, repo: Repository, settings: Settings, say: Callable[[str], None]
 ) -> AsyncIterator[CommandEnvironment]:
-    """Somewhere to check a merge, confined as the run's checks were."""
+    """An environment for checking the merge, with the same isolation as the run's checks."""
     still_there = {
         option: tuple(
             path for path in getattr(settings, option) if (folder / Path(path).expanduser()).exists()
@@ -66,12 +66,12 @@ async def _site(
     }
     settings = settings.model_copy(update=still_there)
     options = options_from(settings, folder)
-    isolations, sites = Isolations(options), CommandEnvironments(folder, repo, settings, options)
+    isolations, environments = Isolations(options), CommandEnvironments(folder, repo, settings, options)
     try:
-        async with sites.lease(
+        async with environments.lease(
             secrets.token_hex(6), await isolations.confinement(settings.isolation, tell=say)
-        ) as site:
-            yield site
+        ) as environment:
+            yield environment
     finally:
-        sites.remove()
+        environments.remove()
         await isolations.aclose()

@@ -89,7 +89,7 @@ class Keeper:
         self._told_to_end |= bool(self._caller.receive(0))
         if "ready" in message:
             self._folder = RunFolder(Path(message["ready"]))
-            self._locks.enter_context(self._folder.keep())
+            self._locks.enter_context(self._folder.supervisor_lock())
         if message:
             self._caller.send(message)
         if self._folder:

@@ -24,7 +24,7 @@ from fanfold.trees.repository import Repository
 
 
 @dataclass(frozen=True, slots=True)
-class Stays:
+class Kept:
     what: str
     size: int
     reason: str
@@ -33,13 +33,13 @@ class Stays:
 @dataclass(slots=True)
 class Cleaned:
     removed: list[str] = field(default_factory=list)
-    stays: list[Stays] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
 
 
 def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> Cleaned:
     """Remove the project's idle trees, and whatever of `runs` can go."""
     cleaned = Cleaned()
-    RuntimeFolder().remove()  # Making one sweeps away the temp folders of killed runs.
+    RuntimeFolder().remove()  # Creating one also removes the temp folders of killed runs.
     # Trees first: one may hold the work of a killed run, which this moves to that run's refs.
     _clean_trees(location, cleaned, force=force)
     for folder in runs:
@@ -60,7 +60,7 @@ def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> C
                 _clean_run(folder, state, repo, cleaned, force=force)
         except FanfoldError as error:
             reason = "it is still going" if error.code == "run_is_live" else error.message
-            cleaned.stays.append(Stays(folder.run, disk.size_of(folder.path), reason))
+            cleaned.kept.append(Kept(folder.run, disk.size_of(folder.path), reason))
     if (conversations := location.shared / "conversations").exists() and not list_runs(location.project):
         disk.remove(conversations)
         cleaned.removed.append("the agents' sessions")
@@ -68,23 +68,23 @@ def clean_up(location: Location, runs: Sequence[RunFolder], *, force: bool) -> C
 
 
 def _clean_damaged(folder: RunFolder, cleaned: Cleaned, *, force: bool) -> None:
-    """Its refs and branch always stay: without the journal, nobody can tell which of them were applied."""
+    """Refs and the branch are always kept: without the journal, it is unknown which were applied."""
     prefix, found = Refs(folder.run).prefix, folder.location()
     if not force:
         reason = f"its journal cannot be read. Any work is on {prefix}, which --force leaves"
-        return cleaned.stays.append(Stays(f"the record of {folder.run}", disk.size_of(folder.path), reason))
+        return cleaned.kept.append(Kept(f"the record of {folder.run}", disk.size_of(folder.path), reason))
     folder.delete()
     cleaned.removed.append(f"the record of {folder.run}")
     if (repo := repository_at(found)) and (refs := repo.refs(prefix)):
         reason = (
             f"it holds the work of a run whose journal was damaged. To list it: git for-each-ref {prefix}"
         )
-        cleaned.stays.append(Stays(prefix, repo.size(list(set(refs.values()))), reason))
+        cleaned.kept.append(Kept(prefix, repo.size(list(set(refs.values()))), reason))
     return None
 
 
 async def _clean_exchange(state: RunState, repo: Repository, cleaned: Cleaned, *, force: bool) -> bool:
-    """Whether the run's record may go. Work that is only there is brought here first."""
+    """Fetch work that exists only on the exchange, then clear it. Returns whether the record may go."""
     settings = state.opened.settings
     if not (settings.get("cluster") and settings.get("exchange")):
         return True
@@ -97,7 +97,7 @@ async def _clean_exchange(state: RunState, repo: Repository, cleaned: Cleaned, *
         if count := await exchange.clear():
             cleaned.removed.append(f"{plural(count, 'ref')} from {url}")
     except FanfoldError as error:
-        cleaned.stays.append(Stays(f"{exchange.prefix} on the exchange", 0, error.message))
+        cleaned.kept.append(Kept(f"{exchange.prefix} on the exchange", 0, error.message))
         return force
     return True
 
@@ -114,30 +114,32 @@ def _clean_trees(location: Location, cleaned: Cleaned, *, force: bool) -> None:
     if not (shared / "trees").exists():
         return
     if repo := repository_at(location):
-        freed, kept = project_pool(repo).clean()
-        cleaned.removed += [f"idle trees ({freed / 1e6:,.1f} MB)"] if freed else []
-        cleaned.stays += [Stays(str(tree.path), tree.size, tree.reason) for tree in kept]
+        freed, trees = project_pool(repo).clean()
+        if freed:
+            cleaned.removed.append(f"idle trees ({freed / 1e6:,.1f} MB)")
+        cleaned.kept += [Kept(str(tree.path), tree.size, tree.reason) for tree in trees]
     elif force:
         shutil.rmtree(shared)
         cleaned.removed.append(str(shared))
     else:
-        cleaned.stays.append(Stays(str(shared), disk.size_of(shared), "its repository is gone"))
+        cleaned.kept.append(Kept(str(shared), disk.size_of(shared), "its repository is gone"))
 
 
 def _clean_run(
     folder: RunFolder, state: RunState, repo: Repository | None, cleaned: Cleaned, *, force: bool
 ) -> None:
     """The caller holds the run's lock, and has rescued the project's trees."""
-    staying = len(cleaned.stays)
-    # Applied changes that are uncommitted are in no commit of the user's. Any others must still be.
+    kept_before = len(cleaned.kept)
+    # A run that started from uncommitted changes is applied without a commit, so only the journal can
+    # say that it was applied. For any other run, the tip must be reachable from the user's refs.
     applied = not state.landings or bool(state.opened.head and state.applied == state.tip)
     if repo:
         applied = applied or force or repo.reachable(str(state.tip))  # A damaged record may name no commit.
         _clean_branch(state, repo, cleaned, remove=applied)
         _clean_refs(state, repo, cleaned, applied=applied, force=force)
-    reason = None if force else _why_record_stays(state, applied, len(cleaned.stays) > staying)
+    reason = None if force else _why_record_is_kept(state, applied, len(cleaned.kept) > kept_before)
     if reason:
-        cleaned.stays.append(Stays(f"the record of {state.run}", disk.size_of(folder.path), reason))
+        cleaned.kept.append(Kept(f"the record of {state.run}", disk.size_of(folder.path), reason))
     else:
         folder.delete()
         cleaned.removed.append(f"the record of {state.run}")
@@ -160,7 +162,7 @@ def _clean_branch(state: RunState, repo: Repository, cleaned: Cleaned, *, remove
             if error.code != "branch_in_use":
                 raise
             reason = "it is checked out"
-    cleaned.stays.append(Stays(branch, repo.size([commit]), reason))
+    cleaned.kept.append(Kept(branch, repo.size([commit]), reason))
 
 
 def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied: bool, force: bool) -> None:
@@ -179,7 +181,7 @@ def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied:
     for commit, ref in unique.items():
         author = authors.get(ref.rstrip(digits))
         reason = f"it is an earlier attempt of {author}, which landed" if author else "this work did not land"
-        cleaned.stays.append(Stays(ref, repo.size([commit]), reason))
+        cleaned.kept.append(Kept(ref, repo.size([commit]), reason))
     if not force and not (applied and (state.status == "done" or state.is_gateways)):
         return  # A resume may need any of them.
     spare = [ref for ref, commit in refs.items() if commit not in unique]
@@ -188,7 +190,7 @@ def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied:
         cleaned.removed.append(f"{len(spare)} refs under {names.prefix}")
 
 
-def _why_record_stays(state: RunState, applied: bool, refs_stay: bool) -> str | None:
+def _why_record_is_kept(state: RunState, applied: bool, refs_kept: bool) -> str | None:
     if not applied:
         return "its result is not applied"
     if state.status != "done" and not state.is_gateways:
@@ -196,4 +198,4 @@ def _why_record_stays(state: RunState, applied: bool, refs_stay: bool) -> str | 
     answers = (agent for agent in state.agents.values() if agent.status == "done" and not agent.commit)
     if any(answers) and not state.is_gateways:
         return "it holds the only copy of the agents' answers"
-    return "it says what the refs above are" if refs_stay else None
+    return "it says what the refs above are" if refs_kept else None

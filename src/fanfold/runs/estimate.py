@@ -20,7 +20,7 @@ _TASKS = 2_000
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """Each range is low and high. It rests on `samples` earlier tasks."""
+    """Each range is (low, high), estimated from `samples` earlier tasks."""
 
     samples: int
     seconds: tuple[float, float]
@@ -28,7 +28,7 @@ class Estimate:
 
 
 def estimate(state: RunState) -> Estimate | None:
-    """For a dry run's tasks, from those that had the same worker, model and `read_only`."""
+    """Estimate a dry run's tasks from earlier ones with the same worker, model and `read_only`."""
     tasks = [Task.parse(agent.task) for agent in state.agents.values()]
     kinds = {_kind(state, agent) for agent in state.agents.values()}
     past = [agent for kind, agent in _earlier(Path(state.opened.folder)) if kind in kinds]

@@ -28,7 +28,7 @@ def require_repository(state: RunState) -> Repository:
 
 
 def prepare_export(folder: RunFolder) -> None:
-    """Make its project's secrets known to every `Redactor`, and refuse a damaged record. Blocks."""
+    """Before an export: teach every `Redactor` the project's secrets. Raises if the journal is damaged."""
     if repo := repository_of(folder.read()):
         learn_secrets(repo)
 
@@ -38,7 +38,7 @@ def repository_at(location: Location) -> Repository | None:
 
 
 def patch_of(state: RunState, agent: AgentState | None) -> str:
-    """The agent's latest snapshot, or all that has landed; or else why there is nothing. Blocks."""
+    """The agent's change, or with None all that has landed. If there is none, a sentence that says why."""
     if change := state.change(agent):
         return require_repository(state).patch(*change).decode(errors="replace")
     if not agent:

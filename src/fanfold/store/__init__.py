@@ -1,1 +1,1 @@
-"""What a run keeps on disk: its journal and its agents' outputs."""
+"""The state folder: runs, their journals, outputs and mailboxes, and which project each belongs to."""

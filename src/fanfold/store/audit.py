@@ -38,7 +38,7 @@ _LINE = re.compile(rb'(\{"line":([1-9][0-9]{0,15}),"prev":"([0-9a-f]{64})",.*),"
 _SEAL = re.compile(rb'\{"line":[0-9]+,"prev":"[0-9a-f]+","event":"seal"')
 _NO_LINE = "0" * 64
 
-# The variable that held a secret may be gone by the time of an export, so these go by their look.
+# The variable that held a secret may be gone by the time of an export, so these are found by pattern.
 _SECRETS = re.compile(
     r"""
     -----BEGIN[A-Z ]{1,20}PRIVATE\ KEY-----.*?(?:-----END[A-Z ]{1,20}PRIVATE\ KEY-----|\Z)
@@ -67,7 +67,7 @@ class Tampered(FanfoldError):
 class Chain:
     lines: int
     hash: str
-    """That of the last line, which depends on every other."""
+    """The last line's hash, which depends on every other line."""
 
 
 def export(run: RunFolder, write: Callable[[bytes], object]) -> Chain:
@@ -76,7 +76,7 @@ def export(run: RunFolder, write: Callable[[bytes], object]) -> Chain:
 
 
 def write_chain(records: Iterable[Json], write: Callable[[bytes], object]) -> Chain:
-    """A last line seals it, so that a file cut short does not verify."""
+    """Ends with a `seal` record, so that a truncated file does not verify."""
     chain = Chain(0, _NO_LINE)
 
     def add(record: Json) -> Chain:

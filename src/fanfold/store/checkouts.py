@@ -1,4 +1,4 @@
-"""Which checkout a run belongs to, wherever that checkout has been moved. It all blocks.
+"""Identifying a checkout after it has been moved or copied. Every function blocks.
 
 A checkout is known by a random token in its git folder. A copy has the same token, so the state folder also
 records where each checkout was last seen. Each run names its checkout in a file beside its journal.
@@ -28,10 +28,10 @@ class Checkout:
     path: str
     token: str
     stamps: tuple[str, ...]
-    """Of each folder that has been this checkout, earliest first. No copy has its original's stamp."""
+    """One for each folder that has been this checkout, earliest first. A copy gets a different stamp."""
 
     @property
-    def is_there(self) -> bool:
+    def still_at_path(self) -> bool:
         return _read_token(Path(self.path))[0] == self.token
 
 
@@ -42,7 +42,7 @@ class Owner:
     root: str
     """The top of the checkout when the run started."""
     guessed: bool = False
-    """Then a checkout that holds the run's refs may still take it."""
+    """If true, a checkout that holds the run's refs may still claim the run."""
 
     @classmethod
     def of(cls, run: Path) -> "Owner | None":
@@ -74,23 +74,25 @@ def load(key: str) -> Checkout | None:
 
 
 def find(project: Path) -> Checkout | None:
-    """The record of the checkout that is now at `project`. Hold `changing`."""
+    """The record of the checkout that is now at `project`. The caller holds `registry_lock`."""
     token, stamp = _read_token(project)
     records = (load(path.stem) for path in sorted((home() / "checkouts").glob("*.json")) if token)
-    kin = [record for record in records if record and record.token == token]
-    here = [record for record in kin if record.path == str(project)]
-    stamped = [record for record in kin if stamp in record.stamps]
+    same_token = [record for record in records if record and record.token == token]
+    here = [record for record in same_token if record.path == str(project)]
+    stamped = [record for record in same_token if stamp in record.stamps]
     found = (
         [record for record in stamped if record in here]
         or [record for record in stamped if _read_token(Path(record.path)) != (token, stamp)]  # Renamed.
         or here  # Restored from a backup.
-        or [record for record in kin if not record.is_there]  # Moved between disks: copied, then deleted.
+        or [
+            record for record in same_token if not record.still_at_path
+        ]  # Moved between disks: copied, then deleted.
     )
     return found[0] if found else None
 
 
 def update(record: Checkout, project: Path) -> Checkout:
-    """Note that it is at `project`. Copies that stood in for it are forgotten. Hold `changing`."""
+    """Record its new path, and forget copies that were mistaken for it. The caller holds `registry_lock`."""
     stamp = _read_token(project)[1]
     earlier = takewhile(stamp.__ne__, record.stamps)
     now = replace(record, path=str(project), stamps=(*earlier, stamp))
@@ -98,7 +100,7 @@ def update(record: Checkout, project: Path) -> Checkout:
 
 
 def register(project: Path, key: str) -> Checkout | None:
-    """Record the checkout at `project` as `key`. None if it cannot hold a token. Hold `changing`."""
+    """Register it as `key`. None if no token can be written to it. The caller holds `registry_lock`."""
     if not (folder := git_folder(project)):
         return None
     if not _read_token(project)[0]:
@@ -109,7 +111,7 @@ def register(project: Path, key: str) -> Checkout | None:
 
 
 @contextmanager
-def changing() -> Iterator[None]:
+def registry_lock() -> Iterator[None]:
     with (make_private(home() / "checkouts") / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -121,7 +123,7 @@ def _save(record: Checkout) -> Checkout:
 
 
 def _read_token(project: Path) -> tuple[str, str]:
-    """The token, and a stamp of inodes and time of change that a rename keeps. Or empty strings."""
+    """The token, and a stamp of inodes and ctime that survives a rename but not a copy. Empty if none."""
     with suppress(OSError):
         if (folder := git_folder(project)) and (file := folder / _TOKEN).is_file():
             status = file.stat()

@@ -1,4 +1,4 @@
-"""The control socket, through which other commands change a live run. One JSON line each way."""
+"""The control socket, through which `RunClient` commands a live run. One request and one reply."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable

@@ -17,11 +17,11 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.values import Json
 
 _Item = Callable[[], object] | Future[None] | None
-"""A write, someone to tell once all before it is written, or the end."""
+"""A write; a future to complete once all earlier writes are committed; or None to end the thread."""
 
 
 class StoreError(FanfoldError):
-    """What happens can no longer be recorded, so it must not go on."""
+    """A write has failed. Events can no longer be recorded, so the caller must stop."""
 
 
 def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
@@ -42,10 +42,10 @@ def version(database: sqlite3.Connection, path: Path, migrations: Sequence[str])
 
 
 class Writer:
-    """Writes only queue. Those made with no `await` between them are committed together or not at all."""
+    """Queues writes for one thread. Those made with no `await` between them commit in one transaction."""
 
     def __init__(self, path: Path, migrations: Sequence[str], remedy: str) -> None:
-        """Blocks, so call it from a thread. `remedy` is what to do once a fault is mended."""
+        """Blocks. `remedy` is the advice that ends the message of a `StoreError`."""
         self._path = path
         self._remedy = remedy
         try:
@@ -63,7 +63,7 @@ class Writer:
         self._put(partial(self._database.execute, statement, values))
 
     async def query(self, statement: str, *values: object) -> list[Any]:
-        """The rows as all earlier writes leave them."""
+        """Runs after all earlier writes."""
         rows: list[Any] = []
         self._put(lambda: rows.extend(self._database.execute(statement, values)))
         await self.flush()
@@ -85,10 +85,10 @@ class Writer:
 
     def _put(self, item: _Item) -> None:
         if not self._pending:
-            asyncio.get_running_loop().call_soon(self._hand_over)
+            asyncio.get_running_loop().call_soon(self._submit_pending)
         self._pending.append(item)
 
-    def _hand_over(self) -> None:
+    def _submit_pending(self) -> None:
         self._queue.put(self._pending)
         self._pending = []
 
@@ -105,11 +105,11 @@ class Writer:
                 self._failure = error
             for item in batch:
                 if isinstance(item, Future):
-                    self._answer(item)
+                    self._resolve(item)
             if None in batch:
                 return
 
-    def _answer(self, waiter: Future[None]) -> None:
+    def _resolve(self, waiter: Future[None]) -> None:
         if not waiter.set_running_or_notify_cancel():
             return None
         if not self._failure:
@@ -126,7 +126,7 @@ def parse_memory(text: str) -> Json:
 
 
 class Memory:
-    """One conversation, as its workers have remembered it in a `memory` table."""
+    """One conversation's records in a `memory` table."""
 
     def __init__(self, writer: Writer, redact: Redactor, name: str) -> None:
         self._writer = writer

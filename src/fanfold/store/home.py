@@ -25,7 +25,7 @@ def _is_top(folder: Path) -> bool:
 
 
 def git_folder(project: Path) -> Path | None:
-    """The checkout's own: each linked worktree has one."""
+    """The checkout's git folder. A linked worktree has its own."""
     git = project / ".git"
     try:
         if git.is_file():

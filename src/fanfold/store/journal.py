@@ -43,10 +43,10 @@ def add_event(database: sqlite3.Connection, event: events.Event) -> None:
     database.execute("INSERT INTO events (kind, body) VALUES (?, ?)", (kind, body))
 
 
-def append(path: Path, *news: events.Event) -> None:
-    """For one who holds the run's lock while it has no coordinator."""
-    with _explained(path), closing(open_for_writing(path)) as database, database:
-        for event in news:
+def append(path: Path, *new_events: events.Event) -> None:
+    """Add events to a run that has no coordinator. The caller holds the run's lock."""
+    with _reporting_damage(path), closing(open_for_writing(path)) as database, database:
+        for event in new_events:
             add_event(database, event)
 
 
@@ -87,19 +87,19 @@ class Follower:
             raise damaged(self._path, "it has no records")
 
     def _checked(self, event: events.Event) -> events.Event:
-        """Refuse what has the right types, but would fail a later reader."""
+        """Reject an event that has the right types, but values that would break a later reader."""
         match event:
             case events.RunOpened():
-                sound = event.run == self._path.parent.name and event.folder.startswith("/")
-                sound = sound and _is_sound(event)
+                valid = event.run == self._path.parent.name and event.folder.startswith("/")
+                valid = valid and _is_valid(event)
                 event = self._relocated(event)
             case events.Spawned():
-                sound = isinstance(event.task.get("prompt"), str)
+                valid = isinstance(event.task.get("prompt"), str)
             case events.Landed():
-                sound = event.agent in self.state.history
+                valid = event.agent in self.state.history
             case _:
-                sound = getattr(event, "agent", None) != ""
-        if not (sound and 0 <= event.at < _LAST_TIME and (self._seen or isinstance(event, events.RunOpened))):
+                valid = getattr(event, "agent", None) != ""
+        if not (valid and 0 <= event.at < _LAST_TIME and (self._seen or isinstance(event, events.RunOpened))):
             raise ValueError(type(event).__name__)
         return event
 
@@ -117,7 +117,7 @@ class Follower:
 
 
 def _with_moved_paths(opened: events.RunOpened, subfolder: Path, project: Path) -> events.RunOpened:
-    """`subfolder` is where in its checkout the run was started, and `project` where that checkout is now."""
+    """Rewrite recorded paths for a checkout that has moved to `project`. The run started in `subfolder`."""
     folder = Path(opened.folder)
     if folder == project / subfolder or len(subfolder.parts) > len(folder.parents):
         return opened
@@ -141,7 +141,7 @@ def _with_moved_paths(opened: events.RunOpened, subfolder: Path, project: Path) 
     return replace(opened, folder=str(project / subfolder), settings=within(opened.settings), source=source)
 
 
-def _is_sound(opened: events.RunOpened) -> bool:
+def _is_valid(opened: events.RunOpened) -> bool:
     source = opened.source or {}
     texts = [opened.settings.get("check"), *(source.get(key) for key in ("file", "output", "prompt"))]
     return (
@@ -157,7 +157,7 @@ def read_state(path: Path) -> RunState:
 
 
 def check_memory(path: Path) -> None:
-    """So that a resume refuses a damaged conversation before it spends anything."""
+    """Raise if a stored conversation is damaged, so that a resume fails before it spends anything."""
     with reading(path) as database:
         for seq, record in database.execute("SELECT seq, record FROM memory"):
             try:
@@ -178,13 +178,13 @@ def damaged(path: Path, problem: str) -> UsageError:
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    with _explained(path), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
+    with _reporting_damage(path), closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
         version(database, path, MIGRATIONS)
         yield database
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # The second is from a damaged schema.

@@ -66,7 +66,7 @@ class Mailboxes:
                 ) from None
 
     def mark_read(self, reader: str, number: int) -> None:
-        """For whoever looks at the files. The journal decides what has been delivered."""
+        """Only for people who read the files. The journal decides what has been delivered."""
         path = self._path(reader, number)
         replace_file(path, _encoded(json.loads(path.read_bytes()) | {"read": True}))
 

@@ -1,4 +1,4 @@
-"""Following a run from another process, through deaths and resumes. It all blocks."""
+"""Following a run's state from another process, across crashes and resumes."""
 
 from fanfold.core.errors import UsageError
 from fanfold.core.state import RunState
@@ -10,7 +10,7 @@ class RunMonitor:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self.going = True
-        """Once this is false, all that the run does is done, its output file included."""
+        """Once this is false, the run has written everything, including its `--output` file."""
         self._follower = Follower(folder.journal)
         self._abandoned = False
 

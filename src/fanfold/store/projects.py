@@ -1,4 +1,4 @@
-"""Matching runs and shared state to a project. It all blocks.
+"""Matching runs and shared state to a project. Every function blocks.
 
 A run that names no checkout, such as one from an earlier release, is matched by its refs in the repository.
 """
@@ -30,7 +30,9 @@ def location(owner: Owner | None, recorded: str) -> Location:
     """`recorded` is the project that the run's summary or journal gives."""
     if owner and (checkout := checkouts.load(owner.key)):
         project = Path(checkout.path)
-        return Location(project, shared_folder(owner.key), os.path.lexists(project) and not checkout.is_there)
+        return Location(
+            project, shared_folder(owner.key), os.path.lexists(project) and not checkout.still_at_path
+        )
     left = bool(owner and not owner.key and os.path.lexists(recorded))
     return Location(Path(recorded), shared_folder(_unclaimed_key(recorded)), left)
 
@@ -57,12 +59,12 @@ def project_state(project: Path) -> Path:
 def claim(run: Path, project: Path) -> None:
     """Tie a new run to its checkout."""
     if not Owner.of(run) and (checkout := follow(project, register=True)):
-        with checkouts.changing():
+        with checkouts.registry_lock():
             Owner(checkout.key, str(project)).write(run)
 
 
 def follow(project: Path, *, register: bool = False) -> Checkout | None:
-    """Give the checkout at `project` its runs, wherever it was before."""
+    """Find the checkout at `project`, and if it has moved, reassign its runs to the new path."""
     if not git_folder(project) or not (register or (home() / "runs").is_dir()):
         return None
     try:
@@ -72,17 +74,17 @@ def follow(project: Path, *, register: bool = False) -> Checkout | None:
 
 
 def _identify(project: Path, *, register: bool) -> Checkout | None:
-    with checkouts.changing():
+    with checkouts.registry_lock():
         before = checkouts.find(project)
         checkout = checkouts.update(before, project) if before else None
-        if before and before.path != str(project) and before.is_there:
-            # A copy was taken for this checkout. It keeps the runs that it started.
+        if before and before.path != str(project) and before.still_at_path:
+            # A copy had been mistaken for this checkout. The copy keeps the runs that it started.
             _adopt(Path(before.path), None, register=False)
         return checkout if checkout and register else _adopt(project, checkout, register=register)
 
 
 def _adopt(project: Path, checkout: Checkout | None, *, register: bool) -> Checkout | None:
-    """Give the checkout those runs of its own that are not yet recorded as its."""
+    """Record the checkout as the owner of the runs that belong to it and do not yet say so."""
     own, foreign = _match(project, _unowned(project, checkout))
     for run, owner in foreign.items():
         owner.write(run)
@@ -97,23 +99,23 @@ def _adopt(project: Path, checkout: Checkout | None, *, register: bool) -> Check
 
 
 def _unclaimed_key(project: str) -> str:
-    """For a folder that is no recorded checkout. One that was once there keeps the path's key."""
+    """The key of an unregistered folder. The path's own key may belong to an earlier checkout."""
     key = path_key(project)
     return path_key(f"{project}/") if checkouts.load(key) else key
 
 
 def _new_key(project: Path, own: dict[Path, Owner], *, shared_path: bool) -> str:
-    """That of the state which it already has, if any, so that trees and the gateway's store stay put."""
+    """Reuses the key of the project's existing state, if any, so its trees and gateway store stay put."""
     owners = sorted(own.values(), key=lambda owner: owner.root != str(project))
     for key in (owner.key for owner in owners if not (owner.guessed and shared_path)):
-        if not ((taken := checkouts.load(key)) and taken.is_there):
+        if not ((taken := checkouts.load(key)) and taken.still_at_path):
             return key
     key = path_key(project)
     return secrets.token_hex(6) if checkouts.load(key) or _was_left(project) else key
 
 
 def _take_trees(key: str, new_key: str) -> None:
-    """From a second earlier path. They may hold a killed run's work."""
+    """Move over the trees from another of the checkout's earlier paths. They may hold a killed run's work."""
     if not checkouts.load(key):
         for begun in shared_folder(key).glob("trees/*/begun.json"):
             with suppress(OSError):
@@ -134,7 +136,7 @@ def _unowned(project: Path, checkout: Checkout | None) -> dict[Path, tuple[Owner
         if not (record := known[owner.key]) or owner.guessed:
             found[run] = owner, owner.root
         elif record != checkout and str(project) in (record.path, owner.root):
-            # Its token may have been deleted, or it may be a copy that was taken for the original.
+            # The token may have been deleted, or the record may be of a copy mistaken for the original.
             found[run] = owner, record.path
     return found
 
@@ -142,20 +144,20 @@ def _unowned(project: Path, checkout: Checkout | None) -> dict[Path, tuple[Owner
 def _match(
     project: Path, runs: dict[Path, tuple[Owner | None, str]]
 ) -> tuple[dict[Path, Owner], dict[Path, Owner]]:
-    """The runs that are this checkout's, under their former keys; and those of another that was here."""
+    """Split `runs` into this checkout's, with their former keys, and those of another that had this path."""
     own: dict[Path, Owner] = {}
     foreign: dict[Path, Owner] = {}
-    if not runs or (held := _runs_with_refs(project)) is None:
+    if not runs or (with_refs := _runs_with_refs(project)) is None:
         return own, foreign
     here = str(project)
-    still_held: dict[str, set[str]] = {}
-    for path in {path for run, (_, path) in runs.items() if run.name in held}:
+    refs_at_old_path: dict[str, set[str]] = {}
+    for path in {path for run, (_, path) in runs.items() if run.name in with_refs}:
         if os.path.realpath(path) == here:  # Perhaps by a link that was left at the old path.
-            still_held[path] = set()
+            refs_at_old_path[path] = set()
         elif _same_kind(project, path):
-            still_held[path] = _runs_with_refs(Path(path)) or set()
+            refs_at_old_path[path] = _runs_with_refs(Path(path)) or set()
     for run, (owner, path) in runs.items():
-        if run.name in held and run.name not in still_held.get(path, held):
+        if run.name in with_refs and run.name not in refs_at_old_path.get(path, with_refs):
             key = owner.key if owner and owner.key and not owner.guessed else path_key(path)
             own[run] = Owner(key, owner.root if owner else path)
     left = {owner.root for owner in own.values() if not os.path.lexists(owner.root)}
@@ -192,7 +194,7 @@ def _was_main(former: str) -> bool | None:
 
 
 def _needs_no_refs(project: Path, run: Path) -> bool:
-    """Whether it may be this checkout's all the same: it had no repository, or `clean` took its refs."""
+    """Whether the run can be this checkout's without refs: it had no repository, or `clean` removed them."""
     from fanfold.store.journal import read_state
 
     try:

@@ -77,7 +77,7 @@ class RunFolder:
 
     @property
     def halt(self) -> Path:
-        """Holds `stop` or `pause` once a person has ordered it, so that no keeper resumes the run."""
+        """Holds `stop` or `pause` once the user has asked for it, so that no supervisor resumes the run."""
         return self.path / "halt"
 
     @property
@@ -96,10 +96,10 @@ class RunFolder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Be the run's one writer. The kernel lets go if this process dies."""
+        """Take the run's write lock. The kernel releases it if this process dies."""
         with (self.path / "lock").open("a") as lock:
             deadline = time.monotonic() + _PROBE_SECONDS
-            while self._kept_for_another() or not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+            while self._supervised_by_another() or not _try_lock(lock.fileno(), fcntl.LOCK_EX):
                 if time.monotonic() > deadline:
                     raise UsageError(
                         "run_is_live",
@@ -109,15 +109,15 @@ class RunFolder:
             yield
 
     @contextmanager
-    def keep(self) -> Iterator[None]:
-        """Be the run's keeper: it stays live between coordinators, and only your children may write it."""
+    def supervisor_lock(self) -> Iterator[None]:
+        """Take the supervisor's lock: the run stays live between coordinators, and only they may write."""
         with (self.path / "keeper").open("w") as lock:
             print(os.getpid(), file=lock, flush=True)
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def is_live(self) -> bool:
-        """Whether it has a coordinator, or a keeper that is about to start one."""
+        """Whether it has a coordinator, or a supervisor that is about to start one."""
         return _is_locked(self.path / "lock") or self.is_kept()
 
     def liveness(self, read_status: Callable[[], str]) -> Liveness:
@@ -135,7 +135,7 @@ class RunFolder:
     def is_kept(self) -> bool:
         return _is_locked(self.path / "keeper")
 
-    def _kept_for_another(self) -> bool:
+    def _supervised_by_another(self) -> bool:
         ours = (str(os.getpid()), str(os.getppid()))
         return self.is_kept() and (self.path / "keeper").read_text().strip() not in ours
 
@@ -175,7 +175,7 @@ class RunFolder:
         return projects.location(Owner.of(self.path), self._stored_summary()["project"])
 
     def _stored_summary(self) -> Json:
-        """The file is only a copy, so the journal stands in for a damaged one."""
+        """summary.json is only a cache, so a damaged one is rebuilt from the journal."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             summary: Json = {"needs": None, **json.loads((self.path / "summary.json").read_bytes())}
             if _is_summary(summary):
@@ -188,7 +188,7 @@ class RunFolder:
         return summarise(state, project_of(Path(state.opened.folder)))
 
     def read(self) -> "RunState":
-        """The run as it stands, for a reader that does not hold the lock."""
+        """The current state, for a reader that does not hold the lock."""
         from fanfold.store.journal import Follower
 
         follower = Follower(self.journal)

@@ -1,4 +1,4 @@
-"""Private folders outside the state folder, and short-lived ones for a run's temp files. It all blocks."""
+"""Private folders outside the state folder, for sockets and temp files. Every function blocks."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ def runtime_root() -> Path:
 
 
 def plain_root() -> Path | None:
-    """A lasting private folder whose path has no dot or space, as the state folder's usually has."""
+    """A persistent private folder with no dot or space in its path, unlike most state folders."""
     usual = (
         Path.home() / "Library/fanfold"
         if sys.platform == "darwin"
@@ -43,20 +43,20 @@ def _delete(path: Path) -> None:
 
 
 class RuntimeFolder:
-    """It is locked while its process lives, so the next one can remove what a killed one left."""
+    """A temp folder, locked while its process lives. Creating one removes those of dead processes."""
 
     def __init__(self, root: Path | None = None, delete: Callable[[Path], None] = _delete) -> None:
         root, self._delete = _private(root or runtime_root()), delete
         # Made and locked under the root's lock, or a sweep could take a new folder for a dead one.
-        gate = os.open(root, os.O_RDONLY)
+        root_lock = os.open(root, os.O_RDONLY)
         try:
-            fcntl.flock(gate, fcntl.LOCK_EX)
+            fcntl.flock(root_lock, fcntl.LOCK_EX)
             dead = [path for path in root.iterdir() if _unlocked(path)]
             self.path = Path(tempfile.mkdtemp(prefix="", dir=root))
             self._lock = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         finally:
-            os.close(gate)
+            os.close(root_lock)
         for path in dead:
             delete(path)
 

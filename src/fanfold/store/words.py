@@ -1,4 +1,4 @@
-"""Memorable names."""
+"""Words for run ids and agents' nicknames."""
 
 import random
 

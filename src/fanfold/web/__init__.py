@@ -1,1 +1,1 @@
-"""The dashboard: runs as a page. It translates from events and to orders, and decides nothing."""
+"""The HTTP server of `fanfold serve`: the dashboard, its export as one file, and the gateway's API."""

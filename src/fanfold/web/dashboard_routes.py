@@ -1,4 +1,4 @@
-"""The dashboard's requests. Each reads a view, or passes an order on."""
+"""The dashboard's routes. Each reads a `RunView`, or passes a command to `RunClient`."""
 
 import asyncio
 import json
@@ -24,14 +24,14 @@ from fanfold.web.run_view import RunView, StateText
 
 MOST_RUNS = 200
 _POLL_SECONDS = 0.25
-_KEPT_VIEWS = 32
+_CACHED_VIEWS = 32
 
 
 class DashboardRoutes:
-    def __init__(self, words: StateText) -> None:
-        self._kept = lru_cache(_KEPT_VIEWS)(partial(RunView, words=words))
+    def __init__(self, state_text: StateText) -> None:
+        self._cached_view = lru_cache(_CACHED_VIEWS)(partial(RunView, state_text=state_text))
         self._page = page()
-        list_runs(seen_from=_here())  # A link may open a moved repository's run before the list.
+        list_runs(seen_from=_here())  # Find a moved checkout's runs now: a link may skip the list.
 
     def routes(self) -> list[Route]:
         run, agent = "/api/runs/{run}", "/api/runs/{run}/agents/{agent}"
@@ -52,7 +52,7 @@ class DashboardRoutes:
         folder = RunFolder.of(run)
         if not (run.replace("-", "").isalnum() and len(run) < 100 and folder.journal.is_file()):
             raise UsageError("no_run", f"There is no run {one_line(run)}.")
-        view = self._kept(folder)
+        view = self._cached_view(folder)
         view.refresh()
         return view
 
@@ -72,13 +72,13 @@ class DashboardRoutes:
     def _listed(self, folder: RunFolder, summary: Json) -> Json:
         try:
             if summary["status"] == "running":
-                summary = self._kept(folder).summary() | {"project": summary["project"]}
-        except (FanfoldError, OSError):  # Opening it will say why. It must not hide the others.
+                summary = self._cached_view(folder).summary() | {"project": summary["project"]}
+        except (FanfoldError, OSError):  # One damaged run must not hide the others.
             summary = {**summary, "status": "unreadable"}
         return {**summary, "name": one_line(Path(summary["project"]).name)}
 
     async def _events(self, request: Request) -> Response:
-        return EventSourceResponse(_news(await in_thread(self._view, request)), sep="\n")
+        return EventSourceResponse(_change_stream(await in_thread(self._view, request)), sep="\n")
 
     async def _command(self, request: Request) -> Response:
         body = await read_body(request)
@@ -94,11 +94,11 @@ def _here() -> Path | None:
         return None
 
 
-async def _news(view: RunView) -> AsyncIterator[str]:
+async def _change_stream(view: RunView) -> AsyncIterator[str]:
     """The whole run, and from then on only the parts and the agents that change."""
     sent: Json = {"version": 0}
 
-    def news() -> str | None:
+    def next_change() -> str | None:
         if not (changes := view.changes(sent["version"])):
             return None
         same = {part for part in ("run", "overview", "spend") if sent.get(part) == changes[part]}
@@ -107,8 +107,8 @@ async def _news(view: RunView) -> AsyncIterator[str]:
 
     while True:
         try:
-            text = await in_thread(news)
-        except (FanfoldError, OSError):  # It has been cleaned away. The page asks again, and is told.
+            text = await in_thread(next_change)
+        except (FanfoldError, OSError):  # The run was cleaned. The page reconnects, and gets the error.
             return
         if text:
             yield text

@@ -1,4 +1,4 @@
-"""The long texts of a run, a bounded part at a time: transcripts, outputs and diffs. It all blocks."""
+"""Bounded excerpts of a run's transcripts, outputs and diffs. Every function blocks."""
 
 import codecs
 import re
@@ -16,7 +16,7 @@ _FILE = re.compile(rb"^diff --git (.*)\n((?:[^@\n].*\n)*?)(?=^@@|^diff --git |\Z
 
 
 def tail(path: Path, since: int = 0, limit: int = TEXT_BYTES) -> Json:
-    """What the file holds after byte `since`, or the end of that. `next` is the `since` to go on with."""
+    """At most the last `limit` bytes after byte `since`. `next` is the `since` for the next call."""
     size = _size(path)
     return _part(path, max(min(since, size), size - limit), size)
 
@@ -36,7 +36,7 @@ def diff(repo: Repository | None, start: str, commit: str, limit: int = TEXT_BYT
     files = [
         {
             "path": one_line(_path(each[1], each[2]), 1_000),
-            "notes": [one_line(line) for line in _text(each[2]).split("\n") if _tells(line)],
+            "notes": [one_line(line) for line in _text(each[2]).split("\n") if _is_file_note(line)],
             "hunks": _text(patch[each.end() : end]),
         }
         for each, end in zip(found[:MOST_FILES], ends, strict=False)
@@ -63,12 +63,12 @@ def _text(data: bytes) -> str:
     return inert(data.decode(errors="replace"))
 
 
-def _tells(line: str) -> bool:
+def _is_file_note(line: str) -> bool:
     return line.startswith(("new file", "deleted file", "rename from", "old mode", "new mode", "Binary"))
 
 
 def _path(names: bytes, header: bytes) -> str:
-    """But for a rename, `names` is one path twice, as `a/PATH b/PATH`. Git quotes odd ones as C does."""
+    """Except in a rename, `names` is `a/PATH b/PATH`. Git quotes unusual paths as C strings."""
     renamed = re.search(rb"^rename to (.*)", header, re.MULTILINE)
     path = renamed[1] if renamed else names[len(names) // 2 + 1 :]
     if path.startswith(b'"'):

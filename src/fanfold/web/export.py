@@ -1,4 +1,4 @@
-"""A run as one file: the page, with the answers that it would have asked a server for."""
+"""A run as one HTML file: the page, with the responses that it would have fetched from a server."""
 
 from fanfold.core.secrets import Redactor, throughout
 from fanfold.runs.repository import prepare_export
@@ -12,9 +12,9 @@ ALL_TEXT_BYTES = 16 * 2**20
 _TEXTS_AN_AGENT = 7  # Its prompt, answer, value, reason, transcript, output and diff.
 
 
-def export(folder: RunFolder, words: StateText) -> bytes:
+def export(folder: RunFolder, state_text: StateText) -> bytes:
     prepare_export(folder)
-    view = RunView(folder, words)
+    view = RunView(folder, state_text)
     whole = view.changes()
     assert whole
     whole["agents"] = whole["agents"][:MOST_AGENTS]
@@ -27,5 +27,5 @@ def export(folder: RunFolder, words: StateText) -> bytes:
             f"agents/{agent}/output": view.output(agent, share),
             f"agents/{agent}/diff": view.diff(agent, share),
         }
-    # Prompts and diffs are stored as they were written, and this file is made to be passed on.
+    # Prompts and diffs are stored unredacted, and this file is meant to be shared.
     return page(throughout({"changes": whole, "answers": answers}, Redactor())).encode(errors="replace")

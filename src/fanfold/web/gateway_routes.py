@@ -1,4 +1,4 @@
-"""The gateway's requests: posting a message, and following what comes of it."""
+"""The gateway's routes: posting a message, and streaming the events that follow."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ from fanfold.web.http import error_response, json_response, read_body
 
 class GatewayRoutes:
     def __init__(self, gateway: Gateway | UsageError, closing: asyncio.Event) -> None:
-        """An error is why there is no gateway here."""
+        """Without a gateway, pass the error that each request should get."""
         self._given = gateway
         self._closing = closing
 
@@ -37,21 +37,21 @@ class GatewayRoutes:
         if wait not in ("true", "1", "false", "0"):
             raise UsageError("bad_request", "`wait` is true or false.")
         message = await gateway.intake.accept(read_posted(await read_body(request), secrets.token_hex(8)))
-        said: Json = {"agent": message.agent, "session": message.session}
+        route: Json = {"agent": message.agent, "session": message.session}
         if wait in ("false", "0"):
-            return json_response({"id": message.id, **said}, 202)
+            return json_response({"id": message.id, **route}, 202)
         async with asyncio.TaskGroup() as group:
-            coming = group.create_task(gateway.sessions.answer(message.key))
+            reply = group.create_task(gateway.sessions.answer(message.key))
             closing = group.create_task(self._closing.wait())
-            await asyncio.wait([coming, closing], return_when=asyncio.FIRST_COMPLETED)
-            coming.cancel()
+            await asyncio.wait([reply, closing], return_when=asyncio.FIRST_COMPLETED)
+            reply.cancel()
             closing.cancel()
-        if coming.cancelled():
+        if reply.cancelled():
             why = f"The server is ending. The message is stored: post it again with the id {message.id!r}."
             return error_response(503, "closing", why)
-        ended = coming.result()
+        ended = reply.result()
         error = {"error": ended.facts["reason"]} if ended.reason else {}
-        return json_response({**said, "reply": ended.text, **error})
+        return json_response({**route, "reply": ended.text, **error})
 
     async def _events(self, request: Request) -> Response:
         store, since = (

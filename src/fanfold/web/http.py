@@ -1,4 +1,4 @@
-"""Who may ask: the right Host, no foreign Origin, and the token."""
+"""What every route shares: JSON responses, the body limit, and the checks of Host, Origin and token."""
 
 import hmac
 import json
@@ -40,7 +40,7 @@ async def read_body(request: Request) -> bytes:
 
 
 class SameOrigin:
-    """Keeps other sites out, those on another port of this host included. Agents run servers there."""
+    """Rejects requests from other sites. That includes other ports of this host, where agents run servers."""
 
     def __init__(self, app: ASGIApp, names: Collection[str]) -> None:
         self._app = app
@@ -66,7 +66,7 @@ class SameOrigin:
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
-        # Any port will do, for a tunnel's sake. It is a name that DNS rebinding needs.
+        # Any port is allowed, for tunnels. Checking the name is enough to stop DNS rebinding.
         parts, reached = _HOST.fullmatch(host), scope["server"][0]
         if not parts or (parts[1] or parts[2]) not in (*self._names, reached):
             return error_response(403, "foreign_host", "Use the address that `fanfold serve` printed.")
@@ -76,7 +76,7 @@ class SameOrigin:
 
 
 class BearerAuth:
-    """It comes in a header alone. A cookie would go to every port of the host, and a query into logs."""
+    """The token comes only in a header: a cookie would go to every port of the host, a query into logs."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
@@ -87,7 +87,7 @@ class BearerAuth:
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), self._token):
             return await self._app(scope, receive, send)
-        # A browser cannot add the header by itself. It gets the empty page, whose script can.
+        # Navigation cannot send the header. The browser gets the page without data, whose script can.
         if scope["path"] == "/":
             refused = Response(self._page, 401, media_type="text/html")
         else:

@@ -9,12 +9,12 @@ from string import Template
 
 from fanfold.core.values import Json
 
-# They share one scope, in this order.
-_SCRIPTS = ("dom", "source", "run", "tree", "spend", "queue", "diff", "panel", "orders", "heading", "main")
+# The scripts are joined in this order, and share one scope.
+_SCRIPTS = ("dom", "source", "run", "tree", "spend", "queue", "diff", "panel", "commands", "heading", "main")
 
 
 def page(record: Json | None = None) -> str:
-    """With a `record` it shows that, and has no server. Without, it holds nothing of any run."""
+    """With a `record`, a standalone export of that run. Without, the served page, which holds no data."""
     return Template(_asset("page.html")).substitute(
         policy=policy(served=record is None),
         style=_asset("style.css"),

@@ -19,15 +19,15 @@ from fanfold.web import excerpts, serializers
 from fanfold.web.timeline import Timeline
 
 StateText = Callable[[AgentState, float], str]
-"""What an agent is doing at a time, or how it ended. The terminal's, so that both views say the same."""
+"""Describes an agent's state at a time. The CLI passes its own function, so both views say the same."""
 
 
 class RunView:
     """Every method blocks, and any thread may call it."""
 
-    def __init__(self, folder: RunFolder, words: StateText) -> None:
+    def __init__(self, folder: RunFolder, state_text: StateText) -> None:
         self.folder = folder
-        self._words = words
+        self._state_text = state_text
         self._follower = Follower(folder.journal)
         self._state = self._follower.state
         self._repo: Repository | None = None
@@ -38,8 +38,8 @@ class RunView:
         self._version = 0
         self._changed: dict[str, int] = {}
         """The version at which each agent last changed."""
-        self._renewed = 0
-        """The version at which all of them did."""
+        self._all_changed = 0
+        """The version at which all agents last changed together."""
 
     def changes(self, since: int = 0) -> Json | None:
         """The run, with those agents that have changed since the version `since`. None if nothing has."""
@@ -47,7 +47,7 @@ class RunView:
             self._catch_up()
             if since == self._version:
                 return None
-            state, fresh = self._state, since < self._renewed
+            state, fresh = self._state, since < self._all_changed
             agents = [
                 each for each in state.agents.values() if fresh or self._changed.get(each.id, 0) > since
             ]
@@ -100,7 +100,7 @@ class RunView:
         if self.folder.liveness(self._read_status) == "died":
             self._state.abandon()
             self._timeline.close()
-            self._renewed = self._version = self._version + 1
+            self._all_changed = self._version = self._version + 1
 
     def _read_status(self) -> str:
         for event in self._follower.step():
@@ -115,7 +115,7 @@ class RunView:
             self._changed[agent] = self._version
         match event:
             case ev.RunOpened():
-                self._announced, self._renewed = [], self._version
+                self._announced, self._all_changed = [], self._version
             case ev.Announced():
                 self._announced = [*self._announced[-serializers.MOST_LISTED :], event.text]
             case ev.Spawned():  # After a resume, its earlier children come back with it.
@@ -125,12 +125,12 @@ class RunView:
                 self._landings[event.agent] = (len(state.landings), event.commit)
             case ev.Rewound():
                 self._landings = {key: at for key, at in self._landings.items() if key in state.landed}
-                self._renewed = self._version
+                self._all_changed = self._version
 
     def _row(self, agent: AgentState) -> Json:
         return {
             **serializers.row(agent),
-            "words": one_line(self._words(agent, agent.active_at)),
+            "words": one_line(self._state_text(agent, agent.active_at)),
             "idle": round(time.time() - agent.active_at, 1) if not agent.end else 0,
             "steps": list(self._timeline.steps[agent.id]),
             "landing": self._landings.get(agent.id),

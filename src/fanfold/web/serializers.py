@@ -1,4 +1,4 @@
-"""A run and its agents as the page wants them: small, bounded JSON."""
+"""A run and its agents as JSON of bounded size, for the page."""
 
 import json
 from collections import Counter

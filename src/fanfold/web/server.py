@@ -1,4 +1,4 @@
-"""Listening: the address, the token, and the HTTP server."""
+"""The HTTP server: its address, token, application and shutdown."""
 
 import asyncio
 import ipaddress
@@ -28,7 +28,7 @@ from fanfold.web.http import BearerAuth, SameOrigin, error_response
 from fanfold.web.run_view import StateText
 
 DEFAULT_PORT = 7365
-_SHORT = 16
+_MIN_TOKEN_CHARS = 16
 _STATUS = {
     "no_run": 404,
     "no_task": 404,
@@ -41,17 +41,19 @@ _STATUS = {
 }
 
 
-def application(token: str, names: Collection[str], words: StateText, messages: GatewayRoutes) -> Starlette:
-    """`names` are those that it answers to, besides loopback's and its own addresses."""
-    routes = [*DashboardRoutes(words).routes(), *messages.routes()]
+def application(
+    token: str, names: Collection[str], state_text: StateText, gateway: GatewayRoutes
+) -> Starlette:
+    """`names` are the host names to accept, besides loopback's and the server's own addresses."""
+    routes = [*DashboardRoutes(state_text).routes(), *gateway.routes()]
     return Starlette(
         routes=[Mount("", routes=routes, middleware=[Middleware(BearerAuth, token)])],
         middleware=[Middleware(SameOrigin, names)],
-        exception_handlers={FanfoldError: _explain, OSError: _explain},
+        exception_handlers={FanfoldError: _handle_error, OSError: _handle_error},
     )
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _handle_error(_: Request, error: Exception) -> Response:
     if not isinstance(error, FanfoldError):
         return error_response(500, "system", str(error))
     if isinstance(error, LimitError):
@@ -70,7 +72,7 @@ class _Uvicorn(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Its own way raises the signal again at the end, before the gateway could keep its agents' work."""
+        """Uvicorn's version raises the signal again, before the gateway has saved its agents' work."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
                 asyncio.get_running_loop().add_signal_handler(number, self._end, number)
@@ -83,7 +85,7 @@ class _Uvicorn(uvicorn.Server):
 
 
 class Server:
-    """It holds its port from the start, so that a taken one is known before anything else begins."""
+    """Binds its port at once, so that a port in use is reported before the gateway starts."""
 
     def __init__(self, host: str, port: int | None) -> None:
         # Taken out, so that no agent inherits it.
@@ -105,8 +107,8 @@ class Server:
             self.greeting += [
                 "Other machines can reach it, over plain HTTP: the token and all else can be overheard."
             ]
-        if len(self._token) < _SHORT:
-            self.greeting += [f"FANFOLD_TOKEN is easy to guess. Use {_SHORT} characters or more."]
+        if len(self._token) < _MIN_TOKEN_CHARS:
+            self.greeting += [f"FANFOLD_TOKEN is easy to guess. Use {_MIN_TOKEN_CHARS} characters or more."]
 
     def __enter__(self) -> Self:
         return self
@@ -114,11 +116,11 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._listener.close()
 
-    async def serve(self, gateway: Gateway | UsageError, words: StateText) -> int:
-        """Until a signal ends it. Returns the exit code."""
+    async def serve(self, gateway: Gateway | UsageError, state_text: StateText) -> int:
+        """Serve until a signal arrives. Returns the exit code."""
         closing = asyncio.Event()
         config = uvicorn.Config(
-            application(self._token, self._names, words, GatewayRoutes(gateway, closing)),
+            application(self._token, self._names, state_text, GatewayRoutes(gateway, closing)),
             log_level="warning",
             access_log=False,
             proxy_headers=False,

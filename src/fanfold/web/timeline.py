@@ -14,7 +14,7 @@ Step = tuple[float, str]
 
 
 class Timeline:
-    """The clock counts seconds under a coordinator, so a resume a week later leaves no gap."""
+    """The clock advances only while the run has a coordinator, so a resume a week later leaves no gap."""
 
     def __init__(self) -> None:
         self.steps: defaultdict[str, list[Step]] = defaultdict(list)
@@ -35,7 +35,8 @@ class Timeline:
         """`state` has had `event` applied."""
         if isinstance(event, ev.RunOpened):
             self.close()
-            self.resumes += [self._latest] if self._zero is not None else []
+            if self._zero is not None:
+                self.resumes.append(self._latest)
             self._zero, self._open = event.at - self._latest, True
         self._latest = self.clock(event.at)
         match event:
@@ -51,7 +52,7 @@ class Timeline:
                 self.close()
 
     def close(self) -> None:
-        """The coordinator has gone, with or without a word."""
+        """The coordinator has exited or died: stop the clock, and end every agent's phase."""
         self._open = False
         for agent in self.steps:
             self._step(agent, ENDED)
@@ -60,7 +61,7 @@ class Timeline:
         steps = self.steps[agent]
         if not steps or steps[-1][1] != phase:
             steps.append((self._latest, phase))
-        if len(steps) > MOST_STEPS:  # The briefest is the least missed.
+        if len(steps) > MOST_STEPS:  # Drop the shortest step.
             del steps[min(range(1, len(steps) - 1), key=lambda at: steps[at + 1][0] - steps[at][0])]
 
     def _point(self, tokens: int, dollars: float) -> None:

@@ -1,4 +1,4 @@
-"""Keys as they are pressed."""
+"""Reading and decoding key presses from the terminal."""
 
 import codecs
 import os
@@ -45,28 +45,28 @@ def keys_in(text: str) -> list[str]:
 class Keyboard:
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
+        self._incomplete = ""
 
     def read(self, seconds: float) -> list[str]:
         """Raises `EOFError` once the terminal has gone."""
         if not select.select([sys.stdin], [], [], seconds)[0]:
-            if self._held.startswith("\x1b[200~"):  # A paste may pause, as over a slow link.
+            if self._incomplete.startswith("\x1b[200~"):  # A paste may pause, as over a slow link.
                 return []
-            held, self._held = self._held, ""
-            return keys_in(held) if held == "\x1b" else []
+            incomplete, self._incomplete = self._incomplete, ""
+            return keys_in(incomplete) if incomplete == "\x1b" else []
         if not (data := os.read(sys.stdin.fileno(), 2**16)):
             raise EOFError
-        text = self._held + self._decoder.decode(data)
+        text = self._incomplete + self._decoder.decode(data)
         rest = _UNFINISHED.search(text)
-        self._held = rest[0] if rest else ""
-        return keys_in(text.removesuffix(self._held))
+        self._incomplete = rest[0] if rest else ""
+        return keys_in(text.removesuffix(self._incomplete))
 
 
 @contextmanager
 def keyboard() -> Iterator[Keyboard]:
     before = termios.tcgetattr(sys.stdin)
     tty.setcbreak(sys.stdin)
-    print("\x1b[?2004h", end="", flush=True)  # The terminal is to mark what is pasted.
+    print("\x1b[?2004h", end="", flush=True)  # Turn on bracketed paste.
     try:
         yield Keyboard()
     finally:

@@ -1,4 +1,4 @@
-"""The loop of `attach`. It only reads the run and sends it orders, so closing it changes nothing."""
+"""The main loop of `attach`. Closing the view does not affect the run."""
 
 import os
 import signal
@@ -26,21 +26,21 @@ _FRAME_SECONDS = 0.125
 def attach(folder: RunFolder, *, with_panes: bool) -> None:
     client, console, threads = RunClient(folder), Terminal(stderr=False), list[threading.Thread]()
 
-    def carry_out(act: Callable[[], str]) -> None:
+    def run_in_thread(act: Callable[[], str]) -> None:
         def work() -> None:
             try:
-                screen.said = act()
+                screen.status_line = act()
             except NotGoing:
-                screen.said = "The run is not going."
+                screen.status_line = "The run is not going."
             except (FanfoldError, OSError) as error:
-                screen.said = str(error)
+                screen.status_line = str(error)
 
-        screen.said = "Asking the run…"
-        # A resume may take minutes over its preflight, which goes on even if the view is closed.
+        screen.status_line = "Asking the run…"
+        # A daemon, because a resume's preflight may take minutes, and goes on if the view is closed.
         threads.append(threading.Thread(target=work, daemon=True))
         threads[-1].start()
 
-    screen = Screen(client, carry_out)
+    screen = Screen(client, run_in_thread)
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt, EOFError), ExitStack() as stack:

@@ -19,7 +19,7 @@ class Page:
         self._read = read
         self._is_log = is_log
         self._top: int | None = None if is_log else 0
-        """None keeps to the end as it grows."""
+        """The first line shown. None follows the end as the text grows."""
         self._shown: tuple[str, int] | None = None
         self._lines: list[tuple[str, str]] = []
         self._height = 1
@@ -55,8 +55,9 @@ def log_page(agent: AgentState, path: Path) -> Page:
         if not path.exists():
             return "Nothing has been logged."
         with path.open("rb") as log:
-            cut = log.seek(max(path.stat().st_size - _MOST_BYTES, 0))
-            return "[For what came before: fanfold logs]\n" * bool(cut) + log.read().decode(errors="replace")
+            skipped = log.seek(max(path.stat().st_size - _MOST_BYTES, 0))
+            text = log.read().decode(errors="replace")
+        return f"[For what came before: fanfold logs]\n{text}" if skipped else text
 
     return Page(f"Log of {one_line(agent.name)}", read, is_log=True)
 
@@ -64,6 +65,7 @@ def log_page(agent: AgentState, path: Path) -> Page:
 def diff_page(state: RunState, agent: AgentState) -> Page:
     from fanfold.runs.repository import patch_of
 
-    patch = patch_of(state, agent)
-    text = patch[:_MOST_BYTES] + "\n[For the rest: fanfold diff]" * (len(patch) > _MOST_BYTES)
+    text = patch_of(state, agent)
+    if len(text) > _MOST_BYTES:
+        text = text[:_MOST_BYTES] + "\n[For the rest: fanfold diff]"
     return Page(f"Diff of {one_line(agent.name)}", lambda: text, is_log=False)

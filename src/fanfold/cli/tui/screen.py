@@ -30,15 +30,15 @@ class Question:
     words: str
     act: Callable[..., str]
     typed: str | None = None
-    """None for a question of yes or no."""
+    """The text typed so far. None for a yes-or-no question."""
 
 
 class Screen:
-    def __init__(self, client: RunClient, carry_out: Callable[[Callable[[], str]], None]) -> None:
+    def __init__(self, client: RunClient, run_in_thread: Callable[[Callable[[], str]], None]) -> None:
         self.closed = False
-        self.said = ""
+        self.status_line = ""
         self._client = client
-        self._carry_out = carry_out
+        self._run_in_thread = run_in_thread
         self._selected: str | None = None
         self._top = 0
         self._room = 1
@@ -50,7 +50,7 @@ class Screen:
             return self._answer(self._question, key)
         if isinstance(key, Pasted):
             return None
-        key, self.said = _ALIASES.get(key, key), ""
+        key, self.status_line = _ALIASES.get(key, key), ""
         if self._page and key in ("q", "escape"):
             self._page = None
         elif self._page:
@@ -63,11 +63,11 @@ class Screen:
             try:
                 self._command(key, agents)
             except FanfoldError as error:
-                self.said = error.message
+                self.status_line = error.message
         return None
 
     def _command(self, key: str, agents: list[AgentState]) -> None:
-        at, folder = self._place(agents), self._client.folder
+        at, folder = self._selected_index(agents), self._client.folder
         agent, name = agents[at], one_line(agents[at].name, 40)
         moves = {"up": -1, "down": 1, "page up": -self._room, "page down": self._room}
         moves |= {"home": -len(agents), "end": len(agents)}
@@ -75,25 +75,25 @@ class Screen:
             case _ if key in moves:
                 self._selected = agents[min(max(at + moves[key], 0), len(agents) - 1)].id
             case "n":
-                onward = (other for other in agents[at + 1 :] + agents[: at + 1] if _worth_a_look(other))
+                onward = (other for other in agents[at + 1 :] + agents[: at + 1] if _needs_attention(other))
                 self._selected = next(onward, agent).id
             case "l" | "enter":
                 self._page = log_page(agent, folder.log(agent.id))
             case "d":
                 self._page = diff_page(self._client.state, agent)
             case "m" | "s" if agent.end:
-                self.said = f"{name} is not going: it is {agent.status}."
+                self.status_line = f"{name} is not going: it is {agent.status}."
             case "m":
                 self._question = Question(f"To {name}:", partial(self._send, agent), "")
             case "s":
                 self._question = Question(f"Stop {name}?", partial(self._stop, agent))
             case "a" if awaits_approval(agent):
-                # A person approves the task's words, not its name.
+                # Show the whole prompt, since that is what the user approves.
                 words = "\n\n".join(filter(None, [agent.task["prompt"], agent.task.get("context")]))
                 self._page = Page(f"Task {name}", lambda: words, is_log=False)
                 self._question = Question(f"Let {name} run?", partial(self._approve, agent))
             case "a":
-                self.said = f"{name} does not wait for approval."
+                self.status_line = f"{name} does not wait for approval."
 
     # These four run in a thread, and return the text for the status line.
 
@@ -121,7 +121,7 @@ class Screen:
                 return
             self._question = self._page = None
             if key in ("y", "Y"):
-                self._carry_out(question.act)
+                self._run_in_thread(question.act)
         elif len(key) == 1 or isinstance(key, Pasted):
             question.typed += key
         elif key in ("backspace", "clear"):
@@ -129,7 +129,7 @@ class Screen:
         elif key in ("enter", "escape"):
             self._question = None
             if key == "enter" and question.typed.strip():
-                self._carry_out(partial(question.act, question.typed))
+                self._run_in_thread(partial(question.act, question.typed))
 
     def draw(self, now: float, width: int, height: int) -> list[Text]:
         state, self._room = self._client.state, max(height - _ROWS_AROUND, 1)
@@ -150,20 +150,20 @@ class Screen:
     def _rows(self, agents: list[AgentState], now: float) -> list[Text]:
         if not agents:
             return []
-        at = self._place(agents)
+        at = self._selected_index(agents)
         self._top = max(min(self._top, at, len(agents) - self._room), at - self._room + 1, 0)
         rows = agent_rows(self._client.state, agents, agents[self._top : self._top + self._room], now)
         rows[at - self._top] = Text.assemble(">", rows[at - self._top][1:], style="reverse")
         return rows
 
-    def _place(self, agents: list[AgentState]) -> int:
+    def _selected_index(self, agents: list[AgentState]) -> int:
         at = next((place for place, agent in enumerate(agents) if agent.id == self._selected), 0)
         self._selected = agents[at].id
         return at
 
     def _prompt(self, width: int) -> Text:
         if not (question := self._question):
-            return Text(f"  {one_line(self.said, 600)}")
+            return Text(f"  {one_line(self.status_line, 600)}")
         if question.typed is None:
             return Text(f"  {question.words} [y/N]", style="bold")
         typed, room = (
@@ -189,5 +189,5 @@ def _heading(state: RunState) -> Text:
     return Text.assemble((f"  Run {state.run}: {state.status}", "bold"), why)
 
 
-def _worth_a_look(agent: AgentState) -> bool:
+def _needs_attention(agent: AgentState) -> bool:
     return agent.status not in ("queued", "skipped") and not (agent.end and agent.end.ok)

@@ -1,4 +1,4 @@
-"""What runs in an agent's pane: its log as it grows, made inert, for as long as the view is open."""
+"""The program in an agent's tmux pane: it follows the log until the `attach` process exits."""
 
 import codecs
 import os
@@ -13,19 +13,20 @@ _POLL_SECONDS = 0.2
 _BACKLOG_BYTES = 2**14
 
 
-def follow(view: int, path: Path, title: str) -> None:
+def follow(parent_pid: int, path: Path, title: str) -> None:
     decoder, size = codecs.getincrementaldecoder("utf-8")("replace"), None
     offset = max(path.stat().st_size - _BACKLOG_BYTES, 0) if path.exists() else 0
     text = ""
     while True:
-        os.kill(view, 0)
-        news = b""
+        os.kill(parent_pid, 0)  # Raises once that process has exited.
+        data = b""
         with suppress(FileNotFoundError), path.open("rb") as log:
             log.seek(offset)
-            news = log.read()
-        offset += len(news)
-        text = (text + decoder.decode(news))[-_BACKLOG_BYTES:]
-        if size != (size := os.get_terminal_size()) or news:
+            data = log.read()
+        offset += len(data)
+        text = (text + decoder.decode(data))[-_BACKLOG_BYTES:]
+        previous_size, size = size, os.get_terminal_size()
+        if data or size != previous_size:
             # The title stays on the first line, and the log scrolls in the region below it.
             heading = (
                 f"\x1b[r\x1b[H\x1b[J\x1b[7m {title[: size.columns - 2]} \x1b[m\x1b[2;{size.lines}r\x1b[2;1H"

@@ -1,7 +1,7 @@
 """A tmux pane for each agent at work.
 
-Only plain commands are sent to the server, and no client is started inside another. So it is all the same
-whether tmux draws the panes itself, or iTerm2 does in control mode.
+Only plain commands are sent to the server, and no client is nested in another. So this also works
+when iTerm2 draws the panes in control mode.
 """
 
 import os
@@ -26,12 +26,12 @@ def inside_tmux() -> bool:
 
 
 def attach_in_new_tmux(folder: RunFolder) -> int:
-    """On a server of its own: a running one would give the view its environment, and not the caller's."""
+    """Starts a private tmux server: an existing one would not pass on the caller's environment."""
     runtime = RuntimeFolder()
     tmux = ["tmux", "-S", str(runtime.path / "tmux")]
     view = [sys.executable, "-P", "-m", "fanfold", "attach", folder.run, "--tmux"]
     try:
-        # However its terminal goes, the server must go too.
+        # destroy-unattached ends the server even if this process is killed with its terminal.
         return subprocess.call([*tmux, "new-session", *view, ";", "set-option", "destroy-unattached", "on"])
     finally:
         subprocess.run([*tmux, "kill-server"], capture_output=True)
@@ -39,13 +39,13 @@ def attach_in_new_tmux(folder: RunFolder) -> int:
 
 
 class Panes:
-    """They are split off the view's own pane, so the window's other panes keep their places."""
+    """Agents' panes are split off the view's own pane, so the window's other panes keep their places."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._own = os.environ["TMUX_PANE"]
         self._open: dict[str, str] = {}
-        """By agent."""
+        """Pane ids, by agent id."""
         self._no_room = False
 
     def __enter__(self) -> Self:

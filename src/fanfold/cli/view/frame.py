@@ -1,4 +1,4 @@
-"""One picture of a live run, made to fit the terminal."""
+"""One frame of the live view, made to fit the terminal."""
 
 from collections import Counter
 
@@ -57,7 +57,7 @@ def _group(agent: AgentState) -> str:
 
 
 def _choose(agents: list[AgentState], room: int) -> list[AgentState]:
-    """Everything, in order, if it fits. Else what runs, then some that failed, finished and come next."""
+    """All agents if they fit. Otherwise the running ones, then some failed, finished and queued ones."""
     if len(agents) <= room:
         return agents
     groups: dict[str, list[AgentState]] = {"ok": [], "failed": [], "running": [], "queued": []}

@@ -1,4 +1,4 @@
-"""One agent as one line."""
+"""Table rows: one line for each agent, with its mark, name and state."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,16 +25,15 @@ class Terminal(Console):
         if self.is_terminal:
             self.print(row, no_wrap=True, overflow="ellipsis")
         else:
-            self.print(
-                Segments([Segment(f"{row}\n")]), crop=False
-            )  # Laying it out would take most of the time.
+            # A raw segment skips Rich's layout, which would take most of the time.
+            self.print(Segments([Segment(f"{row}\n")]), crop=False)
 
     def on_broken_pipe(self) -> None:
         self.quiet = True  # A reader that has gone away must not end the run.
 
 
 def label(agent: AgentState) -> str:
-    """A child hangs below its parent, under the nickname that commands also take."""
+    """A child is indented under its parent, and shown with its nickname, which commands also accept."""
     if not agent.parent:
         return one_line(agent.name)
     return f"{'  ' * (agent.depth - 2)}└ {agent.nickname} {one_line(agent.name.rpartition('/')[2])}"
@@ -95,7 +94,7 @@ def _ending(agent: AgentState) -> str:
     assert end
     if end.reason:
         lines = end.reason.message.strip().split("\n")
-        # Where the isolation says why a command failed, that tells more than the command's own error.
+        # A `fanfold: ` line in a command's output is the isolation's diagnosis, which is most useful.
         why = next((line for line in lines if line.startswith("fanfold: ")), lines[0])
         why = why.removeprefix("fanfold: ").removeprefix(f"{agent.name} ")
         labelled = end.status in ("skipped", "paused", "blocked")

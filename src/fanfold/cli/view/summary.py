@@ -20,9 +20,9 @@ _MOST_ROWS = 20
 def print_summary(
     state: RunState, *, stderr: bool = False, closing: bool = False, advise: bool = True, missed: bool = False
 ) -> None:
-    """`closing` is for the end of a run, whose notices have been shown and whose list may be long.
+    """With `closing`, a long list is shortened, and notices are left out as already shown.
 
-    `missed` is for a reader who was not there to see the notices.
+    `missed` brings the notices back, for a reader who did not see the run.
     """
     console, agents, now = Terminal(stderr=stderr), state.ordered(), time.time()
     tasks = [agent for agent in agents if not agent.parent]
@@ -59,7 +59,7 @@ def exit_code(state: RunState) -> int:
 
 
 def _warnings(state: RunState, closing: bool, missed: bool) -> list[str]:
-    """Notices have been shown as they came, but one about a flaky check bears on the verdict."""
+    """A closing summary omits notices already shown, except one of a flaky check."""
     notices = [notice.text for notice in state.notices if missed or not closing or "is flaky" in notice.text]
     flags = [
         f"{agent.name} {flag.message}."
@@ -92,7 +92,7 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
     merged = sum(agent.id in state.landed for agent in agents)
     ok = sum(bool(agent.end and agent.end.ok) for agent in agents)
     branch, total = state.published.branch, f"{len(agents):,}"
-    if merged:  # Those that only read, or were only candidates, had nothing to merge.
+    if merged:  # Read-only tasks and candidates have nothing to merge, so they do not count.
         meant = (a for a in agents if a.task.get("land", True) and not (a.duty or a.task.get("read_only")))
         total = f"{sum(not (a.status == 'done' and not a.commit) for a in meant):,}"
     share = plural(merged, "change") if state.teams else f"{merged:,} of {total}"  # Turns are not tasks.
@@ -110,14 +110,15 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
         left = [f"{item.listed.task} ({item.status})" for item in items if not item.closed]
         done = sum(item.status == "done" for item in items)
         lines += [f"The team has done {done:,} of {plural(done + len(left), 'task')}."]
-        lines += [one_line(f"Left: {listing(left, 10)}.", 500)] if left else []
+        if left:
+            lines.append(one_line(f"Left: {listing(left, 10)}.", 500))
     usage = state.total.usage
     tokens = f"{usage.tokens:,} tokens" if usage.tokens else ""
     cost = spend(usage) if usage.cost_usd is not None else "cost unknown" if usage.tokens else ""
     took = clock((state.closed_at or now) - state.opened.at)
     lines.append(" · ".join(filter(None, [f"Run {state.run}: {state.status}", took, tokens, cost])))
-    urls = [proposal.url for proposal in state.proposals.values()]
-    lines += [f"{plural(len(urls), 'pull request')}: {listing(urls)}"] if urls else []
+    if urls := [proposal.url for proposal in state.proposals.values()]:
+        lines.append(f"{plural(len(urls), 'pull request')}: {listing(urls)}")
     if state.reason and state.reason.code != "interrupted":
         lines += inert(state.reason.message).splitlines()[:12]
     return lines
@@ -142,9 +143,9 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
             name = shlex.quote(one_line(agent.name))
             commands.append((f"fanfold resume {state.run} --approve {name}", "let it run"))
             break
-    unmet = state.reason and state.reason.code != "nothing_landed"
+    run_failed = state.reason and state.reason.code != "nothing_landed"
     resumable = state.status != "done" and not state.is_gateways
-    if resumable and (unmet or not all(agent.end and agent.end.ok for agent in agents)):
+    if resumable and (run_failed or not all(agent.end and agent.end.ok for agent in agents)):
         at_limit = state.reason and state.reason.code == "budget"
         go_on = "go on, if you add a higher limit" if at_limit else "go on; nothing finished runs again"
         commands.append((f"fanfold resume {state.run}", go_on))

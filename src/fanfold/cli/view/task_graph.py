@@ -1,4 +1,4 @@
-"""Tasks that have yet to run: their graph, and what they might cost."""
+"""The dependency graph and cost estimate that a dry run or a plan prints."""
 
 import shlex
 from collections import defaultdict
@@ -23,8 +23,8 @@ _DEEPEST = 8
 
 
 def print_dry_run(state: RunState, *, workflow: bool, as_json: bool) -> None:
-    console, guess = Terminal(stderr=as_json), estimate(state)
-    _draw(console, state, guess)
+    console, estimated = Terminal(stderr=as_json), estimate(state)
+    _draw(console, state, estimated)
     count = (
         "A workflow's tasks are known only as it runs"
         if workflow
@@ -32,7 +32,7 @@ def print_dry_run(state: RunState, *, workflow: bool, as_json: bool) -> None:
     )
     console.print(f"  {count}. Nothing was started.")
     if as_json:
-        print_json(report(state) | {"estimate": guess and asdict(guess)})
+        print_json(report(state) | {"estimate": estimated and asdict(estimated)})
 
 
 def print_plan(planning: RunState, work: Work, path: str, *, as_json: bool) -> None:
@@ -40,18 +40,16 @@ def print_plan(planning: RunState, work: Work, path: str, *, as_json: bool) -> N
     state, console = RunState(replace(planning.opened, settings=settings)), Terminal(stderr=as_json)
     for task in work.tasks:
         state.apply(Spawned(str(task.name), str(task.name), task.given(), risk=rate(task.prompt).level))
-    _draw(console, state, guess := estimate(state))
+    _draw(console, state, estimated := estimate(state))
     cost = spend(planning.total.usage)
-    console.print(
-        f"  {f'Planning cost {cost}. ' * bool(cost)}Read and edit it, then: fanfold run {shlex.quote(path)}",
-        soft_wrap=True,
-    )
+    spent = f"Planning cost {cost}. " if cost else ""
+    console.print(f"  {spent}Read and edit it, then: fanfold run {shlex.quote(path)}", soft_wrap=True)
     if as_json:
         value = {"file": path, "tasks": [task.given() for task in work.tasks]}
-        print_json(report(planning) | {"value": value, "estimate": guess and asdict(guess)})
+        print_json(report(planning) | {"value": value, "estimate": estimated and asdict(estimated)})
 
 
-def _draw(console: Terminal, state: RunState, guess: Estimate | None) -> None:
+def _draw(console: Terminal, state: RunState, estimated: Estimate | None) -> None:
     agents = list(state.agents.values())
     risks = {agent.name: f"[{agent.risk}] " for agent in agents if agent.risk in ("deep", "blocked")}
     rows = list(_tree([Task.parse(agent.task) for agent in agents]))
@@ -61,18 +59,17 @@ def _draw(console: Terminal, state: RunState, guess: Estimate | None) -> None:
         console.print_row(
             f"  {label:{width}}  {one_line(after + risks.get(str(task.name), '') + task.prompt)}"
         )
-    if guess:
-        costs = (
-            [" to ".join(spend(Usage(cost_usd=cost)) for cost in guess.cost_usd)] if guess.cost_usd else []
-        )
-        ranges = " and ".join([" to ".join(map(clock, guess.seconds)), *costs])
+    if estimated:
+        ranges = " to ".join(map(clock, estimated.seconds))
+        if estimated.cost_usd:
+            ranges += " and " + " to ".join(spend(Usage(cost_usd=cost)) for cost in estimated.cost_usd)
         console.print(
-            f"  Estimate, from {plural(guess.samples, 'earlier task')} here: {ranges}.", soft_wrap=True
+            f"  Estimate, from {plural(estimated.samples, 'earlier task')} here: {ranges}.", soft_wrap=True
         )
 
 
 def _tree(tasks: Sequence[Task]) -> Iterator[tuple[str, Task]]:
-    """Each task hangs below its deepest prerequisite, so the deepest row ends the longest chain."""
+    """Each task is drawn under its deepest prerequisite, so the deepest row ends the longest chain."""
     depth: dict[str | None, int] = {None: 0}
     above: dict[str | None, str | None] = {}
     for task in (tasks[index] for index in prerequisites_first(tasks)):

@@ -14,7 +14,8 @@ def spend(usage: Usage) -> str:
         return "<$0.01" if 0 < usage.cost_usd < 0.005 else f"${usage.cost_usd:,.2f}"
     for unit, suffix in ((10**6, "M"), (10**3, "k")):
         if usage.tokens >= unit:
-            return f"{usage.tokens / unit:.{int(usage.tokens < 10 * unit)}f}{suffix} tok"
+            decimals = 1 if usage.tokens < 10 * unit else 0
+            return f"{usage.tokens / unit:.{decimals}f}{suffix} tok"
     return f"{usage.tokens} tok" if usage.tokens else ""
 
 

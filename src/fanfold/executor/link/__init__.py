@@ -1,1 +1,1 @@
-"""Carrying an agent's link to other processes: its CLI over MCP, and `fanfold` typed in its shell."""
+"""An agent's link to its run, served to other processes: its CLI over MCP, and `fanfold` in its shell."""

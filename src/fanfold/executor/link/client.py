@@ -1,7 +1,7 @@
 """The agent's end of a link, for `fanfold` typed in its shell.
 
 A link is written `SOCKET#TOKEN`. A connection opens with the line `TOKEN KIND`. After `mcp` it carries
-that protocol; after `ask`, one JSON line each way.
+that protocol; after `ask` or `hook`, one JSON line each way.
 """
 
 import os
@@ -22,7 +22,7 @@ def enclosing_link() -> str | None:
         return link
     import psutil
 
-    # Whatever a command does to its environment or its parentage, its guardian stays above it.
+    # A command can clear its environment or daemonise, but its guardian remains an ancestor.
     with suppress(psutil.Error):
         for ancestor in psutil.Process().parents():
             with suppress(psutil.Error):

@@ -11,11 +11,11 @@ import sys
 def main() -> int:
     address, _, token = os.environ.get("FANFOLD_LINK", "").rpartition("#")
     try:
-        with socket.socket(socket.AF_UNIX) as line:
-            line.connect(address)
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(address)
             event = sys.stdin.buffer.read().replace(b"\n", b" ")
-            line.sendall(f"{token} hook\n".encode() + event + b"\n")
-            answer = line.makefile("rb").readline()
+            connection.sendall(f"{token} hook\n".encode() + event + b"\n")
+            answer = connection.makefile("rb").readline()
     except OSError:
         answer = b""
     if not answer.endswith(b"\n"):

@@ -16,9 +16,9 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Link
 from fanfold.executor.link.client import MESSAGE_BYTES, check_size
 
-# Claude Code runs the calls of one turn at once only if they say this. A child has its parent's rights
-# at most, and the run orders its changes.
-_AT_ONCE = types.ToolAnnotations(read_only_hint=True)
+# Claude Code runs a turn's calls in parallel only if they are marked read-only. That is safe here: a child
+# has at most its parent's rights, and the run serialises its changes.
+_PARALLEL = types.ToolAnnotations(read_only_hint=True)
 
 
 class _Lines:
@@ -52,7 +52,7 @@ async def serve(link: Link, reader: asyncio.StreamReader, writer: asyncio.Stream
                 name=tool.name,
                 description=tool.description,
                 input_schema=tool.parameters,
-                annotations=_AT_ONCE,
+                annotations=_PARALLEL,
             )
             for tool in link.tools
         ]
@@ -60,7 +60,7 @@ async def serve(link: Link, reader: asyncio.StreamReader, writer: asyncio.Stream
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         # In a task of its own: the SDK cancels again at every await, which cuts the link's cleanup short.
-        work = asyncio.create_task(carry_out(call))
+        work = asyncio.create_task(run_call(call))
         try:
             return await asyncio.shield(work)
         finally:
@@ -68,14 +68,14 @@ async def serve(link: Link, reader: asyncio.StreamReader, writer: asyncio.Stream
             with anyio.CancelScope(shield=True):
                 await finish(asyncio.wait([work]))
 
-    async def carry_out(call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def run_call(call: types.CallToolRequestParams) -> types.CallToolResult:
         arguments, failed = call.arguments or {}, False
         try:
             check_size(len(json.dumps(arguments, ensure_ascii=False).encode()), MESSAGE_BYTES)
             text = await link.call(call.name, arguments)
         except FanfoldError as error:
             text, failed = error.message, True
-        if mail := link.mail():  # A CLI has no other way to get it during an attempt.
+        if mail := link.mail():  # A CLI has no other way to get mail during an attempt.
             text += f"\n\n{mail}"
         content = types.TextContent(text=text.encode(errors="replace").decode())
         return types.CallToolResult(content=[content], is_error=failed)

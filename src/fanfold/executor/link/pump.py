@@ -12,26 +12,26 @@ import threading
 CHUNK = 2**16
 
 
-def upward(line: socket.socket) -> None:
+def forward_stdin(connection: socket.socket) -> None:
     try:
         while data := os.read(0, CHUNK):
-            line.sendall(data)
-        line.shutdown(socket.SHUT_WR)
+            connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
     except OSError:
-        return  # The run has hung up, which the main thread sees too.
+        return  # The run has closed the socket, which the main thread sees too.
 
 
 def main() -> None:
-    # An attempt is ended by signalling all its processes. If this one went first, the CLI would see its call
-    # fail, and pay for another turn. It goes when the CLI does.
+    # An attempt is ended by signalling all its processes. If this one exited first, the CLI would see its
+    # call fail, and pay for another turn. So it exits only when the CLI does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     address, _, token = os.environ.get("FANFOLD_LINK", "").rpartition("#")
     try:
-        line = socket.socket(socket.AF_UNIX)
-        line.connect(address)
-        line.sendall(f"{token} mcp\n".encode())
-        threading.Thread(target=upward, args=[line], daemon=True).start()
-        while data := line.recv(CHUNK):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(address)
+        connection.sendall(f"{token} mcp\n".encode())
+        threading.Thread(target=forward_stdin, args=[connection], daemon=True).start()
+        while data := connection.recv(CHUNK):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The run's end of its links: one socket, on which a token leads to one attempt's link."""
+"""The run's end of its agents' links: one socket, on which a token selects one attempt's link."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ class ServedLink(Link, Protocol):
         """
 
     async def hook(self, event: Json) -> Json | None:
-        """The worker's answer to its program's hook, if it gives any."""
+        """The worker's reply to a hook of its CLI, if it has one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +68,11 @@ class LinkFolder(RuntimeFolder):
         self.socket = self.path / "socket"
         # -P, or a `fanfold` folder in the agent's tree would be imported instead.
         own = {"fanfold": f'exec {shlex.quote(sys.executable)} -P -m fanfold "$@"'}
-        stand_ins = {
+        blockers = {
             name: f"echo {shlex.quote(_REFUSAL.format(name=name))} >&2; exit 2" for name in AGENT_CLIS
         }
         self.for_commands = self._programs("bin", own)
-        self.for_models = self._programs("model-bin", own | stand_ins)
+        self.for_models = self._programs("model-bin", own | blockers)
 
     def _programs(self, name: str, scripts: dict[str, str]) -> Path:
         folder = self.path / name
@@ -99,7 +99,7 @@ class LinkServer:
                 stack.push_async_callback(in_thread, self._folder.remove)
 
             await in_thread(make_folder)
-            stack.push_async_callback(_end, self._connections)
+            stack.push_async_callback(_cancel_all, self._connections)
             listener = await asyncio.start_unix_server(
                 self._accept, self._folder.socket, limit=TASKS_BYTES, backlog=1024
             )
@@ -126,7 +126,7 @@ class LinkServer:
         try:
             yield Access({VARIABLE: f"{folder.socket}#{token}", "PATH": path}, list(_PUMP))
         finally:
-            await _end(self._served.pop(token).connections)
+            await _cancel_all(self._served.pop(token).connections)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._connected(reader, writer))
@@ -147,7 +147,7 @@ class LinkServer:
             served.connections.add(task)
             task.add_done_callback(served.connections.discard)
             if kind == "mcp":
-                async with self._importing:  # Or a crowd of agents would fill the thread pool.
+                async with self._importing:  # Otherwise many agents at once would fill the thread pool.
                     tools = await in_thread(import_module, "fanfold.executor.link.mcp_tools")
                 await tools.serve(served.link, reader, writer)
             elif kind == "hook":
@@ -160,17 +160,17 @@ class LinkServer:
 
 
 async def _answer(served: _Served, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    work = asyncio.create_task(_carry_out(served, await reader.readuntil()))
+    work = asyncio.create_task(_handle_request(served, await reader.readuntil()))
     hung_up = asyncio.create_task(reader.read(1))
     try:
         await asyncio.wait([work, hung_up], return_when=asyncio.FIRST_COMPLETED)
         if work.done():
             await _send(writer, work.result())
     finally:
-        await _end([work, hung_up])
+        await _cancel_all([work, hung_up])
 
 
-async def _carry_out(served: _Served, line: bytes) -> Json:
+async def _handle_request(served: _Served, line: bytes) -> Json:
     try:
         match request := await in_thread(json_lines.decode, line):
             case {"tool": str(tool), "arguments": dict(arguments)}:
@@ -190,7 +190,7 @@ async def _send(writer: asyncio.StreamWriter, reply: Json) -> None:
     await writer.drain()
 
 
-async def _end(tasks: Collection[asyncio.Task[object]]) -> None:
+async def _cancel_all(tasks: Collection[asyncio.Task[object]]) -> None:
     if tasks:
         for task in tasks:
             task.cancel()

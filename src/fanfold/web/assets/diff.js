@@ -1,4 +1,4 @@
-// A patch, file by file. A run of like lines is one element, and a closed file has none.
+// A patch, file by file. Consecutive lines of one kind share an element, and a collapsed file has none.
 
 const OPEN_LINES = 1500;
 const KINDS = { "+": "added", "-": "removed", "@": "hunk", "\\": "hunk" };

@@ -1,4 +1,4 @@
-// Making elements and figures. Text only ever becomes a text node.
+// Creating elements and formatting numbers. Text only ever becomes a text node.
 
 const byId = (id) => document.getElementById(id);
 const present = (children) => children.flat(2).filter(Boolean);
@@ -49,7 +49,7 @@ function cost(usage) {
 
 const lineCounts = (added, removed) => [span("plus", `+${count(added)}`), " ", span("minus", `−${count(removed)}`)];
 
-// The shape alone tells the marks apart.
+// Each mark has its own shape, so that none depends on colour.
 const MARKS = {
   ok: "M4.8 8.3l2.2 2.2 4.2-4.8",
   failed: "M5.5 5.5l5 5m0-5l-5 5",

@@ -13,7 +13,7 @@ function draw() {
   drawClocked();
 }
 
-// What changes with time alone.
+// Redraws what changes as time passes, without any event.
 function drawClocked() {
   drawHeading();
   drawTree();
@@ -35,7 +35,7 @@ function show(id) {
   follow();
 }
 
-// A browser gives a site six connections for all its tabs, so a tab that is out of sight gives its own up.
+// A browser allows a site six connections over all tabs, so a hidden tab closes its event stream.
 async function follow() {
   following.abort();
   const { id } = run;

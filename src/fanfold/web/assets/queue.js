@@ -1,4 +1,4 @@
-// The merge queue: what waits, what was turned away, and what has landed, latest first.
+// The merge queue: changes that are waiting, rejected or landed, latest first.
 
 const MOST_QUEUED = 40;
 

@@ -1,4 +1,4 @@
-// The run on show, as the changes so far leave it.
+// The state of the displayed run, built from the server's changes.
 
 const blankRun = (id) => ({
   id, head: null, overview: null, spend: [], agents: new Map(), clock: 0, heardAt: 0, connected: true,
@@ -27,7 +27,7 @@ function stretches(agent, until) {
     .filter((stretch) => stretch.phase);
 }
 
-// How far the time axis reaches, and its ticks. A live one grows in jumps, so that bars keep still.
+// The length and ticks of the time axis. In a live run it grows in steps, so that bars keep still.
 function axis() {
   const length = Math.max(now(), 1);
   const steps = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800];

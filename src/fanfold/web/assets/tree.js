@@ -1,4 +1,4 @@
-// The tree of agents, with the timeline beside it. Only the rows in sight exist.
+// The tree of agents, with the timeline beside it. Only visible rows are rendered.
 
 const ROW = 28;
 const SPARE_ROWS = 4;

@@ -1,8 +1,8 @@
-// Stop, pause, message, approve and resume. Each asks first, and shows a refusal where it asked.
+// Stop, pause, message, approve and resume. Each opens a dialog to confirm, which also shows any error.
 
 const dialog = byId("dialog");
 
-function confirmOrder({ question, detail, fields = [], verb, danger, order, done }) {
+function confirmCommand({ question, detail, fields = [], verb, danger, payload, done }) {
   const id = run.id;
   const problem = el("pre", { class: "prose problem", role: "alert" });
   const go = el("button", { class: danger ? "primary danger" : "primary" }, verb);
@@ -12,7 +12,7 @@ function confirmOrder({ question, detail, fields = [], verb, danger, order, done
     go.disabled = true;
     problem.textContent = "";
     try {
-      const body = JSON.stringify({ ...order, ...Object.fromEntries(given) });
+      const body = JSON.stringify({ ...payload, ...Object.fromEntries(given) });
       const reply = await (await request(runPath(id, "orders"), { method: "POST", body })).json();
       if (go.isConnected) dialog.close();
       toast(reply.started === false ? `${done} It runs at the next resume.` : done);
@@ -31,14 +31,14 @@ function confirmOrder({ question, detail, fields = [], verb, danger, order, done
 const limitField = (label, name, step) =>
   el("label", {}, label, el("input", { name, step, type: "number", min: 0, placeholder: "unchanged" }));
 
-const ORDERS = {
+const COMMANDS = {
   pause: () => ({
     question: `Pause ${run.id}?`, detail: "Agents finish their turn, then rest until you resume.",
-    verb: "Pause", order: { command: "pause" }, done: "Pausing.",
+    verb: "Pause", payload: { command: "pause" }, done: "Pausing.",
   }),
   stop: () => ({
     question: `Stop ${run.id}?`, detail: "Every agent stops now. Its work is kept, and the run can be resumed.",
-    verb: "Stop", danger: true, order: { command: "stop" }, done: "Stopping.",
+    verb: "Stop", danger: true, payload: { command: "stop" }, done: "Stopping.",
   }),
   resume: () => ({
     question: `Resume ${run.id}?`, detail: "It goes on in the background, and repeats nothing that finished.",
@@ -46,22 +46,22 @@ const ORDERS = {
       limitField("Budget in dollars", "budget", "any"), limitField("Most tokens", "max_tokens", 1),
       limitField("Most agents", "max_agents", 1),
     ],
-    verb: "Resume", order: { command: "resume" }, done: "Resumed.",
+    verb: "Resume", payload: { command: "resume" }, done: "Resumed.",
   }),
   "stop-agent": (agent) => ({
     question: `Stop ${agent.name}?`, detail: "Its children stop too, and its work is kept. The others go on.",
-    verb: "Stop", danger: true, order: { command: "stop", agent: agent.id }, done: "Stopping.",
+    verb: "Stop", danger: true, payload: { command: "stop", agent: agent.id }, done: "Stopping.",
   }),
   message: (agent) => ({
     question: `Message ${agent.name}`, detail: "It reads this at its next turn.",
     fields: [el("textarea", { name: "text", rows: 5, required: "", "aria-label": "Message" })],
-    verb: "Send", order: { command: "send", agent: agent.id }, done: "Sent.",
+    verb: "Send", payload: { command: "send", agent: agent.id }, done: "Sent.",
   }),
   approve: (agent) => ({
     question: `Approve ${agent.name}?`, detail: `It is ${agent.words}`,
-    verb: going() ? "Approve" : "Approve and resume", order: { command: "approve", agent: agent.id }, done: "Approved.",
+    verb: going() ? "Approve" : "Approve and resume", payload: { command: "approve", agent: agent.id }, done: "Approved.",
   }),
 };
-for (const [id, describe] of Object.entries(ORDERS)) {
-  byId(id).addEventListener("click", () => confirmOrder(describe(chosen())));
+for (const [id, describe] of Object.entries(COMMANDS)) {
+  byId(id).addEventListener("click", () => confirmCommand(describe(chosen())));
 }
