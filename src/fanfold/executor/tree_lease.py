@@ -120,7 +120,7 @@ class TreeLease(TreeChecker):
     async def try_out(self, commit: str) -> None:
         self._base = commit
         self._fallbacks = self._fallbacks or await in_thread(Fallbacks, self._project, self.site.mode)
-        self._project.forget_base()
+        self._project.base.forget_generated()
         await self._set_up(commit, for_check=True)
         if self._preparation.has_builds:
             if failed := await self._run(self._preparation.steps, keep=self._preparation.layer):

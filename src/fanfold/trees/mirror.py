@@ -42,6 +42,11 @@ def stamp(path: str | Path, *, follow: bool = False) -> str | None:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def size_in(mark: str) -> int:
+    """The size that a `stamp` records."""
+    return 0 if mark == FOLDER else int(mark.split()[1])
+
+
 def walk(
     top: Path, name: str, enter: Callable[[os.DirEntry[str]], bool] = lambda _: True
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:

@@ -4,19 +4,21 @@ import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 from fanfold.trees import disk, location
 from fanfold.trees.mirror import FOLDER, Mirror, Original, relocated
 from fanfold.trees.tree import Tree
-from fanfold.workspace import builds, setup_command, variables
+from fanfold.workspace import build_folders, builds, setup_command, variables
 from fanfold.workspace.grants import Layout, WorkspaceSpec
 from fanfold.workspace.project import Mode, Project
+from fanfold.workspace.tree_plan import plan_tree
 
 _MOUNT_POINT = Original("", FOLDER, "link")
 
 
 class Preparation:
-    """For as long as the tree is held. `facts` gives what else the output of a setup depends on."""
+    """One for each lease of a tree. `facts` gives whatever else the output of a setup depends on."""
 
     def __init__(
         self,
@@ -30,26 +32,27 @@ class Preparation:
         self._tree, self._project, self._home, self._mode = tree, project, layout.home, mode
         self._temp, self._facts = temp, facts
         self._own_home = tree.state / "home" if mode.confined and not mode.overlays else None
+        self._seen_at = project.root if mode.mounts else tree.path
         self._key: str | None = None
         self._shown = layout.shown
         self._beside: dict[Path, Path] = {}
         self.setup_layer = tree.state / "setup-layer"
         """What the setup wrote outside the tree. It lasts as long as the setup's record."""
         self.layer = tree.state / "layer"
-        """The same for `steps`, until the tree is opened again."""
+        """What `steps` wrote outside the tree. It lasts until the tree is opened again."""
         self.workspace = WorkspaceSpec(
             root=tree.path, folder=tree.path / project.repo.prefix, mode=mode, is_tree=True
         )
         self.steps: list[str] = []
         """The commands that bring the tree up to date with its commit, once it is set up."""
         self.repeated_setup: str | None = None
-        """The first of those, if it is the setup, over its earlier output."""
+        """The setup, if it is the first of `steps` because it runs again over its earlier output."""
         self.has_builds = False
 
     def open(self, commit: str, *, for_check: bool, afresh: bool) -> str | None:
-        """Returns the setup, if it must run now."""
+        """Check out `commit` with what it borrows. Returns the setup command, if that must run now."""
         tree, mode = self._tree, self._mode
-        self._plan = plan = self._project.plan(commit, tree.path, mode, for_check=for_check)
+        self._plan = plan = plan_tree(self._project, commit, tree.path, mode, for_check=for_check)
         tree.open(commit, {**dict.fromkeys(plan.overlays, _MOUNT_POINT), **plan.copies}, plan.times)
         if not mode.mounts:
             self._beside = location.link_beside(tree.path, self._project.root, self._shown)
@@ -60,31 +63,35 @@ class Preparation:
         if (needed := tree.needs_setup(self._key, afresh=afresh or reuse == "afresh")) or not plan.setup:
             disk.remove(self.setup_layer)
         self.repeated_setup = plan.setup if reuse == "repeat" and not needed else None
-        root = self._project.root if mode.mounts else tree.path
-        self.steps = [
-            *filter(None, [self.repeated_setup]),
-            *(step.from_anywhere(root) for step in plan.steps),
-        ]
+        self.steps = [step.from_anywhere(self._seen_at) for step in plan.steps]
+        if self.repeated_setup:
+            self.steps.insert(0, self.repeated_setup)
         self.has_builds = plan.has_builds
         self.workspace.folder.mkdir(parents=True, exist_ok=True)
-        self._describe()
+        self._update_workspace()
         return plan.setup if needed else None
 
     def setup_done(self, *, is_base: bool) -> None:
         self._collect(self.setup_layer, share=is_base)
         self._tree.setup_done(str(self._key), confined=self._mode.confined)
-        self._describe()
+        self._update_workspace()
 
     def share_generated(self, commit: str) -> None:
-        """The base's builds have run. Other trees start from what they made."""
+        """Keep what the base's builds have just generated, for other trees to start from."""
         self._collect(self.layer, share=True)
-        self._project.keep_generated(commit, self._tree.path, self._tree.new_output())
+        self._project.base.keep_generated(commit, self._tree.path, self._tree.new_output())
 
     def share_builds(self, commit: str) -> bool:
-        """The same once its check has passed. Returns whether that made a build folder."""
+        """Keep the build folders of the base's passing check. Returns whether it created a new one."""
         self._collect(self.layer, share=True)
-        tree = self._tree
-        return self._project.keep_builds(commit, tree.path, self._mode, self.layer, tree.new_output())
+        project, tree = self._project, self._tree
+        if project.setup_builds:
+            return False
+        project.base.keep_writes(project.users_builds, self.layer)
+        found = build_folders.find(tree.path, tree.new_output())
+        new = [folder for folder in found if folder.path not in project.choices.without]
+        project.base.keep_folders(commit, tree.path, new, self._seen_at)
+        return bool(new)
 
     def here(self, command: str) -> str:
         """`command` with the tree's path for the checkout's, where the two differ."""
@@ -94,12 +101,12 @@ class Preparation:
         return relocated(command, str(checkout), str(self._tree.path))
 
     def _key_of(self, setup: str) -> str:
-        once = os.urandom(8) if "TMPDIR" in setup else None  # That folder is emptied.
+        once = os.urandom(8) if "TMPDIR" in setup else None  # TMPDIR is emptied, so never reuse it.
         facts = ascii([self._facts(setup), self._mode, self._project.fingerprint(), once])
         return f"{setup}\n# {hashlib.sha256(facts.encode()).hexdigest()}"
 
-    def _reuse(self, setup: str, commit: str) -> str:
-        """What becomes of the setup's earlier output before a check: `keep`, `repeat` or `afresh`."""
+    def _reuse(self, setup: str, commit: str) -> Literal["keep", "repeat", "afresh"]:
+        """What to do with the setup's earlier output before a check."""
         repo, earlier = self._project.repo, self._tree.setup
         if earlier.commit in (None, commit) or not repo.resolve(str(earlier.commit)):
             return "keep"
@@ -107,7 +114,7 @@ class Preparation:
             return "keep"
         if setup_command.only_installs(setup):  # An installer builds a package only once.
             return "afresh" if earlier.built and any(builds.may_be_input(c.path) for c in changed) else "keep"
-        # A build seldom removes what it made from a file that is gone, and an edit may not bear repeating.
+        # A build seldom removes the product of a deleted file, and an edit may not be idempotent.
         return "afresh" if earlier.has_edits or any(each.new is None for each in changed) else "repeat"
 
     def _mirror(self, folder: Path) -> Mirror:
@@ -119,7 +126,7 @@ class Preparation:
         if share:
             self._home.keep_caches(layer)
 
-    def _describe(self) -> None:
+    def _update_workspace(self) -> None:
         tree, mode, plan = self._tree, self._mode, self._plan
         above = (self.layer, self.setup_layer)
         if self._own_home:

@@ -1,0 +1,65 @@
+"""What the builds and the check made at the run's base commit, kept for every later tree. It all blocks."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from fanfold.trees import disk, mirror
+from fanfold.trees.listing import list_tree
+from fanfold.trees.mirror import Original
+from fanfold.trees.repository import Repository
+from fanfold.workspace import layers
+from fanfold.workspace.build_folders import BuildFolder, SourceTimes
+
+
+class BaseOutput:
+    """One for a run. It keeps the files in the folder `layer`."""
+
+    def __init__(self, repo: Repository, layer: Path) -> None:
+        self._repo = repo
+        self.layer = layer
+        self.commit: str | None = None
+        """The base, once its generated files have been kept."""
+        self.generated: Mapping[str, Original] = {}
+        self.build_folders: dict[BuildFolder, Path] = {}
+        """The build folders that the base's check created, each with the root path that it was built in."""
+        self.source_times = SourceTimes(repo.root)
+        self._built_at = time.time_ns()
+
+    def forget_generated(self) -> None:
+        self.commit, self.generated = None, {}
+
+    def keep_generated(self, commit: str, tree: Path, paths: Iterable[str]) -> None:
+        """Copy `paths`, which the builds of `commit` have just made in `tree`."""
+        folder = disk.empty_folder(self.layer / "generated")
+        for path in paths:
+            for name, original in _files(tree / path, path).items():
+                disk.copy(Path(original.path), folder / name)
+        self.commit, self.generated = commit, _files(folder, "")
+
+    def keep_writes(self, folders: Sequence[BuildFolder], layer: Path) -> None:
+        """Move from `layer` what the base's check wrote over the user's own build `folders`."""
+        for folder in folders:
+            path = self._repo.root / folder.path
+            layers.merge(layers.within(layer, path), layers.within(self.layer, path))
+
+    def keep_folders(self, commit: str, tree: Path, folders: Sequence[BuildFolder], built_in: Path) -> None:
+        """Move the new build `folders` out of `tree`, which the check of `commit` saw at `built_in`."""
+        repo = self._repo
+        for folder in folders:
+            layers.merge(tree / folder.path, layers.within(self.layer, repo.root / folder.path))
+            self.build_folders[folder] = built_in
+        self.source_times.built_from = list_tree(repo, repo.tree_of(commit)).files
+        self._built_at = time.time_ns()
+
+    def time_after_build(self, path: str, entry: str, file: Path) -> int:
+        """A `FileTime` that makes every source newer than the build, so only dependencies are reused.
+
+        It is for a tree at another path than the build's, since the build's products may hold that path.
+        """
+        written = file.lstat().st_mtime_ns
+        return written if written > self._built_at else time.time_ns()
+
+
+def _files(path: Path, name: str) -> dict[str, Original]:
+    return {inner: one for inner, one in mirror.originals(path, name).items() if one.stamp != mirror.FOLDER}

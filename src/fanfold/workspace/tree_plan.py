@@ -1,0 +1,179 @@
+"""Plans what a tree borrows from the checkout at a commit, and which commands update that. It all blocks.
+
+Every tree starts from the same things: the user's installs, and what the base built. What an agent or a
+check adds to them is dropped, so that it cannot affect another check.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fanfold.trees import mirror
+from fanfold.trees.listing import list_tree
+from fanfold.trees.mirror import Original
+from fanfold.trees.working_files import FileTime
+from fanfold.workspace import builds, cmake, layers, python_requirements
+from fanfold.workspace.build_folders import BuildFolder
+from fanfold.workspace.builds import Build, Step
+from fanfold.workspace.inventory import OTHER_INSTALLS
+from fanfold.workspace.project import Mode, Project
+
+_DEFINES_TARGETS = re.compile(
+    r"(?:.*/)?(?:CMakeLists\.txt|meson(?:\.build|\.options|_options\.txt)|[^/]+\.cmake)"
+)
+_LARGEST_COPY = 2 * 10**9  # A larger build folder is built again in less time than it is copied.
+
+
+@dataclass(slots=True)
+class TreePlan:
+    copies: dict[str, Original] = field(default_factory=dict)
+    overlays: dict[str, Sequence[Path]] = field(default_factory=dict)
+    """By path in the tree, the folders to show there, topmost first."""
+    times: FileTime | None = None
+    setup: str | None = None
+    steps: list[Step] = field(default_factory=list)
+    has_builds: bool = False
+    """Whether the project has generated files that fanfold builds."""
+
+
+def plan_tree(project: Project, commit: str, tree: Path, mode: Mode, *, for_check: bool) -> TreePlan:
+    return _Planner(project, commit, tree, mode, for_check).plan()
+
+
+class _Planner:
+    def __init__(self, project: Project, commit: str, tree: Path, mode: Mode, for_check: bool) -> None:
+        self._project, self._commit, self._mode, self._for_check = project, commit, mode, for_check
+        self._repo, self._root, self._base = project.repo, project.root, project.base
+        self._listing = list_tree(self._repo, self._repo.tree_of(commit))
+        self._seen_at = self._root if mode.mounts else tree
+        """The path at which commands see the tree."""
+        self._moved = None if mode.mounts else (str(self._root), str(tree))
+        self._plan = TreePlan()
+        self._installs = [path for path in project.installs if project.choices.installs and self._fits(path)]
+        self._changed = self._find_changed()
+
+    def plan(self) -> TreePlan:
+        project, plan = self._project, self._plan
+        for path in self._installs:
+            self._borrow(path, [self._root / path])
+        # A program that the user has built may be of other sources, so only agents get those on PATH.
+        for path in (*project.inventory.files, *(() if self._for_check else project.inventory.programs)):
+            if self._fits(path):
+                plan.copies |= project.originals(self._root / path, path, self._moved)
+        if project.choices.installs:
+            plan.steps += self._install_steps()
+        self._add_builds(project.builds(self._seen_at, self._mode) if project.choices.installs else [])
+        configure = self._add_build_folders()
+        plan.setup = " && ".join(filter(None, [project.setup, project.choices.setup, *configure])) or None
+        return plan
+
+    def _fits(self, path: str) -> bool:
+        """Whether the commit tracks nothing at `path`, and still has the folder that it was found in."""
+        listing = self._listing
+        top = next((each for each in self._project.inventory.untracked if builds.is_in(path, each)), path)
+        above = [str(parent) for parent in Path(path).parents]
+        if path in listing.files or path in listing.folders or any(each in listing.files for each in above):
+            return False
+        return top.rpartition("/")[0] in listing.folders
+
+    def _borrow(self, path: str, sources: Sequence[Path]) -> None:
+        """Show the layers `sources` at `path`: as an overlay if possible, else as a copy of the lowest."""
+        project, copies = self._project, self._plan.copies
+        above = [project.without_secrets[path]] if path in project.without_secrets else []
+        if self._mode.overlays and project.choices.overlays and not sources[-1].is_symlink():
+            self._plan.overlays[path] = [*above, *sources]
+            return
+        for source in (sources[-1], *above):
+            for name, original in project.originals(source, path, self._moved).items():
+                if original.stamp != mirror.FOLDER or name not in copies:
+                    copies[name] = original
+
+    def _find_changed(self) -> list[str]:
+        """The paths at which the commit may differ from the user's files. Git is asked only if it matters."""
+        project = self._project
+        if not (self._installs or project.environments or project.users_builds or self._base.build_folders):
+            return []
+        committed = (each.path for each in self._repo.differences(project.head, self._commit))
+        return list(dict.fromkeys([*committed, *project.dirty_files]))
+
+    def _read(self, path: str) -> bytes | None:
+        done = self._repo.git.run("cat-file", "blob", f"{self._commit}:{path}", ok=(0, 128))
+        return None if done.returncode else done.stdout
+
+    def _install_steps(self) -> Iterator[Step]:
+        """The commands that install the dependencies which the commit has changed."""
+        project, changed = self._project, self._changed
+        yield from project.node.install_steps(changed, self._read)
+        for environment in project.environments[:1]:
+            pip = project.pip(environment, self._seen_at, self._mode)
+            yield from python_requirements.steps(environment, self._root, changed, self._read, pip)
+        for path in project.installs:
+            folder, _, name = path.rpartition("/")
+            for manifest, command in OTHER_INSTALLS.get(name, ()):
+                stem = f"{folder}/{manifest}".lstrip("/").partition(".")[0]
+                is_changed = any(each.partition(".")[0] == stem for each in changed)
+                if is_changed and (self._root / folder / manifest).exists():
+                    yield Step(folder, command)
+
+    def _add_builds(self, wanted: Sequence[Build]) -> None:
+        """Copy generated files, and rebuild the outdated ones.
+
+        A check gets only what was built from the base, since the user's own may be of other sources.
+        """
+        project, plan, base = self._project, self._plan, self._base
+        if base.commit is None:
+            due = [build for build in wanted if self._for_check or build.always]
+            for path in () if self._for_check or project.setup_builds else project.generated:
+                plan.copies |= project.originals(self._root / path, path, None)
+        else:
+            changed = self._repo.differences(base.commit, self._commit) if wanted else []
+            due = builds.outdated(wanted, [each.path for each in changed])
+            rebuilt = {build.step.folder for build in due}
+            plan.copies |= {
+                path: one
+                for path, one in base.generated.items()
+                if builds.maker_of(path, wanted) not in rebuilt
+            }
+        plan.steps += [build.step for build in due]
+        if wanted and self._for_check:
+            plan.steps += project.node.new_builds(self._changed, self._read)
+        plan.has_builds = bool(wanted)
+
+    def _add_build_folders(self) -> list[str | None]:
+        """Borrow the build folders that work here. Returns commands that recreate the other CMake ones."""
+        project, plan, mode = self._project, self._plan, self._mode
+        configure = []
+        for folder, sources, built_in in self._build_folders():
+            lowest = sources[-1]
+            if folder.tool == "cmake" and not mode.mounts:
+                start, defaults = Path(self._repo.prefix), project.cmake_defaults(lowest)
+                configure.append(cmake.configure_again(lowest, folder.path, built_in, start, defaults))
+            elif (mode.mounts or folder.tool == "cargo") and (
+                mode.overlays or self._is_small(folder, lowest)
+            ):
+                self._borrow(folder.path, sources)
+                plan.times = self._base.source_times if mode.mounts else self._base.time_after_build
+                if self._for_check:
+                    targets = any(map(_DEFINES_TARGETS.fullmatch, self._changed))
+                    defaults = project.cmake_defaults(lowest) if targets and folder.tool == "cmake" else []
+                    plan.steps.append(folder.step(targets_changed=targets, defaults=defaults))
+        return configure
+
+    def _build_folders(self) -> Iterator[tuple[BuildFolder, list[Path], Path]]:
+        """Each build folder, its layers, and the root path that the lowest layer was built in."""
+        project, base = self._project, self._base
+        for folder in dict.fromkeys([*project.users_builds, *base.build_folders]):
+            if folder.path not in project.choices.without and self._fits(folder.path):
+                own = self._root / folder.path
+                sources = layers.having([base.layer], own)
+                if folder in base.build_folders:
+                    yield folder, sources, base.build_folders[folder]
+                else:
+                    yield folder, [*sources, own], self._root
+
+    def _is_small(self, folder: BuildFolder, source: Path) -> bool:
+        if mirror.CLONES_ARE_FREE:
+            return True
+        found = self._project.originals(source, folder.path, None)  # Cached, so `_borrow` reuses this walk.
+        return sum(mirror.size_in(one.stamp) for one in found.values()) < _LARGEST_COPY
