@@ -13,19 +13,19 @@ from fanfold.trees import checkout
 
 
 class Applier:
-    """Whatever has to be merged is merged and checked elsewhere. The checkout changes last, or not at all."""
+    """Merges and checks happen outside the checkout, which is changed last or not at all."""
 
     def __init__(
         self,
         state: RunState,
         trees: Trees,
-        site: Callable[[], AbstractAsyncContextManager[CommandEnvironment]],
+        open_environment: Callable[[], AbstractAsyncContextManager[CommandEnvironment]],
         say: Callable[[str], None],
     ) -> None:
         self._state = state
         self._trees = trees
         self._repo = trees.repo
-        self._site = site
+        self._open_environment = open_environment
         self._say = say
         self._result = str(state.published.commit)
 
@@ -62,7 +62,7 @@ class Applier:
             await in_thread(checkout.fast_forward, repo, self._result)
             return f"Fast-forwarded {here} to {branch}."
         merged = await in_thread(repo.merge, head, self._result, f"Merge {branch}")
-        await self._vet(merged.commit, merged.conflicts, here)
+        await self._check_merge(merged.commit, merged.conflicts, here)
         await in_thread(checkout.fast_forward, repo, merged.commit)
         return f"Merged {branch} into {here}{', where the check passes' if self._state.verified else ''}."
 
@@ -77,11 +77,11 @@ class Applier:
         whole = await in_thread(repo.commit, tree, [since], "The agents' changes")
         merged = await in_thread(repo.graft, whole, now, "The agents' changes")
         if merged.conflicts or merged.tree != tree:
-            await self._vet(merged.commit, merged.conflicts, "your files")
+            await self._check_merge(merged.commit, merged.conflicts, "your files")
         await in_thread(checkout.apply_uncommitted, repo, now, merged.commit)
         return "Applied the agents' changes to your files, uncommitted."
 
-    async def _vet(self, commit: str, conflicts: tuple[str, ...], here: str) -> None:
+    async def _check_merge(self, commit: str, conflicts: tuple[str, ...], here: str) -> None:
         branch = self._state.published.branch
         if conflicts:
             patch = f"fanfold diff {self._state.run} | patch -p1 --merge"
@@ -93,8 +93,8 @@ class Applier:
         if checks := self._state.combined_check:
             self._say(f"Checking {here} merged with {branch}…")
             await in_thread(self._repo.pin, {Refs(self._state.run).private("candidate"): commit})
-            async with self._site() as site, self._trees.hold(site) as held:
-                if failed := await held.check(commit, checks):
+            async with self._open_environment() as environment, self._trees.hold(environment) as lease:
+                if failed := await lease.check(commit, checks):
                     raise FanfoldError(
                         "check_failed",
                         f"Nothing was changed, because the check fails on {here} merged with {branch}.\n"

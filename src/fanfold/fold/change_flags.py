@@ -57,7 +57,7 @@ _SETTINGS = {
 
 
 def flags(repo: Repository, start: str, commit: str, checks: Sequence[str]) -> tuple[Reason, ...]:
-    """Blocks."""
+    """Whether the change weakens tests or edits what `checks` run. Blocks."""
     changed = repo.differences(start, commit)
 
     def lines(item: Difference) -> tuple[list[str], list[str]]:
@@ -92,7 +92,7 @@ def large_files(repo: Repository, written: Sequence[Difference]) -> Reason | Non
 
 
 def case_collisions(repo: Repository, commit: str, written: Sequence[Difference]) -> Reason | None:
-    """Between the new files among `written` and whatever `commit` holds. Blocks."""
+    """Names that clash in case between the new files among `written` and the rest of `commit`. Blocks."""
     if not (groups := collisions(repo, commit, [item.path for item in written if not item.old])):
         return None
     named = listing([" and ".join(map(shown, group)) for group in groups])
@@ -102,7 +102,7 @@ def case_collisions(repo: Repository, commit: str, written: Sequence[Difference]
 
 
 def _moved(old: Difference, new: Difference) -> bool:
-    """To a name under which a test runner would still find it."""
+    """Whether a test file was moved to a name under which a test runner would still find it."""
     before, after = PurePosixPath(old.path), PurePosixPath(new.path)
     found = before.suffix == after.suffix and (
         _TEST_FILE.search(after.name) or not _TEST_FILE.search(before.name)
@@ -119,7 +119,7 @@ def concerns(paths: Iterable[str], checks: Sequence[str]) -> bool:
 
 
 def weakenings(removed: Sequence[str], added: Sequence[str]) -> list[str]:
-    """Counted over all test files, so that moving or renaming a test is none."""
+    """How a diff weakens tests. Counts are over all test files, so moving or renaming a test is harmless."""
 
     def matching(pattern: re.Pattern[str], lines: Sequence[str]) -> list[str]:
         return [line for line in lines if pattern.search(line) and not _COMMENT.match(line)]
@@ -139,7 +139,7 @@ def weakenings(removed: Sequence[str], added: Sequence[str]) -> list[str]:
 
 
 def _shape(assertion: str) -> str:
-    """Its operators and literals, without the names."""
+    """The operators and literals of an assertion, without its names."""
     shape = "".join(_NAME.sub("_", assertion.replace(".", " . ")).replace("'", '"').split())
     return re.sub(r"_(?:\._)+", "_", shape)
 

@@ -22,7 +22,7 @@ def body(
     left_out: Sequence[AgentState] = (),
     note: str = "",
 ) -> str:
-    """`checks` have passed on `commit`. What needs a person's eye comes first, where no cut can reach it."""
+    """`checks` have passed on `commit`. Warnings come first, so that truncation cannot drop them."""
     passed = f"These checks passed on {commit}:\n\n{_block(checks)}" if checks else "**No check was run.**"
     parts = [f"Made by fanfold in run `{state.run}`, from {state.opened.base}. {note}".strip(), passed]
     if flags := [f"{agent.name} {flag.message}" for agent in agents for flag in agent.flags]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import product
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.events import Emit, Landed, Rewound
@@ -17,8 +18,8 @@ from fanfold.fold.result_branch import ResultBranch
 from fanfold.trees.repository import Repository
 
 MOST_IN_A_BATCH = 64
-_PATIENCE = 8
-"""How many times the length of a combined check a batch may wait for changes that are on their way."""
+_WAIT_FACTOR = 8
+"""A batch waits for expected changes at most this many times as long as the last combined check took."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,9 +29,9 @@ class Change:
     message: str
     check: str | None
     checker: Checker
-    """Its author's, which combined checks may use."""
+    """The author's checker, which may also run combined checks."""
     urgent: bool = False
-    """Other tasks come after it."""
+    """Other tasks depend on it, so its batch does not wait for more changes."""
     on_result: OnResult = lambda *_: None
     on_turn: Callable[[str], None] = lambda _: None
 
@@ -51,9 +52,9 @@ class _Entry:
 
 
 class MergeQueue:
-    """The journal says what has landed; refs only follow it. So no stop can land a change twice.
+    """The journal records what has landed, and refs only mirror it, so a crash cannot land a change twice.
 
-    The queue has no task of its own. Whichever change is first in line takes the next step, for all.
+    The queue has no asyncio task of its own. The `land` call of the first waiting change works for all.
     """
 
     def __init__(
@@ -65,13 +66,13 @@ class MergeQueue:
         self._flush = flush
         self._refs = Refs(state.run)
         self._branch = ResultBranch(repo, state, emit)
-        self._line: list[_Entry] = []
+        self._waiting: list[_Entry] = []
         self._batch: list[_Entry] = []
-        """The front of the line, stacked on the tip."""
+        """The first waiting changes, stacked on the tip."""
         self._failing = False
         """The batch as a whole is known to fail."""
         self._expected = 0
-        self._seconds = 0.0
+        self._check_seconds = 0.0
 
     @property
     def deferred(self) -> str | None:
@@ -81,7 +82,7 @@ class MergeQueue:
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
-        """Around a change's own checks. They hold the cores anyway, so a batch loses little by waiting."""
+        """Marks a change as expected while its own checks run. They use the cores, so waiting is cheap."""
         self._expected += 1
         try:
             yield
@@ -91,11 +92,11 @@ class MergeQueue:
 
     async def land(self, change: Change) -> Conflict | Ran | None:
         """Land `change`, or return what its author has to repair."""
-        self._line.append(entry := _Entry(change))
+        self._waiting.append(entry := _Entry(change))
         self._wake_first()
         try:
             while not entry.gone:
-                if entry is self._line[0]:
+                if entry is self._waiting[0]:
                     await self._step(entry)
                 else:
                     entry.wake.clear()
@@ -132,11 +133,11 @@ class MergeQueue:
     async def _step(self, first: _Entry) -> None:
         """Check the batch, or the first half of one that fails. Land that part, or narrow the batch to it.
 
-        A lone change that is known to fail is so checked a second time, which is the retry of a flaky check.
+        A single change that has failed is thus checked once more, which retries a flaky check.
         """
         if not self._batch or any(entry.gone for entry in self._batch):
-            await self._linger(first)
-            await self._gather(first)
+            await self._wait_for_more(first)
+            await self._stack_batch(first)
         if not (batch := self._batch):
             return
         last_try = self._failing and len(batch) == 1
@@ -151,25 +152,25 @@ class MergeQueue:
         else:
             self._batch, self._failing = part, True
 
-    async def _linger(self, first: _Entry) -> None:
+    async def _wait_for_more(self, first: _Entry) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE * self._seconds):
+            async with asyncio.timeout(_WAIT_FACTOR * self._check_seconds):
                 while (
                     self._expected
-                    and len(self._line) < MOST_IN_A_BATCH
-                    and not any(entry.change.urgent for entry in self._line)
+                    and len(self._waiting) < MOST_IN_A_BATCH
+                    and not any(entry.change.urgent for entry in self._waiting)
                 ):
                     first.wake.clear()
                     await first.wake.wait()
 
-    async def _gather(self, first: _Entry) -> None:
-        """A change that conflicts with another of the batch waits, because that one may yet be refused."""
+    async def _stack_batch(self, first: _Entry) -> None:
+        """Stack waiting changes on the tip. One that conflicts with the batch waits, as that may yet fail."""
         self._batch, self._failing = [], False
         batch: list[_Entry] = []
         onto = str(self._state.tip)
         seen: set[_Entry] = set()
-        # The line changes meanwhile, and those that arrive are welcome.
-        while entry := next((each for each in self._line[:MOST_IN_A_BATCH] if each not in seen), None):
+        # The list changes during the awaits, and new arrivals join the batch.
+        while entry := next((each for each in self._waiting[:MOST_IN_A_BATCH] if each not in seen), None):
             seen.add(entry)
             change = entry.change
             if change.checker.kind != first.change.checker.kind:
@@ -185,7 +186,7 @@ class MergeQueue:
         if self._checks(batch):
             await in_thread(self._repo.pin, {self._refs.private("candidate"): onto})
         self._batch = batch
-        self._line.sort(key=lambda entry: entry not in batch)
+        self._waiting.sort(key=lambda entry: entry not in batch)
         return None
 
     def _checks(self, part: list[_Entry]) -> list[str]:
@@ -193,7 +194,7 @@ class MergeQueue:
         return standing + [entry.change.check for entry in part if entry.change.check]
 
     async def _check(self, part: list[_Entry]) -> Ran | None:
-        """A failure is put on a change's record only when no other can be to blame."""
+        """Run the combined check. A failure is recorded for a change only if it was checked alone."""
         doing = "looking for what breaks a batch" if self._failing else "checking the merge"
         for entry in part:
             entry.change.on_turn(f"{doing}, with {plural(len(part) - 1, 'other')}" if part[1:] else doing)
@@ -203,16 +204,17 @@ class MergeQueue:
         failed = await checker.check(
             part[-1].stacked, self._checks(part), lambda *result: results.append(result), retry=False
         )
-        self._seconds = checker.checking_seconds - before or self._seconds
-        for entry in part if not (failed and part[1:]) else ():
-            for result in results if not entry.gone else ():
-                entry.change.on_result(*result)
+        self._check_seconds = checker.checking_seconds - before or self._check_seconds
+        if not failed or len(part) == 1:
+            for entry, result in product(part, results):
+                if not entry.gone:
+                    entry.change.on_result(*result)
         return failed
 
     async def _advance(self, part: list[_Entry]) -> None:
         tip = part[-1].stacked
         await in_thread(self._repo.pin, {self._refs.private("tip"): tip})
-        if any(entry.gone for entry in part):  # It was stopped meanwhile, and the rest is stacked on it.
+        if any(entry.gone for entry in part):  # A change was stopped, and others are stacked on it.
             await in_thread(self._repo.pin, {self._refs.private("tip"): self._state.tip})
             return
         for entry in part:
@@ -229,9 +231,9 @@ class MergeQueue:
         if not entry.gone:
             entry.gone = True
             entry.wake.set()
-            self._line.remove(entry)
+            self._waiting.remove(entry)
             self._wake_first()
 
     def _wake_first(self) -> None:
-        if self._line:
-            self._line[0].wake.set()
+        if self._waiting:
+            self._waiting[0].wake.set()

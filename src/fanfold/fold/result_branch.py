@@ -10,7 +10,7 @@ from fanfold.trees.repository import Repository
 
 
 class ResultBranch:
-    """A branch that the user has checked out or committed to is theirs: the result moves to a new one."""
+    """If the user checks the branch out or commits to it, it is left alone and a new one is started."""
 
     def __init__(self, repo: Repository, state: RunState, emit: Emit) -> None:
         self._repo = repo
@@ -29,7 +29,7 @@ class ResultBranch:
 
     def _move(self, old: Published, commit: str | None) -> tuple[str | None, str | None]:
         """The branch that now points at `commit`, and the earlier one if that had to be left."""
-        # The tip counts as ours too: a coordinator may have died between moving the branch and saying so.
+        # `commit` counts as ours too: a coordinator may have died after moving the branch, before the event.
         ours = (None, old.commit, commit)
         if old.branch and self._repo.values_of([ref := f"refs/heads/{old.branch}"])[ref] in ours:
             try:

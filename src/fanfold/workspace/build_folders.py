@@ -25,7 +25,7 @@ class BuildFolder:
     tool: Tool
 
     def step(self, *, targets_changed: bool, defaults: Collection[str] = ()) -> Step:
-        """What keeps a check that builds nothing itself, such as `ctest`, from running an old product.
+        """The command that updates this folder, so that a check such as `ctest` runs no stale program.
 
         `defaults` are the entries of CMake's cache that the project's files set.
         """
@@ -42,7 +42,7 @@ class BuildFolder:
 
 
 def find(root: Path, folders: Iterable[str]) -> Iterator[BuildFolder]:
-    """Among `folders`, and two levels below them, as in `out/build/debug`."""
+    """The build folders among `folders` and up to two levels below them, as in `out/build/debug`."""
     for top in folders:
         level = [top]
         for _ in range(3):
@@ -68,15 +68,17 @@ def in_use(folders: Iterable[BuildFolder], root: Path, check: str) -> list[Build
 
 
 class SourceTimes:
-    """These tools go by modification times. So a file that is as the build saw it gets the time of the user's
-    own, and any other is made newer than the build."""
+    """A `FileTime` for build tools that compare modification times.
+
+    A file that is unchanged since the build gets the time of the user's copy. Any other gets a newer time.
+    """
 
     def __init__(self, checkout: Path) -> None:
         self._checkout = checkout
         self._compared: dict[tuple[str, str], str | None] = {}
         """By path and git entry, the stamp that the user's file had when it was found to be the same."""
         self.built_from: Mapping[str, str] | None = None
-        """The base's entries, once its build has been laid over the user's."""
+        """The base's git entries, once the base's build output lies over the user's."""
 
     def __call__(self, path: str, entry: str, file: Path) -> int:
         own = self._checkout / path

@@ -30,13 +30,13 @@ class Build:
 
     step: Step
     reads: Callable[[str], bool]
-    """Whether a change to this tracked file calls for it."""
+    """Whether a change to this tracked file makes a rebuild necessary."""
     outputs: tuple[str, ...] = ()
     """What the user's own build has left in their checkout."""
     needs: tuple[str, ...] = ()
     """The folders of the builds that must come first."""
     always: bool = False
-    """It writes into an install, which would otherwise hold the checkout's code."""
+    """It runs in every tree, because it writes into an install that would hold the checkout's code."""
 
 
 def is_in(path: str, folder: str) -> bool:
@@ -48,7 +48,7 @@ def may_be_input(path: str) -> bool:
 
 
 def outdated(builds: Sequence[Build], changed: Collection[str]) -> list[Build]:
-    """Those of the ordered `builds` that `changed` calls for, and those that are made from them."""
+    """The builds that read a `changed` path, and those that depend on them. `builds` are in order."""
     folders: set[str] = set()
     for build in builds:
         if folders.intersection(build.needs) or any(map(build.reads, changed)):

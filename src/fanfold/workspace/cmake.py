@@ -21,7 +21,7 @@ def _entries(folder: Path) -> dict[str, tuple[str, str]]:
 
 
 def defaults(folder: Path, sources: Iterable[Path]) -> list[str]:
-    """The entries in the cache of `folder` that may be just what the files `sources` declare.
+    """The cache entries of `folder` that may just hold the default which `sources` declare.
 
     CMake keeps a cached value when its default changes, so these would hide that change.
     """

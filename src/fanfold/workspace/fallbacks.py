@@ -17,11 +17,11 @@ _MAY_BUILD = re.compile(r"\b(?:make|build\w*|setup\.py|pip|uv|tox|nox|maturin|ca
 
 
 class Fallbacks:
-    """For one trial of the base. Making it raises `UsageError` if no check there could be trusted."""
+    """One for each baseline check. The constructor raises `UsageError` if no check could be trusted."""
 
     def __init__(self, project: Project, mode: Mode) -> None:
         self._project, self._mode = project, mode
-        self._refuse()
+        self._refuse_untrustworthy_checks()
         earlier = project.choices.setup  # Its output may still be in the pool.
         project.choices = Choices()
         project.choices.setup = earlier if earlier == self._inferred() else None
@@ -51,19 +51,19 @@ class Fallbacks:
         return None
 
     def end(self, failed_command: str | None, output: str) -> str:
-        """Store the choices. Returns what checks are not given, and may need."""
+        """Store the choices. After a failure, returns advice on files that checks lack and may need."""
         project, choices = self._project, self._project.choices
         if failed_command:  # The run may go on, if the base is expected to fail.
             setup = choices.setup if failed_command == project.check else None
             without = [path for path in choices.without if path not in self._dropped]
             project.choices = replace(choices, setup=setup, without=without)
         project.save_choices()
-        return "\n".join(self._lacks(f"{failed_command}\n{output}")) if failed_command else ""
+        return "\n".join(self._advice(f"{failed_command}\n{output}")) if failed_command else ""
 
-    def _lacks(self, failure: str) -> Iterator[str]:
+    def _advice(self, failure: str) -> Iterator[str]:
         project = self._project
 
-        def lending(paths: list[str]) -> str:
+        def allow_read_flags(paths: list[str]) -> str:
             return " ".join(f"--allow-read {shlex.quote(str(project.root / path))}" for path in paths[:5])
 
         private = project.inventory.private(project.generated)
@@ -76,7 +76,7 @@ class Fallbacks:
         if others := [*folders, *project.inventory.programs]:
             yield (
                 f"It lacks {listing(others)}, which git does not track. If it is built from this project: "
-                f"--setup CMD. If not: {lending(others)}"
+                f"--setup CMD. If not: {allow_read_flags(others)}"
             )
 
     def _inferred(self) -> str | None:
@@ -86,7 +86,7 @@ class Fallbacks:
         names = [path.name for path in (project.root / project.repo.prefix).glob("*")]
         return setup_command.infer(names, project.installs.values() if project.choices.installs else ())
 
-    def _refuse(self) -> None:
+    def _refuse_untrustworthy_checks(self) -> None:
         project, mode = self._project, self._mode
         if (
             project.setup

@@ -1,4 +1,4 @@
-"""What a place is shown of this machine, and where. It all blocks."""
+"""Decides which of this machine's files a place can read and write, and at which paths. It all blocks."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -51,9 +51,9 @@ class Layout:
         self.home = Home(
             cache, scratch, root, project.tools if project else [], options.allow_read, options.allow_write
         )
-        # The way by which the user reached the checkout may lead through a link, and be in their installs.
+        # The user may reach the checkout through a symlink, and their installs may hold that path.
         reached_by = Path(os.environ.get("PWD", "/"))
-        self._ways = [reached_by] if reached_by.resolve() == root != reached_by else []
+        self._aliases = [reached_by] if reached_by.resolve() == root != reached_by else []
         self._linked = project.linked_sources if project else []
         self.shown = [*self._allowed, *self._linked]
         """The other folders that the project may reach by a relative path."""
@@ -77,32 +77,34 @@ class Layout:
         if mode.guest:
             home = workspace.home
             variables = guest_variables(home) if home else {}
-            return _more(grants, hidden=self._own, writable=[home] if home else [], env=variables)
+            return _extended(grants, hidden=self._own, writable=[home] if home else [], env=variables)
         inside = self._root if mode.mounts and workspace.is_tree else None
         programs = [path for path in self._programs if not (inside and path.is_relative_to(inside))]
-        # A task that reads the home folder in place is there to see it.
+        # A task that runs in the home folder itself must be able to read it.
         private = [folder for folder in self.home.private if not folder.is_relative_to(workspace.root)]
         hidden = [*self._own, *private, *self._secrets_among_tools]
-        grants = _more(
+        grants = _extended(
             grants, hidden=hidden, readable=[*programs, *self._linked], private=[temp] if temp else []
         )
         named = self.home.showable(path for program in needs.programs for path in toolchains.program(program))
-        grants = _more(grants, readable=named, mounts=self._conversations(needs) if mode.mounts else [])
+        grants = _extended(grants, readable=named, mounts=self._conversations(needs) if mode.mounts else [])
         if mode.mounts and scratch and TMP in private:
             (scratch / "tmp").mkdir()
-            grants = _more(grants, mounts=[Mount(TMP, scratch / "tmp")], private=[TMP])
+            grants = _extended(grants, mounts=[Mount(TMP, scratch / "tmp")], private=[TMP])
         if mode.overlays and scratch and not self.home.real.is_relative_to(workspace.root):
             mounts = self.home.overlays(workspace.layers, scratch / "home")
-            return _more(grants, mounts=mounts, readable=self.home.overlaid, env=self.home.variables(None))
-        home = workspace.home or (scratch / "home" if scratch else self._readers_home)
+            return _extended(
+                grants, mounts=mounts, readable=self.home.overlaid, env=self.home.variables(None)
+            )
+        home = workspace.home or (scratch / "home" if scratch else self._read_only_home)
         if scratch and not workspace.home:
-            self.home.fill_lightly(home)
+            self.home.fill_read_only(home)
         if scratch:
             self.home.link(home, [*needs.credentials, *needs.state, *self._allowed])
         readable = [*self.home.tools, *self.home.stores, *([] if scratch else [home])]
         own = [home] if scratch else []
         env = self.home.variables(home) | (temp_variables(temp, home) if temp else {})
-        return _more(grants, readable=readable, writable=own, private=own, env=env)
+        return _extended(grants, readable=readable, writable=own, private=own, env=env)
 
     def keep(self, grants: Grants, layer: Path) -> None:
         """Move what a closed place wrote over borrowed folders to `layer`."""
@@ -117,7 +119,9 @@ class Layout:
         if not mode.mounts:
             # An agent CLI may be among the user's installs.
             installs = [root / path for path in self._project.installs] if grants.needs.program else []
-            return _more(grants, hidden=[*hidden, repo.common_dir], readable=[*workspace.links, *installs])
+            return _extended(
+                grants, hidden=[*hidden, repo.common_dir], readable=[*workspace.links, *installs]
+            )
         mounts = [Mount(root, workspace.root, not workspace.read_only)]
         mounts += [Mount(link, real, writable=False) for link, real in workspace.links.items()]
         for number, (name, lower) in enumerate(workspace.overlays.items() if mode.overlays else ()):
@@ -125,11 +129,11 @@ class Layout:
             mounts.append(layers.overlay(root / name, [*above, *lower], scratch / str(number)))
         if not mode.guest:
             mounts += [
-                Mount(way, workspace.root, not workspace.read_only)
-                for way in self._ways
-                if self._is_hidden(way)
+                Mount(alias, workspace.root, not workspace.read_only)
+                for alias in self._aliases
+                if self._is_hidden(alias)
             ]
-        return _more(grants, hidden=hidden, mounts=mounts)
+        return _extended(grants, hidden=hidden, mounts=mounts)
 
     def _conversations(self, needs: Needs) -> list[Mount]:
         mounts = [
@@ -146,19 +150,19 @@ class Layout:
 
     def _in_place(self, grants: Grants, mode: Mode) -> Grants:
         if not self._project:
-            return _more(grants, hidden=self._private_files)
+            return _extended(grants, hidden=self._private_files)
         common_dir, configs = self._project.repo.common_dir, self._public_configs
-        grants = _more(
+        grants = _extended(
             grants,
             hidden=[*self._private_files, *configs],
             readable=[common_dir, *self._project.repo.alternates()],
         )
         if mode.mounts and not mode.guest:
-            return _more(
+            return _extended(
                 grants, mounts=[Mount(real, public, writable=False) for real, public in configs.items()]
             )
         if public := configs.get(common_dir / "config"):  # Git stops at a config that it cannot read.
-            return _more(grants, readable=[public.parent], env={"GIT_COMMON_DIR": str(public.parent)})
+            return _extended(grants, readable=[public.parent], env={"GIT_COMMON_DIR": str(public.parent)})
         return grants
 
     @cached_property
@@ -182,9 +186,10 @@ class Layout:
                 (folder := self._scratch / f"git-{number}").mkdir(exist_ok=True)
                 for entry in file.parent.iterdir():
                     with suppress(FileExistsError):
-                        (folder / entry.name).write_bytes(public) if entry == file else (
-                            folder / entry.name
-                        ).symlink_to(entry)
+                        if entry == file:
+                            (folder / entry.name).write_bytes(public)
+                        else:
+                            (folder / entry.name).symlink_to(entry)
                 copies[file] = folder / file.name
         return copies
 
@@ -199,12 +204,14 @@ class Layout:
         return [file for file in found if file not in self._allowed]
 
     @cached_property
-    def _readers_home(self) -> Path:
+    def _read_only_home(self) -> Path:
         folder = self._scratch / f"home-{os.urandom(4).hex()}"
-        self.home.fill_lightly(folder)
+        self.home.fill_read_only(folder)
         return folder
 
 
-def _more(grants: Grants, *, env: Mapping[str, str | None] = {}, **paths: Sequence[Path | Mount]) -> Grants:
+def _extended(
+    grants: Grants, *, env: Mapping[str, str | None] = {}, **paths: Sequence[Path | Mount]
+) -> Grants:
     added = {name: (*getattr(grants, name), *more) for name, more in paths.items()}
     return replace(grants, env={**env, **grants.env}, **added)  # type: ignore[arg-type]

@@ -93,7 +93,7 @@ class Home:
         return [*self.tools, *self._caches]
 
     def fill(self, home: Mirror, folder: Path, above: Sequence[Path], *, guest: bool) -> None:
-        """Make `folder`, which `home` keeps, a fresh private home."""
+        """Reset the private home `folder`, whose copies `home` tracks."""
         folder.mkdir(exist_ok=True)
         for stray in home.strays():
             disk.remove(folder / stray)
@@ -115,8 +115,8 @@ class Home:
         for stray in home.strays():
             layers.merge(folder / stray, layers.within(layer, self.real / stray))
 
-    def fill_lightly(self, folder: Path) -> None:
-        """For a task that only reads, and so adds nothing to a store."""
+    def fill_read_only(self, folder: Path) -> None:
+        """Make a cheap private home for a read-only task, which adds nothing to a store."""
         disk.copy_folder(layers.within(self._settings, self.real), folder)
         self.link(folder, [*self.tools, *self.stores])
 
@@ -124,7 +124,7 @@ class Home:
         """Make each of `paths` that is in the real home appear in the private home `folder` too."""
         whole = [path for path in paths if self.real.is_relative_to(path)]
         for path in sorted([*paths, *(self.real.iterdir() if whole else ())]):
-            if (name := self._twin(path)) and (link := folder / name).parent.resolve() == link.parent:
+            if (name := self._name_in_home(path)) and (link := folder / name).parent.resolve() == link.parent:
                 with suppress(OSError):
                     link.parent.mkdir(parents=True, exist_ok=True)
                     if not (link.is_symlink() or (whole and link.exists())):
@@ -132,16 +132,18 @@ class Home:
                         link.symlink_to(path)
 
     def variables(self, folder: Path | None) -> dict[str, str | None]:
-        """What points tools at the private home `folder`, or at the one that is mounted."""
+        """The variables that point tools at the private home `folder`, or with None at the mounted one."""
         if folder is None:
             unusable = (name for name, path in self._moved.items() if not self._is_usable(name, path))
             return dict.fromkeys(unusable)
-        moved = {variable: str(folder / str(self._twin(path))) for variable, path in self._moved.items()}
+        moved = {
+            variable: str(folder / str(self._name_in_home(path))) for variable, path in self._moved.items()
+        }
         return {"HOME": str(folder), **moved}
 
     def keep_caches(self, layer: Path) -> None:
         """Move what `layer` has added to caches into the project's own."""
-        names = {*CACHES, *filter(None, (self._twin(self._locate(name)) for name in CACHES))}
+        names = {*CACHES, *filter(None, (self._name_in_home(self._locate(name)) for name in CACHES))}
         for path in outermost([*(self.real / name for name in names), *self._caches]):
             for folder in layers.having([layer], path):
                 with suppress(OSError):  # Another run may be adding the same.
@@ -154,7 +156,7 @@ class Home:
                 return path / usual.relative_to(LOCATIONS[variable])
         return self.real / name
 
-    def _twin(self, path: Path) -> str | None:
+    def _name_in_home(self, path: Path) -> str | None:
         """The name in a private home for `path`, if it has one."""
         for home in (self.real, Path.home()):
             if path.is_relative_to(home) and path != home:
@@ -165,7 +167,7 @@ class Home:
         return None
 
     def showable(self, paths: Iterable[Path]) -> list[Path]:
-        """Never a whole private folder, the checkout or a part of it, whatever a variable says."""
+        """Those of `paths` that are safe to show: not a whole private folder, and not in the checkout."""
         never = [*self.private, self._checkout, *(self.real / name for name in _SHARED_BY_ALL)]
         return [
             path
@@ -210,25 +212,25 @@ class Home:
         (folder := layers.within(layer, self.real)).mkdir(parents=True)
         for name in SETTINGS:
             with suppress(OSError):
-                if (file := self._locate(name)).is_file() and (twin := self._twin(file)):
-                    (folder / twin).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / twin).write_bytes(
+                if (file := self._locate(name)).is_file() and (target := self._name_in_home(file)):
+                    (folder / target).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / target).write_bytes(
                         os.fsencode(without_credentials(os.fsdecode(file.read_bytes())))
                     )
         return layer
 
     @cached_property
     def _linked(self) -> dict[str, Original]:
-        tools = {name: path for path in outermost(self.tools) if (name := self._twin(path))}
+        tools = {name: path for path in outermost(self.tools) if (name := self._name_in_home(path))}
         linked = {name: Original(str(path), str(path), "link") for name, path in tools.items()}
         for store in self.stores:
-            if (name := self._twin(store)) and not _is_below(f"{name}/.", linked):
+            if (name := self._name_in_home(store)) and not _is_below(f"{name}/.", linked):
                 linked |= _links_into(store, name)
         return linked
 
 
 def _is_below(path: str, entries: dict[str, Original]) -> bool:
-    """Whether a link among `entries` stands in the place of one of the folders of `path`."""
+    """Whether a parent of `path` is a link among `entries`."""
     while path := path.rpartition("/")[0]:
         if path in entries and entries[path].stamp != FOLDER:
             return True

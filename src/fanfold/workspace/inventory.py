@@ -28,32 +28,33 @@ OTHER_INSTALLS = {
 }
 _NODE_INSTALL = re.compile(r"(?:.*/)?(?:node_modules|\.yarn(?:/(?:cache|unplugged))?)")
 _INSTALL_RECORD = re.compile(r"(?:.*/)?(?:[^/]+\.egg-info|\.pnp\.[\w.]+|\.yarn/install-state\.gz)")
-# Ignored, these still say what the project's install holds.
+# Version pins that describe the installs, even if git ignores them.
 _PIN = re.compile(r"(?:.*/)?(?:Cargo\.lock|Gemfile\.lock|composer\.lock|\.python-version)")
 _AGENT_SETTINGS = re.compile(
     r"(?:.*/)?(?:\.claude(?:/(?!worktrees).*)?|\.codex(?:/.*)?|(?:CLAUDE|AGENTS)\.\w+\.md)"
 )
+_COMPILED = (".o", ".obj", ".lo", ".d", ".cmd", ".a", ".so", ".class", ".js", ".map", ".ts", ".mo")
 _MANY = 50
 
 
 class Inventory:
-    """Paths are from the top of the checkout. `lent` are those in it that the user has allowed."""
+    """Paths are relative to the checkout. `allowed` are those that the user gave to `--allow-read`."""
 
-    def __init__(self, repo: Repository, lent: Collection[str]) -> None:
+    def __init__(self, repo: Repository, allowed: Collection[str]) -> None:
         self._repo, root = repo, repo.root
-        self._lent = lent
-        self.untracked = self._list()
-        """A folder with nothing tracked in it stands for all that it holds."""
+        self._allowed = allowed
+        self.untracked = [path.removesuffix("/") for path in repo.untracked()]
+        """A wholly untracked folder is one entry."""
         folders = [path for path in self.untracked if os.path.isdir(root / path)]  # noqa: PTH112
         self.installs = {path: kind for top in folders for path, kind in self._installs_in(top)}
         """Each with its kind: `python`, `node` or `other`."""
         others = [path for path in folders if path not in self.installs and not (root / path).is_symlink()]
         self.build_folders = list(build_folders.find(root, (p for p in others if not is_cache(Path(p).name))))
         self.files = [path for path in self.untracked if _INSTALL_RECORD.fullmatch(path)]
-        """Small things that belong with the installs."""
+        """Small untracked files that belong with the installs, such as lock files."""
         own = [*filter(_PIN.fullmatch, self.untracked), *python.version_files(root, self.untracked)]
         self.files += [path for path in own if path in self.ignored]  # Any other is uncommitted work.
-        for path in lent:
+        for path in allowed:
             inside = [each for each in self.untracked if is_in(each, path)]
             for each in [path] if self.is_untracked(path) else inside:
                 if any(is_in(each, install) for install in self.installs):
@@ -77,7 +78,7 @@ class Inventory:
 
     @cached_property
     def ignored(self) -> list[str]:
-        return self._list("--ignored", "--exclude-standard")
+        return [path.removesuffix("/") for path in self._repo.untracked(only_ignored=True)]
 
     def private(self, borrowed: Collection[str]) -> list[str]:
         """The ignored and `.env` files that a task which reads the checkout in place may not see."""
@@ -86,15 +87,15 @@ class Inventory:
             *self.installs,
             *self.files,
             *self.programs,
-            *self._lent,
+            *self._allowed,
             *borrowed,
             *included.matches(self._repo),
         }
         shown |= {folder.path for folder in self.build_folders}
-        holding = {str(parent) for path in shown for parent in PurePosixPath(path).parents}
+        parents = {str(parent) for path in shown for parent in PurePosixPath(path).parents}
         hidden, pending = [], list(dict.fromkeys([*self.ignored, *filter(is_env_file, self.untracked)]))
         for path in pending:
-            is_shown = path in shown or any(is_in(path, each) for each in self._lent)
+            is_shown = path in shown or any(is_in(path, each) for each in self._allowed)
             if (
                 is_shown
                 or is_cache(Path(path).name)
@@ -102,19 +103,14 @@ class Inventory:
                 or (root / path).is_symlink()
             ):
                 continue
-            if path in holding:
+            if path in parents:
                 pending += (f"{path}/{inner.name}" for inner in (root / path).iterdir())
             else:
                 hidden.append(path)
-        # Hundreds of files of one type are a compiler's, and hiding each would cost a mount.
+        # Many files of one type are compiler output, and hiding each would cost a mount.
         counts = Counter(Path(path).suffix for path in hidden)
-        return [
-            path for path in hidden if counts[Path(path).suffix] <= _MANY or not _is_compiled(root / path)
-        ]
-
-    def _list(self, *options: str) -> list[str]:
-        found = self._repo.git.fields("ls-files", "-z", "--others", "--directory", *options)
-        return [path.removesuffix("/") for path in found]
+        compiled = {suffix for suffix in _COMPILED if counts[suffix] > _MANY}
+        return [path for path in hidden if Path(path).suffix not in compiled]
 
     def _installs_in(self, path: str, *, below: bool = True) -> Iterator[tuple[str, str]]:
         folder = self._repo.root / path
@@ -127,20 +123,3 @@ class Inventory:
         elif below and "env" in folder.name and os.access(folder, os.R_OK):  # Such as `.venvs` and `.direnv`.
             for inner in folder.iterdir():
                 yield from self._installs_in(f"{path}/{inner.name}", below=False)
-
-
-def _is_compiled(path: Path) -> bool:
-    return path.suffix in (
-        ".o",
-        ".obj",
-        ".lo",
-        ".d",
-        ".cmd",
-        ".a",
-        ".so",
-        ".class",
-        ".js",
-        ".map",
-        ".ts",
-        ".mo",
-    )

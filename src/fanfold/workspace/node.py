@@ -59,27 +59,29 @@ class NodePackages:
         """Linked packages that are not in the checkout."""
         inside = {target.relative_to(root) for target in targets if target.is_relative_to(root)}
         self._linked = {"/".join(path.parts) for path in inside if "node_modules" not in path.parts}
-        self._packages = {folder: _manifest(self._users(folder)) for folder in self._linked | self._owners}
+        self._packages = {
+            folder: _manifest(self._manifest_bytes(folder)) for folder in self._linked | self._owners
+        }
         self._generated = {folder: self._outputs(folder, untracked) for folder in self._packages}
         self.builds, self.unbuildable = self._find_builds()
 
     def install_steps(self, changed: Collection[str], read: Callable[[str], bytes | None]) -> list[Step]:
-        """What a commit needs whose files, which `read` gives, differ from the checkout's in `changed`."""
+        """The installs that a commit needs. `read` gives those of its files that are `changed`."""
         steps = {}
         for path in changed:
             folder, _, name = path.rpartition("/")
             if name == "package.json" and not self._is_fixture(folder):
-                old, new = _manifest(self._users(folder)), _manifest(read(path))
+                old, new = _manifest(self._manifest_bytes(folder)), _manifest(read(path))
                 if all(old.get(key) == new.get(key) for key in _INSTALLED_FROM):
                     continue
             elif name not in _SETTINGS or folder not in self._owners:
                 continue
-            if (top := self._top(folder)) is not None:
+            if (top := self._install_root(folder)) is not None:
                 steps[top] = Step(top, _INSTALLS[self._lock(top) or "package-lock.json"])
         return list(steps.values())
 
     def new_builds(self, changed: Collection[str], read: Callable[[str], bytes | None]) -> list[Step]:
-        """For the packages that a commit adds beside those that are built."""
+        """The builds of the packages that a commit adds beside packages that have builds."""
         beside = {build.step.folder.rpartition("/")[0] for build in self.builds if build.step.folder}
         added = {
             path.removesuffix("/package.json"): path for path in changed if path.endswith("/package.json")
@@ -91,7 +93,7 @@ class NodePackages:
             if (script := _script(_manifest(read(path))))
         ]
 
-    def _users(self, folder: str) -> bytes | None:
+    def _manifest_bytes(self, folder: str) -> bytes | None:
         file = self._root / folder / "package.json"
         return file.read_bytes() if file.is_file() else None
 
@@ -101,15 +103,14 @@ class NodePackages:
     def _lock(self, folder: str) -> str | None:
         return next((name for name in _INSTALLS if (self._root / folder / name).exists()), None)
 
-    def _top(self, folder: str) -> str | None:
-        """Where the package in `folder` is installed from."""
+    def _install_root(self, folder: str) -> str | None:
+        """The folder in which to run the installer for the package in `folder`."""
         around = sorted((owner for owner in self._owners if is_in(folder, owner)), key=len)
         return next(filter(self._lock, reversed(around)), around[0] if around else None)
 
     def _run(self, folder: str, script: str) -> Step:
-        manager = re.sub(
-            r"^\S+=\S+ ", "", _INSTALLS.get(self._lock(self._top(folder) or "") or "", "npm")
-        ).split()[0]
+        install = _INSTALLS.get(self._lock(self._install_root(folder) or "") or "", "npm")
+        manager = next(word for word in install.split() if "=" not in word)
         return Step(folder, f"{manager if shutil.which(manager) else 'npm'} run {script}")
 
     def _outputs(self, folder: str, untracked: Collection[str]) -> tuple[str, ...]:
@@ -125,14 +126,14 @@ class NodePackages:
         )
 
     def _find_builds(self) -> tuple[list[Build], list[str]]:
-        """In the order in which they must run; and the generated files that none is known to make."""
+        """The builds in the order in which they must run, and the generated files that none of them makes."""
         built = {folder: outputs for folder, outputs in self._generated.items() if outputs}
         scripts = {folder: script for folder in built if (script := _script(self._packages[folder]))}
         everything = tuple(path for outputs in built.values() for path in outputs)
         if len(scripts) < len(built) and (script := _script(self._packages.get("", {}))):
             return [Build(step=self._run("", script), reads=may_be_input, outputs=everything)], []
         declared = self._declared()
-        needs = {folder: _reached(folder, declared) for folder in scripts}
+        needs = {folder: _transitive(folder, declared) for folder in scripts}
         used = self._used(declared) if scripts and len(self._linked) > 1 else declared
         try:
             order = [folder for folder in TopologicalSorter(needs).static_order() if folder in scripts]
@@ -141,7 +142,7 @@ class NodePackages:
         builds = [
             Build(
                 step=self._run(folder, scripts[folder]),
-                reads=partial(self._reads, {folder, *_reached(folder, used)}),
+                reads=partial(self._reads, {folder, *_transitive(folder, used)}),
                 outputs=built[folder],
                 needs=tuple(needs[folder]),
             )
@@ -164,7 +165,7 @@ class NodePackages:
         }
 
     def _used(self, declared: Mapping[str, set[str]]) -> dict[str, set[str]]:
-        """Also those that its files name, or that a shared `tsconfig.json` gives an alias."""
+        """`declared`, plus the packages that each one's files name or a shared `tsconfig.json` aliases."""
         words: dict[str, set[str]] = defaultdict(set)
         for folder in filter(None, self._linked):
             name = self._packages[folder].get("name")
@@ -188,8 +189,8 @@ class NodePackages:
         return owner in folders or (not owner and may_be_input(path))
 
 
-def _reached(folder: str, uses: Mapping[str, set[str]]) -> set[str]:
-    """The other packages that it uses, at any remove."""
+def _transitive(folder: str, uses: Mapping[str, set[str]]) -> set[str]:
+    """The packages that `folder` uses, directly or transitively."""
     found = [folder]
     for each in found:
         found += uses[each].difference(found)

@@ -11,7 +11,7 @@ _NAME = re.compile(r"""\bname *= *["']?([\w.-]+)""")
 
 
 def counterpart(path: Path, root: Path) -> Path | None:
-    """What the checkout at `root` has in place of `path`, if both are in packages of one name."""
+    """The path in the checkout `root` that matches `path`, if that is in another checkout of the project."""
     folders = [path, *path.parents]
     top = next((folder for folder in folders if (folder / ".git").exists()), None)
     if not top or path.is_relative_to(root):

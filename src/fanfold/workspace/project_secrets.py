@@ -16,18 +16,13 @@ _ASSIGNMENT = re.compile(
 _PLACEHOLDER = re.compile(r"^[$<]|^x+$|\b(your|change.?(me|this)|placeholder)(\b|_)", re.IGNORECASE)
 
 
-def ignored_files(repo: Repository) -> list[str]:
-    return _untracked_files(repo, "--ignored", "--exclude-standard")
-
-
-def _untracked_files(repo: Repository, *options: str) -> list[str]:
-    """Not those within a folder that is wholly so, such as an installed package's."""
-    found = repo.git.fields("ls-files", "-z", "--others", "--directory", *options)
-    return [path for path in found if not path.endswith("/")]
+def untracked_files(repo: Repository, *, only_ignored: bool = False) -> list[str]:
+    """Without those in a wholly untracked folder, such as an installed package."""
+    return [path for path in repo.untracked(only_ignored=only_ignored) if not path.endswith("/")]
 
 
 def variables_in(file: Path) -> list[tuple[str, str]]:
-    """What a .env file assigns. One that is a pipe, as a password manager's may be, is not opened."""
+    """What a .env file assigns. A named pipe, as password managers make, is not opened."""
     try:
         if not file.is_file() or file.stat().st_size > _LARGEST_BYTES:
             return []
@@ -41,9 +36,10 @@ def variables_in(file: Path) -> list[tuple[str, str]]:
 
 
 def learn_secrets(repo: Repository) -> None:
-    """From now on every `Redactor` knows them. A value that is committed is no secret. It blocks."""
+    """Make every `Redactor` know the checkout's secrets, except values that are committed. Blocks."""
     found = dict(_in_git_config(repo))
-    for path in filter(is_env_file, dict.fromkeys([*ignored_files(repo), *_untracked_files(repo)])):
+    untracked = [*untracked_files(repo, only_ignored=True), *untracked_files(repo)]
+    for path in filter(is_env_file, dict.fromkeys(untracked)):
         for name, value in variables_in(repo.root / path):
             if is_secret(name, value) and not _PLACEHOLDER.search(value):
                 for label, secret in secrets_of(name, value).items():

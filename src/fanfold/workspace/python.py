@@ -39,12 +39,17 @@ class Package:
     """Some of its code lies in the environment: a copy, or what was compiled."""
     requires: tuple[str, ...]
 
+    def install_step(self, folder: str, pip_install: str) -> Step:
+        install = f"{pip_install} {'--editable ' if self.editable else ''}."
+        # With no network, the build tools can only be those in the environment.
+        return Step(folder, f"{install} || {{ {install} --no-build-isolation; }}")
+
 
 @dataclass(frozen=True)
 class Environment:
     prefix: Path
     checkout: Path | None = None
-    """Where it leads to another checkout of this project, it is taken to lead to this one."""
+    """If set, paths into another checkout of this project are mapped to this one."""
 
     @cached_property
     def _sites(self) -> list[Path]:
@@ -75,17 +80,17 @@ class Environment:
 
     @cached_property
     def import_paths(self) -> dict[Path, bool]:
-        """Where editable installs lead, each with whether it could be put on PYTHONPATH to the same end."""
+        """The folders of editable installs, each with whether PYTHONPATH could import it just as well."""
         return {self._own(path): movable for path, movable in self._editable.items()}
 
     @property
     def redirected(self) -> list[Path]:
-        """Those of `import_paths` that only PYTHONPATH can lead to."""
+        """Those of `import_paths` that were mapped from another checkout, and so must go on PYTHONPATH."""
         return [path for path, movable in self.import_paths.items() if movable and path not in self._editable]
 
     @property
     def stuck_elsewhere(self) -> list[Path]:
-        """The folders of another checkout for which that cannot be done."""
+        """The editable installs from another checkout that PYTHONPATH cannot redirect."""
         return [
             path for path, movable in self._editable.items() if not movable and path not in self.import_paths
         ]
@@ -99,17 +104,15 @@ class Environment:
         found = {Path(line).resolve(): True for line in lines if line.startswith("/")}
         for finder in (*self._files("__editable__*.py"), *self._files("_editable_impl_*.py")):
             for name, spelt in _MAPPED.findall(_text(finder)):
-                path, parts = (
-                    Path(spelt.removesuffix("/__init__.py").removesuffix(".py")).resolve(),
-                    name.split("."),
-                )
+                path = Path(spelt.removesuffix("/__init__.py").removesuffix(".py")).resolve()
+                parts = name.split(".")
                 usual = list(path.parts[-len(parts) :]) == parts
                 found[path.parents[len(parts) - 1] if usual else path] = usual
         return found
 
     @property
     def is_separate(self) -> bool:
-        """Whether it is no system's own Python."""
+        """Whether it is a virtual, conda or pyenv environment, rather than the system's Python."""
         marks = (self.prefix / "pyvenv.cfg", self.prefix / "conda-meta")
         return any(map(Path.exists, marks)) or self.prefix.parent.name == "versions"
 
@@ -118,7 +121,7 @@ class Environment:
         return any(path.is_relative_to(root) for path in paths)
 
     def pip(self, root: Path, verb: str, *, writable: bool) -> str | None:
-        """The start of a command for it, which commands find at `root`. None if that cannot be done."""
+        """The start of a pip command for this environment, seen at `root`. None if it cannot uninstall."""
         if verb == "uninstall" and not writable:
             return None
         python = shlex.quote(str(root / "bin/python")) if (self.prefix / "bin/python").exists() else "python3"
@@ -138,7 +141,7 @@ def _text(file: Path) -> str:
 
 
 def environments(root: Path, in_checkout: Iterable[str], check: str) -> list[Environment]:
-    """Those in the checkout or that refer to it, and the active one. The one for `check` is first."""
+    """The active environment, and those in or referring to the checkout. The one for `check` is first."""
     own = [(root / path).resolve() for path in in_checkout]
     named = [(root / Path(path).expanduser()) for path in re.findall(r"""([^\s"'=;&|(]+)/bin/\w""", check)]
     named = [
@@ -179,7 +182,7 @@ def names_paths(path: str) -> bool:
 
 
 def version_files(root: Path, untracked: Iterable[str]) -> list[str]:
-    """They are made from git's tags and not from the sources, so no change outdates them."""
+    """Generated version modules. They come from git's tags, so no change to the sources outdates them."""
     return [path for path in untracked if _VERSION.fullmatch(Path(path).name) and _is_in_package(root, path)]
 
 
@@ -197,13 +200,11 @@ def _is_in_package(root: Path, path: str) -> bool:
 
 
 def build_of(package: Package, folder: str, generated: Collection[str], pip: str) -> Build | None:
-    """None if its sources are all that it has."""
+    """The build of `package`, or None if it is imported straight from its sources."""
     outputs = tuple(path for path in generated if is_in(path, folder))
     if not (outputs or package.in_environment):
         return None
-    install = f"{pip} --no-deps --force-reinstall {'--editable ' if package.editable else ''}."
-    # With no network, the tools that build it can only be those in the environment.
-    step = Step(folder, f"{install} || {{ {install} --no-build-isolation; }}")
+    step = package.install_step(folder, f"{pip} --no-deps --force-reinstall")
     return Build(
         step=step, reads=partial(_reads, folder, outputs), outputs=outputs, always=package.in_environment
     )

@@ -30,7 +30,7 @@ def steps(
     read: Read,
     pip: Callable[[str], str | None],
 ) -> Iterator[Step]:
-    """For a commit whose files, which `read` gives, differ from the checkout's in `changed`."""
+    """The commands that update `environment` for a commit. `read` gives its `changed` files."""
     installed = {
         "/".join(package.source.relative_to(checkout).parts): package
         for package in environment.packages
@@ -57,7 +57,7 @@ def steps(
         dropped = _names(line for group in used for line in before.get(group, ()))
         package = installed.get(folder)
         repackaged = package and _packaging(name, old) != _packaging(name, new)
-        if package and repackaged:  # The installer has read what cannot be parsed here.
+        if package and repackaged:  # Use the installed metadata, since a `setup.py` cannot be parsed.
             mentioned = normalised(new)
             dropped |= {
                 one for one in _names(package.requires) if one in normalised(old) and one not in mentioned
@@ -66,8 +66,7 @@ def steps(
         if dropped and (uninstall := pip("uninstall")):
             yield Step(folder, f"{uninstall} {shlex.join(sorted(dropped))}")
         if package and repackaged:
-            install = f"{pip('install')} {'--editable ' if package.editable else ''}."
-            yield Step(folder, f"{install} || {{ {install} --no-build-isolation; }}")
+            yield package.install_step(folder, str(pip("install")))
         if wanted and any(before.get(group) != after.get(group) for group in used):
             what = ["-r", name] if _LIST.fullmatch(path) else wanted
             yield Step(folder, f"{pip('install')} {shlex.join(what)}")
@@ -82,7 +81,7 @@ def _names(lines: Iterable[str]) -> set[str]:
 
 
 def _is_used(group: str, before: list[str] | None, environment: Environment) -> bool:
-    """Whether the user has installed this group, as they will have the tests' and not the docs'."""
+    """Whether the user seems to have installed this group: usually the tests' is, and the docs' is not."""
     names = _names(line for line in before or () if ";" not in line)
     if group == "dependencies" or not names:
         return group in ("", "dependencies", "dev", "test", "tests")

@@ -57,7 +57,7 @@ def public_layers(root: Path, environments: Iterable[str], folder: Path) -> dict
 
 
 def public_settings(file: Path) -> bytes | None:
-    """None if it holds no credentials."""
+    """The file's text without its credentials, or None if it has none."""
     text = _text(file)
     return os.fsencode(public) if (public := without_credentials(text)) != text else None
 

@@ -1,4 +1,4 @@
-"""What the words of a setup command tell, and the setup for a project that has nothing installed."""
+"""Analyses the text of a setup command, and infers one for a project that has nothing installed."""
 
 import re
 import shutil
@@ -48,19 +48,19 @@ _ELSEWHERE = re.compile(r"\s(?:--(?:target|prefix|root)|-t)[\s=]|\s(?:--python|-
 
 
 def only_installs(setup: str) -> bool:
-    """Installing a folder, unless it is editable, copies its sources."""
+    """Whether `setup` only installs dependencies. A non-editable `pip install .` is a build."""
     copies = re.search(r"""pip[\d.]*\s[^;&]*(?<!\s-[erc])(?<!--editable)\s["']?\.(?![\w.])""", setup)
     return not copies and all(_ONLY_INSTALLS.fullmatch(part) for part in re.split(r"&&|[;\n]", setup))
 
 
 def makes(setup: str) -> set[str]:
-    """The kinds of install that it makes afresh, so that there is nothing to gain by borrowing them."""
+    """The kinds of install that `setup` creates from scratch, so that borrowing them would gain nothing."""
     kinds = {"node": _NODE_INSTALL, "python": _MAKES_ENV}
     return {kind for kind, pattern in kinds.items() if re.search(rf"\b(?:{pattern})", setup)}
 
 
 def infer(names: Collection[str], installed: Collection[str]) -> str | None:
-    """From the `names` of a project's top files and the programs on PATH, less the kinds `installed`."""
+    """A setup for the lock files among `names` whose installer is on PATH and kind is not `installed`."""
     steps: dict[str, str] = {}
     for lock, command in FOR_LOCK_FILE.items():
         program = next(word for word in command.split() if "=" not in word)
@@ -71,18 +71,18 @@ def infer(names: Collection[str], installed: Collection[str]) -> str | None:
 
 
 def repoints(setup: str) -> str | None:
-    """Why `setup` is refused, if its words show that it installs the tree into the user's own environment."""
+    """Why `setup` is refused, if it installs the tree into the user's own environment."""
     for found in _INSTALLS.finditer(setup):
         command, before = found["command"].strip(), setup[: found.start("command")]
         uv_finds_venv = found["uv"] and _MAKES_VENV.search(before) and "--system" not in command
         if command.split()[-1] == "link":
-            cure = "Leave that step out."
+            fix = "Leave that step out."
         elif uv_finds_venv or _ACTIVATES.search(before) or _ELSEWHERE.search(command):
             continue
         else:
-            cure = f'Give each tree its own: --setup "{PYTHON_SETUP}".'
+            fix = f'Give each tree its own: --setup "{PYTHON_SETUP}".'
         return (
             f"The setup's `{one_line(command)}` would point your own environment at one of fanfold's trees,"
-            f" and every tree would run that one's code. {cure}"
+            f" and every tree would run that one's code. {fix}"
         )
     return None

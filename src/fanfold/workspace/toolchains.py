@@ -115,7 +115,7 @@ _NAMES_TOOLS = re.compile(
 
 
 def programs(env: Mapping[str, str], private: Iterable[Path]) -> Iterator[Path]:
-    """What PATH and other variables lead to. Only for those in the `private` folders is it worth looking."""
+    """The tools that PATH and other variables name. It follows only links in or into `private` folders."""
     for name, value in env.items():
         if _NAMES_TOOLS.fullmatch(name):
             yield from _absolute(value)

@@ -29,7 +29,7 @@ def for_tree(
             if new != os.environ[name] and not _NOT_MOVED.fullmatch(name)
         }
     outside = [each for each in project.environments if not each.prefix.is_relative_to(checkout)]
-    if has_setup and not (mode.overlays and outside):  # It must not install into the user's own.
+    if has_setup and not (mode.overlays and outside):  # The setup must not install into the user's own.
         env["VIRTUAL_ENV"] = None
         if os.environ.get("CONDA_DEFAULT_ENV") != "base":  # Poetry and uv install into any other.
             env["CONDA_PREFIX"] = None
@@ -77,7 +77,7 @@ def _import_paths(project: Project, tree: Path) -> Iterator[Path]:
 
 
 def refuse_imports_of_checkout(project: Project) -> None:
-    """With no sandbox, nothing else would keep a check from passing on the checkout's code."""
+    """Raise if Python would import the checkout's code. Without a sandbox, a check could pass on that."""
     root = project.root
     for environment in project.environments[:1]:
         paths = [path for path, movable in environment.import_paths.items() if not movable]

@@ -1,4 +1,4 @@
-"""What is withheld from a project that uses it: saying so, and refusing a check that skips tests for it."""
+"""Reports withheld variables and files that a project uses, and refuses a check that skips tests for them."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from fanfold.core.secrets import MODEL_KEYS, withheld
 from fanfold.core.text import listing, one_line
 from fanfold.trees import included
 from fanfold.trees.repository import Repository
-from fanfold.workspace.project_secrets import ignored_files, variables_in
+from fanfold.workspace.project_secrets import untracked_files, variables_in
 
 _NOT_CODE = """*.md *.rst *.txt *.lock *-lock.* *.min.js *.map .*ignore .env* .worktreeinclude .gitlab-ci.yml
 docs/** .github/** .circleci/** .devcontainer/**"""
@@ -49,7 +49,7 @@ class Missing:
     name: str
     is_file: bool
     words: tuple[str, ...]
-    """What stands for it in code and output: its name, and the variables that a .env file sets."""
+    """The words to search for in code and output: its name, and the variables that a .env file sets."""
 
     @property
     def remedy(self) -> str:
@@ -64,7 +64,7 @@ class Missing:
 
 
 class Withholding:
-    """Making it and `refuse_skips` block."""
+    """The constructor and `refuse_skips` block."""
 
     def __init__(self, repo: Repository, base: str, passed: Collection[str]) -> None:
         self._repo = repo
@@ -74,7 +74,8 @@ class Withholding:
             n for n in (*withheld(passed), *keys) if os.environ.get(n) and not n.startswith("GIT_CONFIG_")
         ]
         self._variables = [Missing(name, False, (name,)) for name in sorted(names)]
-        files = [path for path in ignored_files(repo) if is_env_file(path) or _SETTINGS_FILE.search(path)]
+        ignored = untracked_files(repo, only_ignored=True)
+        files = [path for path in ignored if is_env_file(path) or _SETTINGS_FILE.search(path)]
         copied = set(included.matches(repo)) if files else set()
         spellings = {path: _spellings(path) for path in files[:_MOST_PATTERNS] if path not in copied}
         code = "\n".join(
@@ -98,7 +99,7 @@ class Withholding:
         return notices
 
     def explained(self, failure: str) -> str:
-        """The message of a base that fails, with what is withheld and may be the cause."""
+        """`failure`, the message for a failing base, plus what is withheld and may be the cause."""
         named = [each for each in dict.fromkeys((*self._used, *self._variables)) if each.named_in(failure)]
         if not (suspects := named or self._used):
             return failure
@@ -147,23 +148,10 @@ class Withholding:
         if not words:
             return {}
         base = self._repo.searchable(self._base)
-        done = self._repo.git.run(
-            *(
-                "grep",
-                "-IFz",
-                f"-C{context}",
-                "--no-color",
-                "--no-line-number",
-                "--no-column",
-                "-f",
-                "-",
-                base,
-                "--",
-            ),
-            *(f":(exclude,glob)**/{pattern}" for pattern in _NOT_CODE.split()),
-            stdin=os.fsencode("\n".join(words)),
-            ok=(0, 1),
-        )
+        options = ("-IFz", f"-C{context}", "--no-color", "--no-line-number", "--no-column", "-f", "-")
+        only_code = (f":(exclude,glob)**/{pattern}" for pattern in _NOT_CODE.split())
+        patterns = os.fsencode("\n".join(words))
+        done = self._repo.git.run("grep", *options, base, "--", *only_code, stdin=patterns, ok=(0, 1))
         lines = defaultdict[str, list[str]](list)
         for line in os.fsdecode(done.stdout).split("\n"):
             path, found, text = line.removeprefix(f"{base}:").partition("\0")
@@ -183,7 +171,7 @@ def _spellings(path: str) -> tuple[str, ...]:
 
 
 def _mentions(text: str, words: Iterable[str]) -> bool:
-    """`.env` is not in `process.env` or `.env.example`."""
+    """Whether `text` has one of `words` as a whole word. `process.env` and `.env.example` lack `.env`."""
     present = (re.escape(word) + (r"(?!\.\w)" if word[0] == "." else "") for word in words if word in text)
     return any(re.search(rf"(?<![\w)\]]){word}(?!\w)", text) for word in present)
 
@@ -211,7 +199,7 @@ def _guards(missing: Missing, mentions: dict[str, str], conditions: dict[str, st
 
 
 def _aliases(missing: Missing, lines: list[str]) -> Iterator[str]:
-    """What a line that mentions it assigns to, or else the function that has just begun."""
+    """The variables and functions that are defined on, or just above, a line that mentions `missing`."""
     for number, line in enumerate(lines):
         if missing.named_in(line):
             nearest = (_DEFINED.search(above) for above in lines[max(number - 2, 0) : number + 1][::-1])
