@@ -18,7 +18,8 @@ from fanfold.core.values import Reason, Usage
 from fanfold.isolation.coordinator import TaskIsolation, ThreadIsolation, still_running
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers.function.worker import CallableWorker, identity, vet
+from fanfold.workers.function.inspection import identity, vet
+from fanfold.workers.function.worker import CallableWorker
 from fanfold.workers.shell import ShellWorker
 from tests.running import alive, eventually, pid_in, until
 from tests.workers import callables
@@ -28,7 +29,8 @@ SCRIPT = """
 import asyncio, pathlib
 from fanfold.core.protocols import Assignment
 from fanfold.isolation.process import ProcessIsolation
-from fanfold.workers.function.worker import CallableWorker, vet
+from fanfold.workers.function.inspection import vet
+from fanfold.workers.function.worker import CallableWorker
 from tests.workers.callables import lingers
 
 class Link:

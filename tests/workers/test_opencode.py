@@ -79,6 +79,15 @@ async def test_a_failure_gets_its_reason(fake, script, code):
     assert (await fake.run(script)).failure.code == code
 
 
+@pytest.mark.parametrize("reported", [True, False])
+async def test_a_call_was_not_offered_if_the_plugin_says_so_and_not_by_its_words(fake, reported):
+    report = emit({"type": "fanfold_not_offered", "callID": "1"}) if reported else ""
+    failed = uses("write", {"filePath": "a"}, error="Any words." if reported else "write is not on offer.")
+    outcome = await fake.run(report + failed + step(says("Done.")))
+    assert (outcome.failure and outcome.failure.code) == ("denied" if reported else None)
+    assert len(fake.link.denials) == reported
+
+
 async def test_a_failed_last_command_is_a_doubt_and_a_retry_slows_the_run(fake):
     retry = {"type": "fanfold_retry", "attempt": 1, "message": "Wait.", "next": (time.time() + 600) * 1000}
     failed = uses("bash", {"command": "make"}, output="No rule.", metadata={"exit": 2})

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold.core.errors import UsageError
-from fanfold.workers.function.worker import CallableWorker, Function, identity, vet
+from fanfold.workers.function.inspection import identity, vet
+from fanfold.workers.function.job import Function
+from fanfold.workers.function.worker import CallableWorker
 from fanfold.workers.selection import PYTHON
 
 STRONGEST = "process"

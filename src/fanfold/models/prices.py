@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 def load() -> None:
     """Do the slow import now. It blocks, so call it from a thread before the first `price`."""
-    price("gpt-5", input_tokens=1, output_tokens=1)
+    has_price("gpt-5")
 
 
 def price(
@@ -41,6 +41,10 @@ def price(
             return None
         cost += fee
     return float(cost)
+
+
+def has_price(model: str, provider: str | None = None) -> bool:
+    return price(model, input_tokens=1, output_tokens=1, provider=provider) is not None
 
 
 def context_window(model: str, provider: str | None) -> int | None:

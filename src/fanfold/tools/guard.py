@@ -60,10 +60,8 @@ class ToolGuard:
     def _call(self, tool: str, arguments: Json) -> Json:
         path = arguments.get("file_path")
         if tool in ("Read", "Write", "Edit") and isinstance(path, str) and not path.startswith("~"):
-            arguments = {
-                **arguments,
-                "file_path": str(seen_folder(self._place) / path),
-            }  # As hooks expect it.
+            # Hooks expect an absolute path.
+            arguments = {**arguments, "file_path": str(seen_folder(self._place) / path)}
         return {"tool_name": tool, "tool_input": arguments}
 
     async def _run(self, moment: Moment, event: Json) -> list[Answer]:

@@ -31,20 +31,27 @@ class PathRules:
 
     def fault(self, path: Path) -> str | None:
         """Why the absolute `path` is refused. It is taken as it is: see `spellings`."""
-        names = [name.casefold() for name in path.parts[1:]]  # As macOS compares them.
-        for pattern, glob in self._denied + ([] if path.is_relative_to(self._root) else self._elsewhere):
-            if _covers([part.casefold() for part in glob], names):
-                return f"fits the denial of {pattern}"
-        if self._allowed is None or any(_covers(glob, list(path.parts[1:])) for glob in self._allowed):
-            return None
-        return "fits no pattern"
+        if (pattern := self._denial(path)) is not None:
+            return f"fits the denial of {pattern}"
+        return None if self._is_allowed(path) else "fits no pattern"
 
     def spellings(self, name: str) -> list[Path]:
         """Where `name` really is, and, if that is needed to deny a link by its own name, how it is spelt."""
         path = self._folder / os.path.expanduser(name)
         real, spelt = self.view.real(path), self.view.real(path.parent) / path.name
         is_link = self.view.outside(spelt).is_symlink()
-        return [real, spelt] if is_link and self.fault(spelt) != "fits no pattern" else [real]
+        return [real, spelt] if is_link and self._denial(spelt) is not None else [real]
+
+    def _denial(self, path: Path) -> str | None:
+        """The first denied pattern that covers `path`."""
+        names = [name.casefold() for name in path.parts[1:]]  # As macOS compares them.
+        for pattern, glob in self._denied + ([] if path.is_relative_to(self._root) else self._elsewhere):
+            if _covers([part.casefold() for part in glob], names):
+                return pattern
+        return None
+
+    def _is_allowed(self, path: Path) -> bool:
+        return self._allowed is None or any(_covers(glob, list(path.parts[1:])) for glob in self._allowed)
 
     def _globs(self, pattern: str, *, widely: bool = False) -> list[list[str]]:
         """As absolute globs. For a denial, each reading that the pattern's author may have meant."""

@@ -54,16 +54,8 @@ def fits(names: list[str], pattern: list[str]) -> bool:
 
 def files_under(folder: Path) -> Iterator[str]:
     """What git would keep. Everything, outside a repository or in an ignored folder that was asked for."""
-    git = [
-        "git",
-        "-c",
-        "core.fsmonitor=false",
-        "ls-files",
-        "-z",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-    ]
+    git = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+    git += ["--cached", "--others", "--exclude-standard"]
     listed = os.fsdecode(subprocess.run(git, cwd=folder, capture_output=True).stdout)
     if names := sorted({name.rstrip("/") for name in listed.split("\0")} - {"", "."}):
         for name in names:
@@ -104,7 +96,8 @@ def matching_lines(data: bytes, path: Path, pattern: re.Pattern[str], names_only
                 return
             start = max(min(found.start() - LINE_CHARS // 3, len(line) - LINE_CHARS), 0)
             end = start + LINE_CHARS
-            yield f"{path}:{number}:{'…' * (start > 0)}{line[start:end]}{'…' * (end < len(line))}"
+            before, after = "…" if start else "", "…" if end < len(line) else ""
+            yield f"{path}:{number}:{before}{line[start:end]}{after}"
     if len(data) > FILE_BYTES:
         yield f"[{path} was searched only in its first {FILE_BYTES // 2**20} MiB.]"
 

@@ -4,8 +4,9 @@ import codecs
 import signal
 from collections.abc import Callable
 
+from fanfold.core.protocols import Link
 from fanfold.core.role import Enforcement
-from fanfold.core.text import Capture, ending
+from fanfold.core.text import Capture, ending, one_line
 from fanfold.core.values import Reason
 
 _NO_TOOLS = "a program makes no tool calls that fanfold could see"
@@ -33,6 +34,13 @@ class Stream(Capture):
         super().write(data)
         if text := self._decoder.decode(data):
             self._show(text)
+
+
+def show_output(link: Link, text: str) -> None:
+    """Log a program's output, and show its last line as the agent's activity."""
+    link.log(text)
+    if lines := text[-1000:].strip().splitlines():
+        link.doing(one_line(lines[-1]))
 
 
 def quoting(statement: str, words: str) -> str:

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from fanfold.core.protocols import Assignment, Link, Outcome, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
-from fanfold.core.text import one_line
-from fanfold.workers.program import PROGRAM_ENFORCEMENT, Stream, exit_reason
+from fanfold.workers.program import PROGRAM_ENFORCEMENT, Stream, exit_reason, show_output
 
 _ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB in one argument.
 _FROM_STDIN = 'eval "$(cat)" </dev/null'
@@ -24,11 +24,7 @@ class ShellWorker:
         return PROGRAM_ENFORCEMENT
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
-        def show(text: str) -> None:
-            link.log(text)
-            if lines := text[-1000:].strip().splitlines():
-                link.doing(one_line(lines[-1]))
-
+        show = partial(show_output, link)
         stdout, stderr = Stream(show), Stream(show)
         script = os.fsencode(assignment.prompt)
         fits = len(script) <= _ARGUMENT_BYTES

@@ -58,8 +58,7 @@ async def attempt(agent: Agent, assignment: Assignment, link: Link) -> Outcome:
                 except ConnectionError:
                     return reader.outcome(stdio.code or 0)
                 except acp.RequestError as error:
-                    reader.error = _words(error)
-                    reader.refusal(reader.error)
+                    _record_error(reader, error)
                 except ValidationError as error:
                     reader.error = f"its answer does not follow the protocol: {one_line(str(error), 500)}"
     return reader.outcome(0)
@@ -217,6 +216,9 @@ def _briefing(assignment: Assignment) -> str:
     return "\n\n".join(filter(None, lines))
 
 
-def _words(error: acp.RequestError) -> str:
+def _record_error(reader: AcpReader, error: acp.RequestError) -> None:
     words = f"{error} {json.dumps(error.data, ensure_ascii=False)}" if error.data else str(error)
-    return f"not logged in: {words}" if error.code == _NEEDS_LOGIN and not cause(words) else words
+    if error.code == _NEEDS_LOGIN and not cause(words):
+        words, reader.error_code = f"not logged in: {words}", "credentials"
+    reader.error = words
+    reader.refusal(words)

@@ -13,6 +13,7 @@ from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.text import Capture, ending, one_line
 from fanfold.core.values import Json, Reason, Usage
+from fanfold.models.prices import price
 from fanfold.workers.program import WORDS_CHARS, exit_reason, quoting
 
 LINE_BYTES = 16 * 2**20
@@ -49,9 +50,12 @@ _ONLY_A_LIMIT = re.compile(
 )
 
 
-def cause(words: str) -> str | None:
-    """The failure code that a CLI's error message stands for, if any."""
-    return next((code for code, (_, sign) in _CAUSES.items() if re.search(sign, words, re.IGNORECASE)), None)
+def cause(words: str, known: str | None = None) -> str | None:
+    """The failure code for a CLI's error message, if any. `known` is one that its events gave."""
+    for code, (_, sign) in _CAUSES.items():
+        if code == known or re.search(sign, words, re.IGNORECASE):
+            return code
+    return None
 
 
 def is_amount(figure: object) -> bool:
@@ -62,6 +66,21 @@ def counted(given: int, output: int, cost: float | None = None) -> Usage:
     """A CLI's figures, made safe to add up: one that is negative or NaN would lift the run's budget."""
     given, output = (int(min(max(count, 0), _MOST)) for count in (given, output))
     return Usage(given, output, cost if is_amount(cost) else None)
+
+
+def priced_usage(
+    model: str, provider: str | None, given: int, output: int, cache_read: int = 0, cache_write: int = 0
+) -> Usage:
+    """Usage at list prices. `given` counts all input tokens, cached or not."""
+    cost = price(
+        model,
+        input_tokens=given,
+        output_tokens=output,
+        cache_read_tokens=cache_read,
+        cache_write_tokens=cache_write,
+        provider=provider,
+    )
+    return counted(given, output, cost)
 
 
 def session_id(given: object) -> str:
@@ -147,6 +166,8 @@ class Reader(ABC):
     stopped: Reason | None = None
     answer: str | None = None
     error: str | None = None
+    error_code: str | None = None
+    """The failure code for `error`, where the CLI's event gave its kind."""
     denied_write: str | None = None
     denied_other: str | None = None
     failed_command: str | None = None
@@ -219,7 +240,7 @@ class Reader(ABC):
             return exit_reason(self.program, code, words)
         if code or self.error is not None:
             return (
-                self._explained(words)
+                self._explained(words, self.error_code if self.error else None)
                 or exit_reason(self.program, code, words)
                 or Reason("model_error", quoting(f"{self.program} reported an error", words))
             )
@@ -227,7 +248,7 @@ class Reader(ABC):
             silent = Reason("no_result", quoting(f"{self.program} exited without a result", words))
             return self._explained(words) or silent
         if _ONLY_A_LIMIT.fullmatch(self.answer.strip()):
-            return self._explained(self.answer, otherwise="rate_limited")
+            return self._reason(cause(self.answer) or "rate_limited", self.answer)
         if self.denied_write:
             return Reason("denied", quoting(f"{self.program} was denied a write", self.denied_write))
         return None
@@ -243,6 +264,9 @@ class Reader(ABC):
             return Reason("no_answer", f"{self.program} gave an empty answer.")
         return None
 
-    def _explained(self, words: str, otherwise: str | None = None) -> Reason | None:
-        code = cause(words) or otherwise
-        return Reason(code, quoting(f"{self.program} {_CAUSES[code][0]}", words)) if code else None
+    def _explained(self, words: str, known: str | None = None) -> Reason | None:
+        code = cause(words, known)
+        return self._reason(code, words) if code else None
+
+    def _reason(self, code: str, words: str) -> Reason:
+        return Reason(code, quoting(f"{self.program} {_CAUSES[code][0]}", words))

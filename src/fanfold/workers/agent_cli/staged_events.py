@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, cast
 
@@ -22,7 +22,6 @@ class StagedReader(Reader):
     obeyed: ClassVar[tuple[str, ...]]
     """Names of files and folders in a tree from which the CLI may load code or variables as it runs."""
 
-    _refusals: set[str] = field(default_factory=set)
     _unwritten: str | None = None
 
     @property
@@ -38,14 +37,10 @@ class StagedReader(Reader):
     async def vet(self, calls: Calls) -> str | None:
         for tool, arguments in calls:
             if why := await self.link.vet(tool, arguments):
-                self._refusals.add(why)
                 return why
             path = Path(str(arguments.get("file_path")).casefold())
-            path = (
-                path.relative_to(root)
-                if path.is_relative_to(root := str(seen_root(self.stage)).casefold())
-                else path
-            )
+            if path.is_relative_to(root := str(seen_root(self.stage)).casefold()):
+                path = path.relative_to(root)
             if tool in WRITES and (names := {*path.parts} & {*self.obeyed}):
                 return self.refuse(
                     tool, f"{self.program} obeys {min(names)}, so your role may not change it."
@@ -53,7 +48,6 @@ class StagedReader(Reader):
         return None
 
     def refuse(self, tool: str, why: str) -> str:
-        self._refusals.add(why)
         self.link.denied(tool, why)
         return why
 
@@ -61,11 +55,10 @@ class StagedReader(Reader):
         said = [await self.link.follow(tool, arguments, result) for tool, arguments in calls]
         return "\n\n".join(filter(None, said)) or None
 
-    def ended(self, calls: Calls, result: str, *, failed: bool, refused: bool) -> None:
-        """`refused` says that the CLI itself would not make the call."""
+    def ended(self, calls: Calls, result: str, *, failed: bool, refused: bool, vetoed: bool) -> None:
+        """`refused`: the CLI would not make the call. `vetoed`: fanfold's hook denied it."""
         self.returned(result)
         self.link.doing("Thinking")
-        vetoed = failed and any(why in result for why in self._refusals)
         for tool, arguments in calls:
             self.link.called(tool, json.dumps(arguments), result)
             subject = _subject(arguments)
@@ -80,7 +73,8 @@ class StagedReader(Reader):
             elif tool == "Bash":
                 self.failed_command = words if failed else None
             # A file that the CLI's own tools refuse may be written by a command instead.
-            if not failed and (tool in WRITES or (tool == "Bash" and (self._unwritten or "\0") in subject)):
+            by_command = tool == "Bash" and self._unwritten and self._unwritten in subject
+            if not failed and (tool in WRITES or by_command):
                 self.denied_write = None
 
 

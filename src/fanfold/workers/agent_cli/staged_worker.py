@@ -19,7 +19,6 @@ from fanfold.core.text import Capture
 from fanfold.core.values import Json, Reason
 from fanfold.formats.settings_file import read_jsonc
 from fanfold.formats.textfile import read_text
-from fanfold.tools.permission import Permission
 from fanfold.workers.agent_cli.hooks import LENT, is_vetted, unhooked
 from fanfold.workers.agent_cli.worker import CliWorker, last_record
 from fanfold.workers.program import quoting
@@ -133,7 +132,7 @@ class StagedWorker(CliWorker):
         """Whether the CLI's equivalents of the native `tool` are on offer."""
         changing = set(CHANGING) - ({"Bash"} if assignment.may_run else set())
         withheld = (*(changing if assignment.read_only else ()), *(_WEB if self.options.no_network else ()))
-        return tool not in withheld and Permission(assignment.role.rights, assignment.place).offers(tool)
+        return tool not in withheld and assignment.role.rights.offers(tool)
 
     @asynccontextmanager
     async def _staging(self, assignment: Assignment) -> AsyncIterator[Stage]:

@@ -11,9 +11,8 @@ from fanfold.core.rights import AGENT
 from fanfold.core.role import Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
-from fanfold.models.prices import price
-from fanfold.tools.permission import Permission
-from fanfold.workers.agent_cli.events import MCP_SERVER, Reader, counted, session_id
+from fanfold.models.prices import has_price
+from fanfold.workers.agent_cli.events import MCP_SERVER, Reader, counted, priced_usage, session_id
 from fanfold.workers.agent_cli.hooks import Hooks, has_hooks
 from fanfold.workers.agent_cli.shell_reads import Calls
 
@@ -33,7 +32,7 @@ def is_gated(role: Role) -> bool:
 def is_offered(assignment: Assignment, tool: str) -> bool:
     if assignment.read_only and (tool in WRITING or (tool == "Bash" and not assignment.may_run)):
         return False
-    return Permission(assignment.role.rights, assignment.place).offers(native_name(tool))
+    return assignment.role.rights.offers(native_name(tool))
 
 
 def native_name(tool: str) -> str:
@@ -189,7 +188,7 @@ def listed(model: str) -> str | None:
     names = [model]
     if version := re.fullmatch(r"(claude-[a-z]+-\d+)-(\d\d?)", model):
         names += [*(f"{version[1]}-{minor}" for minor in range(int(version[2]) - 1, 0, -1)), version[1]]
-    return next((name for name in names if price(name, input_tokens=1, output_tokens=1) is not None), None)
+    return next(filter(has_price, names), None)
 
 
 def _status(code: Any) -> str:
@@ -201,15 +200,7 @@ def _priced(model: str, usage: Json) -> Usage:
         int(usage.get(f"{kind}_tokens") or 0)
         for kind in ("input", "cache_read_input", "cache_creation_input", "output")
     )
-    given = fresh + read + written
-    cost = price(
-        listed(model) or model,
-        input_tokens=given,
-        output_tokens=output,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-    )
-    return counted(given, output, cost)
+    return priced_usage(listed(model) or model, None, fresh + read + written, output, read, written)
 
 
 def _reported(usage: Json) -> Usage:

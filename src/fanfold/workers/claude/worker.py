@@ -38,6 +38,7 @@ from fanfold.workers.claude.events import (
 )
 
 _BILLED_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
+_SUBSCRIPTION = "subscription login"
 _LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 # Lists of what is allowed, so that a tool which a later version adds for starting agents stays off.
 _READING = ("Read", "Glob", "Grep")
@@ -73,9 +74,9 @@ class ClaudeWorker(CliWorker):
                     "The claude worker needs bubblewrap to keep its commands off the network. "
                     "Install it, or leave out --no-network.",
                 )
-        terms = await self._billing()
+        terms, by_subscription = await self._billing()
         notices = [*terms.notices, *([_OFFLINE_NOTICE] if offline else [])]
-        if terms.billing.startswith("subscription") and not os.environ.get(_LOGIN_TOKEN):
+        if by_subscription and not os.environ.get(_LOGIN_TOKEN):
             notices.append(_RENEWAL_NOTICE)
         priced = await in_thread(_is_priced, self.options.model)
         reads = () if offline else _INSTRUCTIONS
@@ -92,7 +93,8 @@ class ClaudeWorker(CliWorker):
             Enforcement("effort", "claude's --effort"),
         )
 
-    async def _billing(self) -> Terms:
+    async def _billing(self) -> tuple[Terms, bool]:
+        """Who pays, and whether that is a subscription login."""
         # Asked without the keys, to learn what it would use in their place.
         said, _ = await self.ask("auth", "status", env=self.environment() | only_keys(_LOGIN_TOKEN))
         try:
@@ -101,11 +103,11 @@ class ClaudeWorker(CliWorker):
             status = {}
         if (provider := status.get("apiProvider", "firstParty")) != "firstParty":
             name = one_line(str(provider), 40)
-            return Terms(billing=f"provider {name}", provider=name)
-        key = next((name for name in _BILLED_KEYS if os.environ.get(name)), None)
-        url = os.environ.get("ANTHROPIC_BASE_URL")
-        terms = self.billed(None if self.options.withhold_key else key, _login(status), url)
-        return replace(terms, provider="anthropic")
+            return Terms(billing=f"provider {name}", provider=name), False
+        keys = () if self.options.withhold_key else _BILLED_KEYS
+        key, login = next(filter(os.environ.get, keys), None), _login(status)
+        terms = self.billed(key, login, os.environ.get("ANTHROPIC_BASE_URL"))
+        return replace(terms, provider="anthropic"), not key and login == _SUBSCRIPTION
 
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         role, settings = assignment.role, Json()
@@ -221,4 +223,4 @@ def _login(status: Json) -> str | None:
         return NOT_LOGGED_IN
     if source := status.get("apiKeySource"):
         return f"API key from {one_line(str(source), 40)}"
-    return "subscription login" if status.get("authMethod") in ("claude.ai", "oauth_token") else None
+    return _SUBSCRIPTION if status.get("authMethod") in ("claude.ai", "oauth_token") else None

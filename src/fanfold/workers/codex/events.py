@@ -14,8 +14,15 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.protocols import Outcome
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
-from fanfold.models.prices import price
-from fanfold.workers.agent_cli.events import MCP_SERVER, JsonLines, Reader, SessionFile, counted, session_id
+from fanfold.workers.agent_cli.events import (
+    MCP_SERVER,
+    JsonLines,
+    Reader,
+    SessionFile,
+    counted,
+    priced_usage,
+    session_id,
+)
 from fanfold.workers.agent_cli.hooks import Hooks, is_vetted
 from fanfold.workers.agent_cli.shell_reads import FORMS
 from fanfold.workers.codex.hooks import native_calls
@@ -201,12 +208,4 @@ def _priced(model: str | None, usage: Json) -> Usage:
     if not model:
         return counted(given, output)
     # Named, or a local model would get the price of someone who hosts one of the same name.
-    cost = price(
-        model,
-        input_tokens=given,
-        output_tokens=output,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        provider="openai",
-    )
-    return counted(given, output, cost)
+    return priced_usage(model, "openai", given, output, read, written)

@@ -18,7 +18,7 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, Work
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
-from fanfold.models.prices import price
+from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import AFTER, LENT, has_hooks, hook_settings, is_vetted, unhooked
 from fanfold.workers.agent_cli.model_access import AWS, exact, secrets_named
@@ -119,8 +119,7 @@ class CodexWorker(CliWorker):
         terms = replace(await self._billing(), provider=provider, needs=needed, reads=_INSTRUCTIONS)
         if not (model := self.options.model or self._config.model):
             return terms
-        cost = await in_thread(price, model, input_tokens=1, output_tokens=1, provider="openai")
-        return replace(terms, priced=cost is not None)
+        return replace(terms, priced=await in_thread(has_price, model, "openai"))
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         tools = "codex's hook asks fanfold before each call"
@@ -139,10 +138,9 @@ class CodexWorker(CliWorker):
         )
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
-        own, granted = self._config.sandbox_workspace_write, getattr(assignment.place, "writable", None)
-        shared = (
-            [*own.writable_roots, *["/tmp"] * (not own.exclude_slash_tmp)] if granted is None else granted
-        )
+        own, shared = self._config.sandbox_workspace_write, getattr(assignment.place, "writable", None)
+        if shared is None:
+            shared = own.writable_roots if own.exclude_slash_tmp else [*own.writable_roots, "/tmp"]
         view = view_of(assignment.place)
         roots = [root for root in map(Path, shared) if not view.is_mounted(root)]
         async with steadied([] if assignment.read_only else roots):
@@ -152,7 +150,8 @@ class CodexWorker(CliWorker):
         command, *arguments = self.arguments(assignment, briefing, session)
         if not is_vetted(assignment.role):
             return [command, *arguments]
-        hooks = hook_settings(assignment.hook_command, *[AFTER] * has_hooks(assignment.role))
+        events = [AFTER] if has_hooks(assignment.role) else []
+        hooks = hook_settings(assignment.hook_command, *events)
         given = _overrides({"features.hooks": True} | {f"hooks.{event}": hooks[event] for event in hooks})
         asking = [self._path, "app-server", *given, *_overrides(_databases())]
         found = await listed_hooks(assignment.place, asking, self.environment())

@@ -9,13 +9,10 @@ from fanfold.core.calling import CallingPlace
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Link, Outcome, Terms
 from fanfold.core.role import Enforcement, Role
-from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.workers.function.inspection import identity, name_of, vet
-from fanfold.workers.function.job import Function, Job, perform
-from fanfold.workers.program import PROGRAM_ENFORCEMENT, Stream, exit_reason
-
-__all__ = ["CallableWorker", "Function", "Job", "identity", "vet"]
+from fanfold.workers.function.inspection import name_of
+from fanfold.workers.function.job import Function, perform
+from fanfold.workers.program import PROGRAM_ENFORCEMENT, Stream, exit_reason, show_output
 
 
 @dataclass
@@ -24,16 +21,11 @@ class _Listener:
     usage: Usage = field(default_factory=Usage)
     outcome: Outcome | None = None
 
-    def show(self, text: str) -> None:
-        self.link.log(text)
-        if lines := text[-1000:].strip().splitlines():
-            self.link.doing(one_line(lines[-1]))
-
     def hear(self, message: Json) -> None:
         self.link.alive()
         match message:
             case {"log": text}:
-                self.show(text)
+                show_output(self.link, text)
             case {"spent": amounts} if any(amounts):
                 self.usage += Usage(*amounts)
                 self.link.spent(self.usage)
@@ -61,7 +53,7 @@ class CallableWorker:
         if not isinstance(place, CallingPlace):
             raise UsageError("bad_worker", f"{name} needs the isolation task, thread or process.")
         listener = _Listener(link)
-        output = Stream(listener.show)
+        output = Stream(partial(show_output, link))
         work = partial(perform, self._function, assignment.prompt, place.folder, assignment.follow_up)
         code = await place.call(work, hear=listener.hear, output=output.write)
         if failure := exit_reason(name, code, output.text()):

@@ -2,19 +2,24 @@
 
 import json
 import re
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from dataclasses import dataclass, field
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Outcome
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.models.prices import price
-from fanfold.workers.agent_cli.events import MCP_SERVER, JsonLines, SessionFile, counted, session_id
+from fanfold.workers.agent_cli.events import (
+    MCP_SERVER,
+    JsonLines,
+    SessionFile,
+    priced_usage,
+    session_id,
+)
 from fanfold.workers.agent_cli.hooks import is_vetted, unhooked
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.agent_cli.staged_events import StagedReader, renamed
-from fanfold.workers.program import quoting
 
 TOOLS = {
     "read_file": "Read",
@@ -33,6 +38,7 @@ _REWRITTEN = re.compile(r"%[0-9a-fA-F]{2}|\0")
 _LINK_TOOLS = f"mcp_{MCP_SERVER}_"
 _REFUSED = re.compile(r"policy_violation|tool_not_registered|path_not_in_workspace")
 _UNASKED = re.compile(r"requires user confirmation|Path not in workspace|^Blocked: command substitution")
+_BLOCKED_BY_HOOK = "Tool execution blocked"
 _RETRY = re.compile(r"Attempt \d+ failed with status (\d+)")
 _WAIT = re.compile(r"Retrying after (\d{1,15})ms")
 _EXIT = re.compile(r"\\n(Exit Code: [1-9]\d*|Signal: \w+)\\n")  # In JSON text.
@@ -57,11 +63,6 @@ def native(tool: str, given: Json) -> Calls:
     return [(TOOLS.get(tool, tool), arguments)]
 
 
-def priced(model: str, given: int, output: int, cached: int) -> Usage:
-    cost = price(model, input_tokens=given, output_tokens=output, cache_read_tokens=cached, provider="google")
-    return counted(given, output, cost)
-
-
 @dataclass
 class GeminiReader(StagedReader):
     obeyed = (".gemini",)
@@ -75,7 +76,9 @@ class GeminiReader(StagedReader):
     _calls: dict[str, Usage] = field(default_factory=dict)
     _settled: bool = False
     _spent_quota: bool = False
-    _running: dict[str, Calls] = field(default_factory=dict)
+    _running: dict[str, tuple[str, Calls]] = field(default_factory=dict)
+    _vetoes: Counter[str] = field(default_factory=Counter)
+    """Denials whose results are still to come, by tool: a hook is not told the id of its call."""
 
     def __post_init__(self) -> None:
         self._entries = JsonLines(self._entry, lambda _: None)
@@ -110,16 +113,15 @@ class GeminiReader(StagedReader):
         for wait in _WAIT.findall(text):
             self.refused(int(wait) / 1000)
         for status in _RETRY.findall(text):
-            self.refusal(f"status {status}")
+            if status in ("429", "503", "529"):
+                self.refused(None)
 
     def _failure(self, code: int) -> Reason | None:
         """It exits with a failed call's HTTP status, and calls every 429 a matter of quota."""
         words = self.error or self._remarks.text()
         said = next((kind for sign, kind in _SIGNS.items() if sign in words), _EXITS.get(code))
         kind = "quota" if self._spent_quota else said
-        if code > 0 and (reason := self._explained("", otherwise=kind)):
-            return replace(reason, message=quoting(reason.message.removesuffix("."), words))
-        return super()._failure(code)
+        return self._reason(kind, words) if code > 0 and kind else super()._failure(code)
 
     def outcome(self, code: int) -> Outcome:
         self.failed_command = self.failed_command or self._failed
@@ -141,7 +143,9 @@ class GeminiReader(StagedReader):
                 self._failed = f"Bash {one_line(call['args']['command'])}: {status[1]}" if status else None
         if (tokens := entry.get("tokens")) and not self._settled:
             output = tokens["output"] + tokens["thoughts"]
-            self._calls[entry["id"]] = priced(entry["model"], tokens["input"], output, tokens["cached"])
+            self._calls[entry["id"]] = priced_usage(
+                entry["model"], "google", tokens["input"], output, tokens["cached"]
+            )
             self.link.spent(sum(self._calls.values(), Usage()))
 
     def _asked(self, call: str, tool: str, arguments: Json) -> None:
@@ -151,15 +155,19 @@ class GeminiReader(StagedReader):
         if tool.startswith(_LINK_TOOLS):
             self.began([(tool.removeprefix(_LINK_TOOLS), arguments)])
         else:
-            self._running[call] = native(tool, arguments)
-            self.began(self._running[call])
+            calls = native(tool, arguments)
+            self._running[call] = tool, calls
+            self.began(calls)
 
     def _returned(self, event: Json) -> None:
         error = event.get("error") or {}
         text = str(error.get("message") or event.get("output") or "")
         refused = bool(_REFUSED.fullmatch(error.get("type", "")) or (error and _UNASKED.search(text)))
-        calls = self._running.pop(event["tool_id"], [])
-        self.ended(calls, text, failed=bool(error), refused=refused)
+        tool, calls = self._running.pop(event["tool_id"], ("", []))
+        blocked = error.get("type") == "policy_violation" or _BLOCKED_BY_HOOK in str(event.get("output"))
+        if vetoed := bool(error and blocked and self._vetoes[tool]):
+            self._vetoes[tool] -= 1
+        self.ended(calls, text, failed=bool(error), refused=refused, vetoed=vetoed)
 
     def _ended(self, result: Json) -> None:
         self.link.log("\n")
@@ -171,13 +179,13 @@ class GeminiReader(StagedReader):
         elif result["status"] != "success" and _EMPTY not in self._warning:
             self.error = self._warning
         # These figures take in its side requests, such as those that choose a model.
-        spent = [
-            priced(model, used["input_tokens"], used["total_tokens"] - used["input_tokens"], used["cached"])
-            for model, used in result["stats"]["models"].items()
-            if used["total_tokens"]
-        ]
+        spent = Usage()
+        for model, used in result["stats"]["models"].items():
+            if total := used["total_tokens"]:
+                given = used["input_tokens"]
+                spent += priced_usage(model, "google", given, total - given, used["cached"])
         self._settled = True
-        self.link.spent(sum(spent, Usage()))
+        self.link.spent(spent)
 
     async def _answer(self, event: Json) -> Json:
         self._hooked = True
@@ -200,5 +208,6 @@ class GeminiReader(StagedReader):
         else:
             why = await self.vet(calls)
         if why:
+            self._vetoes[tool] += 1
             return {"decision": "deny", "reason": why}
         return {"hookSpecificOutput": {"tool_input": arguments}} if key else {}

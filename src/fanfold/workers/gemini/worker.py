@@ -19,6 +19,7 @@ from fanfold.core.protocols import Assignment, Needs, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
+from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import is_vetted
 from fanfold.workers.agent_cli.model_access import GOOGLE_CLOUD, hiding, secrets_named
@@ -33,7 +34,7 @@ from fanfold.workers.agent_cli.staged_worker import (
     vetting,
 )
 from fanfold.workers.agent_cli.worker import NOT_LOGGED_IN, only_keys
-from fanfold.workers.gemini.events import TOOLS, GeminiReader, priced
+from fanfold.workers.gemini.events import TOOLS, GeminiReader
 from fanfold.workers.gemini.settings import attempt_settings, listed, tool_policy
 
 _KEY, _LOGIN, _VERTEX, _GATEWAY = "gemini-api-key", "oauth-personal", "vertex-ai", "gateway"
@@ -154,9 +155,7 @@ class GeminiWorker(StagedWorker):
         return replace(
             terms,
             provider="google",
-            priced=not model
-            or model in _ALIASES
-            or not priced(str(model).removeprefix("auto-"), 1, 1, 0).unpriced,
+            priced=not model or model in _ALIASES or has_price(str(model).removeprefix("auto-"), "google"),
             needs=Needs(
                 program=self.program,
                 state=(self.sessions(),),

@@ -8,8 +8,7 @@ from pathlib import Path
 from fanfold.core.path_view import seen_folder
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.models.prices import price
-from fanfold.workers.agent_cli.events import MCP_SERVER, counted, session_id
+from fanfold.workers.agent_cli.events import MCP_SERVER, counted, priced_usage, session_id
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.agent_cli.staged_events import StagedReader, renamed
 
@@ -36,7 +35,7 @@ _PATCHED = re.compile(r"(?m)^(?>[^\S\n]|\ufeff)*+\*\*\* (Add File|Update File|De
 _PADDING = re.compile(r"^[\s\ufeff]+|(?<![\s\ufeff])[\s\ufeff]+$")
 _LINK_TOOLS = f"{MCP_SERVER}_"
 _UNREACHED = "Cannot connect"
-_REFUSED = re.compile(r"rejected permission|specified a rule which prevents|unavailable tool|is not on offer")
+_REFUSED = re.compile(r"rejected permission|specified a rule which prevents|unavailable tool")
 
 
 def native(tool: str, given: Json, folder: Path) -> Calls:
@@ -65,6 +64,8 @@ class OpenCodeReader(StagedReader):
     _said: list[str] = field(default_factory=list)
     _usage: Usage = field(default_factory=Usage)
     _running: set[str] = field(default_factory=set)
+    _not_offered: set[str] = field(default_factory=set)
+    _vetoed: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.link.answer_hooks(self._answer)
@@ -88,6 +89,8 @@ class OpenCodeReader(StagedReader):
             case "fanfold_calling":
                 self._running.add(event["callID"])
                 self.began(self._calls(event["tool"], event["args"]))
+            case "fanfold_not_offered":
+                self._not_offered.add(event["callID"])
             case "step_start":
                 self.progressed()
                 self.link.doing("Thinking")
@@ -114,33 +117,29 @@ class OpenCodeReader(StagedReader):
         return native(tool, arguments, seen_folder(self.stage))
 
     def _returned(self, part: Json) -> None:
-        tool, state = part["tool"], part["state"]
+        call, tool, state = part["callID"], part["tool"], part["state"]
         calls = self._calls(tool, state["input"])
-        if part["callID"] not in self._running:
+        if call not in self._running:
             self.began(calls)
-        self._running.discard(part["callID"])
+        self._running.discard(call)
         text = str(state.get("output") or state.get("error") or "")
         unmade = state["status"] == "error" or tool == "invalid"
         failed = unmade or (state.get("metadata") or {}).get("exit", 0) != 0
-        refused = unmade and bool(_REFUSED.search(text))
-        self.ended([] if tool.startswith(_LINK_TOOLS) else calls, text, failed=failed, refused=refused)
+        refused = unmade and (call in self._not_offered or bool(_REFUSED.search(text)))
+        vetoed = failed and call in self._vetoed
+        self._not_offered.discard(call)
+        self._vetoed.discard(call)
+        own = [] if tool.startswith(_LINK_TOOLS) else calls
+        self.ended(own, text, failed=failed, refused=refused, vetoed=vetoed)
 
     def _finished(self, step: Json) -> None:
-        tokens, cache = step["tokens"], step["tokens"]["cache"]
-        given, output = (
-            tokens["input"] + cache["read"] + cache["write"],
-            tokens["output"] + tokens["reasoning"],
-        )
-        # It gives 0 under a subscription, and for a model whose price it does not know.
-        cost = step["cost"] or price(
-            self.model or "",
-            input_tokens=given,
-            output_tokens=output,
-            cache_read_tokens=cache["read"],
-            cache_write_tokens=cache["write"],
-            provider=self._provider,
-        )
-        self._usage += counted(given, output, cost)
+        tokens = step["tokens"]
+        read, written = tokens["cache"]["read"], tokens["cache"]["write"]
+        given, output = tokens["input"] + read + written, tokens["output"] + tokens["reasoning"]
+        if step["cost"]:
+            self._usage += counted(given, output, step["cost"])
+        else:  # OpenCode reports 0 under a subscription, and for a model whose price it does not know.
+            self._usage += priced_usage(self.model or "", self._provider, given, output, read, written)
         self.link.spent(self._usage)
         self.error = None  # It compacts a conversation that was too long, and goes on.
         self.answer = None if step["reason"] == "tool-calls" else "\n\n".join(self._said)
@@ -148,9 +147,14 @@ class OpenCodeReader(StagedReader):
     def _failed(self, error: Json) -> None:
         data = error.get("data") or {}
         status = f" (HTTP {data['statusCode']})" if data.get("statusCode") else ""
-        unknown_user = " [authentication failed]" if error["name"] == "ProviderAuthError" else ""
         words = str(data.get("message") or error["name"])
-        self.error = f"{words}{status}{unknown_user}{' [connection failed]' if _UNREACHED in words else ''}"
+        self.error, self.error_code = f"{words}{status}", None
+        if error["name"] == "ProviderAuthError":
+            self.error += " [authentication failed]"
+            self.error_code = "credentials"
+        if _UNREACHED in words:
+            self.error += " [connection failed]"
+            self.error_code = self.error_code or "unavailable"
         self.refusal(self.error)
 
     async def _answer(self, event: Json) -> Json:
@@ -158,4 +162,6 @@ class OpenCodeReader(StagedReader):
         if event["moment"] == "after":
             return {"said": await self.follow(calls, str(event["result"]))}
         why = await self.vet(calls) if calls else self.refuse("Edit", "The patch names no file.")
+        if why:
+            self._vetoed.add(str(event.get("callID")))
         return {"allowed": not why, "why": why}

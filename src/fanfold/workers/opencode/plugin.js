@@ -7,7 +7,7 @@ export const Fanfold = async () => {
   const given = JSON.parse(readFileSync(process.env.FANFOLD_OPENCODE, "utf8"))
   const report = (type, fields) =>
     process.stdout.write(`${JSON.stringify({ ...fields, type: `fanfold_${type}` })}\n`)
-  const lent = (tool) => tool.startsWith(`${given.server}_`) // The link vets its own.
+  const isLinkTool = (tool) => tool.startsWith(`${given.server}_`) // The link checks these itself.
   let turns = 0
 
   const ask = (event) =>
@@ -46,10 +46,13 @@ export const Fanfold = async () => {
     },
     "tool.execute.before": async ({ tool, callID }, { args }) => {
       report("calling", { tool, callID, args })
-      if (lent(tool) || tool === "invalid") return
-      if (!given.tools.includes(tool)) throw new Error(`${tool} is not on offer.`)
+      if (isLinkTool(tool) || tool === "invalid") return
+      if (!given.tools.includes(tool)) {
+        report("not_offered", { callID })
+        throw new Error(`${tool} is not on offer.`)
+      }
       if (!given.hook.length) return
-      const answer = await ask({ moment: "before", tool, args })
+      const answer = await ask({ moment: "before", tool, callID, args })
       if (answer.allowed !== true) throw new Error(answer.why)
     },
     "tool.execute.after": async ({ tool, args }, result) => {

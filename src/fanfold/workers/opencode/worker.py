@@ -17,7 +17,7 @@ from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
-from fanfold.models.prices import price
+from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import has_hooks, is_vetted
 from fanfold.workers.agent_cli.model_access import (
@@ -57,6 +57,7 @@ _PROVIDER_VARIABLES = {
     "vercel": "AI_GATEWAY_API_KEY",
     "zai": "ZHIPU_API_KEY",
 }
+_XDG_DEFAULTS = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
 _MOVE = '"$0" export "$1" > "$2" && "$0" import "$2"'
 _NO_MODEL_NOTICE = "With no model named, opencode bills whichever login or key it finds. Pass --model."
 _RIPGREP_NOTICE = "opencode searches with ripgrep, which it cannot download in a sandbox. Install `rg`."
@@ -66,27 +67,23 @@ _OFFLINE_NOTICE = (
 )
 
 
-def _folder(kind: str, default: str) -> Path:
-    return Path(os.environ.get(f"XDG_{kind}_HOME") or Path.home() / default) / "opencode"
-
-
-def _data() -> Path:
-    return _folder("DATA", ".local/share")
+def _folder(kind: str) -> Path:
+    return Path(os.environ.get(f"XDG_{kind}_HOME") or Path.home() / _XDG_DEFAULTS[kind]) / "opencode"
 
 
 def needs() -> Needs:
     """For OpenCode with the user's own database."""
     return Needs(
         program="opencode",
-        state=(_data(), _folder("STATE", ".local/state")),
-        credentials=(_data(), *_settings()),
+        state=(_folder("DATA"), _folder("STATE")),
+        credentials=(_folder("DATA"), *_settings()),
     )
 
 
 def _settings() -> list[Path]:
     """Its cache holds the programs of its providers and plugins."""
     named = (Path(path) for name in ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR") if (path := os.getenv(name)))
-    return [_folder("CONFIG", ".config"), _folder("CACHE", ".cache"), Path.home() / ".opencode", *named]
+    return [_folder("CONFIG"), _folder("CACHE"), Path.home() / ".opencode", *named]
 
 
 def model_access() -> dict[str, str]:
@@ -103,9 +100,7 @@ def _provider_access(config: Json, provider: str) -> dict[str, str]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         names += map(str, config["provider"][provider]["env"])
     with suppress(OSError, ValueError, LookupError, TypeError):
-        names += map(
-            str, json.loads((_folder("CACHE", ".cache") / "models.json").read_bytes())[provider]["env"]
-        )
+        names += map(str, json.loads((_folder("CACHE") / "models.json").read_bytes())[provider]["env"])
     stem = re.sub(r"[-_]?ai$", "", provider).upper().replace("-", "_")
     return secrets_named(
         "OPENCODE_AUTH_CONTENT",
@@ -145,7 +140,7 @@ class OpenCodeWorker(StagedWorker):
         return await in_thread(self._terms)
 
     def sessions(self) -> Path:
-        return _data() / SESSIONS
+        return _folder("DATA") / SESSIONS
 
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         return [
@@ -236,13 +231,15 @@ class OpenCodeWorker(StagedWorker):
         )
         custom = setting(config, "provider", provider, "npm")
         stated = setting(config, "provider", provider, "models", model, "cost", "output")
-        listed = price(model, input_tokens=1, output_tokens=1, provider=provider) if model else None
+        priced = False if custom else None
+        if stated or (model and has_price(model, provider)):
+            priced = True
         offline = self.options.no_network
-        searches = shutil.which("rg") or (_folder("CACHE", ".cache") / "bin/rg").exists()
+        searches = shutil.which("rg") or (_folder("CACHE") / "bin/rg").exists()
         return replace(
             terms,
             provider=provider or None,
-            priced=True if stated or listed is not None else False if custom else None,
+            priced=priced,
             enforces_read_only=False,  # It writes a file into .git, so it is kept from the user's.
             needs=_own_needs(self.sessions(), provider, offline),
             notices=(
@@ -259,7 +256,7 @@ class OpenCodeWorker(StagedWorker):
         usual = _KEYS.get(provider, (f"{provider.upper().replace('-', '_')}_API_KEY",))
         self._keys = self.billed_keys = named or usual
         key = next((name for name in self._keys if os.environ.get(name)), None)
-        stored = setting(read_settings(_data() / "auth.json"), f"{provider}.type")
+        stored = setting(read_settings(_folder("DATA") / "auth.json"), f"{provider}.type")
         if stated and not named:
             paid = "API key in opencode's settings"
         elif key and not self.options.withhold_key and (named or not stored):
@@ -290,10 +287,8 @@ def _may_name_plugins(file: Path) -> bool:
 
 
 def _config_files() -> list[Path]:
-    usual, named, extra = (
-        _folder("CONFIG", ".config"),
-        *map(os.getenv, ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")),
-    )
+    usual = _folder("CONFIG")
+    named, extra = os.getenv("OPENCODE_CONFIG"), os.getenv("OPENCODE_CONFIG_DIR")
     return [
         *(usual / name for name in ("config.json", *CONFIGS)),
         *([Path(named)] if named else []),
@@ -303,7 +298,7 @@ def _config_files() -> list[Path]:
 
 def _recent_model() -> str:
     """It blocks."""
-    match read_settings(_folder("STATE", ".local/state") / "model.json").get("recent"):
+    match read_settings(_folder("STATE") / "model.json").get("recent"):
         case [{"providerID": provider, "modelID": model}, *_]:
             return f"{provider}/{model}"
     return ""
@@ -311,11 +306,11 @@ def _recent_model() -> str:
 
 def _own_needs(sessions: Path, provider: str, offline: bool) -> Needs:
     """It blocks. Its cache holds programs, and its database permissions, so both stay read-only."""
-    data = _data()
-    for folder in (_folder("CONFIG", ".config"), _folder("CACHE", ".cache") / "bin", data / "repos"):
+    data = _folder("DATA")
+    for folder in (_folder("CONFIG"), _folder("CACHE") / "bin", data / "repos"):
         folder.mkdir(parents=True, exist_ok=True)  # It will not start without them.
     # Nor without this file, which it would write on its first start.
-    with suppress(OSError), (_folder("CONFIG", ".config") / ".gitignore").open("x") as ignored:
+    with suppress(OSError), (_folder("CONFIG") / ".gitignore").open("x") as ignored:
         ignored.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
     login = [data / "auth.json"] if (data / "auth.json").exists() else []  # It renews its login in place.
     clouds = {"amazon-bedrock": ".aws", "google-vertex": ".config/gcloud"}
@@ -325,7 +320,7 @@ def _own_needs(sessions: Path, provider: str, offline: bool) -> Needs:
             sessions,
             data / "log",
             data / "tool-output",
-            _folder("STATE", ".local/state") / "locks",
+            _folder("STATE") / "locks",
             *login,
         ),
         credentials=(
