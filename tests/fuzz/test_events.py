@@ -118,7 +118,7 @@ async def test_the_events_of_a_cli(kind, sample, tmp_path):
     for events in values([sample], 100):
         with trying(events):
             reader = reader_of(kind, tmp_path)
-            JsonLines(reader.read, reader.remark).write(
+            JsonLines(reader.read, reader.stray_output).write(
                 "".join(f"{json.dumps(each)}\n" for each in events).encode()
             )
             await reader.catch_up()

@@ -329,7 +329,7 @@ def test_patches_name_files_or_are_refused():
     )
     for text in [*texts([patch], 200), "\n" * 10**6, f"*** Add File: a{' ' * 10**6}b"]:
         with trying(text):
-            calls = opencode_events.native("apply_patch", {"patchText": text}, Path("/tree"))
+            calls = opencode_events.native_calls("apply_patch", {"patchText": text}, Path("/tree"))
             with suppress(ValueError):
                 calls += codex_hooks.patched(text, Path("/tree"))
             assert all(arguments["file_path"].startswith("/") for _, arguments in calls)

@@ -16,7 +16,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.role import Server
 from fanfold.isolation.process import ProcessPlace
 from fanfold.testing import Call
-from fanfold.tools.mcp_servers import connect, filled, parameters, tool_name
+from fanfold.tools.mcp_servers import connect, expand_variables, parameters, tool_name
 from tests.agent_clis import TOOLS
 from tests.repos import commit, git
 from tests.running import NATIVE, fanfold, run
@@ -218,7 +218,7 @@ def test_names_suit_every_model_api_and_never_collide(pairs):
 def test_secrets_are_found_by_name_and_inside_addresses():
     server = Server("db", ("serve", "${DSN}", "${REGION}"), url="https://x/?api_key=${K}&page=12345678")
     environ = {"DSN": "postgres://me:long-password@db/x", "REGION": "eu-central-1", "K": "abcdefghi"}
-    assert filled(server, environ)[1] == ["long-password", "abcdefghi"]
+    assert expand_variables(server, environ)[1] == ["long-password", "abcdefghi"]
 
 
 def test_a_union_at_the_top_of_a_schema_becomes_one_object():

@@ -15,7 +15,7 @@ from fanfold.core.role import Hook, Role
 from fanfold.executor.role_limits import vet_limits
 from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.worker_conformance import WorkerConformance
-from fanfold.workers.acp.calls import lent_tool, native_calls
+from fanfold.workers.acp.calls import link_tool, native_calls
 from fanfold.workers.acp.worker import AcpWorker
 from tests.agent_clis import TOOLS
 from tests.repos import commit, git
@@ -164,9 +164,9 @@ def test_each_agents_way_to_describe_a_call_gives_the_native_one(call, native):
 
 
 def test_a_command_cannot_pass_for_one_of_the_links_tools():
-    assert lent_tool({"kind": "other", "title": "fanfold_Agent"}) == "Agent"
-    assert not lent_tool({"kind": "execute", "title": "fanfold_Agent", "rawInput": {"command": "x"}})
-    assert not lent_tool({"kind": "execute", "name": "Bash", "title": "fanfold_Agent"})
+    assert link_tool({"kind": "other", "title": "fanfold_Agent"}) == "Agent"
+    assert not link_tool({"kind": "execute", "title": "fanfold_Agent", "rawInput": {"command": "x"}})
+    assert not link_tool({"kind": "execute", "name": "Bash", "title": "fanfold_Agent"})
 
 
 @pytest.mark.thorough

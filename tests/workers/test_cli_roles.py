@@ -20,7 +20,7 @@ from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing import Call, Shell
 from fanfold.workers.agent_cli.shell_reads import plain_reads
 from fanfold.workers.codex.hooks import listed_hooks, patched
-from fanfold.workers.codex.mount_points import steadied
+from fanfold.workers.codex.mount_points import keep_mount_points
 from tests.repos import make_repo
 from tests.workers.cli_attempts import WORKERS, GatedLink, allowing, played
 from tests.workers.test_real_clis import configure_codex, write
@@ -263,10 +263,10 @@ def test_every_file_of_a_patch_is_a_call():
 
 async def test_mount_points_stay_until_the_last_agent_leaves(tmp_path):
     (tmp_path / ".aws").mkdir()
-    async with steadied([tmp_path, tmp_path / "missing"]):
+    async with keep_mount_points([tmp_path, tmp_path / "missing"]):
 
         async def visit():
-            async with steadied([tmp_path]):
+            async with keep_mount_points([tmp_path]):
                 pass
 
         await asyncio.gather(visit(), visit())

@@ -18,7 +18,7 @@ from fanfold.core.values import Reason, Usage
 from fanfold.isolation.coordinator import TaskIsolation, ThreadIsolation, still_running
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers.function.inspection import identity, vet
+from fanfold.workers.function.inspection import check_function, identity
 from fanfold.workers.function.worker import CallableWorker
 from fanfold.workers.shell import ShellWorker
 from tests.running import alive, eventually, pid_in, until
@@ -29,7 +29,7 @@ SCRIPT = """
 import asyncio, pathlib
 from fanfold.core.protocols import Assignment
 from fanfold.isolation.process import ProcessIsolation
-from fanfold.workers.function.inspection import vet
+from fanfold.workers.function.inspection import check_function
 from fanfold.workers.function.worker import CallableWorker
 from tests.workers.callables import lingers
 
@@ -40,7 +40,7 @@ def work(job):
     return lingers(job)
 
 async def main():
-    vet(work, "process")
+    check_function(work, "process")
     async with ProcessIsolation().open(pathlib.Path.cwd(), pathlib.Path.cwd()) as place:
         print(await CallableWorker(work).run(Assignment(prompt="", place=place), Link()))
 """
@@ -74,7 +74,7 @@ def script(folder, ending):
 async def test_a_function_works_reports_returns_and_fails_alike_at_every_level(level, tmp_path):
     async with attempts(level, tmp_path) as attempt:
         for function in [callables.reports_later] + [callables.reports] * (level != "task"):
-            vet(function, level)
+            check_function(function, level)
             link = RecordingLink()
             outcome = await attempt(function, function.__name__, link, follow_up="again")
             assert (outcome.text, outcome.value, outcome.failure) == ("mine again", "mine again", None)
@@ -246,7 +246,7 @@ async def test_a_stopped_async_function_is_cancelled(level, tmp_path):
 )
 def test_a_function_that_cannot_work_at_a_level_is_refused(function, level, advice):
     with pytest.raises(UsageError, match=advice):
-        vet(function, level)
+        check_function(function, level)
 
 
 def test_identity_follows_the_code_and_arguments_and_nothing_else():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fanfold.core.errors import UsageError
-from fanfold.workers.function.inspection import identity, vet
+from fanfold.workers.function.inspection import check_function, identity
 from fanfold.workers.function.job import Function
 from fanfold.workers.function.worker import CallableWorker
 from fanfold.workers.selection import PYTHON
@@ -33,7 +33,7 @@ class FunctionRegistry:
     def vet(self, worker: str, isolation: str | None) -> None:
         """Raises `UsageError` if `worker` is a function that cannot run under `isolation`."""
         if worker.startswith(PYTHON) and (worker, isolation) not in self._vetted:
-            vet(self._function(worker), isolation or STRONGEST)
+            check_function(self._function(worker), isolation or STRONGEST)
             self._vetted.add((worker, isolation))
 
     def worker(self, name: str) -> CallableWorker:

@@ -35,7 +35,7 @@ class _MessagesReader(Reader):
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._usage: Json = {}
-        self._ending: Json = {}
+        self._stop: Json = {}
 
     def take(self, event: Json) -> None:
         match event.get("type"):
@@ -49,7 +49,7 @@ class _MessagesReader(Reader):
                 self._count(event["message"])
             case "message_delta":
                 self._count(event)
-                self._ending |= event["delta"]
+                self._stop |= event["delta"]
             case "message_stop":
                 self.finished = True
 
@@ -77,9 +77,9 @@ class _MessagesReader(Reader):
         return tuple(Source(page["url"], page.get("title") or "") for page in pages)
 
     def reply(self) -> Reply:
-        reason = self._ending.get("stop_reason") or ""
+        reason = self._stop.get("stop_reason") or ""
         if reason == "refusal":
-            why = (self._ending.get("stop_details") or {}).get("explanation")
+            why = (self._stop.get("stop_details") or {}).get("explanation")
             raise ModelError("refused", f"The model refused. {why or ''}".strip())
         if reason == "model_context_window_exceeded":
             raise ModelError("context_overflow", "The reply filled the context window.")
@@ -99,7 +99,7 @@ class _MessagesReader(Reader):
             if not blank and not unsigned:
                 kept.append(block)
         if all(block["type"] in ("thinking", "redacted_thinking") for block in kept):
-            kept = []  # Nor may a turn end in thinking.
+            kept = []  # The API also refuses a turn that ends in thinking.
         text = "".join(block["text"] for block in self._blocks.values() if block["type"] == "text")
         return Reply(
             text, tuple(calls), _STOPS.get(reason, "end"), verbatim=tuple(kept), sources=self._sources()

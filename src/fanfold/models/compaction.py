@@ -1,6 +1,6 @@
 """Keeping a conversation within the model's context, by replacing all but its task with notes.
 
-What is left is user text alone. So no API meets a result without its call, or reasoning that was signed for
+Only user text remains, so no API sees a tool result without its call, or reasoning that was signed for
 another conversation.
 """
 
@@ -19,12 +19,12 @@ NOTES_BYTES = 48_000
 TRIES = 3
 
 _BYTES_PER_TOKEN = 4  # Bytes follow tokens more closely than characters do, in most scripts.
-_LEAST_BYTES = 800
+_MIN_BYTES = 800
 _SYSTEM = Prompts(__file__)("compact")
 
 
 class Compactor:
-    """Makes the calls of one conversation. `start` is its request without any message."""
+    """Makes one conversation's model calls, compacting as needed. `start` is the request without messages."""
 
     def __init__(
         self, start: Request, history: History, caller: Caller, link: Link, window: int | None
@@ -42,24 +42,24 @@ class Compactor:
                 return await self._caller.reply(replace(self._start, messages=self._history.context))
             except ModelError as error:
                 overflows += 1
-                if error.code != "context_overflow" or overflows > TRIES or self._spare() <= _LEAST_BYTES:
+                if error.code != "context_overflow" or overflows > TRIES or self._replaceable() <= _MIN_BYTES:
                     raise
-            refused = max(self._tokens(), (self._fixed + self._spare()) // _BYTES_PER_TOKEN)
+            refused = max(self._tokens(), (self._fixed + self._replaceable()) // _BYTES_PER_TOKEN)
             self._window = min(self._window or refused, refused)
             await self._compact(self._window)
 
-    def _spare(self) -> int:
+    def _replaceable(self) -> int:
         """The bytes that notes would replace."""
         return sum(size(_shown(m)) for m in self._history.context if m != UserMessage(self._history.task))
 
     def _worth_it(self, window: int) -> bool:
         """If the task and the tools nearly fill the context, notes after every call would gain nothing."""
         fresh = isinstance(self._history.context[-1], Notes)
-        return not fresh and self._spare() > max(2 * _LEAST_BYTES, window * _BYTES_PER_TOKEN // 10)
+        return not fresh and self._replaceable() > max(2 * _MIN_BYTES, window * _BYTES_PER_TOKEN // 10)
 
     def _tokens(self) -> int:
         """The provider's latest count, and an estimate of what has come since."""
-        since, whole = 0, (self._fixed + self._spare()) // _BYTES_PER_TOKEN
+        since, whole = 0, (self._fixed + self._replaceable()) // _BYTES_PER_TOKEN
         for message in reversed(self._history.context):
             if isinstance(message, Reply) and message.usage.tokens:
                 # A server that truncates in silence counts only what it kept.
@@ -70,7 +70,7 @@ class Compactor:
     async def _compact(self, window: int) -> None:
         self._link.log(f"Compacting the conversation, at about {self._tokens():,} tokens.\n")
         free = window * _BYTES_PER_TOKEN - self._fixed
-        room = max(min(free // 3, self._spare() // 2, NOTES_BYTES), _LEAST_BYTES)
+        room = max(min(free // 3, self._replaceable() // 2, NOTES_BYTES), _MIN_BYTES)
         summary = _clipped(await self._summary(window, room // 2), room // 2)
         told, latest = self._history.kept()
         left = room - size(summary)
@@ -101,7 +101,7 @@ class Compactor:
                 reply = await self._caller.reply(request, "compacting its conversation")
                 return reply.text.strip() or _transcript(messages[1:], room)
             except ModelError as error:
-                if error.code != "context_overflow" or (most := most // 2) < _LEAST_BYTES:
+                if error.code != "context_overflow" or (most := most // 2) < _MIN_BYTES:
                     raise
 
 
@@ -123,7 +123,7 @@ def _clipped(text: str, most: int) -> str:
 
 
 def _transcript(messages: Sequence[Message], most: int) -> str:
-    """In about `most` bytes. The longest messages are cut first, and earlier notes last."""
+    """The messages as text of about `most` bytes. The longest are cut first, and earlier notes last."""
     texts = [_shown(message) for message in messages]
     left = most
     order = sorted(range(len(texts)), key=lambda at: (not isinstance(messages[at], Notes), len(texts[at])))

@@ -1,4 +1,4 @@
-"""From a model's name and the environment to a place to call and a way to pay."""
+"""Finding a model's URL and API key from its name and the environment."""
 
 import os
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Endpoint:
     billing: str
     url: str = field(repr=False)
     variable: str | None = None
-    """Where the key came from."""
+    """The environment variable that holds the key."""
     key: str = field(default="", repr=False)
 
 

@@ -1,4 +1,4 @@
-"""Telling what kind of failure a provider reports, whether by HTTP status or in the middle of a stream."""
+"""Classifying a provider's errors, from an HTTP status or an error event in a stream."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from typing import Any
 from fanfold.core.model import ModelError
 from fanfold.core.text import one_line
 
-# An empty account arrives as a 400 or a 429, and a full context as a 400 or a 500: only the words tell.
+# An exhausted quota comes as 400 or 429, and a full context as 400 or 500, so the text decides.
 _QUOTA = re.compile(
     r"insufficient_quota|billing_(error|hard_limit|not_active)|credit.balance|spend.limit|usage.limit"
 )
@@ -42,13 +42,13 @@ def failure(body: Any, status: int | None = None, headers: Mapping[str, str] | N
     error = body if isinstance(body, dict) else {"message": body}
     words = one_line(str(error.get("message") or error.get("detail") or body or "no reason given"), 1000)
     names = [str(error.get("code")), str(error.get("type"))]
-    standing = status or _status(names)
-    code = _code(standing, " ".join([*names, words]).lower())
+    effective_status = status or _status(names)
+    code = _code(effective_status, " ".join([*names, words]).lower())
     message = (
         (f"HTTP {status}: " if status else "") + words + ("" if words.endswith((".", "!", "?")) else ".")
     )
     failed = ModelError(code, message, _retry_after(headers or {}))
-    failed.overloaded = standing in (503, 529)
+    failed.overloaded = effective_status in (503, 529)
     return failed
 
 

@@ -15,7 +15,7 @@ CUT_OFF = "Your reply was cut off at the output limit. Go on from where it stopp
 
 @dataclass(frozen=True, slots=True)
 class Notes(UserMessage):
-    """For the model, this and `task` replace all that came before."""
+    """A compaction summary. In the model's context, it and `task` replace all earlier messages."""
 
     task: str
 
@@ -76,7 +76,7 @@ class History:
         return []
 
     def latest_round(self) -> list[Message]:
-        """What has happened since the model last gave a final answer before now."""
+        """The messages since the model's previous final answer."""
         ends = [
             at
             for at, message in enumerate(self.messages[:-1])
@@ -86,7 +86,7 @@ class History:
 
 
 def _conversation(prompt: str, memory: Sequence[Json]) -> list[Message]:
-    """A fork's begins with its parent's, up to the reply that asked for the fork."""
+    """Restore the messages. A fork starts with its parent's, up to the reply that asked for the fork."""
     inherited = _conversation(**memory[0]["fork"]) if memory and "fork" in memory[0] else []
     asking = max((at for at, message in enumerate(inherited) if isinstance(message, Reply)), default=None)
     return [
@@ -123,7 +123,7 @@ def _record(message: Message) -> Json:
 
 
 def _restored(record: Json, prompt: str) -> Message | None:
-    """None for what another worker remembered."""
+    """None for another worker's record."""
     match record.get("native"):
         case "notes":
             return Notes(record["text"], prompt)

@@ -21,7 +21,7 @@ from fanfold.models.sse import EventParser
 
 STREAM_BYTES = 128 * 2**20
 
-_MOST_TOKENS = 10**12
+_MAX_TOKENS = 10**12
 _BROKEN_CONNECTION = (httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
@@ -98,7 +98,7 @@ class StreamingModel(ABC):
         await self._client.close()
 
     def _encode(self, body: Json) -> bytes:
-        """The tools are most of an early request, and seldom differ from those of the last."""
+        """Encode a request, reusing the encoded tools: they are large and seldom change."""
         if (tools := body.pop("tools", None)) != self._tools[0]:
             self._tools = tools, b"" if tools is None else b',"tools":' + _json(tools)
         return b"%b%b}" % (_json(body)[:-1], self._tools[1])
@@ -121,7 +121,7 @@ class StreamingModel(ABC):
                 raise ModelError("unavailable", f"The connection failed: {words}") from None
 
     def _usage(self, *counts: int | None, searches: int = 0) -> Usage:
-        taken, given, read, written = (min(max(int(count or 0), 0), _MOST_TOKENS) for count in counts)
+        taken, given, read, written = (min(max(int(count or 0), 0), _MAX_TOKENS) for count in counts)
         if not taken and not given:
             return Usage()
         cost = prices.price(
@@ -171,7 +171,7 @@ async def _read(response: httpx2.Response, reader: Reader, alive: Callable[[], N
 
 
 def _json(value: object) -> bytes:
-    # "replace" is for half of a surrogate pair, which models do write and no API takes back.
+    # "replace" handles lone surrogates, which models do emit and no API accepts.
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
@@ -180,7 +180,7 @@ def digest(value: object) -> str:
 
 
 def tool_call(given_id: str | None, name: str | None, arguments: object, earlier: list[ToolCall]) -> ToolCall:
-    """A call with an id of its own, whatever the server left out or repeated."""
+    """A call with a unique id, even if the server omitted or repeated one."""
     if not given_id or any(call.id == given_id for call in earlier):
         given_id = f"call_{secrets.token_hex(8)}"
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})

@@ -16,7 +16,7 @@ from fanfold.core.errors import UsageError
 
 __all__ = ["ChannelConformance", "ChatService", "Inbox", "Post"]
 
-_PATIENCE = 20
+_TIMEOUT = 20
 
 Build = Callable[[ChannelOptions], Channel]
 
@@ -41,7 +41,7 @@ class ChatService(Protocol):
     """The tokens that it accepts."""
 
     person: str
-    """The id of whoever speaks in `say`."""
+    """The id of the user who speaks in `say`."""
 
     pings: str
     """Text with every kind of mention that the service knows."""
@@ -96,7 +96,7 @@ class Inbox:
 
     async def next(self) -> Inbound:
         """The next message that is not an exact repeat."""
-        return await asyncio.wait_for(self._fresh.get(), _PATIENCE)
+        return await asyncio.wait_for(self._fresh.get(), _TIMEOUT)
 
 
 @pytest.mark.asyncio
@@ -181,7 +181,7 @@ class ChannelConformance:
     ) -> None:
         inbox.failures = 1
         await service.say("keep this", direct=True)
-        await asyncio.wait_for(inbox.failed.wait(), _PATIENCE)
+        await asyncio.wait_for(inbox.failed.wait(), _TIMEOUT)
         await service.ask_to_reconnect()
         assert (await inbox.next()).text == "keep this"
 
@@ -246,6 +246,6 @@ class ChannelConformance:
         await service.connected()
         await service.revoke()
         with pytest.raises(UsageError) as raised:
-            await asyncio.wait_for(listening, _PATIENCE)
+            await asyncio.wait_for(listening, _TIMEOUT)
         shown = caplog.text + "".join(traceback.format_exception(raised.value))
         assert not any(token in shown for token in service.env.values())

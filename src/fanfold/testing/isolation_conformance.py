@@ -24,10 +24,10 @@ __all__ = ["IsolationConformance"]
 
 Build = Callable[[IsolationOptions], Isolation]
 
-_PATIENCE = 120
+_TIMEOUT = 120
 # Bounded, so that a failed test leaves nothing for long.
-_BEAT = 'i=0; while [ $i -lt 3000 ]; do echo >> "$1"; sleep 0.05; i=$((i + 1)); done'
-_LINGERERS = (
+_HEARTBEAT = 'i=0; while [ $i -lt 3000 ]; do echo >> "$1"; sleep 0.05; i=$((i + 1)); done'
+_BACKGROUND = (
     "sh beat {0}-plain & (trap '' TERM; exec sh beat {0}-stubborn) & (setsid sh beat {0}-escaped &); "
 )
 _COORDINATOR = """
@@ -51,7 +51,7 @@ async def _sh(place: Place, script: str, *args: object, **given: Any) -> tuple[i
 
 
 async def _until(condition: Callable[[], object]) -> None:
-    async with asyncio.timeout(_PATIENCE):
+    async with asyncio.timeout(_TIMEOUT):
         while not condition():
             await asyncio.sleep(0.02)
 
@@ -67,7 +67,7 @@ async def _beating(root: Path, *groups: str) -> None:
 
 
 async def _still(root: Path, *groups: str) -> bool:
-    """Whether the lingerers stay silent for as long as the stranger, which must live, takes to beat often."""
+    """Whether the background processes stay silent during six heartbeats of the `stranger` process."""
     before, clock = _beats(root, *groups), root / "stranger"
     start = clock.stat().st_size
     await _until(lambda: clock.stat().st_size >= start + 6)
@@ -102,12 +102,12 @@ class IsolationConformance:
     def root(self, tmp_path: Path) -> Path:
         root = tmp_path.resolve() / "the tree"
         (root / "sub").mkdir(parents=True)
-        (root / "beat").write_text(_BEAT)
+        (root / "beat").write_text(_HEARTBEAT)
         return root
 
     @pytest.fixture
     def stranger(self, root: Path) -> Iterator[None]:
-        """A process that looks like an agent's, in the agent's folder, and is not."""
+        """An unrelated process in the agent's folder, which must survive."""
         (root / "stranger").touch()
         with subprocess.Popen(["sh", "beat", "stranger"], cwd=root) as process:
             yield
@@ -186,8 +186,8 @@ class IsolationConformance:
     async def test_nothing_outlives_a_cancelled_command_or_its_place(self, build: Build, root: Path) -> None:
         async with _prepared(build(IsolationOptions())) as isolation:
             async with isolation.open(root, root) as place:
-                assert (await _sh(place, _LINGERERS.format("left")))[0] == 0
-                going = asyncio.create_task(_sh(place, _LINGERERS.format("cancelled") + "sleep 300"))
+                assert (await _sh(place, _BACKGROUND.format("left")))[0] == 0
+                going = asyncio.create_task(_sh(place, _BACKGROUND.format("cancelled") + "sleep 300"))
                 try:
                     await _beating(root, "left", "cancelled")
                 finally:
@@ -202,7 +202,7 @@ class IsolationConformance:
     @pytest.mark.thorough
     @pytest.mark.usefixtures("stranger")
     async def test_nothing_outlives_a_killed_coordinator(self, build: Build, root: Path) -> None:
-        scripts = [_LINGERERS.format("left"), _LINGERERS.format("running") + "sleep 300"]
+        scripts = [_BACKGROUND.format("left"), _BACKGROUND.format("running") + "sleep 300"]
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         isolation = pickle.dumps(build(IsolationOptions()))
         coordinator = await asyncio.create_subprocess_exec(
@@ -261,7 +261,7 @@ class IsolationConformance:
             for script in ("echo x > new", "echo x >> beat", "rm -f beat", "rmdir sub"):
                 assert (await _sh(place, script))[0] != 0
         assert sorted(file.name for file in root.iterdir()) == ["beat", "sub"]
-        assert (root / "beat").read_text() == (temp / "copy").read_text() == _BEAT
+        assert (root / "beat").read_text() == (temp / "copy").read_text() == _HEARTBEAT
 
     async def test_no_network_is_enforced_or_refused(self, build: Build, root: Path) -> None:
         async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -117,8 +117,8 @@ class ScriptedModel:
             body = await http.json()
             if named := http.match_info:  # Gemini has these in the path.
                 body |= {"model": named["model"], "stream": named["verb"].startswith("stream")}
-            talk = wire.read(body)
-            request = talk.request(api, body, http.headers)
+            conversation = wire.read(body)
+            request = conversation.request(api, body, http.headers)
         except Invalid as invalid:
             return _refusal(wire, Refuse(400, str(invalid)))
         except (ValueError, LookupError, TypeError, AttributeError) as malformed:
@@ -135,7 +135,10 @@ class ScriptedModel:
             parts = list(reply) if isinstance(reply, list | tuple) else [reply]
             fault = type(parts.pop()) if parts and isinstance(parts[-1], Tear | Hang) else None
             answer = self._answer(
-                parts=[_plain(part, talk.tools) for part in parts], body=body, tools=talk.tools, **measured
+                parts=[_plain(part, conversation.tools) for part in parts],
+                body=body,
+                tools=conversation.tools,
+                **measured,
             )
             pieces = list(wire.stream(answer)) if body.get("stream") else json.dumps(wire.whole(answer))
         except asyncio.CancelledError:
@@ -150,7 +153,7 @@ class ScriptedModel:
         return await _break_off(http, kind, half, hang=fault is Hang)
 
     async def _reply(self, request: Request) -> object:
-        if _is_aside(request):
+        if _is_side_request(request):
             return "OK"
         self.requests.append(request)
         reply = self._script(request)
@@ -162,8 +165,8 @@ async def _no_websocket(_: web.Request) -> web.Response:
     return web.Response(status=426)
 
 
-def _is_aside(request: Request) -> bool:
-    """Whether an agent CLI asks this for itself, such as for a title, and not for its agent."""
+def _is_side_request(request: Request) -> bool:
+    """Whether an agent CLI makes this call for itself, such as for a title, and not for its agent."""
     clis = ("claude-cli/", "codex_", "GeminiCLI")
     return request.headers.get("User-Agent", "").startswith(clis) and not request.tools
 

@@ -1,4 +1,4 @@
-"""What the wire formats share: reading a conversation, and the makings of an answer."""
+"""What the wire formats share: `Conversation` for reading a request, and `Answer` for writing a reply."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from fanfold.core.values import Json
 from fanfold.testing.script import Api, Call, Refuse, Request, Say, Think
 
-# What the agent CLIs put in the user's mouth, each as a text block of its own.
+# Text blocks that the agent CLIs inject into user messages.
 _INJECTED = re.compile(
     r"\s*(<(system-reminder|environment_context|turn_aborted|session_context)>"
     r"|# AGENTS\.md instructions for )"
@@ -24,7 +24,7 @@ class Invalid(Exception):
 
 @dataclass(slots=True)
 class Conversation:
-    """Told the messages of a request in order, it checks them and sums them up."""
+    """Takes a request's messages in order, validates them and summarises them."""
 
     system: list[str] = field(default_factory=list)
     tools: dict[str, Json] = field(default_factory=dict)

@@ -13,17 +13,17 @@ _CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_excee
 
 
 def read(body: Json) -> Conversation:
-    talk = Conversation(tools={tool[tool["type"]]["name"]: tool for tool in body.get("tools") or ()})
+    conversation = Conversation(tools={tool[tool["type"]]["name"]: tool for tool in body.get("tools") or ()})
     for message in body["messages"]:
         if message["role"] == "user":
-            talk.user(texts(message["content"]))
+            conversation.user(texts(message["content"]))
         elif message["role"] == "assistant":
-            talk.reply(*(call["id"] for call in message.get("tool_calls") or ()))
+            conversation.reply(*(call["id"] for call in message.get("tool_calls") or ()))
         elif message["role"] == "tool":
-            talk.result(message["tool_call_id"], message["content"])
+            conversation.result(message["tool_call_id"], message["content"])
         else:
-            talk.system += texts(message["content"])
-    return talk
+            conversation.system += texts(message["content"])
+    return conversation
 
 
 def whole(answer: Answer) -> Json:

@@ -19,18 +19,18 @@ _STATUSES = {
 
 def read(body: Json) -> Conversation:
     declared = (tool for group in body.get("tools") or () for tool in group.get("functionDeclarations", ()))
-    talk = Conversation(tools={tool["name"]: tool for tool in declared})
-    talk.system += texts(body.get("systemInstruction", {}).get("parts"))
+    conversation = Conversation(tools={tool["name"]: tool for tool in declared})
+    conversation.system += texts(body.get("systemInstruction", {}).get("parts"))
     for content in body["contents"]:
         parts = content["parts"]
         if content.get("role") == "model":
-            talk.reply(*(_id(part["functionCall"]) for part in parts if "functionCall" in part))
+            conversation.reply(*(_id(part["functionCall"]) for part in parts if "functionCall" in part))
             continue
         for result in (part["functionResponse"] for part in parts if "functionResponse" in part):
             said = result["response"]
-            talk.result(_id(result), str(said.get("output") or said.get("error") or json.dumps(said)))
-        talk.user(texts(parts))
-    return talk
+            conversation.result(_id(result), str(said.get("output") or said.get("error") or json.dumps(said)))
+        conversation.user(texts(parts))
+    return conversation
 
 
 def whole(answer: Answer) -> Json:

@@ -20,23 +20,25 @@ _ERRORS = {
 
 
 def read(body: Json) -> Conversation:
-    talk = Conversation(texts(body.get("system")), {tool["name"]: tool for tool in body.get("tools", ())})
+    conversation = Conversation(
+        texts(body.get("system")), {tool["name"]: tool for tool in body.get("tools", ())}
+    )
     for message in body["messages"]:
         content = message["content"]
         blocks = [] if isinstance(content, str) else content
         if message["role"] == "system":
-            talk.system += texts(content)
+            conversation.system += texts(content)
         elif message["role"] == "user":
             for block in blocks:
                 if block["type"] == "tool_result":
-                    talk.result(block["tool_use_id"], block.get("content"))
-            talk.user(texts(content))
+                    conversation.result(block["tool_use_id"], block.get("content"))
+            conversation.user(texts(content))
         else:
-            talk.reply(*(block["id"] for block in blocks if block["type"] == "tool_use"))
+            conversation.reply(*(block["id"] for block in blocks if block["type"] == "tool_use"))
             for block in blocks:
                 if block["type"] == "thinking" and block["signature"] != signature(block["thinking"]):
                     raise Invalid("Invalid `signature` in `thinking` block")
-    return talk
+    return conversation
 
 
 def whole(answer: Answer) -> Json:

@@ -25,30 +25,30 @@ _PARTS = {
 def read(body: Json) -> Conversation:
     if body.get("previous_response_id"):
         raise Invalid("The scripted model stores no responses: send the whole conversation as `input`.")
-    talk = Conversation(texts(body.get("instructions")), _tools(body.get("tools") or []))
+    conversation = Conversation(texts(body.get("instructions")), _tools(body.get("tools") or []))
     given = body["input"]
     items: list[Json] = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for item in items:
         kind = item.get("type", "message")
         if kind in _CALLS:
-            talk.reply(item["call_id"])
+            conversation.reply(item["call_id"])
         elif kind.removesuffix("_output") in _CALLS:
-            talk.result(item["call_id"], item["output"])
+            conversation.result(item["call_id"], item["output"])
         elif kind == "additional_tools":
-            talk.tools |= _tools(item["tools"])
+            conversation.tools |= _tools(item["tools"])
         elif kind == "reasoning":
             if item.get("encrypted_content") != signature("".join(texts(item["summary"]))):
                 raise Invalid(f"The encrypted content for item {item.get('id')} could not be verified.")
-            talk.reply()
+            conversation.reply()
         elif kind != "message":
             continue
         elif item["role"] == "assistant":
-            talk.reply()
+            conversation.reply()
         elif item["role"] == "user":
-            talk.user(texts(item["content"]))
+            conversation.user(texts(item["content"]))
         else:
-            talk.system += texts(item["content"])
-    return talk
+            conversation.system += texts(item["content"])
+    return conversation
 
 
 def whole(answer: Answer) -> Json:

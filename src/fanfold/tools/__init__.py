@@ -1,1 +1,1 @@
-"""The native worker's tools."""
+"""The native worker's tools, and the guard that checks every worker's tool calls against its role."""

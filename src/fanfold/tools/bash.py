@@ -1,4 +1,4 @@
-"""Bash."""
+"""The Bash tool."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Read, Write and Edit."""
+"""The Read, Write and Edit tools."""
 
 import codecs
 import io
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 # An encoding is never guessed, as a wrong guess would damage the file. Bytes that are not UTF-8 pass
 # through an edit untouched.
-_MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_BOM_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class ReadArguments(BaseModel):
@@ -70,7 +70,7 @@ async def edit(arguments: EditArguments, place: Place) -> str:
 
 
 async def _change(name: str, place: Place, content: Callable[[Path], tuple[bytes, str]]) -> str:
-    """`content` gives the file's new bytes, and what to say."""
+    """`content` returns the file's new bytes and the tool's result."""
 
     def work() -> tuple[Path | None, bytes, str]:
         data, said = content(path := _writable(name, place))
@@ -82,7 +82,7 @@ async def _change(name: str, place: Place, content: Callable[[Path], tuple[bytes
     private, data, said = await on_disk(name, work)
     if not private:
         return said
-    output = Capture(1_000)  # A command writes it, since an overlay must not be changed from below.
+    output = Capture(1_000)  # Written by a command: an overlay must not be changed from below.
     if await place.run([*_STORE, str(private)], stdout=output.write, stdin=data, env=WITHOUT_MODEL_KEYS):
         raise ToolError(output.text().strip())
     return f"{said} It is outside the project's own files, so it is no part of your change."
@@ -97,7 +97,7 @@ async def on_disk(name: str, work: Callable[[], T]) -> T:
 
 def _read(arguments: ReadArguments, place: Place) -> str:
     data = _load(readable(arguments.file_path, place))
-    encoding = _MARKED.get(data[:2], "utf-8")
+    encoding = _BOM_ENCODINGS.get(data[:2], "utf-8")
     if "\0" in data[:8000].decode(encoding, "replace"):
         raise ValueError("This is a binary file")
     lines = io.TextIOWrapper(io.BytesIO(data[:FILE_BYTES]), encoding, "replace", newline="\n")
@@ -120,7 +120,7 @@ def _edit(arguments: EditArguments, path: Path) -> tuple[bytes, str]:
     data = _load(path)
     if len(data) > FILE_BYTES:
         raise ValueError(f"Edit takes files of up to {FILE_BYTES // 2**20} MiB")
-    encoding = _MARKED.get(data[:2], "utf-8")
+    encoding = _BOM_ENCODINGS.get(data[:2], "utf-8")
     text = data.decode(encoding, "surrogateescape")
     if not (arguments.old_string + arguments.new_string).isascii() and text != data.decode(
         encoding, "replace"
@@ -161,7 +161,7 @@ def _resolved(name: str, place: Place) -> Path:
 
 
 def readable(name: str, place: Place) -> Path:
-    """Where `name` really is, if it may be read. Blocks."""
+    """Where `name` really is, if it may be read. Blocking."""
     if not place.may_read(path := _resolved(name, place)):
         raise Refusal(f"{name[:500]} is hidden from agents, as credentials and the user's other files are.")
     return path
@@ -195,16 +195,16 @@ def _open(name: str, how: str, folder: int) -> IO[bytes]:
 
 
 def _load(path: Path) -> bytes:
-    """Up to one byte more than the limit."""
+    """Read up to one byte more than the limit."""
     with folder_of(path) as folder:
         _mode(path.name, folder)
         with _open(path.name, "rb", folder) as file:
-            # Room is made for all that is asked for. A file of the kernel's may give its size as 0.
+            # read() allocates all that is asked for. Files in /proc may report a size of 0.
             return file.read(min(os.fstat(file.fileno()).st_size or FILE_BYTES, FILE_BYTES) + 1) or b""
 
 
 def _store(path: Path, data: bytes, place: Place) -> None:
-    """By renaming, so that a full disk leaves the old content, and a hard link's other names keep it."""
+    """Write by renaming, so that a full disk leaves the old content, and other hard links keep it."""
     draft = f".fanfold-{secrets.token_hex(8)}"
     with folder_of(path, make_below=place.root.resolve()) as folder:
         mode = None

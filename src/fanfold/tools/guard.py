@@ -1,4 +1,4 @@
-"""The one decision on whether a tool call may go ahead, for every worker: a role's rights, then its hooks."""
+"""`ToolGuard` decides, for every worker, whether a tool call may run: a role's rights, then its hooks."""
 
 import asyncio
 import re
@@ -10,7 +10,7 @@ from fanfold.core.protocols import Place
 from fanfold.core.rights import AGENT, WRITES
 from fanfold.core.role import Hook, Moment, Role
 from fanfold.core.values import Json
-from fanfold.tools.hooks import Answer, run_hook
+from fanfold.tools.hooks import HookResult, run_hook
 from fanfold.tools.permission import Permission
 
 
@@ -20,7 +20,7 @@ class ToolGuard:
     def __init__(self, role: Role, place: Place, agent: str, log: Callable[[str], None]) -> None:
         self._role, self._place, self._agent, self._log = role, place, agent, log
         self._permission = Permission(role.rights, place)
-        self._untold: list[str] = []
+        self._pending_context: list[str] = []
 
     async def start(self) -> str | None:
         """Run the start hooks. Returns what they add to the agent's briefing."""
@@ -39,16 +39,16 @@ class ToolGuard:
         answers = await self._run("before", self._call(tool, arguments))
         if objection := _joined(answer.objection for answer in answers):
             return _joined([f"A hook refused this {tool} call: {objection}", *(a.context for a in answers)])
-        self._untold += [answer.context for answer in answers if answer.context]
+        self._pending_context += [answer.context for answer in answers if answer.context]
         return None
 
     async def after(self, tool: str, arguments: Json, result: str) -> str | None:
         """What the hooks have to tell the model about a finished call."""
         response = {"stdout": result, "stderr": "", "interrupted": False} if tool == "Bash" else result
         answers = await self._run("after", {**self._call(tool, arguments), "tool_response": response})
-        untold, self._untold = self._untold, []
+        pending, self._pending_context = self._pending_context, []
         said = _joined(
-            [*untold, *(text for answer in answers for text in (answer.objection, answer.context))]
+            [*pending, *(text for answer in answers for text in (answer.objection, answer.context))]
         )
         return said and f"A hook says: {said}"
 
@@ -64,7 +64,7 @@ class ToolGuard:
             arguments = {**arguments, "file_path": str(seen_folder(self._place) / path)}
         return {"tool_name": tool, "tool_input": arguments}
 
-    async def _run(self, moment: Moment, event: Json) -> list[Answer]:
+    async def _run(self, moment: Moment, event: Json) -> list[HookResult]:
         hooks = [h for h in self._role.hooks if h.moment == moment and _matches(h, event.get("tool_name"))]
         if not hooks:
             return []

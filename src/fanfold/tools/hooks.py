@@ -13,20 +13,20 @@ from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json
 
 EVENTS = {"start": "SubagentStart", "before": "PreToolUse", "after": "PostToolUse", "stop": "SubagentStop"}
-TOLD_CHARS = 10_000
+CONTEXT_CHARS = 10_000
 OUTPUT_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class HookResult:
     objection: str = ""
     context: str = ""
-    """For the model, though the hook does not object."""
+    """Text for the model that is not an objection."""
 
 
-async def run_hook(hook: Hook, event: Json, place: Place, log: Callable[[str], None]) -> Answer:
+async def run_hook(hook: Hook, event: Json, place: Place, log: Callable[[str], None]) -> HookResult:
     name = f"The {EVENTS[hook.moment]} hook `{one_line(hook.command, 80)}`"
-    output, errors = Capture(OUTPUT_BYTES), Capture(TOLD_CHARS)
+    output, errors = Capture(OUTPUT_BYTES), Capture(CONTEXT_CHARS)
     try:
         async with asyncio.timeout(hook.timeout):
             code = await place.run(
@@ -44,25 +44,27 @@ async def run_hook(hook: Hook, event: Json, place: Place, log: Callable[[str], N
         if code < 0 or code >= 126:  # It could not start, or it was killed.
             return _undecided(hook, failure, log)
         log(f"{failure}\n")
-        return Answer()
+        return HookResult()
     try:
-        answer = Answer(said or "It gave no reason.") if code else _read(output.text().strip(), hook, event)
+        answer = (
+            HookResult(said or "It gave no reason.") if code else _read(output.text().strip(), hook, event)
+        )
     except (ValueError, RecursionError):
         return _undecided(hook, f"{name} printed JSON that cannot be read.", log)
     if answer.objection:
         log(f"{name} objects: {one_line(answer.objection, 500)}\n")
-    return Answer(answer.objection[: TOLD_CHARS + 100], answer.context[:TOLD_CHARS])
+    return HookResult(answer.objection[: CONTEXT_CHARS + 100], answer.context[:CONTEXT_CHARS])
 
 
-def _undecided(hook: Hook, failure: str, log: Callable[[str], None]) -> Answer:
-    """A guard that gave no answer has not allowed the call."""
+def _undecided(hook: Hook, failure: str, log: Callable[[str], None]) -> HookResult:
+    """A `before` hook that gave no answer has not allowed the call."""
     log(f"{failure}\n")
-    return Answer(failure if hook.moment == "before" else "")
+    return HookResult(failure if hook.moment == "before" else "")
 
 
-def _read(output: str, hook: Hook, event: Json) -> Answer:
+def _read(output: str, hook: Hook, event: Json) -> HookResult:
     if not (output.startswith("{") and output[1:].lstrip().startswith('"')):
-        return Answer(context=output if hook.moment == "start" else "")
+        return HookResult(context=output if hook.moment == "start" else "")
     said = json.loads(output)
     specific = said.get("hookSpecificOutput")
     said |= specific if isinstance(specific, dict) else {}
@@ -72,8 +74,8 @@ def _read(output: str, hook: Hook, event: Json) -> Answer:
     if said.get("continue") is False:
         objects = hook.moment != "stop"
     if hook.moment == "before":
-        # There is nobody to ask. And the call as it stands is not the one that the hook would allow.
+        # "ask" counts as a denial, as nobody can be asked. So does a hook that rewrites the arguments.
         objects = objects or said.get("permissionDecision") in ("deny", "ask", "defer")
         if not objects and said.get("updatedInput") not in (None, {}, event["tool_input"]):
-            return Answer(f"Call it with these arguments instead: {json.dumps(said['updatedInput'])}")
-    return Answer(str(reason or "It gave no reason.") if objects else "", context)
+            return HookResult(f"Call it with these arguments instead: {json.dumps(said['updatedInput'])}")
+    return HookResult(str(reason or "It gave no reason.") if objects else "", context)

@@ -28,8 +28,8 @@ from fanfold.tools.tool import RESULT_CHARS
 
 START_SECONDS = 120.0
 CALL_SECONDS = 600.0
-_MOST_TOOLS = 1_000
-_WORDS_CHARS = 1_000
+_MAX_TOOLS = 1_000
+_QUOTED_CHARS = 1_000
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 
 # With no handler, Python would print the SDK's tracebacks, and the addresses in them, on the terminal.
@@ -50,16 +50,16 @@ class Connection:
         self._log = log
         self._client: Client | None = None
         self._process: StdioProcess | None = None
-        self._remarks = Capture(8 * _WORDS_CHARS)
+        self._output = Capture(8 * _QUOTED_CHARS)
         self._settled = asyncio.Event()
         self._closing = asyncio.Event()
         self._tools: list[types.Tool] | None = None
-        self._trouble = ""
+        self._error = ""
         self._status = ""
 
     async def serve(self) -> None:
         try:
-            async with asyncio.timeout(START_SECONDS) as patience, AsyncExitStack() as stack:
+            async with asyncio.timeout(START_SECONDS) as start_timeout, AsyncExitStack() as stack:
                 # The handshake first: some servers exit at the probe with which "auto" begins.
                 try:
                     client = await stack.enter_async_context(self._open("legacy"))
@@ -68,32 +68,32 @@ class Connection:
                         raise
                     client = await stack.enter_async_context(self._open("auto"))
                 self._tools = await _listed(client)
-                patience.reschedule(None)
+                start_timeout.reschedule(None)
                 self._client = client
                 self._settled.set()
                 await self._closing.wait()
         except TimeoutError:
-            self._trouble = f"it gave no answer in {START_SECONDS:g} s"
+            self._error = f"it gave no answer in {START_SECONDS:g} s"
         except Exception as error:
-            self._trouble = self._described(error)
+            self._error = self._described(error)
         finally:
             self._client = None
             self._settled.set()
 
     def close(self) -> bool:
-        """Ask `serve` to end. Returns whether it is listening, and not still starting."""
+        """Ask `serve` to end. Returns False if it is still starting, and so will not notice."""
         self._closing.set()
         return self._settled.is_set()
 
     async def tools(self) -> list[types.Tool]:
         await self._settled.wait()
         if self._tools is None:
-            raise self._failure("did not start", self._trouble)
+            raise self._failure("did not start", self._error)
         return self._tools
 
     async def call(self, tool: str, arguments: Json) -> str:
         if not self._client:
-            raise self._failure("has stopped", self._trouble)
+            raise self._failure("has stopped", self._error)
         self._status = ""
         try:
             async with asyncio.timeout(CALL_SECONDS):
@@ -104,7 +104,7 @@ class Connection:
             raise self._failure(f"could not run {tool}", self._described(error)) from None
         text = Capture(RESULT_CHARS)
         wire = result.model_dump(by_alias=True, exclude_none=True)
-        text.write(self._hidden(_result_text(wire)).encode(errors="replace"))
+        text.write(self._redact(_result_text(wire)).encode(errors="replace"))
         if result.is_error:
             raise FanfoldError("tool_error", text.text() or f"{tool} failed, and did not say why.")
         return text.text()
@@ -140,7 +140,7 @@ class Connection:
 
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator[Any]:
-        """Instead of the SDK's, which would start the server outside the place."""
+        """Replaces the SDK's transport, which would start the server outside the place."""
         deliver, incoming = anyio.create_memory_object_stream[SessionMessage](0)
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
         asked: set[types.RequestId] = set()
@@ -159,7 +159,7 @@ class Connection:
 
         env = {**WITHOUT_MODEL_KEYS, **self._server.env}
         with deliver, incoming, outgoing, to_send:
-            async with open_stdio(self._place, self._server.command, env, self._remark) as stdio:
+            async with open_stdio(self._place, self._server.command, env, self._stray_output) as stdio:
                 self._process = stdio
                 pumps = asyncio.gather(write(stdio), read(stdio), return_exceptions=True)
                 try:
@@ -170,7 +170,7 @@ class Connection:
                     pumps.exception()
 
     def _messages(self, line: bytes, asked: set[types.RequestId]) -> list[types.JSONRPCMessage]:
-        if len(line) > LINE_BYTES:  # Nothing says which request it answers, so none may wait for it.
+        if len(line) > LINE_BYTES:  # The request that it answers is unknown, so fail them all.
             error = types.ErrorData(
                 code=types.PARSE_ERROR, message=f"its answer is over {LINE_BYTES:,} bytes"
             )
@@ -179,18 +179,18 @@ class Connection:
         try:
             message = types.jsonrpc_message_adapter.validate_json(text, by_name=False)
         except ValueError:
-            self._remark(text)
+            self._stray_output(text)
             return []
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError) and message.id is not None:
             asked.discard(message.id)
         return [message]
 
-    def _remark(self, line: str) -> None:
-        line = ending(inert(self._hidden(line)), _WORDS_CHARS)
-        self._remarks.write(f"{line}\n".encode())
+    def _stray_output(self, line: str) -> None:
+        line = ending(inert(self._redact(line)), _QUOTED_CHARS)
+        self._output.write(f"{line}\n".encode())
         self._log(f"[{self.name}] {line}\n")
 
-    def _hidden(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
         return text
@@ -199,13 +199,13 @@ class Connection:
         if self._process and self._process.code is not None:
             return f"it exited with code {self._process.code}"
         error = _first(error)
-        if isinstance(error, httpx2.HTTPStatusError):  # Its own words quote the address.
+        if isinstance(error, httpx2.HTTPStatusError):  # Its message has the URL, which may hold a secret.
             return f"HTTP {error.response.status_code}"
         words = str(error.__cause__ or error) if isinstance(error, MCPError) else str(error)
-        return self._status + one_line(self._hidden(words) or type(error).__name__, _WORDS_CHARS)
+        return self._status + one_line(self._redact(words) or type(error).__name__, _QUOTED_CHARS)
 
     def _failure(self, what: str, why: str) -> FanfoldError:
-        said = ending(self._remarks.text(), _WORDS_CHARS)
+        said = ending(self._output.text(), _QUOTED_CHARS)
         ended = not self._client or (self._process and self._process.code is not None)
         words = f" Its last words: {said}" if said and ended else ""
         return FanfoldError("server_failed", f"The MCP server {self.name} {what}: {why.rstrip('.')}.{words}")
@@ -221,8 +221,8 @@ async def _listed(client: Client) -> list[types.Tool]:
     while client.server_capabilities.tools is not None:
         page = await client.list_tools(cursor=cursors[-1])
         tools |= {tool.name: tool for tool in page.tools}
-        if max(len(tools), len(cursors)) > _MOST_TOOLS:
-            raise ValueError(f"it lists more than {_MOST_TOOLS:,} tools")
+        if max(len(tools), len(cursors)) > _MAX_TOOLS:
+            raise ValueError(f"it lists more than {_MAX_TOOLS:,} tools")
         if not page.next_cursor or page.next_cursor in cursors:
             break
         cursors.append(page.next_cursor)
@@ -230,7 +230,7 @@ async def _listed(client: Client) -> list[types.Tool]:
 
 
 def _result_text(result: Json) -> str:
-    """A tool's result, given as it is on the wire. What is not text is only named."""
+    """The text of a tool's JSON result. Other kinds of content are only named."""
     parts = [_block_text(block) for block in result.get("content", ())]
     if "structuredContent" in result and not any(parts):
         return json.dumps(result["structuredContent"], ensure_ascii=False)

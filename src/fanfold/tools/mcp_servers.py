@@ -52,7 +52,7 @@ async def connect(
     if not servers:
         yield Connected()
         return
-    ready = [filled(server, os.environ) for server in servers]
+    ready = [expand_variables(server, os.environ) for server in servers]
     await in_thread(importlib.import_module, "fanfold.tools.mcp_client")
     from fanfold.tools.mcp_client import Connection
 
@@ -79,7 +79,7 @@ async def connect(
         await finish(close())
 
 
-def filled(server: Server, environ: Mapping[str, str]) -> tuple[Server, list[str]]:
+def expand_variables(server: Server, environ: Mapping[str, str]) -> tuple[Server, list[str]]:
     """`server` with its variables filled in, and the secrets that it then holds, longest first."""
     named: list[tuple[str, str]] = []
 
@@ -111,7 +111,7 @@ def filled(server: Server, environ: Mapping[str, str]) -> tuple[Server, list[str
 
 
 def tool_name(server: str, tool: str, taken: Container[str]) -> str:
-    """`mcp__SERVER__TOOL` as every model API accepts it. A digest ends one that is too long, or taken."""
+    """`mcp__SERVER__TOOL` in a form that every model API accepts. If long or taken, it ends in a digest."""
     safe = partial(re.sub, r"[^A-Za-z0-9_-]", "_")
     name = plain = f"{MCP}{safe(server)}__{safe(tool)}"
     if len(plain) > _NAME_CHARS:

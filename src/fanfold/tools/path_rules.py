@@ -1,4 +1,4 @@
-"""Whether a path fits patterns such as `src/**`, `.env`, `/docs/*.md`, `~/notes` and `//etc/**`."""
+"""Matching paths against patterns such as `src/**`, `.env`, `/docs/*.md`, `~/notes` and `//etc/**`."""
 
 # ruff: noqa: PTH100, PTH111 (pathlib neither drops `..` without resolving nor takes a name like ~old.txt)
 
@@ -13,7 +13,7 @@ from fanfold.tools.search_program import alternatives, fits
 
 
 class PathRules:
-    """A path has to fit one of `allowed`, unless that is None, and none of `denied`. Making one blocks."""
+    """A path must match one of `allowed`, unless that is None, and none of `denied`. Making one blocks."""
 
     def __init__(self, place: Place, allowed: Sequence[str] | None, denied: Sequence[str]) -> None:
         self.view = view = view_of(place)
@@ -30,13 +30,13 @@ class PathRules:
         ]
 
     def fault(self, path: Path) -> str | None:
-        """Why the absolute `path` is refused. It is taken as it is: see `spellings`."""
+        """Why the absolute `path` is refused. Symlinks are not resolved: see `spellings`."""
         if (pattern := self._denial(path)) is not None:
             return f"fits the denial of {pattern}"
         return None if self._is_allowed(path) else "fits no pattern"
 
     def spellings(self, name: str) -> list[Path]:
-        """Where `name` really is, and, if that is needed to deny a link by its own name, how it is spelt."""
+        """The paths to check for `name`: the resolved one, and the symlink itself if that is denied."""
         path = self._folder / os.path.expanduser(name)
         real, spelt = self.view.real(path), self.view.real(path.parent) / path.name
         is_link = self.view.outside(spelt).is_symlink()

@@ -26,8 +26,8 @@ Patterns = tuple[list[str] | None, list[str]]
 """What is allowed, where None is everything, and what is denied."""
 
 
-class Sifted(dict[str, Any]):
-    """The arguments of a search whose results will go through `Permission.sieve`. No model can claim that."""
+class FilteredSearch(dict[str, Any]):
+    """The arguments of a search whose results go through `result_filter`. A model cannot forge this type."""
 
 
 class Permission:
@@ -43,7 +43,7 @@ class Permission:
         return tool != AGENT and any(self._patterns(tool))
 
     def fault(self, tool: str, arguments: Json) -> str | None:
-        """Why a call of an offered tool is refused, in words for the model. Blocks."""
+        """Why a call of an offered tool is refused, in words for the model. Blocking."""
         for allowed, denied in self._patterns(tool):
             try:
                 fault = self._fault(tool, arguments, allowed, denied)
@@ -54,8 +54,8 @@ class Permission:
                 return f"Your role does not allow this {tool} call: {fault}.{offer}"
         return None
 
-    def sieve(self, tool: str) -> Callable[[Path], bool]:
-        """Tells which resolved paths a search may show. Making it blocks."""
+    def result_filter(self, tool: str) -> Callable[[Path], bool]:
+        """A predicate for the resolved paths that a search may show. Creating it blocks."""
         rules = [PathRules(self._place, *patterns) for patterns in self._patterns(tool)]
         return lambda path: not any(each.fault(path) for each in rules)
 
@@ -87,7 +87,7 @@ class Permission:
             return f"{tool} takes no patterns, so its rule cannot be applied"
         rules = PathRules(self._place, allowed, denied)
         if tool in SEARCHES:
-            return None if isinstance(arguments, Sifted) else _search_fault(tool, arguments, rules)
+            return None if isinstance(arguments, FilteredSearch) else _search_fault(tool, arguments, rules)
         name = _text(arguments, "file_path")
         fault = next(filter(None, map(rules.fault, rules.spellings(name))), None)
         return fault and f"{one_line(name)} {fault}"
@@ -117,7 +117,7 @@ def _is_within(url: str, pattern: str) -> bool:
 
 
 def _search_fault(tool: str, arguments: Json, rules: PathRules) -> str | None:
-    """Another program's results cannot be sifted, so its search must not be able to meet a refused file."""
+    """A CLI's own search cannot be filtered, so it must not cover any refused file."""
     start = rules.spellings(_text(arguments, "path") if arguments.get("path") else ".")[0]
     glob = str(arguments.get("pattern" if tool == "Glob" else "glob") or "*")
     if glob.startswith(("/", "~")) or ".." in glob:

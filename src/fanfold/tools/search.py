@@ -1,7 +1,7 @@
-"""Glob and Grep.
+"""The Glob and Grep tools.
 
 They run `search_program.py` as a process: a thread cannot be stopped, and one stuck in a regular expression
-holds the interpreter's lock against the whole run.
+would hold the GIL against the whole run.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from fanfold.tools.tool import RESULT_CHARS, ToolError, tool
 SECONDS = 30
 OUTPUT_BYTES = 25_000
 
-_FINDER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("search_program.py"))]
+_PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("search_program.py"))]
 
 
 class GlobArguments(BaseModel):
@@ -52,7 +52,7 @@ async def grep(arguments: GrepArguments, place: Place) -> str:
     return await _find(place, {**arguments.model_dump(), "glob": names})
 
 
-class SiftedPlace:
+class FilteredPlace:
     """A place in which a search shows only the files that a role may see."""
 
     def __init__(self, place: Place, shows: Callable[[Path], bool]) -> None:
@@ -67,7 +67,7 @@ class SiftedPlace:
 
 
 class _Results:
-    """What the finder prints, less what the place may not read: it runs outside a container."""
+    """Collects the results, less files that the place may not read: the search runs outside a container."""
 
     def __init__(self, place: Place, enough: Callable[[], object]) -> None:
         self.lines: list[str] = []
@@ -95,7 +95,9 @@ class _Results:
 
 
 async def _find(place: Place, query: Json) -> str:
-    whole = place.inner if isinstance(place, SiftedPlace) else place  # A search may start above its results.
+    whole = (
+        place.inner if isinstance(place, FilteredPlace) else place
+    )  # A search may start above its results.
     start = await on_disk(query["path"], lambda: readable(query["path"], whole))
     if view_of(place).guest and query["path"].startswith("/"):
         query = {**query, "path": str(start)}
@@ -104,7 +106,7 @@ async def _find(place: Place, query: Json) -> str:
     try:
         async with limit:
             code = await place.run(
-                _FINDER,
+                _PROGRAM,
                 stdout=results.write,
                 stderr=errors.write,
                 stdin=json.dumps(query).encode(),

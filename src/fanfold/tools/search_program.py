@@ -53,7 +53,7 @@ def fits(names: list[str], pattern: list[str]) -> bool:
 
 
 def files_under(folder: Path) -> Iterator[str]:
-    """What git would keep. Everything, outside a repository or in an ignored folder that was asked for."""
+    """The files that git does not ignore. All files, outside a repository or in an ignored folder."""
     git = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
     git += ["--cached", "--others", "--exclude-standard"]
     listed = os.fsdecode(subprocess.run(git, cwd=folder, capture_output=True).stdout)
@@ -77,7 +77,7 @@ def matching_files(start: Path, glob: str) -> Iterator[Path]:
     if not start.is_dir():
         yield start
         return
-    # The folders that a pattern spells out are where to start, be they absolute, above, or ignored.
+    # Start from the pattern's literal prefix, even if that is absolute, outside or ignored.
     spelt = re.split(r"[*?\[{]", glob)[0]
     fixed = spelt[: spelt.rfind("/") + 1]
     patterns = [each.split("/") for each in alternatives(glob.removeprefix(fixed))]

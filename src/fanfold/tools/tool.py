@@ -1,4 +1,4 @@
-"""What a tool is."""
+"""The `Tool` type, its errors, and building tools from functions or from the link."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Refusal(ToolError):
 
 
 class Denied(Refusal):
-    """A refusal by the run, which has recorded it."""
+    """A refusal by the run, which has already recorded it for the audit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +39,8 @@ class Tool:
     """Returns bounded text for the model, or raises `ToolError`."""
     subject: str = ""
     """The argument that best says what a call is about."""
-    lent: bool = False
-    """It is the run's, which decides whether to offer it and whether to allow a call."""
+    from_link: bool = False
+    """The run provides it, and decides whether to offer it and whether to allow a call."""
 
 
 @lru_cache(maxsize=256)  # Some tools are made anew for each agent.
@@ -48,7 +48,7 @@ def spec_of(name: str, description: str, arguments: type[BaseModel]) -> ToolSpec
     schema = arguments.model_json_schema()
     for model in (schema, *schema.get("$defs", {}).values()):
         for part in (model, *model["properties"].values()):
-            part.pop("title", None)  # They repeat the names, and would be paid for in every call.
+            part.pop("title", None)  # Titles repeat the names, and cost tokens in every call.
     return ToolSpec(name, description, schema)
 
 
@@ -88,7 +88,7 @@ def link_tools(link: Link) -> list[Tool]:
             "runs" if spec.name.startswith(MCP) else "delegates",
             partial(run, spec.name),
             next(iter(spec.parameters.get("properties") or ()), ""),
-            lent=True,
+            from_link=True,
         )
         for spec in link.tools
     ]

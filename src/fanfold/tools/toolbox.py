@@ -10,8 +10,8 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.tools.bash import bash
 from fanfold.tools.files import edit, read, write
-from fanfold.tools.permission import SEARCHES, Permission, Sifted
-from fanfold.tools.search import SiftedPlace, glob, grep
+from fanfold.tools.permission import SEARCHES, FilteredSearch, Permission
+from fanfold.tools.search import FilteredPlace, glob, grep
 from fanfold.tools.tool import Denied, Refusal, Tool, ToolError
 
 BUILT_IN = (read, write, edit, glob, grep, bash)
@@ -22,13 +22,13 @@ class Toolbox:
         self._tools = {tool.spec.name: tool for tool in tools}
         self._place, self._link = assignment.place, link
         self._permission = Permission(assignment.role.rights, assignment.place)
-        # Unconfined, not even Bash(git diff:*) is safe for a reader: --output writes.
+        # Without a sandbox, even Bash(git diff:*) is unsafe for a read-only task: --output writes.
         self._harmless = ("reads", "runs") if assignment.may_run else ("reads",)
         self._read_only = assignment.read_only or assignment.role.read_only
         self.specs = [tool.spec for tool in tools if not self._withheld(tool)]
 
     def delegates(self, call: ToolCall) -> bool:
-        """Such calls may run at once, and be made again after an interruption."""
+        """Whether it is a delegation call. Those may run concurrently, and be repeated if interrupted."""
         return call.name in self._tools and self._tools[call.name].effect == "delegates"
 
     def activity(self, call: ToolCall) -> str:
@@ -52,7 +52,7 @@ class Toolbox:
             return ToolResult(call.id, str(error), "error", writes)
 
     def _withheld(self, tool: Tool) -> str | None:
-        if tool.lent:
+        if tool.from_link:
             return None
         if self._read_only and tool.effect not in self._harmless:
             return "this task is read-only"
@@ -66,13 +66,15 @@ class Toolbox:
             raise ToolError(f"There is no tool named {one_line(call.name)!r}. {offer}")
         if (arguments := call.parsed()) is None:
             raise ToolError(f"The arguments are not a valid JSON object: {one_line(call.arguments)}")
-        return await (tool.run(arguments, self._place) if tool.lent else self._gated(tool, arguments))
+        return await (
+            tool.run(arguments, self._place) if tool.from_link else self._run_guarded(tool, arguments)
+        )
 
-    async def _gated(self, tool: Tool, arguments: Json) -> str:
+    async def _run_guarded(self, tool: Tool, arguments: Json) -> str:
         name, place = tool.spec.name, self._place
         if name in SEARCHES and self._permission.depends(name):
-            arguments = Sifted(arguments)
-            place = SiftedPlace(place, await in_thread(self._permission.sieve, name))
+            arguments = FilteredSearch(arguments)
+            place = FilteredPlace(place, await in_thread(self._permission.result_filter, name))
         if why := await self._link.vet(name, arguments):
             raise Denied(why)
         result = await tool.run(arguments, place)

@@ -15,7 +15,7 @@ _SPECIAL = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "2001::/23",
 
 
 def host_of(url: str) -> str:
-    """In one spelling. Raises `ValueError`, also for a URL whose host depends on the parser."""
+    """The URL's normalised host. Raises `ValueError`, also for a URL whose host depends on the parser."""
     from yarl import URL
 
     if len(url) > URL_CHARS:

@@ -31,7 +31,7 @@ async def get(url: URL, may_connect: Callable[[str], bool]) -> Download:
     opened: list[str] = []
 
     def open_socket(target: tuple[Any, ...]) -> socket.socket:
-        # This is the very address of the connection, so a second answer from DNS changes nothing.
+        # This is the address actually connected to, so DNS rebinding cannot evade the check.
         family, kind, protocol, _, (address, *_) = target
         if not may_connect(address):
             refused.append(address)

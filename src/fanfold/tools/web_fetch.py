@@ -21,7 +21,7 @@ from fanfold.tools.web_download import Download, get
 SECONDS = 30
 REDIRECTS = 10
 
-_MARKUP = [sys.executable, "-P", str(Path(__file__).with_name("html_to_markdown.py"))]
+_CONVERTER = [sys.executable, "-P", str(Path(__file__).with_name("html_to_markdown.py"))]
 
 
 class FetchArguments(BaseModel):
@@ -34,7 +34,7 @@ def web_fetch(link: Link, allowed: Sequence[str]) -> Tool:
     async def fetch(arguments: FetchArguments, _: Place) -> str:
         try:
             async with asyncio.timeout(SECONDS):
-                url, page = await _followed(arguments.url.strip(), link, allowed)
+                url, page = await _follow_redirects(arguments.url.strip(), link, allowed)
                 text = await _text(url, page)
         except TimeoutError:
             raise ToolError(f"The fetch was stopped after {SECONDS} s.") from None
@@ -51,7 +51,7 @@ def web_fetch(link: Link, allowed: Sequence[str]) -> Tool:
     return fetch
 
 
-async def _followed(url: str, link: Link, allowed: Sequence[str]) -> tuple[str, Download]:
+async def _follow_redirects(url: str, link: Link, allowed: Sequence[str]) -> tuple[str, Download]:
     for _ in range(REDIRECTS + 1):
         host = host_of(url)
         page = await get(URL(url).with_host(host), partial(may_connect, host, allowed=allowed))
@@ -77,7 +77,7 @@ async def _text(url: str, page: Download) -> str:
 
 async def _markdown(url: str, page: Download) -> str:
     process = await asyncio.create_subprocess_exec(
-        *_MARKUP, url, page.charset or "", stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
+        *_CONVERTER, url, page.charset or "", stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
     )
     try:
         text, _ = await process.communicate(page.body)

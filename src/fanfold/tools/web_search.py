@@ -36,14 +36,14 @@ def web_search(engine: Engine) -> Tool:
 
 
 def provider(call: Callable[[Request], Awaitable[Reply]]) -> Engine:
-    """Each search is a model call of its own. Within the agent's calls, no gate could come before it."""
+    """Each search is a separate model call: inside the agent's own calls, the guard could not check it."""
 
     async def search(query: str) -> str:
         try:
             reply = await call(Request([_SYSTEM], (), [UserMessage(query)], search=True))
         except ModelError as error:
             raise ToolError(f"The provider's search failed. {error.message}") from None
-        # With no source, the text is only what the model believes.
+        # Without sources, the text is only the model's guess.
         return f"{_listed(reply.sources)}\n\n{reply.text[:DIGEST_CHARS] if reply.sources else ''}".rstrip()
 
     return search

@@ -1,1 +1,1 @@
-"""What does the thinking: the native loop, vendor CLIs and the shell."""
+"""Workers, which carry out an agent's task: the native loop, vendor CLIs, the shell and Python functions."""

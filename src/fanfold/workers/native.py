@@ -125,7 +125,7 @@ class NativeWorker:
 
 
 def _web_tools(options: WorkerOptions, provider_searches: bool) -> Callable[[Link, Caller], list[Tool]]:
-    """It imports an HTTP client, so call it from a thread."""
+    """Imports an HTTP client, so call it from a thread."""
     from fanfold.tools.web_fetch import web_fetch
     from fanfold.tools.web_search import provider, searxng, web_search
 
@@ -140,13 +140,13 @@ def _web_tools(options: WorkerOptions, provider_searches: bool) -> Callable[[Lin
 
 
 async def _use_tools(calls: Sequence[ToolCall], toolbox: Toolbox, history: History, link: Link) -> None:
-    """In order, except that neighbouring calls to other agents run at once."""
+    """Run the calls in order, except that adjacent delegation calls run concurrently."""
 
     async def use(call: ToolCall) -> None:
         link.doing(activity := toolbox.activity(call))
         link.log(f"> {activity}\n")
         await history.add(result := await toolbox.call(call))
-        if call.name != "Wait":  # It takes as long as the children do, however often it times out.
+        if call.name != "Wait":  # Repeated waits for children are not a loop.
             link.called(call.name, call.arguments, result.text)
 
     for together, neighbours in groupby(calls, toolbox.delegates):
@@ -164,7 +164,7 @@ def _failed(code: str, message: str) -> Outcome:
 
 
 def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> Outcome:
-    """The answer, and what the tool results say against it."""
+    """The final answer, with any failure or doubt that the tool results show."""
     text = ""
     results: list[ToolResult] = []
     denied = refused = None
@@ -174,7 +174,7 @@ def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> 
             text += message.text  # An answer that was cut off or paused comes in several replies.
             delegating = {call.id for call in message.calls if toolbox.delegates(call)}
         elif isinstance(message, ToolResult) and message.call_id in delegating:
-            text = ""  # A refused spawn says nothing against an agent that then does the work itself.
+            text = ""  # A refused spawn is no failure: the agent may do the work itself.
         elif isinstance(message, ToolResult):
             text = ""
             results.append(message)
@@ -184,7 +184,7 @@ def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> 
                 denied = refused if message.status == "refused" else None
     if denied or refused:
         return Outcome(text, failure=denied, doubt=None if denied else refused)
-    # A search that finds nothing fails too, and a reader has no diff with which to outweigh that.
+    # Not for read-only tasks: an empty search also fails, and they have no diff to overrule the doubt.
     if results and results[-1].status == "error" and not read_only:
         last = one_line(results[-1].text, 500)
         return Outcome(text, doubt=Reason("tool_error", f"The last tool call failed: {last}"))

@@ -1,4 +1,4 @@
-"""What a worker's program prints, and what its exit code means."""
+"""For workers that run a program: streaming its output, and turning its exit code into a failure."""
 
 import codecs
 import signal
@@ -18,12 +18,12 @@ PROGRAM_ENFORCEMENT = (
     Enforcement("max turns", "a program takes one turn"),
     Enforcement("effort", "a program has no model", False),
 )
-WORDS_CHARS = 1_000
+QUOTED_CHARS = 1_000
 _LIMITS = {"--memory": "memory", "--cpu-time": "cpu_time"}
 
 
 class Stream(Capture):
-    """A capture that also hands on its text as it comes."""
+    """A `Capture` that also passes each piece of text to `show`."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
@@ -43,21 +43,21 @@ def show_output(link: Link, text: str) -> None:
         link.doing(one_line(lines[-1]))
 
 
-def quoting(statement: str, words: str) -> str:
-    """`statement`, then the end of the program's own `words` if it said any."""
-    return f"{statement}: {ending(words, WORDS_CHARS)}" if words.strip() else f"{statement}."
+def with_output(statement: str, words: str) -> str:
+    """`statement`, followed by the end of the program's output if there is any."""
+    return f"{statement}: {ending(words, QUOTED_CHARS)}" if words.strip() else f"{statement}."
 
 
 def exit_reason(program: str, code: int, words: str) -> Reason | None:
     """Why an exit code from `Place.run` is a failure, or None if it is not."""
     last = words.rstrip().rpartition("\n")[2]
-    if (code < 0 or code > 128) and last.startswith("fanfold: "):  # Killed, as a shell would report it too.
+    if (code < 0 or code > 128) and last.startswith("fanfold: "):  # Killed by a signal.
         for option, cause in _LIMITS.items():
             if option in last:
-                return Reason(cause, quoting(f"{program} passed a limit", last))
+                return Reason(cause, with_output(f"{program} passed a limit", last))
     if code < 0:
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        return Reason("crashed", quoting(f"{program} was killed by {name}", words))
+        return Reason("crashed", with_output(f"{program} was killed by {name}", words))
     if code:
-        return Reason("exit_code", quoting(f"{program} exited with code {code}", words))
+        return Reason("exit_code", with_output(f"{program} exited with code {code}", words))
     return None

@@ -38,4 +38,4 @@ class ShellWorker:
         return Outcome(stdout.text(), exit_reason("The command", code, stderr.text()))
 
     async def aclose(self) -> None:
-        """It holds nothing between attempts."""
+        """Nothing is kept between attempts."""

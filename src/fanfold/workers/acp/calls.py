@@ -1,4 +1,4 @@
-"""An ACP agent's tool calls as native ones. Agents agree only on a call's kind, and the rest is a guess."""
+"""Translating an ACP agent's tool calls to native ones. Only their kind is standard; the rest is a guess."""
 
 import re
 import shlex
@@ -20,27 +20,29 @@ _BY_KIND = {
     "execute": "Bash",
     "fetch": "WebFetch",
 }
-_INERT = ("ToolSearch", "TodoWrite", "todowrite", "write_todos", "update_topic")
+_HARMLESS = ("ToolSearch", "TodoWrite", "todowrite", "write_todos", "update_topic")
 _PATHS = ("file_path", "filePath", "notebook_path", "path")
-_LENT = re.compile(rf"(?:mcp__{MCP_SERVER}__|mcp[._]{MCP_SERVER}[._]|{MCP_SERVER}_)([\w-]+)")
+_LINK_TOOL = re.compile(rf"(?:mcp__{MCP_SERVER}__|mcp[._]{MCP_SERVER}[._]|{MCP_SERVER}_)([\w-]+)")
 
 
-def lent_tool(call: Json) -> str | None:
-    """The link's tool that it names. A command's title is the model's to choose, so that never counts."""
-    if call.get("kind") not in (None, "other") and not (_name(call) or "server" in _given(call)):
+def link_tool(call: Json) -> str | None:
+    """The link tool that `call` names, if any. A command's title is ignored, as the model chooses it."""
+    if call.get("kind") not in (None, "other") and not (_name(call) or "server" in _input(call)):
         return None
-    named = _LENT.fullmatch(_name(call) or call.get("title") or "")
+    named = _LINK_TOOL.fullmatch(_name(call) or call.get("title") or "")
     return named[1] if named else None
 
 
 def native_calls(call: Json, assignment: Assignment) -> Calls:
-    """What is not known of a call is left out, so a role with patterns refuses it."""
-    name, kind, given, folder = _name(call), call.get("kind"), _given(call), seen_folder(assignment.place)
-    if lent := lent_tool(call):
-        return [(lent, given)]
+    """Unknown arguments are left out, so a role with patterns refuses the call."""
+    name, kind, given, folder = _name(call), call.get("kind"), _input(call), seen_folder(assignment.place)
+    if linked := link_tool(call):
+        return [(linked, given)]
     tool = name if name in TOOLS else _BY_KIND.get(kind or "")
     if not tool:
-        return [] if kind == "think" or name in _INERT else [(name or call.get("title") or "unnamed", given)]
+        return (
+            [] if kind == "think" or name in _HARMLESS else [(name or call.get("title") or "unnamed", given)]
+        )
     if name == "run_shell_command" and result_of(call).startswith(f"[current working directory {folder}]"):
         given = {"command": call.get("title")}  # Gemini CLI gives no arguments.
     if tool == "Bash" and (command := _command(given)):
@@ -61,11 +63,11 @@ def result_of(call: Json) -> str:
 
 
 def _name(call: Json) -> str:
-    """Gemini CLI gives it only at the start of the id."""
+    """The tool's name. Gemini CLI gives it only as the prefix of the id."""
     return str(call.get("name") or call.get("toolCallId", "").rpartition("__")[0])
 
 
-def _given(call: Json) -> Json:
+def _input(call: Json) -> Json:
     return call["rawInput"] if isinstance(call.get("rawInput"), dict) else {}
 
 
@@ -81,7 +83,7 @@ def _command(given: Json) -> str | None:
 
 
 def _on_files(tool: str, call: Json, folder: Path) -> Calls:
-    given = _given(call)
+    given = _input(call)
     diffs = [part for part in call.get("content", ()) if part["type"] == "diff"]
     names = [given[key] for key in _PATHS if isinstance(given.get(key), str)]
     names += [each["path"] for each in (*call.get("locations", ()), *diffs)]

@@ -15,12 +15,12 @@ from fanfold.workers.acp.events import AcpReader
 logging.getLogger("acp").addHandler(logging.NullHandler())
 
 
-def on_wire(model: BaseModel) -> Json:
+def to_json(model: BaseModel) -> Json:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
 
 
 class Transport:
-    """Instead of the SDK's, which would start the agent outside its place."""
+    """Replaces the SDK's transport, which would start the agent outside its place."""
 
     def __init__(self, stdio: StdioProcess, reader: AcpReader) -> None:
         self._stdio = stdio
@@ -45,7 +45,7 @@ class Transport:
                     case {"result": {"stopReason": _, "usage": dict(usage)}}:
                         self._reader.used(usage)  # Agents send it, but the SDK's model drops it.
                 return message
-            self._reader.remark(f"{text}\n")
+            self._reader.stray_output(f"{text}\n")
         return None
 
     async def close(self) -> None:
@@ -54,7 +54,7 @@ class Transport:
 
 
 class Client:
-    """It lends no file system and no terminal, so the agent acts only inside its place."""
+    """Offers no file system and no terminal, so the agent acts only inside its place."""
 
     def __init__(self, reader: AcpReader) -> None:
         self._reader = reader
@@ -63,7 +63,7 @@ class Client:
 
     async def session_update(self, session_id: str, update: BaseModel, **_: Any) -> None:
         if session_id == self.session:
-            self._reader.read(on_wire(update))
+            self._reader.read(to_json(update))
             await self._reader.catch_up()
 
     async def request_permission(
@@ -73,8 +73,8 @@ class Client:
         options: list[schema.PermissionOption],
         **_: Any,
     ) -> schema.RequestPermissionResponse:
-        # Never "always", after which it would not ask again, and might save that in the user's settings.
-        kind = "allow_once" if await self._reader.allows(on_wire(tool_call)) else "reject_once"
+        # Never "always": the agent would stop asking, and might save that in the user's settings.
+        kind = "allow_once" if await self._reader.allows(to_json(tool_call)) else "reject_once"
         for option in options:
             if option.kind == kind:
                 chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)

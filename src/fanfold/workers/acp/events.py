@@ -9,12 +9,12 @@ from fanfold.core.path_view import view_of
 from fanfold.core.rights import CHANGING, WRITES
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.workers.acp.calls import lent_tool, native_calls, result_of
-from fanfold.workers.agent_cli.events import Reader, counted, is_amount
+from fanfold.workers.acp.calls import link_tool, native_calls, result_of
+from fanfold.workers.agent_cli.events import Reader, bounded_usage, is_amount
 from fanfold.workers.agent_cli.shell_reads import Calls
 
 _ENDED = ("completed", "failed")
-_ENDINGS = {
+_STOP_REASONS = {
     "max_tokens": ("output_limit", "reached its model's token limit"),
     "max_turn_requests": ("max_turns", "reached its own limit on turns"),
     "refusal": ("model_error", "refused to go on"),
@@ -24,7 +24,7 @@ _ENDINGS = {
 
 @dataclass
 class AcpReader(Reader):
-    """Events are as they are on the wire."""
+    """Takes events as plain JSON, and not as the SDK's models."""
 
     def __post_init__(self) -> None:
         self._open: dict[str, Json] = {}
@@ -51,22 +51,24 @@ class AcpReader(Reader):
                 self._cost(event["cost"]["amount"])
             case "notice":
                 words = f"{event['title']} {event.get('description', '')}".strip()
-                self.refusal(words)
+                self.model_call_failed(words)
                 self.link.log(f"{words}\n")
 
     def used(self, usage: Json) -> None:
         keys = ("inputTokens", "outputTokens", "thoughtTokens", "totalTokens")
         given, output, thought, total = (usage[key] if is_amount(usage.get(key)) else 0 for key in keys)
         # Agents differ on whether cached tokens are part of the input, but not on the total.
-        self._usage = counted(max(given, total - output - thought), output + thought, self._usage.cost_usd)
+        self._usage = bounded_usage(
+            max(given, total - output - thought), output + thought, self._usage.cost_usd
+        )
         self.link.spent(self._usage)
 
     def ended(self, response: Json) -> None:
         self.answer = self._text.text()
         if self.answer:
             self.link.log("\n")
-        if ending := _ENDINGS.get(response["stopReason"]):
-            self.stop(Reason(ending[0], f"{self.program} {ending[1]}."))
+        if reason := _STOP_REASONS.get(response["stopReason"]):
+            self.stop(Reason(reason[0], f"{self.program} {reason[1]}."))
 
     async def allows(self, asked: Json) -> bool:
         call = self._merged(asked)
@@ -80,11 +82,11 @@ class AcpReader(Reader):
                 if why := await self.link.vet(tool, arguments):
                     what = f"{self.program} did not ask before a call that its role forbids. {why}"
                     self.stopped = Reason("role_unenforced", f"{what} Use another --worker for this role.")
-                    self.urgent.set()
+                    self.wakeup.set()
 
     async def _refuses(self, call: Json) -> bool:
-        if lent_tool(call):
-            return False  # The link asks the gate itself.
+        if link_tool(call):
+            return False  # The link checks its own tools.
         for tool, arguments in self._native[call["toolCallId"]]:
             if why := await self._out_of_bounds(call, tool, arguments):
                 self.link.denied(tool, why)
@@ -98,7 +100,7 @@ class AcpReader(Reader):
         return False
 
     async def _out_of_bounds(self, call: Json, tool: str, arguments: Json) -> str | None:
-        """What is refused whatever the role."""
+        """Why the call is refused regardless of the role, if it is."""
         if call.get("kind") == "switch_mode":
             return "The session's mode may not change."
         if tool in CHANGING and self.assignment.read_only:
@@ -113,11 +115,11 @@ class AcpReader(Reader):
         self.progressed()
         if (key := update["toolCallId"]) not in self._open:
             self._turns += not self._open
-            if self._text.text():  # What came before a call is no part of the answer.
+            if self._text.text():  # Text before a tool call is not part of the answer.
                 self._text = Capture()
                 self.link.log("\n")
         self._open[key] = self._open.get(key, {}) | update
-        # A result may replace the content that said which call it is.
+        # A result may overwrite the content that identified the call.
         if update.get("status") not in _ENDED or key not in self._native or "rawInput" in update:
             self._native[key] = native_calls(self._open[key], self.assignment)
         return self._open[key]
@@ -150,7 +152,7 @@ class AcpReader(Reader):
         allowed = self._verdicts.pop(key, None)
         self.returned(result)
         native = self._native.pop(key)
-        calls = [] if lent_tool(call) else native
+        calls = [] if link_tool(call) else native
         for tool, arguments in calls:
             self.link.called(tool, json.dumps(arguments), result)
             if tool in WRITES and not failed:
@@ -164,11 +166,11 @@ class AcpReader(Reader):
             self.stop(self.out_of_turns())
 
     def _cost(self, total: float) -> None:
-        """The total is the session's. Some agents begin it again when a session is loaded."""
+        """`total` covers the whole session, but some agents reset it when a session is loaded."""
         if not is_amount(total):
             return
         before = (self.resumed or {}).get("cost", 0)
         own = total - before if total > before else total
         self._usage = Usage(self._usage.input_tokens, self._usage.output_tokens, own)
         self.link.spent(self._usage)
-        self.note(cost=total)
+        self.update_record(cost=total)

@@ -21,15 +21,15 @@ from fanfold.core.rights import TOOLS
 from fanfold.core.text import Capture, inert, one_line
 from fanfold.core.values import Json, Reason
 from fanfold.isolation.stdio import open_stdio
-from fanfold.workers.acp.client import Client, Transport, on_wire
+from fanfold.workers.acp.client import Client, Transport, to_json
 from fanfold.workers.acp.events import AcpReader
-from fanfold.workers.agent_cli.events import MCP_SERVER, cause
+from fanfold.workers.agent_cli.events import MCP_SERVER, failure_code
 from fanfold.workers.agent_cli.worker import LINK_VARIABLE, last_record
 
 START_SECONDS = 120.0
 _SECONDS_TO_CANCEL = 2.0
 _NEEDS_LOGIN = -32000
-# Those in which requests come to the client, and no model reviews them instead. The first is for readers.
+# Modes in which permission requests reach the client. The first is only for read-only tasks.
 _ASKING_MODES = ("read-only", "default", "workspace-write")
 
 
@@ -40,21 +40,21 @@ class Agent:
     env: Mapping[str, str | None]
     model: str | None
     servers_inherit: bool
-    """Its MCP servers get its environment, and it would put theirs on a command line."""
+    """Its MCP servers inherit its environment. It would put any other variables on a command line."""
 
 
 async def attempt(agent: Agent, assignment: Assignment, link: Link) -> Outcome:
     resumed = last_record(assignment, "acp") or None
     reader = AcpReader(agent.name, agent.model, assignment, link, resumed)
-    # It makes its own model calls, so only its start can wait its turn.
+    # The agent makes its own model calls, so only its start can be throttled.
     async with AsyncExitStack() as permit:
         await permit.enter_async_context(link.permit())
         link.doing(f"Starting {agent.name}")
-        async with open_stdio(assignment.place, agent.argv, agent.env, reader.remark) as stdio:
+        async with open_stdio(assignment.place, agent.argv, agent.env, reader.stray_output) as stdio:
             client = Client(reader)
             async with acp.connect_to_agent(cast(Any, client), Transport(stdio, reader)) as connection:
                 try:
-                    await _Session(agent, reader, client, connection).carry_out(permit)
+                    await _Session(agent, reader, client, connection).run(permit)
                 except ConnectionError:
                     return reader.outcome(stdio.code or 0)
                 except acp.RequestError as error:
@@ -73,7 +73,7 @@ class _Session:
         self._id = ""
         self._stored: Json = {}
 
-    async def carry_out(self, permit: AsyncExitStack) -> None:
+    async def run(self, permit: AsyncExitStack) -> None:
         reader = self._reader
         try:
             async with asyncio.timeout(START_SECONDS):
@@ -82,17 +82,17 @@ class _Session:
         except TimeoutError:
             words = f"{reader.program} opened no session in {START_SECONDS:g} s. Does it speak ACP?"
             return reader.stop(Reason("no_result", words))
-        reader.note(worker="acp", session=self._id, briefing=self._digest)
+        reader.update_record(worker="acp", session=self._id, briefing=self._digest)
         await self._store()
         self._client.session = self._id
         text = "\n\n".join(filter(None, said))
         # After a space, a leading slash is text and not one of the agent's own commands.
         turn = asyncio.create_task(self._prompt(f" {text}" if text.startswith("/") else text))
-        turn.add_done_callback(lambda _: reader.urgent.set())
+        turn.add_done_callback(lambda _: reader.wakeup.set())
         try:
             while not (turn.done() or reader.stopped):
-                await reader.urgent.wait()
-                reader.urgent.clear()
+                await reader.wakeup.wait()
+                reader.wakeup.clear()
                 if reader.replied:
                     await permit.aclose()
                 await self._store()
@@ -103,10 +103,10 @@ class _Session:
 
     async def _prompt(self, text: str) -> None:
         response = await self._connection.prompt(session_id=self._id, prompt=_blocks(text))
-        self._reader.ended(on_wire(response))
+        self._reader.ended(to_json(response))
 
     async def _end(self, turn: asyncio.Task[None]) -> None:
-        """An agent that is asked to stop saves its session, and tells what it has spent."""
+        """Ask the agent to cancel first, so that it saves its session and reports its usage."""
         if not turn.done():
             self._reader.stop(Reason("stopped", "Its attempt was cancelled."))  # Nothing more is allowed.
             await self._connection.cancel(session_id=self._id)
@@ -121,7 +121,7 @@ class _Session:
             await finish(self._link.remember(self._stored))
 
     async def _open(self) -> tuple[Json, list[str | None]]:
-        """What the session offers, and what to say in it."""
+        """Open or load a session. Returns its modes and options, and the parts of the prompt."""
         assignment, reader, place = self._assignment, self._reader, self._assignment.place
         notices = schema.ClientSessionCapabilities(notices=schema.NoticeCapabilities())
         greeting = await self._connection.initialize(
@@ -131,7 +131,7 @@ class _Session:
         if greeting.protocol_version != acp.PROTOCOL_VERSION:
             versions = f"version {greeting.protocol_version} of ACP, and fanfold {acp.PROTOCOL_VERSION}"
             raise FanfoldError("bad_option", f"{reader.program} speaks {versions}.")
-        can = on_wire(greeting).get("agentCapabilities", {})
+        can = to_json(greeting).get("agentCapabilities", {})
         takes = can.get("sessionCapabilities", {})
         given: Json = {"cwd": str(seen_folder(place)), "mcp_servers": await self._servers()}
         if "additionalDirectories" in takes and place.root != place.folder:
@@ -142,23 +142,23 @@ class _Session:
             with suppress(acp.RequestError):
                 loaded = await self._connection.load_session(session_id=resumed["session"], **given)
                 self._id = resumed["session"]
-                reader.note(cost=resumed.get("cost", 0))
+                reader.update_record(cost=resumed.get("cost", 0))
                 news = self._briefing if resumed.get("briefing") != self._digest else None
-                return on_wire(loaded), [news, assignment.follow_up or assignment.prompt]
+                return to_json(loaded), [news, assignment.follow_up or assignment.prompt]
         if resumed:
             reader.resumed = None
             self._link.log(f"{reader.program} could not load its session, so it starts afresh.\n")
         opened = await self._connection.new_session(**given)
         self._id = opened.session_id
         briefing = None if "system_prompt" in given else self._briefing
-        return on_wire(opened), [briefing, assignment.prompt, assignment.follow_up]
+        return to_json(opened), [briefing, assignment.prompt, assignment.follow_up]
 
     async def _servers(self) -> list[schema.McpServerStdio]:
         if not (command := self._assignment.mcp_server):
             return []
         env = []
         if not self._agent.servers_inherit:
-            value = Capture(2**12)  # Only the place knows it.
+            value = Capture(2**12)  # Only commands in the place have this variable.
             await self._assignment.place.run(
                 ["sh", "-c", f'printf %s "${LINK_VARIABLE}"'], stdout=value.write
             )
@@ -186,11 +186,11 @@ class _Session:
             self._link.log(f"{name} has no thought level {role.effort}, so it keeps its own.\n")
 
     async def _choose(self, option: Json, value: str) -> Json:
-        """Returns the options as they then stand, by category."""
+        """Set an option. Returns the updated options by category."""
         changed = await self._connection.set_config_option(
             config_id=option["id"], session_id=self._id, value=value
         )
-        return {each.get("category"): each for each in on_wire(changed).get("configOptions", ())}
+        return {each.get("category"): each for each in to_json(changed).get("configOptions", ())}
 
 
 def _blocks(text: str) -> list[Any]:
@@ -204,7 +204,7 @@ def _values(option: Json | None) -> list[str]:
 
 
 def _briefing(assignment: Assignment) -> str:
-    """A refusal carries no reason, and no tool can be withheld, so it is told its limits beforehand."""
+    """The briefing, with the role's limits: ACP cannot withhold a tool or give a reason for a refusal."""
     lines = [assignment.briefing]
     for each in assignment.role.rights.lists:
         if each.allowed is not None:
@@ -218,7 +218,7 @@ def _briefing(assignment: Assignment) -> str:
 
 def _record_error(reader: AcpReader, error: acp.RequestError) -> None:
     words = f"{error} {json.dumps(error.data, ensure_ascii=False)}" if error.data else str(error)
-    if error.code == _NEEDS_LOGIN and not cause(words):
+    if error.code == _NEEDS_LOGIN and not failure_code(words):
         words, reader.error_code = f"not logged in: {words}", "credentials"
     reader.error = words
-    reader.refusal(words)
+    reader.model_call_failed(words)

@@ -1,4 +1,4 @@
-"""The `acp:COMMAND` worker: any agent that speaks the Agent Client Protocol on its stdin and stdout."""
+"""Finding an ACP agent's program, and preparing its environment and sandbox needs."""
 
 import os
 import re
@@ -16,12 +16,12 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, Work
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import one_line
-from fanfold.workers.agent_cli.hooks import LENT
+from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
-from fanfold.workers.agent_cli.worker import only_keys
-from fanfold.workers.codex.mount_points import steadied
+from fanfold.workers.agent_cli.worker import drop_keys_except
+from fanfold.workers.codex.mount_points import keep_mount_points
 
-# By the name of a program or of its package: the worker whose folders it needs.
+# Maps the name of a program or its package to the worker whose folders it needs.
 _KNOWN = {
     "claude-agent-acp": "claude",
     "claude-code-acp": "claude",
@@ -31,7 +31,7 @@ _KNOWN = {
     "opencode": "opencode",
     "opencode-ai": "opencode",
 }
-_UNASKING = ("codex", "opencode")
+_NEVER_ASK = ("codex", "opencode")
 _PROVIDERS = {"claude": "anthropic", "codex": "openai", "gemini": "google"}
 # Gemini CLI replaces projects.json in its home, which must stay read-only. So it gets a home of links.
 _GEMINI_HOME = """
@@ -88,12 +88,12 @@ class AcpWorker:
             billing=f"{self._name}'s own login{'' if self._options.withhold_key else ', or an exported key'}",
             provider=_PROVIDERS.get(self._vendor or "", f"acp:{self._name}"),
             enforces_read_only=False,
-            needs=replace(self._accommodate(), program=self._name, programs=tuple(named)),
+            needs=replace(self._known_agent_needs(), program=self._name, programs=tuple(named)),
             notices=(_NOTICE,),
         )
 
-    def _accommodate(self) -> Needs:
-        """Arrange for a known agent to write only what its own worker would let it."""
+    def _known_agent_needs(self) -> Needs:
+        """Let a known agent write only what its dedicated worker would allow."""
         if not self._vendor:
             self._env |= secrets_named() if self._options.withhold_key else secrets_named(OTHER_PROVIDERS)
             homes = (".{}", ".config/{}", ".local/share/{}", "Library/Application Support/{}")
@@ -113,7 +113,7 @@ class AcpWorker:
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         how = _ASKING
-        if self._vendor in _UNASKING:
+        if self._vendor in _NEVER_ASK:
             how = f"{self._name} runs commands without asking; the {self._vendor} worker can limit them"
         elif not role.rights.frees("Read"):
             how = "ACP agents read files without asking, so Read cannot be limited"
@@ -121,7 +121,7 @@ class AcpWorker:
             Enforcement("tools", how, how == _ASKING),
             Enforcement("patterns", how, how == _ASKING),
             Enforcement("hooks", "an ACP agent asks about only some calls, and is told no reasons", False),
-            LENT,
+            SERVERS_ENFORCEMENT,
             Enforcement("max turns", "fanfold counts rounds of tool calls; one more turn may have begun"),
             Enforcement("effort", "the session's thought level, if the agent has that level"),
         )
@@ -129,7 +129,7 @@ class AcpWorker:
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         from fanfold.workers.acp.session import Agent, attempt
 
-        env = only_keys(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
+        env = drop_keys_except(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
         agent = Agent(
             name=self._name,
             argv=self._argv,
@@ -138,11 +138,11 @@ class AcpWorker:
             servers_inherit=self._vendor == "claude",
         )
         # Codex's sandbox mounts folders in /tmp, and cannot make them inside fanfold's.
-        async with steadied([Path("/tmp")] if self._vendor == "codex" else []):
+        async with keep_mount_points([Path("/tmp")] if self._vendor == "codex" else []):
             return await attempt(agent, assignment, link)
 
     async def aclose(self) -> None:
-        """It holds nothing between attempts."""
+        """Nothing is kept between attempts."""
         return
 
 

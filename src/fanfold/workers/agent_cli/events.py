@@ -1,4 +1,4 @@
-"""Reading an agent CLI's JSON lines, and judging how it ended."""
+"""`Reader`, the base class that follows an agent CLI's JSON events and derives the attempt's outcome."""
 
 import asyncio
 import json
@@ -14,16 +14,16 @@ from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.text import Capture, ending, one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.models.prices import price
-from fanfold.workers.program import WORDS_CHARS, exit_reason, quoting
+from fanfold.workers.program import QUOTED_CHARS, exit_reason, with_output
 
 LINE_BYTES = 16 * 2**20
 MCP_SERVER = "fanfold"
 _RESULT_CHARS = 4_000
 _CHUNK = 2**20
-_MOST = 10**12
+_MAX_AMOUNT = 10**12
 
-# The first that matches decides: a spent quota, for one, also comes with status 429.
-_CAUSES = {
+# The first match wins. An exhausted quota, for example, also comes with status 429.
+_FAILURES = {
     "quota": (
         "is out of quota",
         r"quota|credit balance|(?<!not your )usage limit|hit your [\w ]*limit|billing_error",
@@ -41,7 +41,7 @@ _CAUSES = {
     ),
 }
 _OVERLOADED = re.compile(r"overloaded|high demand|at capacity|(status|error|http):? 5(03|29)", re.IGNORECASE)
-# Narrow, because "Rate limiting is in place" is a good answer.
+# An answer that is only a rate-limit error. Kept narrow: "Rate limiting is in place" is a valid answer.
 _ONLY_A_LIMIT = re.compile(
     r"(api error: (429|rate.limit)|(error: )?429\b.{0,3}(too many|rate.limit)|too many requests[.!]?$"
     r"|(error: )?(claude (ai )?)?(rate|usage).limit(ed[.!]?$| (exceeded|reached)( for |\s*($|[^\w\s])))"
@@ -50,21 +50,21 @@ _ONLY_A_LIMIT = re.compile(
 )
 
 
-def cause(words: str, known: str | None = None) -> str | None:
+def failure_code(words: str, known: str | None = None) -> str | None:
     """The failure code for a CLI's error message, if any. `known` is one that its events gave."""
-    for code, (_, sign) in _CAUSES.items():
+    for code, (_, sign) in _FAILURES.items():
         if code == known or re.search(sign, words, re.IGNORECASE):
             return code
     return None
 
 
 def is_amount(figure: object) -> bool:
-    return type(figure) in (int, float) and 0 <= cast(float, figure) <= _MOST
+    return type(figure) in (int, float) and 0 <= cast(float, figure) <= _MAX_AMOUNT
 
 
-def counted(given: int, output: int, cost: float | None = None) -> Usage:
-    """A CLI's figures, made safe to add up: one that is negative or NaN would lift the run's budget."""
-    given, output = (int(min(max(count, 0), _MOST)) for count in (given, output))
+def bounded_usage(given: int, output: int, cost: float | None = None) -> Usage:
+    """Clamp a CLI's usage figures: a negative or NaN one would defeat the run's budget."""
+    given, output = (int(min(max(count, 0), _MAX_AMOUNT)) for count in (given, output))
     return Usage(given, output, cost if is_amount(cost) else None)
 
 
@@ -80,18 +80,18 @@ def priced_usage(
         cache_write_tokens=cache_write,
         provider=provider,
     )
-    return counted(given, output, cost)
+    return bounded_usage(given, output, cost)
 
 
 def session_id(given: object) -> str:
-    """It goes into the command line of a later attempt, and into a pattern of file names."""
+    """Validate a session id, which is later used in a command line and in a glob."""
     if not (isinstance(given, str) and re.fullmatch(r"\w[\w.:-]{0,200}", given)):
         raise ValueError("not a session's id")
     return given
 
 
 class JsonLines:
-    """Splits a stream into JSON objects for `event`. Any line that it cannot take goes to `junk`."""
+    """Splits a stream into JSON objects for `event`. Lines that cannot be parsed or handled go to `junk`."""
 
     def __init__(self, event: Callable[[Json], None], junk: Callable[[str], None]) -> None:
         self._event = event
@@ -116,7 +116,7 @@ class JsonLines:
 
 
 class SessionFile:
-    """The growing file that a CLI keeps of one session, once it exists. Its methods block."""
+    """Tails the file in which a CLI records one session, once it exists. Its methods block."""
 
     def __init__(self, folder: Path, pattern: str) -> None:
         self._folder = folder
@@ -152,13 +152,13 @@ class Reader(ABC):
     link: Link
 
     resumed: Json | None
-    """The record of the session that this process goes on with."""
+    """The stored record of the session that this process resumes."""
 
     record: Json = field(default_factory=dict)
     """What a later attempt needs to resume the session. Empty until the session has begun."""
 
-    urgent: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when there is something to store, to stop or to catch up with."""
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
+    """Wakes the worker's loop, to store the record, stop the process or call `catch_up`."""
 
     replied: bool = False
     """Whether the model's first reply has begun."""
@@ -171,24 +171,24 @@ class Reader(ABC):
     denied_write: str | None = None
     denied_other: str | None = None
     failed_command: str | None = None
-    _remarks: Capture = field(default_factory=lambda: Capture(8 * WORDS_CHARS))
-    _refused_logins: int = 0
+    _stray_output: Capture = field(default_factory=lambda: Capture(8 * QUOTED_CHARS))
+    _failed_logins: int = 0
 
     @abstractmethod
     def read(self, event: Json) -> None: ...
 
     async def catch_up(self) -> None:
-        """Read what the CLI tells only elsewhere. Called before it starts, as it runs, and at its end."""
+        """Read what the CLI reports outside its events. Called before, during and after the process."""
         return
 
-    def note(self, **record: object) -> None:
+    def update_record(self, **record: object) -> None:
         self.record = self.record | record
-        self.urgent.set()
+        self.wakeup.set()
 
-    def remark(self, text: str) -> None:
-        """Something that the CLI printed outside its events."""
+    def stray_output(self, text: str) -> None:
+        """Log output that is not an event, and keep it for error messages."""
         self.link.log(text)
-        self._remarks.write(text.encode(errors="replace"))
+        self._stray_output.write(text.encode(errors="replace"))
 
     def calling(self, tool: str, subject: str) -> None:
         subject = subject.removeprefix(f"{seen_folder(self.assignment.place)}/")
@@ -199,29 +199,29 @@ class Reader(ABC):
         if result.strip():
             self.link.log(f"{ending(result, _RESULT_CHARS)}\n")
 
-    def refusal(self, words: str, wait: float | None = None) -> None:
-        """A model call failed with these words. If the provider is too busy, the whole run should know."""
-        if cause(words) == "rate_limited" or _OVERLOADED.search(words):
-            self.refused(wait)
+    def model_call_failed(self, words: str, wait: float | None = None) -> None:
+        """If the error is a rate limit or an overload, report it so that the whole run slows down."""
+        if failure_code(words) == "rate_limited" or _OVERLOADED.search(words):
+            self.rate_limited(wait)
 
-    def refused(self, wait: float | None) -> None:
+    def rate_limited(self, wait: float | None) -> None:
         self.link.refused(wait if is_amount(wait) else None)
 
     def retrying(self, words: str, wait: float | None = None) -> None:
-        self.refusal(words, wait)
+        self.model_call_failed(words, wait)
         self.link.log(f"{words}\n")
         self.link.doing(one_line(words))
-        self._refused_logins = self._refused_logins + 1 if cause(words) == "credentials" else 0
-        # One retry may refresh an expired token. After that a CLI would go on for minutes in vain.
-        if self._refused_logins > 1:
+        self._failed_logins = self._failed_logins + 1 if failure_code(words) == "credentials" else 0
+        # One retry may refresh an expired token. After that the CLI would retry for minutes in vain.
+        if self._failed_logins > 1:
             self.stop(self._explained(words))
 
     def progressed(self) -> None:
-        """The model answered, so any trouble with the login is over."""
-        self._refused_logins = 0
+        """Record that the model has answered, which also proves that the login works."""
+        self._failed_logins = 0
         if not self.replied:
             self.replied = True
-            self.urgent.set()
+            self.wakeup.set()
 
     def out_of_turns(self) -> Reason:
         limit = self.assignment.max_turns
@@ -229,44 +229,44 @@ class Reader(ABC):
 
     def stop(self, reason: Reason | None) -> None:
         self.stopped = self.stopped or reason
-        self.urgent.set()
+        self.wakeup.set()
 
     def outcome(self, code: int) -> Outcome:
         return Outcome(self.answer or "", self.stopped or self._failure(code), self._doubt())
 
     def _failure(self, code: int) -> Reason | None:
-        words = ending(self.error or self._remarks.text(), WORDS_CHARS)
+        words = ending(self.error or self._stray_output.text(), QUOTED_CHARS)
         if code < 0:
             return exit_reason(self.program, code, words)
         if code or self.error is not None:
             return (
                 self._explained(words, self.error_code if self.error else None)
                 or exit_reason(self.program, code, words)
-                or Reason("model_error", quoting(f"{self.program} reported an error", words))
+                or Reason("model_error", with_output(f"{self.program} reported an error", words))
             )
         if self.answer is None:
-            silent = Reason("no_result", quoting(f"{self.program} exited without a result", words))
+            silent = Reason("no_result", with_output(f"{self.program} exited without a result", words))
             return self._explained(words) or silent
         if _ONLY_A_LIMIT.fullmatch(self.answer.strip()):
-            return self._reason(cause(self.answer) or "rate_limited", self.answer)
+            return self._reason(failure_code(self.answer) or "rate_limited", self.answer)
         if self.denied_write:
-            return Reason("denied", quoting(f"{self.program} was denied a write", self.denied_write))
+            return Reason("denied", with_output(f"{self.program} was denied a write", self.denied_write))
         return None
 
     def _doubt(self) -> Reason | None:
         if self.denied_other:
-            return Reason("denied", quoting(f"{self.program} was denied an action", self.denied_other))
-        # A search that finds nothing fails too, and a reader has no diff with which to outweigh that.
+            return Reason("denied", with_output(f"{self.program} was denied an action", self.denied_other))
+        # Not for read-only tasks: an empty search also fails, and they have no diff to overrule the doubt.
         if self.failed_command and not self.assignment.read_only:
             statement = f"The last command that {self.program} ran failed"
-            return Reason("tool_error", quoting(statement, self.failed_command))
+            return Reason("tool_error", with_output(statement, self.failed_command))
         if self.answer is not None and not self.answer.strip():
             return Reason("no_answer", f"{self.program} gave an empty answer.")
         return None
 
     def _explained(self, words: str, known: str | None = None) -> Reason | None:
-        code = cause(words, known)
+        code = failure_code(words, known)
         return self._reason(code, words) if code else None
 
     def _reason(self, code: str, words: str) -> Reason:
-        return Reason(code, quoting(f"{self.program} {_CAUSES[code][0]}", words))
+        return Reason(code, with_output(f"{self.program} {_FAILURES[code][0]}", words))

@@ -1,4 +1,4 @@
-"""Putting a CLI's tool calls to the role's gate, through hooks in the JSON of Claude Code and Codex."""
+"""Checking a CLI's tool calls with the `ToolGuard`, through the hook protocol of Claude Code and Codex."""
 
 import json
 import shlex
@@ -12,7 +12,7 @@ from fanfold.workers.agent_cli.events import Reader
 from fanfold.workers.agent_cli.shell_reads import Calls
 
 BEFORE, AFTER, AFTER_FAILURE, START = "PreToolUse", "PostToolUse", "PostToolUseFailure", "SessionStart"
-LENT = Enforcement("servers", "fanfold's MCP client lends their tools over the link")
+SERVERS_ENFORCEMENT = Enforcement("servers", "fanfold's MCP client lends their tools over the link")
 _SECONDS = 86_400  # A role's hooks have time limits of their own.
 
 
@@ -20,13 +20,13 @@ def has_hooks(role: Role) -> bool:
     return "hooks" in limits_of(role)
 
 
-def is_vetted(role: Role) -> bool:
-    """Whether the run has to be asked about each call."""
+def needs_guard(role: Role) -> bool:
+    """Whether each tool call must be checked with the `ToolGuard`."""
     return role.rights.limited or has_hooks(role)
 
 
 def hook_settings(command: Sequence[str], *events: str) -> Json:
-    """Left to itself, either CLI goes on with a call whose hook has crashed or timed out."""
+    """The hook configuration. Without `onFailure`, a call goes ahead when its hook crashes or times out."""
     hook = {"type": "command", "command": shlex.join(command), "timeout": _SECONDS}
     return {
         event: [{"hooks": [hook | {"onFailure": "block"} if event == BEFORE else hook]}]
@@ -45,18 +45,18 @@ class Hooks:
         self._approves = approves
         self._started = False
         self.advice = ""
-        """Told to the model with a refused command."""
-        self.vetted: Callable[[str, Json], None] = lambda *_: None
+        """Appended to the reason when a command is refused."""
+        self.on_call: Callable[[str, Json], None] = lambda *_: None
         self.refused: set[str] = set()
-        """The ids of the calls."""
+        """The ids of the refused calls."""
         self.refused_write: str | None = None
-        """The last one, unless a write was allowed since."""
+        """Why the last write was refused, unless a later one was allowed."""
         reader.link.answer_hooks(self._answer)
 
     def require_start(self) -> None:
-        """Call it once the start hook is overdue. A CLI that did not run that one will run no other."""
+        """Stop the CLI if its start hook has not run by now, because it will run no other hook either."""
         if not self._started:
-            self._reader.stop(unhooked(self._reader.program, self._reader.assignment.role))
+            self._reader.stop(hook_not_run(self._reader.program, self._reader.assignment.role))
 
     async def _answer(self, event: Json) -> Json:
         moment = event.get("hook_event_name")
@@ -74,7 +74,7 @@ class Hooks:
 
     async def _before(self, event: Json, calls: Calls) -> Json:
         for tool, arguments in calls:
-            self.vetted(tool, arguments)
+            self.on_call(tool, arguments)
             if why := await self._reader.link.vet(tool, arguments):
                 return self._refuse(event, tool, f"{why} {self.advice}".strip() if tool == "Bash" else why)
         if any(tool in WRITES for tool, _ in calls):
@@ -100,7 +100,7 @@ class Hooks:
         return _output(event, permissionDecision="deny", permissionDecisionReason=why)
 
 
-def unhooked(program: str, role: Role) -> Reason:
+def hook_not_run(program: str, role: Role) -> Reason:
     return Reason(
         "role_unenforced",
         f"{program} does not run fanfold's hook, so the limits of the role {role.name} would not hold. "

@@ -21,7 +21,7 @@ _PRINT_VALUES = r"""for name; do eval "printf '%s\\000' \"\${$name-}\""; done"""
 
 
 def secrets_named(*patterns: str) -> dict[str, str]:
-    """The secret variables whose names match, and any proxy's login. Model keys go by `only_keys`."""
+    """The secret variables whose names match, and any proxy login. For model keys, see `drop_keys_except`."""
     wanted = re.compile("|".join((_PROXIES, *patterns)))
     return {
         name: value
@@ -30,12 +30,12 @@ def secrets_named(*patterns: str) -> dict[str, str]:
     }
 
 
-def exact(names: Iterable[str | None]) -> list[str]:
+def exact_patterns(names: Iterable[str | None]) -> list[str]:
     return [re.escape(name) for name in names if name]
 
 
-def hiding(names: Sequence[str], variable: str) -> dict[str, str | None]:
-    """Removes `names` from the commands of a CLI whose shell first reads the file that `variable` names."""
+def hide_from_commands(names: Sequence[str], variable: str) -> dict[str, str | None]:
+    """Variables that hide `names` from a CLI's commands. Its shell sources the file that `variable` names."""
     if not names:
         return {}
     users = os.environ.get(variable)
@@ -47,7 +47,7 @@ def hiding(names: Sequence[str], variable: str) -> dict[str, str | None]:
 
 
 async def shared_secrets(place: Place, env: Mapping[str, str | None]) -> dict[str, bool]:
-    """For each secret that a CLI's `env` concerns, whether every command in `place` has it, as by --env."""
+    """Maps each secret in a CLI's `env` to whether all commands in `place` already get it, as with --env."""
     names = [
         name
         for name in dict.fromkeys((*MODEL_KEYS, *env))

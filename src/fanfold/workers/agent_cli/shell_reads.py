@@ -1,4 +1,4 @@
-"""The shell commands that are no more than a Read, a Glob or a Grep, for programs that lack those tools."""
+"""Recognising shell commands that amount to Read, Glob or Grep, for CLIs that lack those tools."""
 
 import re
 import shlex
@@ -10,9 +10,11 @@ from fanfold.core.values import Json
 
 Calls = list[tuple[str, Json]]
 
-FORMS = "cat FILE, sed -n '1,80p' FILE, head, tail, ls FOLDER, rg --files and rg -n 'PATTERN' PATH"
+PLAIN_READ_EXAMPLES = (
+    "cat FILE, sed -n '1,80p' FILE, head, tail, ls FOLDER, rg --files and rg -n 'PATTERN' PATH"
+)
 
-# Words that no shell expands: plain characters, single quotes, and double quotes with nothing live in them.
+# Words that no shell expands: plain characters, single quotes, and double quotes without expansions.
 _WORD = r"""(?>[\w@%+:,./-]|(?<=\S)=|'[^'\0]*'|"[^"$`\\!\0]*")++"""
 _SIMPLE = re.compile(rf"{_WORD}(?> +{_WORD})*+")
 _NUMBER = r"\+?\d+"
@@ -31,14 +33,14 @@ _OPTIONS = {
 
 
 def command_calls(command: str, cwd: Path, assignment: Assignment) -> Calls:
-    """What to ask the gate about a command that starts in `cwd`."""
+    """The native calls to check for a command that starts in `cwd`."""
     rights = assignment.role.rights
     if rights.frees("Bash"):
         return [("Bash", {"command": command})]
     reads = plain_reads(command, cwd)
     if reads and all(rights.offers(tool) for tool, _ in reads):
         return reads
-    if cwd != seen_folder(assignment.place):  # A relative path in it must not be taken for another.
+    if cwd != seen_folder(assignment.place):  # The guard resolves relative paths from the agent's folder.
         command = f"cd {shlex.quote(str(cwd))} && {command}"
     return [("Bash", {"command": command})]
 

@@ -1,4 +1,4 @@
-"""Following the tool calls of a staged CLI, in the native tools' names."""
+"""`StagedReader`, the base class that checks and reports a staged CLI's tool calls under native names."""
 
 import json
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _SUBJECTS = ("command", "file_path", "pattern", "url", "query", "description")
 
 @dataclass
 class StagedReader(Reader):
-    obeyed: ClassVar[tuple[str, ...]]
+    config_names: ClassVar[tuple[str, ...]]
     """Names of files and folders in a tree from which the CLI may load code or variables as it runs."""
 
     _unwritten: str | None = None
@@ -41,7 +41,7 @@ class StagedReader(Reader):
             path = Path(str(arguments.get("file_path")).casefold())
             if path.is_relative_to(root := str(seen_root(self.stage)).casefold()):
                 path = path.relative_to(root)
-            if tool in WRITES and (names := {*path.parts} & {*self.obeyed}):
+            if tool in WRITES and (names := {*path.parts} & {*self.config_names}):
                 return self.refuse(
                     tool, f"{self.program} obeys {min(names)}, so your role may not change it."
                 )
@@ -79,7 +79,7 @@ class StagedReader(Reader):
 
 
 def renamed(given: Json, names: Mapping[str, str]) -> Json:
-    """A CLI ignores an argument under its native name, so that one must not be what is checked."""
+    """Give arguments their native names. One that came under a native name is dropped: the CLI ignores it."""
     return {names.get(name, name): value for name, value in given.items() if name not in names.values()}
 
 

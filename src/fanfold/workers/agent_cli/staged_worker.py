@@ -1,4 +1,4 @@
-"""Workers whose CLI takes its settings from files, which are staged for one attempt and then removed."""
+"""`StagedWorker`, the base class for CLIs that read settings from files, written anew for each attempt."""
 
 import os
 import secrets
@@ -19,9 +19,9 @@ from fanfold.core.text import Capture
 from fanfold.core.values import Json, Reason
 from fanfold.formats.settings_file import read_jsonc
 from fanfold.formats.textfile import read_text
-from fanfold.workers.agent_cli.hooks import LENT, is_vetted, unhooked
+from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT, hook_not_run, needs_guard
 from fanfold.workers.agent_cli.worker import CliWorker, last_record
-from fanfold.workers.program import quoting
+from fanfold.workers.program import with_output
 
 OFFLINE_BASH = Path(__file__).with_name("offline") / "bash"
 SESSIONS = "fanfold-sessions"
@@ -29,7 +29,7 @@ _WEB = ("WebFetch", "WebSearch")
 _PROBE = 'mktemp -d "${TMPDIR:-/tmp}/fanfold-XXXXXX" && printf %s "$PATH"'
 
 
-class UnstagedError(Exception):
+class StagingError(Exception):
     """The attempt cannot start, for the reason given."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -38,15 +38,15 @@ class UnstagedError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """A place, with what one attempt's CLI is given besides its arguments."""
+    """A `Place` with the temporary files and variables for one attempt's CLI."""
 
     inner: Place
     files: Path
-    """A folder of the attempt's own, in its temp folder."""
+    """The attempt's own folder for settings, inside its temp folder."""
     path: str
     """The PATH that its commands would have."""
     sessions: Path
-    """The agent's own folder, which outlasts the attempt."""
+    """The agent's folder for sessions, which outlives the attempt."""
     env: dict[str, str | None] = field(default_factory=dict)
 
     @property
@@ -81,9 +81,9 @@ class Stage:
         """Where a CLI looks for a project's settings."""
         return [folder for folder in (self.folder, *self.folder.parents) if folder.is_relative_to(self.root)]
 
-    def lifting(self, statement: str, file: Path) -> UnstagedError:
-        """For a file of the tree, which any agent may have written, that the CLI cannot be made to ignore."""
-        return UnstagedError(
+    def unenforceable(self, statement: str, file: Path) -> StagingError:
+        """The error for a file in the tree that could lift the limits, and that the CLI always loads."""
+        return StagingError(
             "role_unenforced",
             f"{statement} {file.relative_to(self.root)}, which could lift this task's limits. "
             "Move that to your own settings, or use another --worker.",
@@ -101,22 +101,22 @@ class StagedWorker(CliWorker):
 
     @abstractmethod
     async def stage(self, assignment: Assignment, stage: Stage) -> Assignment:
-        """Fill `stage`, and return the assignment as the CLI should get it. Raises `UnstagedError`."""
+        """Fill `stage`, and return the assignment as the CLI should get it. Raises `StagingError`."""
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
-        if is_vetted(assignment.role) and not assignment.hook_command:
-            return Outcome(failure=unhooked(self.program, assignment.role))
+        if needs_guard(assignment.role) and not assignment.hook_command:
+            return Outcome(failure=hook_not_run(self.program, assignment.role))
         await self.find_hidden(assignment.place)
         try:
             async with self._staging(assignment) as stage:
                 stage.env.update(self._offline)
                 staged = await self.stage(assignment, stage)
                 return await super().run(replace(staged, place=stage, briefing=""), link)
-        except UnstagedError as error:
+        except StagingError as error:
             return Outcome(failure=error.reason)
 
     async def find_offline_shell(self) -> None:
-        """Raises `UsageError` if `--no-network` is asked for and cannot be kept."""
+        """Raises `UsageError` if `--no-network` is given and cannot be enforced."""
         if not self.options.no_network:
             return
         bwrap, bash = await in_thread(shutil.which, "bwrap"), await in_thread(shutil.which, "bash")
@@ -140,7 +140,7 @@ class StagedWorker(CliWorker):
         said, errors = Capture(2**17), Capture(2**12)
         if await assignment.place.run(["sh", "-c", _PROBE], stdout=said.write, stderr=errors.write):
             problem = f"No folder could be made for {self.program}'s settings"
-            raise UnstagedError("crashed", quoting(problem, errors.text()))
+            raise StagingError("crashed", with_output(problem, errors.text()))
         files, _, path = said.text().partition("\n")
         try:
             sessions = self.sessions() / (
@@ -152,8 +152,8 @@ class StagedWorker(CliWorker):
             await in_thread(shutil.rmtree, files, ignore_errors=True)
 
 
-def vetting(role: Role, by: str) -> list[Enforcement]:
-    """What holds where `by` asks the run before each call."""
+def hook_enforcement(role: Role, by: str) -> list[Enforcement]:
+    """The enforcement for a CLI in which `by` asks fanfold before each call."""
     patterns = Enforcement("patterns", f"{by} has fanfold check each call's arguments")
     if role.rights.offers("WebFetch") and not role.rights.frees("WebFetch"):
         why = "its web tool follows redirects unasked, so WebFetch cannot be kept to a domain"
@@ -163,17 +163,17 @@ def vetting(role: Role, by: str) -> list[Enforcement]:
         patterns,
         Enforcement("read-only", "tools that could change a file are withheld"),
         Enforcement("hooks", f"{by} has fanfold run them around each call"),
-        LENT,
+        SERVERS_ENFORCEMENT,
     ]
 
 
 def read_settings(path: Path) -> Json:
-    """A JSON file that may hold comments and trailing commas, or nothing if it is missing. It blocks."""
+    """A JSON file that may hold comments and trailing commas, or nothing if it is missing. Blocking."""
     return read_jsonc(read_text(str(path), samples=1)) if os.path.exists(path) else {}  # noqa: PTH110
 
 
 def merged(base: Json, *others: Json) -> Json:
-    """Objects are joined at every depth. Anything else is replaced."""
+    """Merge objects recursively. Any other value is replaced."""
     whole = dict(base)
     for key, value in (item for other in others for item in other.items()):
         joins = isinstance(value, dict) and isinstance(whole.get(key), dict)

@@ -1,4 +1,4 @@
-"""What the workers that drive an agent CLI share: finding it, running it, and resuming its session."""
+"""`CliWorker`, the base class that finds an agent CLI, runs it and resumes its session."""
 
 import asyncio
 import hashlib
@@ -25,12 +25,12 @@ from fanfold.workers.program import Stream
 
 ASK_SECONDS = 8.0
 NOT_LOGGED_IN = "not logged in"
-LINK_VARIABLE = "FANFOLD_LINK"  # The link's MCP server reads it. It holds a secret, so it is passed by name.
-# A child may work for days, and the run has limits of its own. JavaScript's timers overflow at 24.8 days.
+LINK_VARIABLE = "FANFOLD_LINK"  # For the link's MCP server. It holds a secret, so it is passed by name.
+# A child may work for days, and the run has its own limits. JavaScript timers overflow at 24.8 days.
 LINK_CALL_SECONDS = 24 * 86_400
 LINK_START_SECONDS = 300
 _POLL_SECONDS = 0.2
-_BRIEFING_BYTES = 50_000  # It travels in one argument, which holds 128 KiB after quoting.
+_BRIEFING_BYTES = 50_000  # It is passed as one argument, which is limited to 128 KiB after quoting.
 
 
 class CliWorker(ABC):
@@ -56,7 +56,7 @@ class CliWorker(ABC):
     def environment(self) -> dict[str, str | None]: ...
 
     async def command_line(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
-        """`arguments`, for a worker that must find something out first."""
+        """`arguments`, for a worker that needs I/O to compute them."""
         return self.arguments(assignment, briefing, session)
 
     @property
@@ -65,7 +65,7 @@ class CliWorker(ABC):
         return [name for name, shared in self._shared.items() if not shared]
 
     async def find_hidden(self, place: Place) -> None:
-        """The answer is the same in every place of a run."""
+        """Find out which secrets to hide. This is done once, as it is the same in every place of a run."""
         self._shared = self._shared or await shared_secrets(place, self.environment())
 
     def _launch_environment(self) -> dict[str, str | None]:
@@ -101,11 +101,11 @@ class CliWorker(ABC):
         return reader.outcome(code)
 
     async def aclose(self) -> None:
-        """It holds nothing between attempts."""
+        """Nothing is kept between attempts."""
         return
 
     async def ask(self, *arguments: str, env: Mapping[str, str | None]) -> tuple[str, str]:
-        """The stdout and stderr of a command that spends nothing, or as much as came in time."""
+        """Run the CLI with arguments that call no model. Returns its output, up to a timeout."""
         stdout, stderr = Capture(2**16), Capture(2**16)
         scratch = await in_thread(tempfile.TemporaryDirectory, prefix="fanfold-", ignore_cleanup_errors=True)
         folder = Path(scratch.name)
@@ -120,7 +120,7 @@ class CliWorker(ABC):
         return stdout.text(), stderr.text()
 
     def billed(self, key: str | None, login: str | None, url: str | None, *notices: str) -> Terms:
-        """Terms for an exported `key`, which wins over the CLI's own `login` (None if it would not say)."""
+        """Billing terms. An exported `key` takes precedence over the CLI's `login`, None if unknown."""
         billing = (
             f"API key in {key}" if key else login or f"{self.program}'s own login, which it did not name"
         )
@@ -140,7 +140,7 @@ class CliWorker(ABC):
         briefing = inert(assignment.briefing)
         digest = hashlib.sha256(briefing.encode()).hexdigest()
         fits = len(briefing.encode()) <= _BRIEFING_BYTES
-        # A resumed session keeps the system prompt that it began with, so a new briefing is said instead.
+        # A resumed session keeps its original system prompt, so a changed briefing goes in the prompt.
         said = resumed.get("briefing") != digest if resumed else not fits
         asked = (
             [assignment.follow_up or assignment.prompt]
@@ -153,7 +153,7 @@ class CliWorker(ABC):
         )
         reader = self.reader(self.program, self.options.model, assignment, link, resumed)
         label = {"worker": self.program, "briefing": digest}
-        # A CLI makes its own model calls, so only its start can wait its turn.
+        # A CLI makes its own model calls, so only its start can be throttled.
         async with AsyncExitStack() as permit:
             await permit.enter_async_context(link.permit())
             link.doing(f"Starting {self.program}")
@@ -163,7 +163,7 @@ class CliWorker(ABC):
         self, reader: Reader, arguments: Sequence[str], prompt: str, label: Json, permit: AsyncExitStack
     ) -> int:
         """Run the CLI until it exits or `reader` stops it."""
-        lines = JsonLines(reader.read, reader.remark)
+        lines = JsonLines(reader.read, reader.stray_output)
         stored: Json = {}
 
         def stdout(data: bytes) -> None:
@@ -190,19 +190,19 @@ class CliWorker(ABC):
                 # After a space, a leading slash is text and not one of the CLI's own commands.
                 stdin=(f" {prompt}" if prompt.startswith("/") else prompt).encode(errors="replace"),
                 stdout=stdout,
-                stderr=Stream(reader.remark).write,
+                stderr=Stream(reader.stray_output).write,
                 # Otherwise even `git status` rewrites the index of a folder that is only being read.
                 env=self._launch_environment()
                 | ({"GIT_OPTIONAL_LOCKS": "0"} if reader.assignment.read_only else {}),
             )
         )
-        process.add_done_callback(lambda _: reader.urgent.set())
+        process.add_done_callback(lambda _: reader.wakeup.set())
         try:
             while not (process.done() or reader.stopped):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_POLL_SECONDS):
-                        await reader.urgent.wait()
-                reader.urgent.clear()
+                        await reader.wakeup.wait()
+                reader.wakeup.clear()
                 if reader.replied:
                     await permit.aclose()
                 await finish(catch_up())
@@ -212,10 +212,10 @@ class CliWorker(ABC):
 
 
 def last_record(assignment: Assignment, worker: str) -> Json:
-    """The latest thing that `worker` remembered of this agent, or nothing."""
+    """The latest record that `worker` stored for this agent, or an empty one."""
     return next((record for record in reversed(assignment.memory) if record.get("worker") == worker), {})
 
 
-def only_keys(*kept: str | None) -> dict[str, str | None]:
+def drop_keys_except(*kept: str | None) -> dict[str, str | None]:
     """The change to the environment that removes every model key but these."""
     return {name: None for name in MODEL_KEYS if name not in kept}

@@ -12,7 +12,7 @@ from fanfold.core.role import Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.models.prices import has_price
-from fanfold.workers.agent_cli.events import MCP_SERVER, Reader, counted, priced_usage, session_id
+from fanfold.workers.agent_cli.events import MCP_SERVER, Reader, bounded_usage, priced_usage, session_id
 from fanfold.workers.agent_cli.hooks import Hooks, has_hooks
 from fanfold.workers.agent_cli.shell_reads import Calls
 
@@ -23,8 +23,8 @@ _SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "url", "query",
 _NOT_OFFERED = "No such tool available"
 
 
-def is_gated(role: Role) -> bool:
-    """A role that only names whole tools needs no hook: the others are not offered."""
+def needs_hook(role: Role) -> bool:
+    """Whether the role needs fanfold's hook. Rules for whole tools do not: the others are not offered."""
     rules = (rule for each in role.rights.lists for rule in (*(each.allowed or ()), *each.denied))
     return has_hooks(role) or any(rule.pattern and rule.tool != AGENT for rule in rules)
 
@@ -42,7 +42,7 @@ def native_name(tool: str) -> str:
 def _native_calls(event: Json) -> Calls:
     tool, given = event["tool_name"], dict(event["tool_input"])
     if tool.startswith(LINK_TOOLS):
-        return []  # The link asks the gate itself.
+        return []  # The link checks its own tools.
     if tool == "NotebookEdit":
         given |= {"file_path": given["notebook_path"], "new_string": given.get("new_source", "")}
     if "file_path" in given:
@@ -54,20 +54,20 @@ def _native_calls(event: Json) -> Calls:
 class ClaudeReader(Reader):
     def __post_init__(self) -> None:
         self._settled = Usage()
-        self._calls: dict[str, Usage] = {}  # Those that no result has covered yet, by message id.
+        self._calls: dict[str, Usage] = {}  # Estimates not yet covered by a result, by message id.
         self._message: Json = {}
         self._running: dict[str, tuple[str, str, Json]] = {}
-        self._made_good: set[str] = set()
+        self._superseded: set[str] = set()
         self._refused: dict[str, str] = {}
         self._error_kind = ""
-        gated = is_gated(self.assignment.role)
-        # The file tools get no approval, which would let them write outside the tree.
-        self._hooks = Hooks(self, _native_calls, approves=("Bash", *WEB)) if gated else None
+        hooked = needs_hook(self.assignment.role)
+        # Approving the file tools would let them write outside the tree.
+        self._hooks = Hooks(self, _native_calls, approves=("Bash", *WEB)) if hooked else None
 
     def read(self, event: Json) -> None:
         match event["type"], event.get("subtype"):
             case "system", "init":
-                self.note(session=session_id(event["session_id"]))
+                self.update_record(session=session_id(event["session_id"]))
                 if self._hooks:
                     self._hooks.require_start()
             case "system", "api_retry":
@@ -111,7 +111,7 @@ class ClaudeReader(Reader):
             self._count(message)
 
     def _note_page(self, block: Json, result: object) -> None:
-        """An error page or a redirect is no failure of the tool, so only the status code tells."""
+        """Report a fetched page. The tool succeeds on error pages and redirects too, so check the status."""
         tool, _, arguments = self._running.get(block["tool_use_id"], ("", "", {}))
         if tool == "WebFetch" and isinstance(result, dict) and result.get("code") in range(200, 300):
             self.link.fetched(str(arguments["url"]))
@@ -130,19 +130,19 @@ class ClaudeReader(Reader):
         if tool == "Bash":
             self.failed_command = words if failed else None
         if tool in WRITING and not failed:
-            self._made_good |= self._refused.keys()
+            self._superseded |= self._refused.keys()
             self.denied_write = None
         elif failed and _NOT_OFFERED in text[:100] and not is_offered(self.assignment, tool):
-            self._deny(call, tool, words)  # Claude Code counts this as no denial.
+            self._deny(call, tool, words)  # Claude Code does not list this among its denials.
 
     def _deny(self, call: str, tool: str, words: str) -> None:
         if not (self._hooks and call in self._hooks.refused):
             self.link.denied(native_name(tool), words)
         if tool.startswith(LINK_TOOLS):
-            return  # A refused spawn says nothing against an agent that then does the work itself.
+            return  # A refused spawn is no failure: the agent may do the work itself.
         if tool not in WRITING:
             self.denied_other = words
-        elif call not in self._made_good:
+        elif call not in self._superseded:
             self.denied_write = words
 
     def _ended(self, result: Json) -> None:
@@ -153,7 +153,7 @@ class ClaudeReader(Reader):
             words = self.answer or "; ".join(result.get("errors", ()))
             kind = f" [{self._error_kind}]" if self._error_kind else ""
             self.answer, self.error = "", f"{words}{kind}{_status(result.get('api_error_status'))}"
-            self.refusal(self.error)
+            self.model_call_failed(self.error)
         for denial in result.get("permission_denials", ()):
             call, tool = denial.get("tool_use_id"), denial["tool_name"]
             words = self._refused.get(call) or f"{tool} {one_line(json.dumps(denial.get('tool_input')))}"
@@ -165,7 +165,7 @@ class ClaudeReader(Reader):
         self.link.spent(sum(self._calls.values(), self._settled))
 
     def _settle(self, result: Json) -> None:
-        """Replace our estimate with Claude Code's own figures, which take in its side requests."""
+        """Replace our estimate with Claude Code's own figures, which include its side requests."""
         if models := result.get("model_usage_since_last_result"):
             self._settled = sum(map(_reported, models.values()), self._settled)
         else:
@@ -173,17 +173,20 @@ class ClaudeReader(Reader):
             self._settled += (
                 streamed if streamed.tokens else _priced(self.model or "", result.get("usage", {}))
             )
-            # This total takes in the earlier attempts of a resumed session.
+            # This total includes the earlier attempts of a resumed session.
             if not self.resumed and (cost := result.get("total_cost_usd")):
-                self._settled = counted(self._settled.input_tokens, self._settled.output_tokens, float(cost))
+                self._settled = bounded_usage(
+                    self._settled.input_tokens, self._settled.output_tokens, float(cost)
+                )
         self._calls.clear()
         self.link.spent(self._settled)
 
 
-def listed(model: str) -> str | None:
-    """The model whose list price to count by until Claude Code gives its own figure, at the end.
+def priced_model(model: str) -> str | None:
+    """The model whose list price is used until Claude Code reports its own figure at the end.
 
-    Its default model may be newer than our list. The version before it lets a budget hold meanwhile.
+    Its default model may be newer than our price list. Falling back to the previous version keeps a budget
+    enforceable.
     """
     names = [model]
     if version := re.fullmatch(r"(claude-[a-z]+-\d+)-(\d\d?)", model):
@@ -200,11 +203,11 @@ def _priced(model: str, usage: Json) -> Usage:
         int(usage.get(f"{kind}_tokens") or 0)
         for kind in ("input", "cache_read_input", "cache_creation_input", "output")
     )
-    return priced_usage(listed(model) or model, None, fresh + read + written, output, read, written)
+    return priced_usage(priced_model(model) or model, None, fresh + read + written, output, read, written)
 
 
 def _reported(usage: Json) -> Usage:
     given = usage["inputTokens"] + usage["cacheReadInputTokens"] + usage["cacheCreationInputTokens"]
-    # For a model that it does not know, Claude Code makes up a cost at another's price.
+    # For an unknown model, Claude Code reports a cost at another model's price.
     cost = None if usage.get("costBasis") == "unknown" else usage["costUSD"]
-    return counted(given, usage["outputTokens"], cost)
+    return bounded_usage(given, usage["outputTokens"], cost)

@@ -1,4 +1,4 @@
-"""The `claude` worker: Claude Code, headless."""
+"""Claude Code's command line, environment, billing and sandbox needs."""
 
 import json
 import os
@@ -17,30 +17,30 @@ from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.workers.agent_cli.events import MCP_SERVER
-from fanfold.workers.agent_cli.hooks import AFTER, AFTER_FAILURE, LENT, hook_settings
-from fanfold.workers.agent_cli.model_access import AWS, AZURE, GOOGLE_CLOUD, hiding, secrets_named
+from fanfold.workers.agent_cli.hooks import AFTER, AFTER_FAILURE, SERVERS_ENFORCEMENT, hook_settings
+from fanfold.workers.agent_cli.model_access import AWS, AZURE, GOOGLE_CLOUD, hide_from_commands, secrets_named
 from fanfold.workers.agent_cli.worker import (
     LINK_CALL_SECONDS,
     LINK_START_SECONDS,
     LINK_VARIABLE,
     NOT_LOGGED_IN,
     CliWorker,
-    only_keys,
+    drop_keys_except,
 )
 from fanfold.workers.claude.events import (
     LINK_TOOLS,
     WEB,
     WRITING,
     ClaudeReader,
-    is_gated,
     is_offered,
-    listed,
+    needs_hook,
+    priced_model,
 )
 
 _BILLED_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 _SUBSCRIPTION = "subscription login"
 _LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
-# Lists of what is allowed, so that a tool which a later version adds for starting agents stays off.
+# Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
 _READING = ("Read", "Glob", "Grep")
 _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
@@ -88,15 +88,15 @@ class ClaudeWorker(CliWorker):
             Enforcement("patterns", "claude's hook asks fanfold before each call"),
             Enforcement("read-only", "tools that could change a file are withheld"),
             Enforcement("hooks", "fanfold runs them when claude's hook reports a call"),
-            LENT,
+            SERVERS_ENFORCEMENT,
             Enforcement("max turns", "claude's --max-turns"),
             Enforcement("effort", "claude's --effort"),
         )
 
     async def _billing(self) -> tuple[Terms, bool]:
         """Who pays, and whether that is a subscription login."""
-        # Asked without the keys, to learn what it would use in their place.
-        said, _ = await self.ask("auth", "status", env=self.environment() | only_keys(_LOGIN_TOKEN))
+        # Ask without the keys, to learn which login it would use instead.
+        said, _ = await self.ask("auth", "status", env=self.environment() | drop_keys_except(_LOGIN_TOKEN))
         try:
             status = dict(json.loads(said))
         except (ValueError, TypeError):
@@ -118,18 +118,18 @@ class ClaudeWorker(CliWorker):
             settings = {"disableAllHooks": True}
             limits = ["--permission-mode", "dontAsk"]
         else:
-            # Not allowed by name, which would let the file tools write outside the tree.
+            # Allowing the file tools by name would let them write outside the tree.
             limits = ["--permission-mode", "acceptEdits"]
         # Where there is a hook, only the hook approves these.
-        unasked = [] if is_gated(role) else [tool for tool in tools if tool in (*WEB, "Bash")]
+        unasked = [] if needs_hook(role) else [tool for tool in tools if tool in (*WEB, "Bash")]
         if self.options.no_network:
-            # These outrank the user's. The tree's are left out, as the agent could name a program in them.
+            # These override the user's settings. The tree's are ignored: an agent could put a program there.
             env = {"CLAUDE_CODE_SHELL_PREFIX": _OFFLINE_SHELL, "FANFOLD_BWRAP": self._bwrap}
             settings = {"disableAllHooks": True, "env": env}
             limits += ["--setting-sources", "user"]
-        if is_gated(role):
+        if needs_hook(role):
             hooks = hook_settings(assignment.hook_command, AFTER, AFTER_FAILURE)
-            # The gate reads a command's relative paths from the agent's folder, so each must start there.
+            # The guard resolves relative paths from the agent's folder, so every command must start there.
             env = settings.get("env", {}) | {"CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"}
             settings = {"disableAllHooks": False, "hooks": hooks, "env": env}
         if role.effort:
@@ -150,9 +150,9 @@ class ClaudeWorker(CliWorker):
         ]
 
     def environment(self) -> dict[str, str | None]:
-        return only_keys(_LOGIN_TOKEN, *(() if self.options.withhold_key else _BILLED_KEYS)) | {
+        return drop_keys_except(_LOGIN_TOKEN, *(() if self.options.withhold_key else _BILLED_KEYS)) | {
             **self._access,
-            **hiding(self.hidden, "CLAUDE_ENV_FILE"),
+            **hide_from_commands(self.hidden, "CLAUDE_ENV_FILE"),
             "CLAUDECODE": None,  # Set when fanfold itself runs under Claude Code.
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
             # Its memory is kept by folder, and a pooled tree serves one agent after another.
@@ -167,7 +167,7 @@ def _mcp_config(command: Sequence[str]) -> str:
         "args": command[1:],
         "env": {LINK_VARIABLE: f"${{{LINK_VARIABLE}}}"},  # Claude Code fills it in.
         "timeout": LINK_CALL_SECONDS * 1000,  # This also lifts the limit on a silent call.
-        "alwaysLoad": True,  # Or the tools would wait behind a search tool that is not on offer.
+        "alwaysLoad": True,  # Otherwise the tools are deferred behind a search tool that is not offered.
     }
     return json.dumps({"mcpServers": {MCP_SERVER: server}})
 
@@ -177,7 +177,7 @@ def _home() -> Path:
 
 
 def model_access() -> dict[str, str]:
-    """It blocks. A cloud's credentials are given only if the model is reached through that cloud."""
+    """Blocking. A cloud's credentials are given only if the model is reached through that cloud."""
     env, helper = dict(os.environ), ""
     with suppress(OSError, ValueError, TypeError):
         settings = dict(json.loads((_home() / "settings.json").read_bytes()))
@@ -193,10 +193,10 @@ def model_access() -> dict[str, str]:
 
 
 def needs(offline: bool = False) -> Needs:
-    """Only its sessions are written: even a new file in its home may be obeyed later.
+    """Only its sessions are writable: even a new file in its home could be executed later.
 
-    So it cannot take the lock there under which it renews a login. A lock of the sandbox's own would let
-    many agents spend the same single-use refresh token.
+    As a result it cannot take the lock in its home that it needs to renew a login. A lock private to the
+    sandbox would let many agents spend the same single-use refresh token.
     """
     return Needs(
         program="claude",
@@ -208,14 +208,14 @@ def needs(offline: bool = False) -> Needs:
 
 
 def _is_priced(chosen: str | None) -> bool:
-    """It blocks."""
+    """Blocking."""
     model = chosen or os.environ.get("ANTHROPIC_MODEL")
     if not model:
         with suppress(OSError, ValueError, LookupError, TypeError):
             model = str(json.loads((_home() / "settings.json").read_bytes())["model"] or "")
     model = re.sub(r"\[\w+\]$", "", model or "default")  # A suffix such as [1m] sets the context's size.
     model = os.environ.get(f"ANTHROPIC_DEFAULT_{model.upper()}_MODEL") or model
-    return model.lower() in _ALIASES or ("claude" in model and listed(model) is not None)
+    return model.lower() in _ALIASES or ("claude" in model and priced_model(model) is not None)
 
 
 def _login(status: Json) -> str | None:

@@ -1,4 +1,4 @@
-"""Following Codex: its events, and the session file that tells what they leave out.
+"""Following Codex: its events, and the session file that has what they leave out.
 
 The events give no usage before the end, no model, no turns, and no sign of what the sandbox denied.
 """
@@ -19,12 +19,12 @@ from fanfold.workers.agent_cli.events import (
     JsonLines,
     Reader,
     SessionFile,
-    counted,
+    bounded_usage,
     priced_usage,
     session_id,
 )
-from fanfold.workers.agent_cli.hooks import Hooks, is_vetted
-from fanfold.workers.agent_cli.shell_reads import FORMS
+from fanfold.workers.agent_cli.hooks import Hooks, needs_guard
+from fanfold.workers.agent_cli.shell_reads import PLAIN_READ_EXAMPLES
 from fanfold.workers.codex.hooks import native_calls
 
 _SHELL = re.compile(r"^\S*sh -l?c ")
@@ -48,11 +48,13 @@ class CodexReader(Reader):
         self._harmless: set[str] = set()
         self._before: Json = (self.resumed or {}).get("total", {})
         self._hooks: Hooks | None = None
-        if is_vetted(role := self.assignment.role):
+        if needs_guard(role := self.assignment.role):
             self._hooks = Hooks(self, partial(native_calls, self.assignment))
-            self._hooks.vetted = self._audit  # A refused call gives no event.
+            self._hooks.on_call = self._audit  # A refused call gives no event.
             if role.rights.offers("Read") and not role.rights.frees("Bash"):
-                self._hooks.advice = f"To read, run one plain command at a time, with no pipe: {FORMS}."
+                self._hooks.advice = (
+                    f"To read, run one plain command at a time, with no pipe: {PLAIN_READ_EXAMPLES}."
+                )
 
     def progressed(self) -> None:
         super().progressed()
@@ -62,7 +64,7 @@ class CodexReader(Reader):
     def read(self, event: Json) -> None:
         match event["type"]:
             case "thread.started":
-                self.note(session=session_id(event["thread_id"]), total=self._before)
+                self.update_record(session=session_id(event["thread_id"]), total=self._before)
             case "turn.started":
                 self.link.doing("Thinking")
             case "item.started":
@@ -77,9 +79,9 @@ class CodexReader(Reader):
             case "turn.completed":
                 self.answer, self.error = self._said, None
                 total = {name: int(event["usage"].get(name, 0)) for name in _TOKENS}
-                self.note(total=total)
+                self.update_record(total=total)
                 if not self._turns:
-                    # No session file so far. This figure takes in the session's earlier attempts.
+                    # No session file so far. This figure includes the session's earlier attempts.
                     own = {name: max(0, total[name] - self._before.get(name, 0)) for name in _TOKENS}
                     self.link.spent(_priced(self.model, own))
 
@@ -102,7 +104,7 @@ class CodexReader(Reader):
     def _started(self, item: Json) -> None:
         self.progressed()
         self._tools += 1
-        self.urgent.set()
+        self.wakeup.set()
         hooked = self._hooks and item.get("server") != MCP_SERVER and item["type"] != "web_search"
         for tool, subject, arguments in _calls_in(item):
             self.calling(tool, subject)
@@ -125,7 +127,7 @@ class CodexReader(Reader):
             words = f"{one_line(item['command'])} exited with code {code}: {one_line(output[-500:], 500)}"
             self.failed_command = words if code else None
             self.link.doing("Thinking")
-            self.urgent.set()
+            self.wakeup.set()
         elif item.get("server") == MCP_SERVER:
             parts = (item.get("result") or {}).get("content", ())
             self.returned("\n".join(part.get("text", "") for part in parts))
@@ -160,7 +162,7 @@ class CodexReader(Reader):
                 # Reported from here, since its event names the files but not what was done to them.
                 self.link.called("Edit", json.dumps(change["changes"]), words)
             case "item_completed" if payload["item"].get("exit_code") == 0:
-                # A command that succeeded only showed these words, say from a file.
+                # A successful command was not denied: it only printed these words, say from a file.
                 self._harmless.update(_denials(payload["item"]["aggregated_output"]))
 
     def _scan(self, output: str) -> None:
@@ -177,7 +179,7 @@ class CodexReader(Reader):
 
 
 def _calls_in(item: Json) -> list[tuple[str, str, Json]]:
-    """Each with its native name, its subject and its arguments."""
+    """The item's calls, each as its native name, subject and arguments."""
     if item["type"] == "command_execution":
         return [("Bash", _SHELL.sub("", item["command"]), {"command": item["command"]})]
     if item["type"] == "file_change":
@@ -206,6 +208,6 @@ def _denials(output: str) -> list[str]:
 def _priced(model: str | None, usage: Json) -> Usage:
     given, output, read, written = (int(usage.get(name, 0)) for name in _TOKENS)
     if not model:
-        return counted(given, output)
-    # Named, or a local model would get the price of someone who hosts one of the same name.
+        return bounded_usage(given, output)
+    # Name the provider, or a local model would get the price of a hosted one with the same name.
     return priced_usage(model, "openai", given, output, read, written)

@@ -22,8 +22,8 @@ from fanfold.workers.agent_cli.shell_reads import Calls, command_calls
 _SECONDS = 120.0
 
 READING = ("Read", "Glob", "Grep")
-# They reach nothing outside the conversation. A script's own calls come to the hook one by one.
-_INERT = re.compile(
+# Tools with no effect outside the conversation. A script's own calls reach the hook one by one.
+_HARMLESS = re.compile(
     rf"mcp__{MCP_SERVER}__.*|clock.*|exec|wait|sleep|update_plan|list_mcp_resources?(_templates)?"
     r"|(request_user_input|send_message_to_user|message_user)(_async)?"
 )
@@ -37,7 +37,7 @@ def reads_by_shell(role: Role, read_only: bool) -> bool:
 
 
 def native_calls(assignment: Assignment, event: Json) -> Calls:
-    """From the input of a hook."""
+    """The native calls for a hook's input."""
     tool, given, cwd = event["tool_name"], event["tool_input"], Path(event["cwd"])
     if tool == "Bash" and not assignment.role.rights.frees("Bash") and _is_patch(given["command"]):
         tool = "apply_patch"  # A model that Codex does not know has no other way to patch.
@@ -49,7 +49,7 @@ def native_calls(assignment: Assignment, event: Json) -> Calls:
         return patched(given["command"], cwd)
     if tool == "view_image":
         return [("Read", {"file_path": str(cwd / given["path"])})]
-    return [] if _INERT.fullmatch(tool) else [(tool, dict(given))]
+    return [] if _HARMLESS.fullmatch(tool) else [(tool, dict(given))]
 
 
 def _is_patch(command: str) -> bool:
@@ -81,7 +81,7 @@ def patched(patch: str, cwd: Path) -> Calls:
 
 
 async def listed_hooks(place: Place, argv: Sequence[str], env: Mapping[str, str | None]) -> list[Json]:
-    """Every hook that Codex finds in the place's folder, or none if it will not say."""
+    """Every hook that Codex finds in the place's folder, or none if it does not answer."""
     client = {"clientInfo": {"name": "fanfold", "version": "1"}}
     with suppress(TimeoutError):
         async with asyncio.timeout(_SECONDS), open_stdio(place, argv, env, lambda _: None) as server:

@@ -1,4 +1,4 @@
-"""The `codex` worker: Codex, headless, inside its own sandbox."""
+"""Codex's command line, configuration overrides, billing and sandbox needs."""
 
 import json
 import os
@@ -20,19 +20,26 @@ from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
-from fanfold.workers.agent_cli.hooks import AFTER, LENT, has_hooks, hook_settings, is_vetted, unhooked
-from fanfold.workers.agent_cli.model_access import AWS, exact, secrets_named
+from fanfold.workers.agent_cli.hooks import (
+    AFTER,
+    SERVERS_ENFORCEMENT,
+    has_hooks,
+    hook_not_run,
+    hook_settings,
+    needs_guard,
+)
+from fanfold.workers.agent_cli.model_access import AWS, exact_patterns, secrets_named
 from fanfold.workers.agent_cli.worker import (
     LINK_CALL_SECONDS,
     LINK_START_SECONDS,
     LINK_VARIABLE,
     NOT_LOGGED_IN,
     CliWorker,
-    only_keys,
+    drop_keys_except,
 )
 from fanfold.workers.codex.events import CodexReader, codex_home
 from fanfold.workers.codex.hooks import READING, hook_states, listed_hooks, reads_by_shell
-from fanfold.workers.codex.mount_points import steadied
+from fanfold.workers.codex.mount_points import keep_mount_points
 
 _BILLED_KEY = "CODEX_API_KEY"  # With its own provider, Codex ignores OPENAI_API_KEY.
 _LOGINS = {
@@ -53,7 +60,7 @@ _SETTINGS: dict[str, Any] = {
 _DATABASES = "fanfold-databases"
 _STATE = ("sessions", "thread-writer-locks", "tmp", "installation_id", _DATABASES)
 _OFFLINE = {"sandbox_workspace_write.network_access": False, "web_search": "disabled", "features.apps": False}
-_NO_ROLE_NAMES = ("apps", "browser_use", "computer_use", "image_generation")
+_UNNAMED_FEATURES = ("apps", "browser_use", "computer_use", "image_generation")
 _INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
 _TURNS = "codex has no turn limit of its own. fanfold stops it at --max-turns, perhaps a few calls late."
 _NO_NETWORK = "codex's own sandbox gives its commands no network, not even loopback."
@@ -97,7 +104,7 @@ class _Config(BaseModel):
         )
 
     def model_access(self) -> dict[str, str]:
-        named = exact([self.provider.env_key, *self.provider.env_http_headers.values()])
+        named = exact_patterns([self.provider.env_key, *self.provider.env_http_headers.values()])
         return secrets_named(
             "CODEX_ACCESS_TOKEN", *named, *([AWS] if "bedrock" in self.model_provider else [])
         )
@@ -132,7 +139,7 @@ class CodexWorker(CliWorker):
             Enforcement("patterns", "codex's hook asks fanfold before each command and patch"),
             Enforcement("read-only", "codex's read-only sandbox"),
             Enforcement("hooks", "fanfold runs them when codex's hook reports a call"),
-            LENT,
+            SERVERS_ENFORCEMENT,
             Enforcement("max turns", "fanfold counts model calls and stops codex; one more may have begun"),
             Enforcement("effort", "codex's model_reasoning_effort"),
         )
@@ -143,12 +150,12 @@ class CodexWorker(CliWorker):
             shared = own.writable_roots if own.exclude_slash_tmp else [*own.writable_roots, "/tmp"]
         view = view_of(assignment.place)
         roots = [root for root in map(Path, shared) if not view.is_mounted(root)]
-        async with steadied([] if assignment.read_only else roots):
+        async with keep_mount_points([] if assignment.read_only else roots):
             return await super().run(assignment, link)
 
     async def command_line(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         command, *arguments = self.arguments(assignment, briefing, session)
-        if not is_vetted(assignment.role):
+        if not needs_guard(assignment.role):
             return [command, *arguments]
         events = [AFTER] if has_hooks(assignment.role) else []
         hooks = hook_settings(assignment.hook_command, *events)
@@ -157,7 +164,7 @@ class CodexWorker(CliWorker):
         found = await listed_hooks(assignment.place, asking, self.environment())
         alone = assignment.read_only or self.options.no_network
         if not (states := hook_states(found, ours=len(hooks), alone=alone)):
-            reason = unhooked(self.program, assignment.role)
+            reason = hook_not_run(self.program, assignment.role)
             raise FanfoldError(reason.code, reason.message)
         return [command, *given, *_overrides({"hooks.state": states}), *arguments]
 
@@ -171,7 +178,7 @@ class CodexWorker(CliWorker):
             return self.billed(
                 None, one_line(f"provider {config.model_provider}{paid}"), provider.base_url, *notices
             )
-        said = "".join(await self.ask("login", "status", env=self.environment() | only_keys()))
+        said = "".join(await self.ask("login", "status", env=self.environment() | drop_keys_except()))
         login = next((login for sign, login in _LOGINS.items() if sign in said), None)
         return self.billed(
             _BILLED_KEY if self._passes(_BILLED_KEY) else None, login, provider.base_url, *notices
@@ -185,7 +192,7 @@ class CodexWorker(CliWorker):
         if assignment.mcp_server:
             settings["mcp_servers"][MCP_SERVER] = _link_server(assignment.mcp_server)
         if self.hidden:
-            settings |= _hiding(self.hidden, config.shell_environment_policy)
+            settings |= _exclude_variables(self.hidden, config.shell_environment_policy)
         if briefing:
             settings["developer_instructions"] = f"{config.developer_instructions}\n\n{briefing}".strip()
         if assignment.read_only:
@@ -194,7 +201,7 @@ class CodexWorker(CliWorker):
             limits = ["--sandbox", "workspace-write"]
             roots = config.sandbox_workspace_write.writable_roots
             if (granted := getattr(place, "writable", None)) is not None:
-                # Inside fanfold's sandbox, its own fails to start if it is given a folder that is read-only.
+                # Nested in fanfold's sandbox, Codex's fails to start if a writable root is read-only.
                 roots = [*map(str, granted)]
                 settings["sandbox_workspace_write.exclude_slash_tmp"] = True
                 settings["sandbox_workspace_write.exclude_tmpdir_env_var"] = True
@@ -203,7 +210,7 @@ class CodexWorker(CliWorker):
         if assignment.read_only or self.options.no_network:
             # A hook, and a command that one of the user's rules allows, run outside the sandbox too.
             limits.append("--ignore-rules")
-            settings |= {"features.hooks": is_vetted(assignment.role), "notify": []}
+            settings |= {"features.hooks": needs_guard(assignment.role), "notify": []}
         if self.options.no_network:
             settings |= _OFFLINE
         return [
@@ -218,18 +225,18 @@ class CodexWorker(CliWorker):
     def environment(self) -> dict[str, str | None]:
         provider = self._config.provider
         kept = (_BILLED_KEY, "OPENAI_API_KEY", provider.env_key, *provider.env_http_headers.values())
-        return only_keys(*(() if self.options.withhold_key else kept)) | self._config.model_access()
+        return drop_keys_except(*(() if self.options.withhold_key else kept)) | self._config.model_access()
 
     def _passes(self, key: str) -> bool:
         return bool(self.environment().get(key, os.environ.get(key)))
 
 
 def model_access() -> dict[str, str]:
-    """It blocks."""
+    """Blocking."""
     return _read_config().model_access()
 
 
-def _hiding(names: Sequence[str], own: _ShellPolicy) -> dict[str, Any]:
+def _exclude_variables(names: Sequence[str], own: _ShellPolicy) -> dict[str, Any]:
     """Codex has two ways to list variables, and does not take both at once."""
     if own.filters:
         return {"shell_environment_policy.filters": own.filters | dict.fromkeys(names, "exclude")}
@@ -237,10 +244,10 @@ def _hiding(names: Sequence[str], own: _ShellPolicy) -> dict[str, Any]:
 
 
 def needs() -> Needs:
-    """It blocks."""
+    """Blocking."""
     home, daemon = codex_home(), Path(f"/tmp/codex-daemon-{os.getuid()}")
     with suppress(OSError):
-        daemon.mkdir(mode=0o700, exist_ok=True)  # Its sandbox makes this folder, in order to hide it.
+        daemon.mkdir(mode=0o700, exist_ok=True)  # Codex's sandbox creates this folder to hide it.
         home.mkdir(exist_ok=True)
         # It opens this file for writing at every start, and fills it if it is empty.
         (home / "installation_id").open("a").close()
@@ -262,12 +269,12 @@ def _databases() -> dict[str, Any]:
 
 
 def _role_settings(assignment: Assignment) -> dict[str, Any]:
-    """They take away what the role does not give, and what no hook would see."""
+    """Settings that disable what the role does not grant, and what no hook would see."""
     role, rights = assignment.role, assignment.role.rights
     settings: dict[str, Any] = {"model_reasoning_effort": role.effort} if role.effort else {}
-    if not is_vetted(role):
+    if not needs_guard(role):
         return settings
-    settings |= {f"features.{name}": False for name in _NO_ROLE_NAMES}
+    settings |= {f"features.{name}": False for name in _UNNAMED_FEATURES}
     if has_hooks(role) or not (rights.frees("WebSearch") and rights.frees("WebFetch")):
         settings["web_search"] = "disabled"  # It runs at the provider, and can open pages.
     if has_hooks(role) or not rights.frees("Bash"):
@@ -308,4 +315,4 @@ def _read_config() -> _Config:
     try:
         return _Config.model_validate(tomllib.loads((codex_home() / "config.toml").read_text("utf-8-sig")))
     except (OSError, ValueError):
-        return _Config()  # If the file is broken, Codex says so best.
+        return _Config()  # Codex itself reports a broken file best.

@@ -1,4 +1,4 @@
-"""What can be told of a Python callable without calling it. Both questions read source files."""
+"""Identifying and validating a Python callable without calling it. Both read source files."""
 
 import ast
 import hashlib
@@ -25,15 +25,16 @@ def name_of(function: Function) -> str:
 
 
 def identity(function: Function) -> str:
-    """The same in another process, until the function's own source or its partial arguments change.
+    """An id that is stable across processes until the function's source or partial arguments change.
 
-    Not what it calls, and not the state of its closure or object, which a run itself tends to change.
+    It leaves out what the function calls, and the state of its closure or object, which a run tends to
+    change.
     """
     digest = hashlib.sha256(_describe(function, _DEPTH).encode(errors="replace")).hexdigest()
     return f"{_definition(function).__module__}.{name_of(function)}:{digest[:16]}"
 
 
-def vet(function: Function, level: str) -> None:
+def check_function(function: Function, level: str) -> None:
     """Raise `UsageError` unless `function` can be a worker under the isolation named `level`."""
     if forkserver_process.importing:
         raise _refusal(f"Importing the worker's module starts a run. Start it under `{_GUARD}`.")
@@ -47,13 +48,13 @@ def vet(function: Function, level: str) -> None:
             inspect.signature(function, follow_wrapped=False).bind(None)
     except TypeError as error:
         raise _refusal(f"The function {name} must take one argument, a Job: {error}.") from None
-    bare = _bare(function)
+    bare = _unwrap_partial(function)
     if level == "task" and not any(map(inspect.iscoroutinefunction, (bare, type(bare).__call__))):
         raise _refusal(
             f"The function {name} is not async, so under the isolation task it would block the whole run. "
             "Use the isolation thread, or make it async."
         )
-    if level == "process" and (obstacle := _obstacle(function)):
+    if level == "process" and (obstacle := _why_unpicklable(function)):
         raise _refusal(
             f"The function {name} cannot be sent to another process: {obstacle}, or use the isolation thread."
         )
@@ -63,17 +64,17 @@ def _refusal(message: str) -> UsageError:
     return UsageError("bad_worker", message)
 
 
-def _bare(function: Any) -> Any:
-    return _bare(function.func) if isinstance(function, partial) else function
+def _unwrap_partial(function: Any) -> Any:
+    return _unwrap_partial(function.func) if isinstance(function, partial) else function
 
 
 def _definition(function: Any) -> Any:
     """The function or class whose source says what `function` does."""
-    bare = _bare(function)
+    bare = _unwrap_partial(function)
     return bare if hasattr(bare, "__qualname__") else type(bare)
 
 
-def _obstacle(function: Function) -> str | None:
+def _why_unpicklable(function: Function) -> str | None:
     definition = _definition(function)
     if "<" in definition.__qualname__:
         return "it is a lambda or is defined in another function. Define it at the top level of a module"

@@ -1,4 +1,4 @@
-"""What a Python callable is given, and its side of an attempt. The fork server imports this."""
+"""`Job`, which a Python callable receives, and the code that calls it. The fork server imports this."""
 
 import asyncio
 import inspect
@@ -22,7 +22,7 @@ class Job:
     prompt: str
 
     folder: Path
-    """Where to work. Only at `process` is it the working directory too."""
+    """Where to work. It is also the working directory only under the isolation `process`."""
 
     env: Mapping[str, str] = field(repr=False)
     """The agent's own variables, such as its ports, temp folder and slug."""
@@ -44,7 +44,7 @@ class Job:
         self._say({"spent": [int(input_tokens), int(output_tokens), cost]})
 
     def alive(self) -> None:
-        """Say that the work goes on, so that it is not taken for stalled."""
+        """Send a heartbeat, so that the job is not stopped as stalled."""
         self._say({})
 
 
@@ -54,7 +54,7 @@ Function = Callable[[Job], Any]
 def perform(
     function: Function, prompt: str, folder: Path, follow_up: str | None, env: Mapping[str, str], say: Say
 ) -> Coroutine[Any, Any, None] | None:
-    """Call `function`, and say how that ended. Given its first four arguments, this is a `Work`."""
+    """Call `function` and report its result. With the first four arguments bound, this is a `Work`."""
     with _reporting(say):
         result = function(Job(prompt, folder, env, follow_up, say))
         if inspect.isawaitable(result):

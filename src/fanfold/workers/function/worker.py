@@ -16,12 +16,12 @@ from fanfold.workers.program import PROGRAM_ENFORCEMENT, Stream, exit_reason, sh
 
 
 @dataclass
-class _Listener:
+class _Receiver:
     link: Link
     usage: Usage = field(default_factory=Usage)
     outcome: Outcome | None = None
 
-    def hear(self, message: Json) -> None:
+    def receive(self, message: Json) -> None:
         self.link.alive()
         match message:
             case {"log": text}:
@@ -29,7 +29,7 @@ class _Listener:
             case {"spent": amounts} if any(amounts):
                 self.usage += Usage(*amounts)
                 self.link.spent(self.usage)
-                # Where a worker that holds no permits is halted, if the run is out of budget.
+                # This worker takes no permits, so a run that is out of budget stops it here.
                 self.link.called("spent", repr(self.usage), "")
             case {"failure": [code, why]}:
                 self.outcome = Outcome(failure=Reason(code, why))
@@ -52,13 +52,13 @@ class CallableWorker:
         place, name = assignment.place, name_of(self._function)
         if not isinstance(place, CallingPlace):
             raise UsageError("bad_worker", f"{name} needs the isolation task, thread or process.")
-        listener = _Listener(link)
+        receiver = _Receiver(link)
         output = Stream(partial(show_output, link))
         work = partial(perform, self._function, assignment.prompt, place.folder, assignment.follow_up)
-        code = await place.call(work, hear=listener.hear, output=output.write)
+        code = await place.call(work, hear=receiver.receive, output=output.write)
         if failure := exit_reason(name, code, output.text()):
             return Outcome(failure=failure)
-        return listener.outcome or Outcome(failure=Reason("no_result", f"{name} exited without returning."))
+        return receiver.outcome or Outcome(failure=Reason("no_result", f"{name} exited without returning."))
 
     async def aclose(self) -> None:
-        """It holds nothing between attempts."""
+        """Nothing is kept between attempts."""

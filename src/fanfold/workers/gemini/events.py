@@ -1,4 +1,4 @@
-"""Reading Gemini CLI's events, its session file and its hooks' questions."""
+"""Following Gemini CLI: its events, its session file and its hooks."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from fanfold.workers.agent_cli.events import (
     priced_usage,
     session_id,
 )
-from fanfold.workers.agent_cli.hooks import is_vetted, unhooked
+from fanfold.workers.agent_cli.hooks import hook_not_run, needs_guard
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.agent_cli.staged_events import StagedReader, renamed
 
@@ -42,7 +42,7 @@ _BLOCKED_BY_HOOK = "Tool execution blocked"
 _RETRY = re.compile(r"Attempt \d+ failed with status (\d+)")
 _WAIT = re.compile(r"Retrying after (\d{1,15})ms")
 _EXIT = re.compile(r"\\n(Exit Code: [1-9]\d*|Signal: \w+)\\n")  # In JSON text.
-_SIGNS = {"API key not valid": "credentials", "fetch failed": "unavailable"}  # No status tells these.
+_SIGNS = {"API key not valid": "credentials", "fetch failed": "unavailable"}  # These have no status code.
 _EMPTY = "returned an empty response"
 _EXITS = {
     41: "credentials",
@@ -52,7 +52,7 @@ _EXITS = {
 }
 
 
-def native(tool: str, given: Json) -> Calls:
+def native_calls(tool: str, given: Json) -> Calls:
     """A tool that has no native equivalent keeps its name."""
     arguments = renamed(given, _ARGUMENTS)
     if tool == "list_directory":
@@ -65,7 +65,7 @@ def native(tool: str, given: Json) -> Calls:
 
 @dataclass
 class GeminiReader(StagedReader):
-    obeyed = (".gemini",)
+    config_names = (".gemini",)
 
     _hooked: bool = False
     _started_at: str = ""
@@ -90,9 +90,9 @@ class GeminiReader(StagedReader):
                 pattern = f"*/chats/session-*-{session_id(event['session_id'])[:8]}.jsonl"
                 self._file = self._file or SessionFile(self.stage.sessions, pattern)
                 self._started_at = event["timestamp"]
-                self.urgent.set()
-                if is_vetted(self.assignment.role) and not self._hooked:
-                    self.stop(unhooked(self.program, self.assignment.role))
+                self.wakeup.set()
+                if needs_guard(self.assignment.role) and not self._hooked:
+                    self.stop(hook_not_run(self.program, self.assignment.role))
             case "message" if event["role"] == "assistant":
                 self.progressed()
                 self._said += event["content"]
@@ -102,23 +102,23 @@ class GeminiReader(StagedReader):
             case "tool_result":
                 self._returned(event)
             case "error":
-                self.remark(f"{event['message']}\n")
+                self.stray_output(f"{event['message']}\n")
                 self._warning = str(event["message"])
             case "result":
                 self._ended(event)
 
-    def remark(self, text: str) -> None:
-        super().remark(text)
+    def stray_output(self, text: str) -> None:
+        super().stray_output(text)
         self._spent_quota |= "TerminalQuotaError" in text
         for wait in _WAIT.findall(text):
-            self.refused(int(wait) / 1000)
+            self.rate_limited(int(wait) / 1000)
         for status in _RETRY.findall(text):
             if status in ("429", "503", "529"):
-                self.refused(None)
+                self.rate_limited(None)
 
     def _failure(self, code: int) -> Reason | None:
-        """It exits with a failed call's HTTP status, and calls every 429 a matter of quota."""
-        words = self.error or self._remarks.text()
+        """Gemini CLI exits with the failed call's HTTP status, and describes every 429 as a quota error."""
+        words = self.error or self._stray_output.text()
         said = next((kind for sign, kind in _SIGNS.items() if sign in words), _EXITS.get(code))
         kind = "quota" if self._spent_quota else said
         return self._reason(kind, words) if code > 0 and kind else super()._failure(code)
@@ -132,7 +132,7 @@ class GeminiReader(StagedReader):
         while self._file and (data := await in_thread(self._file.more)):
             self._entries.write(data)
         if self._file and self._file.path and not self.record:
-            self.note(session=str(self._file.path), sessions=self.stage.sessions.name)
+            self.update_record(session=str(self._file.path), sessions=self.stage.sessions.name)
 
     def _entry(self, entry: Json) -> None:
         if entry["timestamp"] < self._started_at:
@@ -155,7 +155,7 @@ class GeminiReader(StagedReader):
         if tool.startswith(_LINK_TOOLS):
             self.began([(tool.removeprefix(_LINK_TOOLS), arguments)])
         else:
-            calls = native(tool, arguments)
+            calls = native_calls(tool, arguments)
             self._running[call] = tool, calls
             self.began(calls)
 
@@ -178,7 +178,7 @@ class GeminiReader(StagedReader):
             self.error = str(error["message"])
         elif result["status"] != "success" and _EMPTY not in self._warning:
             self.error = self._warning
-        # These figures take in its side requests, such as those that choose a model.
+        # These figures include its side requests, such as those that choose a model.
         spent = Usage()
         for model, used in result["stats"]["models"].items():
             if total := used["total_tokens"]:
@@ -190,13 +190,13 @@ class GeminiReader(StagedReader):
     async def _answer(self, event: Json) -> Json:
         self._hooked = True
         tool, arguments = event.get("tool_name"), event.get("tool_input") or {}
-        if not tool or tool.startswith(_LINK_TOOLS):  # The link vets its own.
+        if not tool or tool.startswith(_LINK_TOOLS):  # The link checks its own tools.
             return {}
-        # It would look for a relative path in other folders too, after the check.
+        # Pin the path: after the check, Gemini CLI would search other folders for a relative one.
         key = _PATHS.get(TOOLS.get(tool, ""))
         path = str(seen_folder(self.stage) / str(arguments.get(key) or "")) if key else ""
         arguments = arguments | {key: path} if key else arguments
-        calls = native(tool, arguments)
+        calls = native_calls(tool, arguments)
         if event["hook_event_name"] == "AfterTool":
             content = event["tool_response"].get("llmContent")
             said = await self.follow(calls, content if isinstance(content, str) else json.dumps(content))

@@ -1,4 +1,4 @@
-"""The settings and the policy that one attempt of Gemini CLI gets, from the user's and the assignment."""
+"""The settings file and tool policy for one attempt of Gemini CLI."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from fanfold.core.protocols import Assignment
 from fanfold.core.role import Effort
 from fanfold.core.values import Json
 from fanfold.workers.agent_cli.events import MCP_SERVER
-from fanfold.workers.agent_cli.hooks import has_hooks, is_vetted
+from fanfold.workers.agent_cli.hooks import has_hooks, needs_guard
 from fanfold.workers.agent_cli.staged_worker import merged, setting
 from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, LINK_VARIABLE
 from fanfold.workers.gemini.events import TOOLS
@@ -20,7 +20,7 @@ _FIXED: Json = {
         "plan": {"enabled": False},
         "topicUpdateNarration": False,
     },
-    "advanced": {"ignoreLocalEnv": True},  # A project's .env is its own, and may hold a key of its own.
+    "advanced": {"ignoreLocalEnv": True},  # A project's .env may hold a key that must not be billed.
     "context": {"importFormat": "flat"},  # The other format rewrites every `@word` of the briefing.
     "experimental": {"enableAgents": False, "autoMemory": False},
     "skills": {"enabled": False},
@@ -45,7 +45,9 @@ def attempt_settings(user: Json, assignment: Assignment, *, user_hooks: bool) ->
         _FIXED,
         {
             "model": {"maxSessionTurns": assignment.max_turns},
-            "security": {"environmentVariableRedaction": {"allowed": [*listed(user, passed), LINK_VARIABLE]}},
+            "security": {
+                "environmentVariableRedaction": {"allowed": [*setting_list(user, passed), LINK_VARIABLE]}
+            },
             "modelConfigs": {"customOverrides": _effort(user, assignment.role.effort)},
             "hooksConfig": {"enabled": True},
         },
@@ -53,21 +55,24 @@ def attempt_settings(user: Json, assignment: Assignment, *, user_hooks: bool) ->
     whole["mcpServers"] = {MCP_SERVER: _server(assignment.mcp_server)} if assignment.mcp_server else {}
     keeps = user_hooks and setting(user, "hooksConfig.enabled") is not False
     whole["hooks"] = hooks = dict(user.get("hooks") or {}) if keeps else {}
-    if is_vetted(assignment.role):
+    if needs_guard(assignment.role):
         after = ["AfterTool"] if has_hooks(assignment.role) else []
         for event in ("SessionStart", "BeforeTool", *after):  # The first shows that hooks run at all.
-            hooks[event] = [*listed(hooks, event), {"hooks": [_hook(assignment.hook_command)]}]
+            hooks[event] = [*setting_list(hooks, event), {"hooks": [_hook(assignment.hook_command)]}]
     return whole
 
 
 def tool_policy(offered: Collection[str]) -> str:
-    """In the user's own tier: the user's rules may deny what it allows, but not allow what it withholds."""
+    """A policy in the user's tier: their rules may deny what it allows, but not allow what it withholds."""
     withheld = ["invoke_agent", *(tool for tool in TOOLS if tool not in offered)]
     rules: list[Json] = [
         {"toolName": withheld, "decision": "deny", "priority": 999},
         {"toolName": "*", "decision": "deny", "priority": 0},
         {"toolName": "*", "mcpName": MCP_SERVER, "decision": "allow", "priority": 500},
-        *({"toolName": tool, "decision": "allow", "priority": 1} | _freedoms(tool) for tool in offered),
+        *(
+            {"toolName": tool, "decision": "allow", "priority": 1} | _shell_permissions(tool)
+            for tool in offered
+        ),
     ]
     return "".join(
         "[[rule]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in rule.items())
@@ -75,17 +80,17 @@ def tool_policy(offered: Collection[str]) -> str:
     )
 
 
-def listed(settings: Json, path: str) -> list[object]:
+def setting_list(settings: Json, path: str) -> list[object]:
     value = setting(settings, path)
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _freedoms(tool: str) -> Json:
+def _shell_permissions(tool: str) -> Json:
     return {"allowRedirection": True, "allowCommandSubstitution": True} if TOOLS[tool] == "Bash" else {}
 
 
 def _effort(user: Json, effort: Effort | None) -> list[object]:
-    overrides = listed(user, "modelConfigs.customOverrides")
+    overrides = setting_list(user, "modelConfigs.customOverrides")
     if not effort:
         return overrides
     budget, level = _THINKING[effort]
@@ -102,6 +107,6 @@ def _server(command: Sequence[str]) -> Json:
 
 
 def _hook(command: Sequence[str]) -> Json:
-    """Gemini CLI goes ahead if a hook times out, exits 1, or fails in silence."""
+    """Exit 2 on any failure: Gemini CLI allows the call if a hook times out, exits 1 or fails silently."""
     line = f"{shlex.join(command)} || {{ echo 'fanfold did not allow this call.' >&2; exit 2; }}"
     return {"type": "command", "name": "fanfold-gate", "command": line, "timeout": LINK_CALL_SECONDS * 1000}

@@ -1,7 +1,7 @@
-"""The `gemini` worker: Gemini CLI, headless.
+"""Gemini CLI's command line, environment, billing and temporary home.
 
-It takes hooks, servers and a turn limit only from its settings file, so each attempt gets a home of its
-own, with the user's settings, rules and login.
+It takes hooks, servers and a turn limit only from its settings file, so each attempt gets its own home, with
+the user's settings, rules and login.
 """
 
 import json
@@ -21,21 +21,21 @@ from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
 from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
-from fanfold.workers.agent_cli.hooks import is_vetted
-from fanfold.workers.agent_cli.model_access import GOOGLE_CLOUD, hiding, secrets_named
+from fanfold.workers.agent_cli.hooks import needs_guard
+from fanfold.workers.agent_cli.model_access import GOOGLE_CLOUD, hide_from_commands, secrets_named
 from fanfold.workers.agent_cli.staged_worker import (
     OFFLINE_BASH,
     SESSIONS,
     Stage,
     StagedWorker,
+    hook_enforcement,
     merged,
     read_settings,
     setting,
-    vetting,
 )
-from fanfold.workers.agent_cli.worker import NOT_LOGGED_IN, only_keys
+from fanfold.workers.agent_cli.worker import NOT_LOGGED_IN, drop_keys_except
 from fanfold.workers.gemini.events import TOOLS, GeminiReader
-from fanfold.workers.gemini.settings import attempt_settings, listed, tool_policy
+from fanfold.workers.gemini.settings import attempt_settings, setting_list, tool_policy
 
 _KEY, _LOGIN, _VERTEX, _GATEWAY = "gemini-api-key", "oauth-personal", "vertex-ai", "gateway"
 _KEYS = {_KEY: "GEMINI_API_KEY", _GATEWAY: "GEMINI_API_KEY", _VERTEX: "GOOGLE_API_KEY"}
@@ -66,7 +66,7 @@ def model_access() -> dict[str, str]:
 
 
 def needs() -> Needs:
-    """For Gemini CLI in the user's own home. Only its sessions are written: the rest is obeyed later."""
+    """For Gemini CLI in the user's own home. Only its sessions are writable: the rest is trusted later."""
     home = gemini_home()
     return Needs(program="gemini", state=(home / "tmp", home / "history"), credentials=(home,))
 
@@ -83,7 +83,7 @@ class GeminiWorker(StagedWorker):
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         return [
-            *vetting(role, "a BeforeTool hook"),
+            *hook_enforcement(role, "a BeforeTool hook"),
             Enforcement("max turns", "gemini's maxSessionTurns"),
             Enforcement("effort", "gemini's thinking budget or level"),
         ]
@@ -97,7 +97,7 @@ class GeminiWorker(StagedWorker):
 
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         return [
-            # Hooks and servers need trust. This flag gives it after the tree's own settings were passed over.
+            # Hooks and servers need trust. --skip-trust grants it without loading the tree's settings.
             *("--output-format", "stream-json", "--approval-mode", "default", "--skip-trust"),
             *("--allowed-mcp-server-names", MCP_SERVER),
             *(["--model", self.options.model] if self.options.model else []),
@@ -110,10 +110,10 @@ class GeminiWorker(StagedWorker):
         # Emptied, or it would take the key from a .env file.
         withheld = dict.fromkeys(_KEYS.values(), "") if self.options.withhold_key else {}
         return {
-            **only_keys(key),
+            **drop_keys_except(key),
             **model_access(),
             **withheld,
-            **hiding(self.hidden, "BASH_ENV"),
+            **hide_from_commands(self.hidden, "BASH_ENV"),
             "CLAUDECODE": None,
             "GEMINI_CLI": None,
             "GEMINI_CLI_NO_RELAUNCH": "1",
@@ -128,11 +128,11 @@ class GeminiWorker(StagedWorker):
             stage.env["PATH"] = f"{OFFLINE_BASH.parent}{os.pathsep}{stage.path}"
         if assignment.role.rights.frees("Read"):
             return assignment
-        follow_up = assignment.follow_up and _unattached(assignment.follow_up)
-        return replace(assignment, prompt=_unattached(assignment.prompt), follow_up=follow_up)
+        follow_up = assignment.follow_up and _escape_mentions(assignment.follow_up)
+        return replace(assignment, prompt=_escape_mentions(assignment.prompt), follow_up=follow_up)
 
     def _terms(self) -> Terms:
-        """It blocks."""
+        """Blocking."""
         home, offline = gemini_home(), self.options.no_network
         self._user = read_settings(home / "settings.json")
         login = "Google login" if (home / "oauth_creds.json").exists() else None
@@ -167,13 +167,13 @@ class GeminiWorker(StagedWorker):
         )
 
     def _instruction_files(self) -> list[str]:
-        return [*map(str, listed(self._user, "context.fileName"))] or ["GEMINI.md"]
+        return [*map(str, setting_list(self._user, "context.fileName"))] or ["GEMINI.md"]
 
     def _make_home(self, assignment: Assignment, stage: Stage) -> None:
-        """It blocks."""
+        """Blocking."""
         users, home = gemini_home(), stage.files / ".gemini"
         confined = assignment.read_only or self.options.no_network
-        if confined or is_vetted(assignment.role):
+        if confined or needs_guard(assignment.role):
             _refuse_variables(stage)
         home.mkdir()
         (home / "tmp").symlink_to(stage.sessions)
@@ -191,7 +191,7 @@ class GeminiWorker(StagedWorker):
             (home / name).write_text(f"{own}\n\n{briefing}".strip(), "utf-8", "replace")
         offered = [tool for tool, name in TOOLS.items() if self.offers(assignment, name)]
         (home / "fanfold.toml").write_text(tool_policy(offered))
-        rules = listed(self._user, "policyPaths") or [str(users / "policies")]
+        rules = setting_list(self._user, "policyPaths") or [str(users / "policies")]
         settings = merged(
             attempt_settings(self._user, assignment, user_hooks=not confined),
             {"policyPaths": [str(home / "fanfold.toml"), *rules]},
@@ -202,12 +202,12 @@ class GeminiWorker(StagedWorker):
 
 
 def _refuse_variables(stage: Stage) -> None:
-    """It blocks. Gemini CLI loads this file whatever it is told, and BASH_ENV there would run anything."""
+    """Blocking. Gemini CLI loads this file whatever it is told, and BASH_ENV there would run anything."""
     for file in (folder / ".gemini/.env" for folder in stage.folders()):
         if file.parent != gemini_home() and file.exists():
-            raise stage.lifting("gemini would load the variables of", file)
+            raise stage.unenforceable("gemini would load the variables of", file)
 
 
-def _unattached(prompt: str) -> str:
-    """Gemini CLI puts the file that an `@path` names into the prompt, with no tool call."""
+def _escape_mentions(prompt: str) -> str:
+    """Gemini CLI inlines the file that an `@path` names, with no tool call to check."""
     return re.sub(r"(?<!\\)@", r"\\@", prompt)

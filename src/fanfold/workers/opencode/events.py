@@ -8,7 +8,7 @@ from pathlib import Path
 from fanfold.core.path_view import seen_folder
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.workers.agent_cli.events import MCP_SERVER, counted, priced_usage, session_id
+from fanfold.workers.agent_cli.events import MCP_SERVER, bounded_usage, priced_usage, session_id
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.agent_cli.staged_events import StagedReader, renamed
 
@@ -34,11 +34,11 @@ _ARGUMENTS = {
 _PATCHED = re.compile(r"(?m)^(?>[^\S\n]|\ufeff)*+\*\*\* (Add File|Update File|Delete File|Move to):(.*)")
 _PADDING = re.compile(r"^[\s\ufeff]+|(?<![\s\ufeff])[\s\ufeff]+$")
 _LINK_TOOLS = f"{MCP_SERVER}_"
-_UNREACHED = "Cannot connect"
+_CANNOT_CONNECT = "Cannot connect"
 _REFUSED = re.compile(r"rejected permission|specified a rule which prevents|unavailable tool")
 
 
-def native(tool: str, given: Json, folder: Path) -> Calls:
+def native_calls(tool: str, given: Json, folder: Path) -> Calls:
     """A tool that has no native equivalent keeps its name."""
     if tool == "apply_patch":
         patch = str(given.get("patchText"))
@@ -57,9 +57,9 @@ def native(tool: str, given: Json, folder: Path) -> Calls:
 
 @dataclass
 class OpenCodeReader(StagedReader):
-    obeyed = (".opencode", *CONFIGS)
+    config_names = (".opencode", *CONFIGS)
 
-    _plugged: bool = False
+    _plugin_loaded: bool = False
     _provider: str | None = None
     _said: list[str] = field(default_factory=list)
     _usage: Usage = field(default_factory=Usage)
@@ -73,17 +73,17 @@ class OpenCodeReader(StagedReader):
     def read(self, event: Json) -> None:
         match event["type"]:
             case "fanfold_ready":
-                self._plugged = True
+                self._plugin_loaded = True
             case "fanfold_asking":
                 self.model, self._provider = event["model"], event["provider"]
                 folder, session = str(seen_folder(self.stage)), session_id(event["sessionID"])
-                self.note(session=session, sessions=self.stage.sessions.name, folder=folder)
+                self.update_record(session=session, sessions=self.stage.sessions.name, folder=folder)
             case "fanfold_retry":
                 wait = max(0, event["next"] / 1000 - time.time())
                 self.link.log(said := f"API error on try {event['attempt']}: {event['message']}\n")
                 self.link.doing(one_line(said))
-                if _UNREACHED not in said:  # It does not give the status, but retries little else.
-                    self.refused(wait)
+                if _CANNOT_CONNECT not in said:  # It gives no status, but retries little besides rate limits.
+                    self.rate_limited(wait)
             case "fanfold_out_of_turns":
                 self.stop(self.out_of_turns())
             case "fanfold_calling":
@@ -95,7 +95,7 @@ class OpenCodeReader(StagedReader):
                 self.progressed()
                 self.link.doing("Thinking")
                 self._said = []
-                if not self._plugged:
+                if not self._plugin_loaded:
                     self.stop(
                         Reason("no_plugin", "opencode did not load fanfold's plugin, so it has no tools.")
                     )
@@ -112,9 +112,9 @@ class OpenCodeReader(StagedReader):
     def _calls(self, tool: str, arguments: Json) -> Calls:
         if tool.startswith(_LINK_TOOLS):
             return [(tool.removeprefix(_LINK_TOOLS), arguments)]
-        if tool == "invalid":  # What it makes of a call that it cannot take.
+        if tool == "invalid":  # OpenCode's name for a call that it cannot dispatch.
             tool, arguments = str(arguments.get("tool")), {}
-        return native(tool, arguments, seen_folder(self.stage))
+        return native_calls(tool, arguments, seen_folder(self.stage))
 
     def _returned(self, part: Json) -> None:
         call, tool, state = part["callID"], part["tool"], part["state"]
@@ -123,9 +123,9 @@ class OpenCodeReader(StagedReader):
             self.began(calls)
         self._running.discard(call)
         text = str(state.get("output") or state.get("error") or "")
-        unmade = state["status"] == "error" or tool == "invalid"
-        failed = unmade or (state.get("metadata") or {}).get("exit", 0) != 0
-        refused = unmade and (call in self._not_offered or bool(_REFUSED.search(text)))
+        not_run = state["status"] == "error" or tool == "invalid"
+        failed = not_run or (state.get("metadata") or {}).get("exit", 0) != 0
+        refused = not_run and (call in self._not_offered or bool(_REFUSED.search(text)))
         vetoed = failed and call in self._vetoed
         self._not_offered.discard(call)
         self._vetoed.discard(call)
@@ -137,7 +137,7 @@ class OpenCodeReader(StagedReader):
         read, written = tokens["cache"]["read"], tokens["cache"]["write"]
         given, output = tokens["input"] + read + written, tokens["output"] + tokens["reasoning"]
         if step["cost"]:
-            self._usage += counted(given, output, step["cost"])
+            self._usage += bounded_usage(given, output, step["cost"])
         else:  # OpenCode reports 0 under a subscription, and for a model whose price it does not know.
             self._usage += priced_usage(self.model or "", self._provider, given, output, read, written)
         self.link.spent(self._usage)
@@ -152,13 +152,13 @@ class OpenCodeReader(StagedReader):
         if error["name"] == "ProviderAuthError":
             self.error += " [authentication failed]"
             self.error_code = "credentials"
-        if _UNREACHED in words:
+        if _CANNOT_CONNECT in words:
             self.error += " [connection failed]"
             self.error_code = self.error_code or "unavailable"
-        self.refusal(self.error)
+        self.model_call_failed(self.error)
 
     async def _answer(self, event: Json) -> Json:
-        calls = native(event["tool"], event["args"], seen_folder(self.stage))
+        calls = native_calls(event["tool"], event["args"], seen_folder(self.stage))
         if event["moment"] == "after":
             return {"said": await self.follow(calls, str(event["result"]))}
         why = await self.vet(calls) if calls else self.refuse("Edit", "The patch names no file.")

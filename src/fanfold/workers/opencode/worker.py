@@ -1,4 +1,4 @@
-"""The `opencode` worker: OpenCode, headless, with a plugin of fanfold's."""
+"""OpenCode's command line, configuration, billing and sandbox needs."""
 
 import json
 import os
@@ -19,13 +19,13 @@ from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
 from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
-from fanfold.workers.agent_cli.hooks import has_hooks, is_vetted
+from fanfold.workers.agent_cli.hooks import has_hooks, needs_guard
 from fanfold.workers.agent_cli.model_access import (
     AWS,
     AZURE,
     GOOGLE_CLOUD,
     OTHER_PROVIDERS,
-    exact,
+    exact_patterns,
     secrets_named,
 )
 from fanfold.workers.agent_cli.staged_worker import (
@@ -33,12 +33,12 @@ from fanfold.workers.agent_cli.staged_worker import (
     SESSIONS,
     Stage,
     StagedWorker,
+    hook_enforcement,
     merged,
     read_settings,
     setting,
-    vetting,
 )
-from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, last_record, only_keys
+from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, drop_keys_except, last_record
 from fanfold.workers.opencode.events import CONFIGS, TOOLS, OpenCodeReader
 
 _AGENT = "fanfold"
@@ -81,20 +81,20 @@ def needs() -> Needs:
 
 
 def _settings() -> list[Path]:
-    """Its cache holds the programs of its providers and plugins."""
+    """The folders of its configuration, and its cache, which holds its providers' and plugins' code."""
     named = (Path(path) for name in ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR") if (path := os.getenv(name)))
     return [_folder("CONFIG"), _folder("CACHE"), Path.home() / ".opencode", *named]
 
 
 def model_access() -> dict[str, str]:
-    """It blocks. For OpenCode with the user's own settings."""
+    """Blocking. For OpenCode with the user's own settings."""
     config = merged({}, *map(read_settings, _config_files()))
     provider = str(config.get("model") or _recent_model()).partition("/")[0]
     return _provider_access(config, provider) | secrets_named("OPENCODE_CONFIG_CONTENT")
 
 
 def _provider_access(config: Json, provider: str) -> dict[str, str]:
-    """It blocks. With no `provider`, OpenCode may choose any."""
+    """Blocking. With no `provider`, OpenCode may choose any."""
     own = setting(config, "provider", provider) if provider else config.get("provider")
     names = re.findall(r"\{env:(\w+)\}", json.dumps(own))
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -106,7 +106,7 @@ def _provider_access(config: Json, provider: str) -> dict[str, str]:
         "OPENCODE_AUTH_CONTENT",
         f"{re.escape(stem)}(_?AI)?_API_KEY" if provider else OTHER_PROVIDERS,
         *(pattern for start, pattern in _PROVIDER_VARIABLES.items() if provider.startswith(start)),
-        *exact(names),
+        *exact_patterns(names),
     )
 
 
@@ -124,7 +124,7 @@ class OpenCodeWorker(StagedWorker):
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         return [
-            *vetting(role, "fanfold's plugin"),
+            *hook_enforcement(role, "fanfold's plugin"),
             Enforcement("max turns", "fanfold's plugin holds back the next model call"),
             Enforcement("effort", "the model's variant of that name, if it has one"),
         ]
@@ -145,7 +145,7 @@ class OpenCodeWorker(StagedWorker):
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         return [
             *("run", "--format", "json", "--agent", _AGENT, "--title", "fanfold"),
-            *("--dir", str(seen_folder(assignment.place))),  # Or it would go by an inherited PWD.
+            *("--dir", str(seen_folder(assignment.place))),  # Or it would use an inherited PWD.
             *(["--model", self._model] if self._model else []),
             *(["--variant", assignment.role.effort] if assignment.role.effort else []),
             *(["--session", session] if session else []),
@@ -154,7 +154,7 @@ class OpenCodeWorker(StagedWorker):
     def environment(self) -> dict[str, str | None]:
         withheld = dict.fromkeys(self._keys if self.options.withhold_key else ())
         return {
-            **only_keys(*self._keys),
+            **drop_keys_except(*self._keys),
             **self._access,
             **withheld,
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
@@ -164,7 +164,7 @@ class OpenCodeWorker(StagedWorker):
         }
 
     async def stage(self, assignment: Assignment, stage: Stage) -> Assignment:
-        if is_vetted(assignment.role) or self.options.no_network:
+        if needs_guard(assignment.role) or self.options.no_network:
             await in_thread(_refuse_plugins, stage)
         stage.env["OPENCODE_DB"] = str(stage.sessions / "opencode.db")
         record = last_record(assignment, self.program)
@@ -209,7 +209,7 @@ class OpenCodeWorker(StagedWorker):
             "mcp": {MCP_SERVER: server} if assignment.mcp_server else {},
             "tools": tools,
             "permission": permission,
-            "hook": assignment.hook_command if is_vetted(assignment.role) else (),
+            "hook": assignment.hook_command if needs_guard(assignment.role) else (),
             "follows": has_hooks(assignment.role),
             "turns": assignment.max_turns,
             "briefing": inert(assignment.briefing),
@@ -217,7 +217,7 @@ class OpenCodeWorker(StagedWorker):
         }
 
     def _terms(self) -> Terms:
-        """It blocks."""
+        """Blocking."""
         try:
             self._inline = dict(json.loads(os.environ.get("OPENCODE_CONFIG_CONTENT") or "{}"))
         except (ValueError, TypeError):
@@ -240,7 +240,7 @@ class OpenCodeWorker(StagedWorker):
             terms,
             provider=provider or None,
             priced=priced,
-            enforces_read_only=False,  # It writes a file into .git, so it is kept from the user's.
+            enforces_read_only=False,  # It writes into .git, so it cannot run in the user's checkout.
             needs=_own_needs(self.sessions(), provider, offline),
             notices=(
                 *terms.notices,
@@ -250,7 +250,7 @@ class OpenCodeWorker(StagedWorker):
         )
 
     def _billing(self, config: Json, provider: str) -> Terms:
-        """A key in its settings wins over its stored login, and that over an exported key. It blocks."""
+        """A key in its settings wins over its stored login, and that over an exported key. Blocking."""
         stated = str(setting(config, "provider", provider, "options", "apiKey") or "")
         named = re.findall(r"\{env:(\w+)\}", stated)
         usual = _KEYS.get(provider, (f"{provider.upper().replace('-', '_')}_API_KEY",))
@@ -270,13 +270,13 @@ class OpenCodeWorker(StagedWorker):
 
 
 def _refuse_plugins(stage: Stage) -> None:
-    """It blocks. OpenCode runs a project's plugins even when it is told to leave out its settings."""
+    """Blocking. OpenCode runs a project's plugins even when it is told to leave out its settings."""
     for folder in stage.folders():
         own = folder / ".opencode"
         files = [file for pattern in ("plugin*/*.js", "plugin*/*.ts") for file in own.glob(pattern)]
         configs = (top / name for top in (folder, own) for name in CONFIGS)
         for file in (*files, *filter(_may_name_plugins, configs)):
-            raise stage.lifting("opencode would run the plugins of", file)
+            raise stage.unenforceable("opencode would run the plugins of", file)
 
 
 def _may_name_plugins(file: Path) -> bool:
@@ -297,7 +297,7 @@ def _config_files() -> list[Path]:
 
 
 def _recent_model() -> str:
-    """It blocks."""
+    """Blocking."""
     match read_settings(_folder("STATE") / "model.json").get("recent"):
         case [{"providerID": provider, "modelID": model}, *_]:
             return f"{provider}/{model}"
@@ -305,7 +305,7 @@ def _recent_model() -> str:
 
 
 def _own_needs(sessions: Path, provider: str, offline: bool) -> Needs:
-    """It blocks. Its cache holds programs, and its database permissions, so both stay read-only."""
+    """Blocking. Its cache holds programs and its database holds permissions, so both stay read-only."""
     data = _folder("DATA")
     for folder in (_folder("CONFIG"), _folder("CACHE") / "bin", data / "repos"):
         folder.mkdir(parents=True, exist_ok=True)  # It will not start without them.
