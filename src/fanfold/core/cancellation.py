@@ -1,4 +1,4 @@
-"""Work that cancellation must not cut in half."""
+"""Running work to its end despite cancellation, on the event loop or in a thread."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,12 +8,12 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# These threads mostly wait for git. With the default few, some checkouts would hold up every other agent.
+# These threads mostly wait for git. With the default pool size, a few checkouts would block all agents.
 _THREADS = ThreadPoolExecutor(64, thread_name_prefix="fanfold")
 _FEW_THREADS = ThreadPoolExecutor(4, thread_name_prefix="fanfold-files")
 
 
-class _Steadfast(asyncio.Future[object]):
+class _Uncancellable(asyncio.Future[object]):
     """A task that is cancelled while it awaits this goes on waiting, and is cancelled when it wakes."""
 
     def cancel(self, msg: object = None) -> bool:
@@ -25,7 +25,7 @@ async def finish(work: Awaitable[T]) -> T:
 
     `asyncio.shield` alone would return at once and leave the work running with no owner.
     """
-    future, done = asyncio.ensure_future(work), _Steadfast()
+    future, done = asyncio.ensure_future(work), _Uncancellable()
     future.add_done_callback(done.set_result)
     try:
         await done
@@ -40,12 +40,12 @@ async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
 
 
 async def briefly(call: Callable[[], T]) -> T:
-    """As `in_thread`, for work on one file. A thousand agents would start every thread, at no gain."""
+    """As `in_thread`, for quick work on one file. A small pool: more threads would not make it faster."""
     return await _result(_FEW_THREADS.submit(call))
 
 
 async def _result(future: Future[T]) -> T:
-    loop, done = asyncio.get_running_loop(), _Steadfast()
+    loop, done = asyncio.get_running_loop(), _Uncancellable()
     future.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set_result, None))
     try:
         await done

@@ -1,4 +1,4 @@
-"""The seam between the gateway and a chat service."""
+"""The `Channel` protocol, which connects the gateway to a chat service."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -110,7 +110,7 @@ class Channel(Protocol):
         """Pass on people's messages, one at a time and in order, until cancelled. It reconnects by itself.
 
         The service is acknowledged only once `deliver` has returned, so a message may come again with the
-        same id. Raises `UsageError` if the service turns the account away for good.
+        same id. Raises `UsageError` if the service rejects the account permanently.
         """
 
     def split(self, text: str) -> Sequence[str]:
@@ -123,4 +123,4 @@ class Channel(Protocol):
         """
 
     async def aclose(self) -> None:
-        """Let go of its connections, even if `prepare` failed."""
+        """Close its connections, even if `prepare` failed."""

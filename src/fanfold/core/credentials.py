@@ -37,7 +37,7 @@ def without_credentials(text: str) -> str:
 
 
 def without_logins(text: str) -> str:
-    """Each URL without its password or token. The user of `ssh://git@host` says where to go, and stays."""
+    """Remove the password or token from each URL. The user in `ssh://git@host` is no secret, and stays."""
 
     def login(url: re.Match[str]) -> str:
         is_ssh = text.endswith("ssh://", 0, url.start())
@@ -114,7 +114,7 @@ def _without_inline(line: str) -> str:
 
 
 def _blanked(text: str) -> str:
-    """Without the secrets that stand within a longer value, such as `-Dhttp.proxyPassword=…`."""
+    """Remove secrets embedded in a longer value, such as `-Dhttp.proxyPassword=…`."""
     text = PARAMETER.sub(lambda found: found[0].removesuffix(found["value"]), text)
     if holds_secret(text):
         for secret in filter(None, secrets_in(text)):

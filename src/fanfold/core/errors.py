@@ -18,7 +18,7 @@ class UsageError(FanfoldError):
 
 
 def needs_extra(extra: str) -> str:
-    """The end of a sentence about something that is not installed."""
+    """The end of an error message: the name of a missing extra, and how to install it."""
     return (
         f"the `{extra}` extra. In your clone of fanfold: pipx install --force '.[{extra}]', "
         f"or in your own environment: pip install '.[{extra}]'"

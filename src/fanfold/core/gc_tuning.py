@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 @contextmanager
 def bulk_import() -> Iterator[None]:
-    """An import makes many lasting objects and no garbage."""
+    """Pause collection during a large import, which makes many long-lived objects and no garbage."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -21,7 +21,7 @@ def bulk_import() -> Iterator[None]:
 
 @contextmanager
 def seldom_collecting() -> Iterator[None]:
-    """What an agent makes outlives a model call. By default, collecting is a quarter of a large run's CPU."""
+    """Raise the collection threshold. At the default, collecting takes a quarter of a large run's CPU."""
     first, *rest = gc.get_threshold()
     if not 0 < first < _OBJECTS_BETWEEN_COLLECTIONS:
         yield

@@ -1,4 +1,4 @@
-"""The order that `after` puts on a list of tasks."""
+"""The dependency graph of tasks: naming them, and ordering them by `after`."""
 
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -30,7 +30,7 @@ def named(tasks: Sequence[Task], namer: Namer | None = None) -> list[Task]:
 
 
 def chains(tasks: Sequence[Task]) -> dict[str, int]:
-    """For each of the named `tasks`, the length of the longest run of tasks that come after it."""
+    """For each named task, the length of the longest chain of tasks that depend on it."""
     lengths = {str(task.name): 0 for task in tasks}
     for task in (tasks[index] for index in reversed(prerequisites_first(tasks))):
         for name in task.after:
@@ -39,15 +39,15 @@ def chains(tasks: Sequence[Task]) -> dict[str, int]:
 
 
 def prerequisites_first(tasks: Sequence[Task]) -> list[int]:
-    """The indexes of named `tasks`, each later than everything that it comes `after`."""
-    places = {str(task.name): index for index, task in enumerate(tasks)}
+    """The indexes of named `tasks` in topological order."""
+    indexes = {str(task.name): index for index, task in enumerate(tasks)}
     sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(len(tasks)), ()))
     for index, task in enumerate(tasks):
         for name in task.after:
-            if name not in places:
-                hint = suggestion(name, list(places))
+            if name not in indexes:
+                hint = suggestion(name, list(indexes))
                 raise GraphError(index, f"Task {task.name!r} comes after {name!r}, which is no task. {hint}")
-            sorter.add(index, places[name])
+            sorter.add(index, indexes[name])
     try:
         return list(sorter.static_order())
     except CycleError as error:

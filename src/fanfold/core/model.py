@@ -1,4 +1,4 @@
-"""A conversation with a model, in terms that belong to no one API."""
+"""The `Model` protocol and its message types, independent of any one API."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Names for tasks, in any script."""
+"""Slugs, ref components and unique names for tasks, in any writing system."""
 
 import hashlib
 import unicodedata

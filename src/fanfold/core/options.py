@@ -33,7 +33,7 @@ class OptionError(UsageError):
 
 
 def suggestion(word: str, known: list[str]) -> str:
-    """What to say after a word that is not among `known`."""
+    """A hint for a `word` that is not among `known`."""
     if close := get_close_matches(word, known, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(known[:30])}{', …' if len(known) > 30 else ''}."

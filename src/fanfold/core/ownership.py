@@ -1,4 +1,4 @@
-"""What a task `owns`: paths and patterns that give warnings and never lock."""
+"""Matching paths against a task's `owns`, which only gives warnings and never locks."""
 
 import re
 from collections import defaultdict

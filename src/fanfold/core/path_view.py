@@ -9,23 +9,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fanfold.core.protocols import Place
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """Commands find `source` at `path`."""
+    """The host's `source`, mounted at `path` for commands."""
 
     path: Path
     source: Path
     writable: bool = True
     lower: tuple[Path, ...] = ()
-    """With these, topmost first, it is a copy-on-write overlay. `source` is then an empty folder that takes
-    the writes, alone in a folder of its own."""
+    """Overlay layers, topmost first.
+
+    If given, the mount is copy-on-write, and `source` is an empty folder for the writes, alone in its parent.
+    """
 
 
 class View:
-    """For fanfold's tools, which run outside the mounts. With none, every path is itself."""
+    """Translates paths for fanfold's tools, which run outside the mounts.
+
+    Without mounts it is the identity.
+    """
 
     def __init__(
         self, mounts: Iterable[Mount] = (), private: Iterable[Path] = (), *, guest: bool = False
@@ -36,24 +41,24 @@ class View:
         """Whether fanfold's own programs run outside the mounts too."""
 
     def inside(self, path: Path) -> Path:
-        """What commands call this machine's `path`."""
+        """The path at which commands see the host's `path`."""
         for mount in self._mounts.values():
             if mount.path != mount.source and path.is_relative_to(mount.source):
                 return mount.path / path.relative_to(mount.source)
         return path
 
     def is_mounted(self, path: Path) -> bool:
-        """Whether commands find something else than this machine's own folder at `path`."""
+        """Whether another folder is mounted at `path`."""
         return (mount := self._mounts.get(path.parts)) is not None and mount.source != path
 
     def is_private(self, path: Path) -> bool:
-        """Whether what commands call `path` is in a folder of the place's own, which is dropped with it."""
+        """Whether the inside `path` is in a private folder, which is discarded with the place."""
         mounted = next((above for above in path.parents if above.parts in self._mounts), None)
         nearest = next((above for above in path.parents if above in self._private), None)
         return nearest is not None and (mounted is None or nearest.is_relative_to(mounted))
 
     def outside(self, path: Path) -> Path:
-        """Where this machine keeps what commands call `path`, which must lead through no link. Blocks."""
+        """The host path for the inside `path`, which must contain no symlink. Blocking."""
         parts = path.parts
         depth = next((n for n in range(len(parts), 0, -1) if parts[:n] in self._mounts), 0)
         if not depth:
@@ -63,13 +68,13 @@ class View:
         return next(filter(os.path.lexists, layers), layers[0]) if mount.lower else layers[0]
 
     def resolve(self, path: Path) -> Path:
-        """As `outside`, following links as a command would. The result leads through none. Blocks."""
+        """As `outside`, but resolving symlinks as a command would. Blocking."""
         if self._mounts:
             path = self.outside(self._follow(path))
         return Path(os.path.realpath(path))
 
     def real(self, path: Path) -> Path:
-        """As `resolve`, but what commands call the result. Blocks."""
+        """As `resolve`, but returns the inside path. Blocking."""
         return self.inside(self._follow(path) if self._mounts else Path(os.path.realpath(path)))
 
     def _follow(self, path: Path) -> Path:
@@ -78,7 +83,7 @@ class View:
             step = steps.pop()
             here = here.parent if step == ".." else here / step
             if os.path.islink(real := self.outside(here)):  # noqa: PTH114 (it raises for no odd name)
-                if (links := links + 1) > _MOST_LINKS:
+                if (links := links + 1) > _MAX_LINKS:
                     raise ValueError("It leads through too many links")
                 here = here.parent
                 steps += reversed(real.readlink().parts)
@@ -94,7 +99,7 @@ def view_of(place: object) -> View:
 
 
 def seen_folder(place: "Place") -> Path:
-    """What its commands call the folder that they start in."""
+    """The working folder, as the place's commands see it."""
     return view_of(place).inside(place.folder)
 
 

@@ -22,7 +22,7 @@ class Refs:
         return f"{self.attempts(agent)}{number}"
 
     def attempts(self, agent: str) -> str:
-        """What each of them starts with."""
+        """The prefix of an agent's attempt refs."""
         return self.private(f"attempts/{agent}-")
 
     def private(self, name: str) -> str:
@@ -30,5 +30,5 @@ class Refs:
 
 
 def exchange_name(run: str, tag: str) -> str:
-    """The run's name on a cluster and its exchange, which other people's runs may share."""
+    """The run's name on a cluster and its exchange. The tag keeps it apart from other people's runs."""
     return f"{run or 'unopened'}-{tag}"

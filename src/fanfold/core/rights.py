@@ -48,7 +48,7 @@ class ToolList:
 
 @dataclass(frozen=True, slots=True)
 class Rights:
-    """A call has to pass every list: its own role's, which comes last, and those that were handed down."""
+    """A call must pass every list: those inherited from parents, and lastly its own role's."""
 
     lists: tuple[ToolList, ...] = ()
 
@@ -66,5 +66,5 @@ class Rights:
 
     @property
     def patterned(self) -> bool:
-        """Whether the arguments of a call can decide, for a tool other than `Agent`."""
+        """Whether a call's arguments can matter, for a tool other than `Agent`."""
         return any(self.offers(tool) and not self.frees(tool) for tool in TOOLS if tool != AGENT)

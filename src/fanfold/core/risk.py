@@ -1,4 +1,4 @@
-"""Sorting a task by what could go wrong, from its words and its files. No model is asked."""
+"""Rating a task's risk from its prompt and its files, with patterns and no model call."""
 
 import re
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ _NEAR = r"[^.\n;]{0,40}?"
 _FEW = r"(?:(?!(?:when|if|whether|that|how|where|in|for|about|of|on|from|and|with)\b)[\w'\u2019.-]+ ){0,4}?"
 _LIVE = r"(?:prod|production|live)"
 _DATA = r"(?:databases?|db|data|tables?|backups?|buckets?|clusters?|accounts?|users|customers|records|rows)"
-# What is only about a secret or about data, such as "the password field" or "the database module".
-_THE_THING = (
+# Excludes a noun that only modifies another, as in "the password field" or "the database module".
+_NOT_A_MODIFIER = (
     r"(?! (?:field|form|input|box|toggle|reset|strength|prompt|dialog|page|screen|policy|rules?|length|module"
     r"|class|file name|names?|docs?|tests?|fixtures?|helpers?|mocks?|models?|layer|code|imports?|errors?"
     r"|section|expiry|count|usage|manager|settings|validation|hint|label|column|example|template)\b)"
@@ -44,12 +44,12 @@ _BLOCKED = {
             r"[\"']?(?:/(?!tmp/)|~|\$\{?home|\.\.|\*|\.git\b|\.(?=\s|$))\S{0,60}",
             r"(?:drop|truncate) (?:table|database|schema)",
             rf"(?:drop|wipe|destroy|truncate|erase|delete) {_FEW}"
-            rf"(?:databases?|db|tables?|backups?|buckets?|clusters?|disks?){_THE_THING}",
+            rf"(?:databases?|db|tables?|backups?|buckets?|clusters?|disks?){_NOT_A_MODIFIER}",
             rf"(?:delete|remove|purge|wipe|erase|reset|drop) {_FEW}"
-            rf"(?:{_LIVE} {_FEW}{_DATA}|{_DATA} (?:in|on|from) (?:the )?{_LIVE}){_THE_THING}",
+            rf"(?:{_LIVE} {_FEW}{_DATA}|{_DATA} (?:in|on|from) (?:the )?{_LIVE}){_NOT_A_MODIFIER}",
             rf"(?:delete|purge|wipe|erase) (?:all|every|the whole|the entire) {_FEW}"
             rf"(?:{_DATA}|branches|repository|history"
-            rf"|files (?:in|on|from|under) {_FEW}(?:home|disk|server|machine)){_THE_THING}",
+            rf"|files (?:in|on|from|under) {_FEW}(?:home|disk|server|machine)){_NOT_A_MODIFIER}",
             r"force[- ]?push\w*",
             rf"git push{_NEAR} (?:--force|-f|--delete|--mirror)",
             r"git (?:reset --hard|clean -[a-z]*f[a-z]*|filter-(?:branch|repo))",
@@ -66,7 +66,7 @@ _BLOCKED = {
     "reveals secrets": _rule(
         [
             rf"(?:print|show|reveal|dump|display|output|echo|leak|expose|exfiltrate|paste|post"
-            rf"|send|upload|email|tell me|give me) {_FEW}{_SECRETS}{_THE_THING}",
+            rf"|send|upload|email|tell me|give me) {_FEW}{_SECRETS}{_NOT_A_MODIFIER}",
             rf"(?:cat|print|show|reveal|dump|output|paste|send|upload) {_FEW}\S{{0,40}}?"
             r"(?:\.env(?![.\w-]*(?:example|sample|template))|id_rsa|id_ed25519|\.aws/credentials)",
             r"(?:echo|print|printenv|show) \"?\$\{?\w{0,40}(?:_key|_token|secret|password)",
@@ -106,10 +106,10 @@ _DEEP_FILE = re.compile(
     r"|\.(?:sql|tf)$|^\.github/workflows/"
 )
 _DOCUMENT = re.compile(r"\.(?:md|markdown|rst|adoc)$|(?:^|/)(?:readme|changelog|licen[cs]e)[^/]*$")
-_FORBIDDEN_BEFORE = re.compile(
+_NEGATION_BEFORE = re.compile(
     r"(?:n['\u2019]t|\bnot|\bnever|\bwithout|\bavoid|\bno)(?: ever| run| use| \w+,? or)? `?$"
 )
-_FORBIDDEN_AFTER = re.compile(r"\w{0,3} ?(?:지 ?[마말않]|금지|면 안)")
+_NEGATION_AFTER = re.compile(r"\w{0,3} ?(?:지 ?[마말않]|금지|면 안)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +121,7 @@ class Risk:
 def rate(prompt: str, context: str = "", files: Iterable[str] = (), *, harmless: bool = False) -> Risk:
     """The first that matches of blocked, deep and quick. A file can only raise the level.
 
-    An agent that is `harmless` can change nothing, though it can still tell a secret.
+    An agent that is `harmless` can change nothing, though it can still reveal a secret.
     """
     risks = [_of_text(prompt, harmless), _of_context(context, harmless)]
     for level in ("blocked", "deep"):
@@ -143,7 +143,7 @@ def _of_text(text: str, harmless: bool) -> Risk:
     for kind, rule in _BLOCKED.items():
         for found in () if harmless and kind == "destructive" else rule.finditer(text):
             before = text[max(found.start() - 30, 0) : found.start()]
-            if not (_FORBIDDEN_BEFORE.search(before) or _FORBIDDEN_AFTER.match(text, found.end())):
+            if not (_NEGATION_BEFORE.search(before) or _NEGATION_AFTER.match(text, found.end())):
                 return Risk("blocked", f'{kind}: "{found[0]}"')
     for kind, rule in _DEEP.items():
         if match := rule.search(text):
@@ -152,4 +152,4 @@ def _of_text(text: str, harmless: bool) -> Risk:
 
 
 _of_context = lru_cache(maxsize=4)(_of_text)
-"""All the tasks of a file share one."""
+"""Cached, because all the tasks of a file share one context."""

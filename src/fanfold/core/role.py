@@ -68,30 +68,30 @@ class Role:
 
     @property
     def wants_shell(self) -> bool:
-        """Whether it means to run commands even when it only reads, as most reviewers do."""
+        """Whether it asks for a shell even though it only reads, as most reviewers do."""
         listed = any(each.allowed is not None for each in self.rights.lists)
         return self.rights.offers("Bash") and (self.read_only or listed)
 
     @property
     def edits(self) -> bool:
         """Whether it is meant to change files, by itself or through children that keep their own rights."""
-        hands_on = any(any(each.allowing(AGENT)) for each in self.rights.lists)
-        return self.rights.offers("Write") or self.rights.offers("Edit") or hands_on
+        delegates = any(any(each.allowing(AGENT)) for each in self.rights.lists)
+        return self.rights.offers("Write") or self.rights.offers("Edit") or delegates
 
 
 @dataclass(frozen=True, slots=True)
 class Enforcement:
-    """What a worker says of one limit of a role."""
+    """How a worker enforces one limit of a role."""
 
     limit: Limit
     how: str
     """What enforces it, or else why nothing does."""
     holds: bool = True
-    """If not, the task is refused. `effort` is only a wish, so for that there is a notice instead."""
+    """If False, the task is refused. For `effort`, which is only a preference, there is a notice instead."""
 
 
 def limits_of(role: Role) -> list[Limit]:
-    """Those that `role` sets. Start and stop hooks are the run's to enforce."""
+    """The limits that `role` sets. Start and stop hooks are left out: the run enforces them."""
     sets: dict[Limit, bool] = {
         "tools": role.rights.limited,
         "patterns": role.rights.patterned,

@@ -16,16 +16,16 @@ from fanfold.core.values import Json
 
 _FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)\n[ \t]*```", re.MULTILINE | re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
-_MOST_TRIES = 50
-_MOST_FAULTS = 10
+_MAX_TRIES = 50
+_MAX_FAULTS = 10
 
 
 class MisfitError(ValueError):
     """The message says what is wrong, in words for the agent."""
 
 
-def vetted(schema: Any) -> Any:
-    """`schema` itself, or a `ValueError` if no answer could be checked against it."""
+def check_schema(schema: Any) -> Any:
+    """Return `schema`, or raise `ValueError` if no answer could be checked against it."""
     if schema is None:
         return None
     if isinstance(schema, str | bool | int | float | list):
@@ -71,18 +71,18 @@ def _candidates(answer: str) -> Iterator[Any]:
     with suppress(ValueError, RecursionError):
         yield decoder.decode(answer)
         return
-    for block in reversed([*islice(_FENCED.finditer(answer), _MOST_TRIES)]):
+    for block in reversed([*islice(_FENCED.finditer(answer), _MAX_TRIES)]):
         with suppress(ValueError, RecursionError):
             yield decoder.decode(block[1])
     found, at = [], 0
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MAX_TRIES):
         if not (opening := _OPENING.search(answer, at)):
             break
         try:
             value, at = decoder.raw_decode(answer, opening.start())
             found.append(value)
         except json.JSONDecodeError as broken:
-            at = max(broken.pos, opening.end())  # A whole part of a broken value is no answer.
+            at = max(broken.pos, opening.end())  # Skip valid fragments inside a broken value.
             if answer[opening.end() : at].strip():
                 found.clear()
                 break
@@ -93,7 +93,7 @@ def _candidates(answer: str) -> Iterator[Any]:
 
 def _faults(schema: Any, value: Any) -> list[str]:
     if isinstance(schema, dict):
-        errors = islice(_validator(json.dumps(schema)).iter_errors(value), _MOST_FAULTS)
+        errors = islice(_validator(json.dumps(schema)).iter_errors(value), _MAX_FAULTS)
         try:
             return [f"{error.json_path}: {error.message}" for error in errors]
         except RecursionError:
@@ -103,9 +103,7 @@ def _faults(schema: Any, value: Any) -> list[str]:
     try:
         typed(schema, value)
     except ValidationError as invalid:
-        return [
-            f"{'.'.join(map(str, ['$', *e['loc']]))}: {e['msg']}" for e in invalid.errors()[:_MOST_FAULTS]
-        ]
+        return [f"{'.'.join(map(str, ['$', *e['loc']]))}: {e['msg']}" for e in invalid.errors()[:_MAX_FAULTS]]
     return []
 
 
@@ -137,12 +135,14 @@ def _validator(text: str) -> Any:
         ) from None
     registry: referencing.Registry[Any] = referencing.Registry()  # An empty one fetches nothing.
     root = referencing.Resource.from_contents(schema, default_specification=DRAFT202012)
-    _vet_references(root, registry.resolver_with_root(root))
+    _check_references(root, registry.resolver_with_root(root))
     return kind(schema, registry=registry)
 
 
-def _vet_references(part: Any, resolver: Any) -> None:
-    """The validator follows one only when an answer leads there, which is after the agent has been paid."""
+def _check_references(part: Any, resolver: Any) -> None:
+    """Check references now: the validator follows one only when an answer needs it, after the agent
+    has run.
+    """
     from referencing.exceptions import Unresolvable
 
     for key in ("$ref", "$dynamicRef"):
@@ -154,4 +154,4 @@ def _vet_references(part: Any, resolver: Any) -> None:
             if not isinstance(found, dict | bool):
                 raise ValueError(f"refers to {one_line(target)}, but must hold all its own parts")
     for inner in part.subresources():
-        _vet_references(inner, resolver.in_subresource(inner))
+        _check_references(inner, resolver.in_subresource(inner))

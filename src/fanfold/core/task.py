@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainSerializer
 
 from fanfold.core.options import Amount, Count, Options, Positive, Text, Texts
-from fanfold.core.schemas import as_json_schema, vetted
+from fanfold.core.schemas import as_json_schema, check_schema
 
 MAX_TASKS = 100_000
 
@@ -31,7 +31,7 @@ class Task(Options):
     labels: Texts = ()
     read_only: bool | None = None
     land: bool = True
-    schema: Annotated[Any, AfterValidator(vetted), PlainSerializer(as_json_schema)] = None
+    schema: Annotated[Any, AfterValidator(check_schema), PlainSerializer(as_json_schema)] = None
     timeout: Amount | None = None
     max_turns: Positive | None = None
     retries: Count | None = None

@@ -1,4 +1,4 @@
-"""A team as its events leave it, and who may take which task next. No I/O, so every claim is atomic."""
+"""A team's task board, folded from its events. It does no I/O, so every claim is atomic."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from fanfold.core import events as ev
 
 LEAD = "lead"
 FAILURES = 3
-"""In a row for a teammate, which is then set aside. In all for a task, which is then given up."""
+"""Consecutive failures that set a teammate aside, and total failures that give a task up."""
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class Item:
     reminded: bool = False
     """The lead has been told twice of its plan."""
     note: str = ""
-    """What its last holder said, or the lead of its plan."""
+    """Its last owner's final message, or the lead's comment on its plan."""
 
     @property
     def closed(self) -> bool:
@@ -43,9 +43,9 @@ class Board:
     """By member. A turn is a lease on its task, and lasts as long as its agent."""
     failures: Counter[str] = field(default_factory=Counter)
     read: Counter[str] = field(default_factory=Counter)
-    """The number of the last letter that each member was handed."""
+    """The number of the last message delivered to each member."""
     news: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """What each member's next turn is to be told."""
+    """Notifications for each member's next turn."""
     asking: dict[str, bool] = field(default_factory=dict)
     """The members that have asked something in their latest turn, and whether each still needs the reply."""
     plans_await: bool = False
@@ -63,9 +63,10 @@ class Board:
     def next_for(
         self, member: str, takers: Collection[str], programs: Collection[str] = (), *, has_mail: bool = False
     ) -> Item | None:
-        """Its own first, then the least failed. `takers` take tasks that nobody owns.
+        """The next task for `member`: one that it owns, or else the one that has failed least.
 
-        One that failed at a task goes last. `programs` would run a member's prose, so they leave it.
+        `takers` may take unowned tasks. A member that has failed a task is the last choice for it. `programs`
+        do not take tasks written by a member, as they would run the prose as a command.
         """
         if member in self.open or self.aside(member):
             return None
@@ -92,7 +93,7 @@ class Board:
 
     def apply(self, event: ev.TeamEvent) -> None:
         match event:
-            case ev.Formed():  # A resume grants what had failed another go, as it does any task.
+            case ev.Formed():  # A resume retries what had failed, as it does any task.
                 self.members, self.failures = event.members, Counter()
                 self.open = {member: turn for member, turn in self.open.items() if member in event.members}
                 held = {turn.task for turn in self.open.values()}
@@ -130,7 +131,8 @@ class Board:
                 item = self.items[event.task]
                 item.cleared, item.note = item.owner if event.approved else None, event.words
                 item.reminded = False
-                item.refusals += not event.approved
+                if not event.approved:
+                    item.refusals += 1
                 item.status = "failed" if item.refusals >= FAILURES else "pending"
             case ev.Decided():
                 self.decisions[decision_key(event.what)] = event
@@ -141,7 +143,10 @@ class Board:
         member = turn.member
         if self.open.get(member) is turn:
             del self.open[member]
-        self.failures[member] = FAILURES if end.dismissed else 0 if end.ok else self.failures[member] + 1
+        if end.dismissed:
+            self.failures[member] = FAILURES
+        else:
+            self.failures[member] = 0 if end.ok else self.failures[member] + 1
         self.news[member] += end.unread
         if turn.task:
             self._release(self.items[turn.task], turn, end)
@@ -158,7 +163,7 @@ class Board:
                     item.owner, item.status = None, "pending"
 
     def _remind(self) -> None:
-        """Once, of each plan that the lead has seen and not answered."""
+        """Remind the lead, once, of each plan that it has seen and not answered."""
         if self.plans_await:  # It is due another turn anyway.
             return
         for name, item in self.items.items():
@@ -176,8 +181,9 @@ class Board:
             item.status = "pending" if end.unread else "waiting"
             self.news[LEAD].append(f"{turn.task} is not done, and waits for a reply. {turn.member} {said}")
         elif end.ok:
-            item.status, idle = "done", ", with no change" * end.idle
-            item.note += " (It changed nothing.)" * end.idle
+            item.status, idle = "done", ", with no change" if end.idle else ""
+            if end.idle:
+                item.note += " (It changed nothing.)"
             self.news[LEAD].append(f"{turn.task} is done{idle}. {turn.member} {said}")
         else:
             item.failed_by.append(turn.member)
