@@ -11,7 +11,7 @@ from fanfold import Fleet
 from fanfold.cli.view.progress import Progress
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import RunState
-from fanfold.isolation.sandbox.bubblewrap import Holder
+from fanfold.isolation.sandbox.bubblewrap import NamespaceHolder
 from fanfold.isolation.sandbox.policy import Access, Policy
 from fanfold.store.database import StoreError
 from fanfold.store.recorder import Recorder
@@ -125,7 +125,7 @@ async def test_a_runs_terms_are_printed_before_any_agent_can_start(repo, capsys)
 def test_a_sandbox_that_is_let_go_as_it_starts_leaves_no_process(tmp_path):
     require("bwrap")
     for _ in range(10):
-        holder = Holder()
+        holder = NamespaceHolder()
         holder.start(Policy({tmp_path: Access.WRITE}))
         holder.end()
     left = [

@@ -1,1 +1,1 @@
-"""Runs a command confined. Knows no workers."""
+"""The isolation levels: running commands with limits and confinement. Nothing here knows about workers."""

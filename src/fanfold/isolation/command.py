@@ -22,7 +22,7 @@ _CHUNK = 2**16
 
 @asynccontextmanager
 async def streamed(chunks: AsyncIterable[bytes]) -> AsyncIterator[socket.socket]:
-    """A command's stdin, on which `chunks` arrive as fast as it reads them. Their error is raised last."""
+    """A socket for a command's stdin, fed from `chunks` as it reads. Errors are raised at exit."""
     near, far = socket.socketpair()
     near.setblocking(False)
 
@@ -52,10 +52,10 @@ class Command:
         self._stderr = self._sinks[-1]
         self._pipes: dict[int, Sink | None] = {}
         self._guardian: subprocess.Popen[bytes] | None = None
-        self._line: socket.socket | None = None
+        self._control_socket: socket.socket | None = None
         self._loop = asyncio.get_running_loop()
-        self._theirs = ExitStack()
-        self._verdict: str | None = None
+        self._child_ends = ExitStack()
+        self._kill_reason: str | None = None
         self._mid_line = False
         self.pid = 0
         """The guardian's, once it has started."""
@@ -64,45 +64,46 @@ class Command:
         self, argv: Sequence[str], folder: Path, env: Mapping[str, str], stdin: bytes | socket.socket
     ) -> None:
         """Blocks, so call it from a thread."""
-        with self._theirs:
-            line, given, *ends = self._connect(stdin)
+        with self._child_ends:
+            control, given, *ends = self._connect(stdin)
             self._guardian = subprocess.Popen(
-                [*_GUARDIAN, str(line), *argv],
+                [*_GUARDIAN, str(control), *argv],
                 cwd=folder,
                 env=env,
                 stdin=given,
                 stdout=ends[0],
                 stderr=ends[-1],
-                pass_fds=[line],
+                pass_fds=[control],
                 start_new_session=True,  # Ctrl-C is for the coordinator, which stops agents in order.
             )
         self.pid = self._guardian.pid
 
     async def wait(self) -> int:
         """The exit code. What the command left in the background goes on, and its output is dropped."""
-        assert self._line
+        assert self._control_socket
         for pipe in self._pipes:
             self._loop.add_reader(pipe, self._read, pipe, _CHUNK)
-        code = await self._loop.sock_recv(self._line, 32)
+        code = await self._loop.sock_recv(self._control_socket, 32)
         for pipe in list(self._pipes):
             # Only what is there now: reading to the end would wait for anything in the background.
             (waiting,) = struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
             if waiting:
                 self._read(pipe, waiting)
             self._pipes[pipe] = None
-        if self._verdict:
-            self.remark("\n" * self._mid_line + f"fanfold: {self._verdict}\n")
+        if self._kill_reason:
+            newline = "\n" if self._mid_line else ""
+            self.write_stderr(f"{newline}fanfold: {self._kill_reason}\n")
             return -9
-        return int(code) if code else -9  # Silence means that the guardian itself was killed.
+        return int(code) if code else -9  # No code: the guardian itself was killed.
 
-    def remark(self, text: str) -> None:
-        """Add words of fanfold's own to the command's stderr."""
+    def write_stderr(self, text: str) -> None:
+        """Add a message from fanfold to the command's stderr."""
         self._stderr(text.encode(errors="replace"))
 
-    def condemn(self, why: str) -> None:
+    def kill(self, why: str) -> None:
         """Have the guardian end everything, and make `why` the last line of stderr."""
-        self._verdict = self._verdict or why
-        self._let_go()
+        self._kill_reason = self._kill_reason or why
+        self._request_end()
 
     @property
     def gone(self) -> bool:
@@ -111,12 +112,12 @@ class Command:
 
     async def end(self) -> None:
         """End the command and all of its descendants, and wait until they are gone."""
-        if self._line:
-            self._let_go()
-            while await self._loop.sock_recv(self._line, 32):
+        if self._control_socket:
+            self._request_end()
+            while await self._loop.sock_recv(self._control_socket, 32):
                 pass
-            self._line.close()
-            self._line = None
+            self._control_socket.close()
+            self._control_socket = None
         if self._guardian and not self.gone:
             await in_thread(self._guardian.wait)
         while self._pipes:
@@ -125,30 +126,33 @@ class Command:
             os.close(pipe)
 
     def _connect(self, stdin: bytes | socket.socket) -> list[int]:
-        """The guardian's descriptors, open until `_theirs` closes: its line, stdin, and a pipe a sink."""
-        self._line, far = socket.socketpair()
-        self._line.setblocking(False)
-        ends = [self._theirs.enter_context(far).fileno()]
+        """The guardian's descriptors: its control socket, stdin, and a pipe for each sink.
+
+        They stay open here until `_child_ends` closes.
+        """
+        self._control_socket, far = socket.socketpair()
+        self._control_socket.setblocking(False)
+        ends = [self._child_ends.enter_context(far).fileno()]
         if isinstance(stdin, socket.socket):
             ends.append(stdin.fileno())
         else:
             # A file rather than a pipe: nobody has to feed it, and a command that never reads blocks nothing.
-            given = self._theirs.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            given = self._child_ends.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             given.write(stdin)
             given.seek(0)
             ends.append(given.fileno())
         for sink in self._sinks:
             read, write = os.pipe()
-            self._theirs.callback(os.close, write)
+            self._child_ends.callback(os.close, write)
             os.set_blocking(read, False)
             self._pipes[read] = sink
             ends.append(write)
         return ends
 
-    def _let_go(self) -> None:
-        if self._line:
+    def _request_end(self) -> None:
+        if self._control_socket:
             with suppress(OSError):  # macOS refuses once the other side has closed.
-                self._line.shutdown(socket.SHUT_WR)
+                self._control_socket.shutdown(socket.SHUT_WR)
 
     def _read(self, pipe: int, size: int) -> None:
         try:

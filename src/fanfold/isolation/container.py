@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
-from fanfold.core.protocols import Guarantee, IsolationOptions, Needs
+from fanfold.core.protocols import Guarantee, IsolationOptions
 from fanfold.core.text import Capture
 from fanfold.isolation.guest.mounts import Mount
 from fanfold.isolation.guest.place import GuestIsolation
@@ -35,14 +35,8 @@ class ContainerIsolation(GuestIsolation):
         super().__init__(options)
         self._engine = "podman"
         self._user = "0:0"  # Without root, an engine maps this to the user. With root, it is the user.
-        self._guarantee: Guarantee | None = None
 
-    async def prepare(self, needs: Needs) -> Guarantee:
-        await self.check(needs)
-        self._guarantee = self._guarantee or await self._try()
-        return self._guarantee
-
-    async def _try(self) -> Guarantee:
+    async def verify(self) -> Guarantee:
         image = self.options.image
         if not image or image.startswith("-"):
             raise UsageError(
@@ -57,13 +51,13 @@ class ContainerIsolation(GuestIsolation):
                     "Install one, such as with `apt install podman` or `brew install podman`.",
                 )
             self._engine = "docker"
-            if "rootless" not in (await self._ask("info", "--format", "{{.SecurityOptions}}"))[1]:
+            if "rootless" not in (await self._run_engine("info", "--format", "{{.SecurityOptions}}"))[1]:
                 self._user = f"{os.getuid()}:{os.getgid()}"
         try:
             limits = await self.probe(self.launch, _LIMITS)
         except GuestStopped as error:
-            engine_works = (await self._ask("images", "--quiet"))[0] == 0
-            if engine_works and (await self._ask("image", "inspect", image))[0] != 0:
+            engine_works = (await self._run_engine("images", "--quiet"))[0] == 0
+            if engine_works and (await self._run_engine("image", "inspect", image))[0] != 0:
                 raise UsageError(
                     "isolation_option",
                     f"{self._engine} has no image {image}, and fanfold downloads none. "
@@ -93,20 +87,20 @@ class ContainerIsolation(GuestIsolation):
         mounts = [*mounts, Mount(wiring.exchange, wiring.exchange, "write")]
         argv = command_line(self._engine, self._user, name, self.options, mounts)
         # Not under a guardian, which would kill the engine while it removes the container, and with it the
-        # process that holds rootless Podman's namespace for all containers. Closing `orders` ends it.
-        orders = os.open(wiring.orders, os.O_RDONLY | os.O_NONBLOCK)  # Its writer may be gone already.
+        # process that holds rootless Podman's namespace for all containers. It ends with its stdin.
+        stdin_pipe = os.open(wiring.stdin_pipe, os.O_RDONLY | os.O_NONBLOCK)  # It may have no writer.
         try:
-            os.set_blocking(orders, True)
+            os.set_blocking(stdin_pipe, True)
             engine = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", '"$@"; rm -rf "$0"', str(wiring.scratch), *argv),
-                stdin=orders,
+                stdin=stdin_pipe,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd="/",
                 start_new_session=True,
             )
         finally:
-            os.close(orders)
+            os.close(stdin_pipe)
         try:
             while engine.stdout and (data := await engine.stdout.read(2**16)):
                 wiring.console(data)
@@ -117,14 +111,14 @@ class ContainerIsolation(GuestIsolation):
         with suppress(TimeoutError):
             await asyncio.wait_for(engine.communicate(), _SECONDS_TO_EXIT)
             return
-        await self._ask("kill", name)
+        await self._run_engine("kill", name)
         try:
             await asyncio.wait_for(engine.communicate(), _SECONDS_TO_EXIT)
         except TimeoutError:
             os.killpg(engine.pid, signal.SIGKILL)
             await engine.wait()
 
-    async def _ask(self, *words: str) -> tuple[int, str]:
+    async def _run_engine(self, *words: str) -> tuple[int, str]:
         output = Capture()
         async with ProcessIsolation().open(Path("/"), Path("/")) as host:
             return await host.run([self._engine, *words], stdout=output.write), output.text()
@@ -162,7 +156,7 @@ def _mount(engine: str, mount: Mount) -> str:
 
 
 def unenforced(options: IsolationOptions, limits: str) -> list[str]:
-    """The options that the container's cgroup, as `_LIMITS` printed it, does not bear out."""
+    """The limit options that are missing from the container's cgroup, as `_LIMITS` printed it."""
     found = {
         words[0]: [int(word) for word in words[1:] if word.isdigit()]
         for words in map(str.split, limits.splitlines())

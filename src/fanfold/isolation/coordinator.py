@@ -19,7 +19,7 @@ _Begin = Callable[[], Coroutine[Any, Any, None] | None]
 _BACKLOG = 64
 
 _threads: dict[Future[None], Path] = {}
-"""The root of each call's thread that still runs. An abandoned one outlives its isolation."""
+"""The root folder of each call whose thread still runs. An abandoned thread outlives its isolation."""
 
 
 def still_running(root: Path) -> Future[None] | None:
@@ -28,41 +28,41 @@ def still_running(root: Path) -> Future[None] | None:
 
 
 class _Messages:
-    """Carries what a call says, from any thread, to the event loop."""
+    """Passes a call's messages from any thread to the event loop."""
 
     def __init__(self, hear: Say) -> None:
         self.open = True
         self._hear = hear
         self._loop = asyncio.get_running_loop()
-        self._home = threading.get_ident()
-        self._room = threading.Semaphore(_BACKLOG)
+        self._loop_thread = threading.get_ident()
+        self._backlog = threading.Semaphore(_BACKLOG)
 
     def say(self, message: Json) -> None:
         if not self.open:
             raise asyncio.CancelledError("This attempt is over.")
-        if threading.get_ident() == self._home:
+        if threading.get_ident() == self._loop_thread:
             self._hear(message)
         else:
-            self._room.acquire()
+            self._backlog.acquire()
             self._loop.call_soon_threadsafe(self._deliver, message)
 
     def _deliver(self, message: Json) -> None:
-        self._room.release()
+        self._backlog.release()
         if self.open:
             self._hear(message)
 
 
 class _Place(ProcessPlace):
     def __init__(
-        self, root: Path, folder: Path, grants: Grants, do: Callable[[_Begin, Path], Awaitable[None]]
+        self, root: Path, folder: Path, grants: Grants, execute: Callable[[_Begin, Path], Awaitable[None]]
     ) -> None:
         super().__init__(root, folder, grants)
-        self._do = do
+        self._execute = execute
 
     async def call(self, work: Work, *, hear: Say, output: Sink, env: Mapping[str, str] | None = None) -> int:
         messages = _Messages(hear)
         try:
-            await self._do(partial(work, self._variables(env), messages.say), self.root)
+            await self._execute(partial(work, self._variables(env), messages.say), self.root)
         finally:
             messages.open = False
         return 0
@@ -90,13 +90,13 @@ class _InCoordinator:
 
     @asynccontextmanager
     async def open(self, root: Path, folder: Path, grants: Grants = Grants()) -> AsyncIterator[Place]:
-        place = _Place(root, folder, grants, self._do)
+        place = _Place(root, folder, grants, self._execute)
         try:
             yield place
         finally:
             await place.aclose()
 
-    async def _do(self, begin: _Begin, root: Path) -> None:
+    async def _execute(self, begin: _Begin, root: Path) -> None:
         raise NotImplementedError
 
 
@@ -104,7 +104,7 @@ class TaskIsolation(_InCoordinator):
     level = "task"
     where = "tasks on the run's own event loop"
 
-    async def _do(self, begin: _Begin, root: Path) -> None:
+    async def _execute(self, begin: _Begin, root: Path) -> None:
         if rest := begin():
             await rest
 
@@ -113,7 +113,7 @@ class ThreadIsolation(_InCoordinator):
     level = "thread"
     where = "threads of the run's own process"
 
-    async def _do(self, begin: _Begin, root: Path) -> None:
+    async def _execute(self, begin: _Begin, root: Path) -> None:
         ended: Future[None] = Future()
         stopped: Future[None] = Future()
 
@@ -134,7 +134,7 @@ class ThreadIsolation(_InCoordinator):
         ended.set_running_or_notify_cancel()  # So that no waiter can cancel it.
         _threads[ended] = root
         try:
-            # Not in an executor: one that never ends would hold a slot there, and the program's exit.
+            # Not in an executor: a thread that never ends would keep its slot and block the program's exit.
             threading.Thread(target=body, name=f"fanfold {root.name}", daemon=True).start()
         except RuntimeError:
             del _threads[ended]

@@ -34,10 +34,10 @@ class ForkServer:
         self.output = Capture(2_000)
         self._control: socket.socket | None = None
         self._started: list[tuple[Command, asyncio.Task[int]]] = []
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def send(self, descriptors: list[int]) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._control:
                 with suppress(ConnectionError):
                     await in_thread(socket.send_fds, self._control, [b"."], descriptors)
@@ -62,13 +62,8 @@ class ForkServer:
         self._control, far = socket.socketpair()
         with far:
             try:
-                argv = [
-                    sys.executable,
-                    "-PuB" if sys.dont_write_bytecode else "-Pu",
-                    "-c",
-                    _SERVE,
-                    *_import_path(),
-                ]
+                flags = "-PuB" if sys.dont_write_bytecode else "-Pu"
+                argv = [sys.executable, flags, "-c", _SERVE, *_import_path()]
                 await in_thread(command.start, argv, Path(), dict(os.environ), far)
             except BaseException:
                 await command.end()
@@ -81,9 +76,9 @@ class Call(Command):
     """A command that is Python, forked together with its guardian."""
 
     def __init__(self, server: ForkServer, hear: Say, output: Sink) -> None:
-        super().__init__(output, self._heard)
+        super().__init__(output, self._read_messages)
         self._server = server
-        self._hear = hear
+        self._on_message = hear
         self._stderr = output
         self._unfinished = bytearray()
 
@@ -91,34 +86,34 @@ class Call(Command):
         main = sys.modules["__main__"]
         script = getattr(main, "__file__", None), main.__package__
         setting = (str(folder), env, given, _import_path(), sys.argv, *script)
-        with self._theirs:
+        with self._child_ends:
             ends = await in_thread(lambda: self._connect(pickle.dumps(setting) + pickle.dumps(work)))
             await self._server.send(ends)
-        assert self._line
-        if not (pid := await self._loop.sock_recv(self._line, PID_BYTES)):
+        assert self._control_socket
+        if not (pid := await self._loop.sock_recv(self._control_socket, PID_BYTES)):
             raise OSError(f"the fork server died, perhaps in an import. {self._server.output.text()}")
         self.pid = int(pid)
 
     @property
     def gone(self) -> bool:
         with suppress(BlockingIOError):
-            return not (self._line and self._line.recv(1, socket.MSG_PEEK))
+            return not (self._control_socket and self._control_socket.recv(1, socket.MSG_PEEK))
         return False
 
     async def end(self) -> None:
-        if self._line and not self.pid:
-            self._let_go()
+        if self._control_socket and not self.pid:
+            self._request_end()
             try:
-                self._line.recv(1, socket.MSG_PEEK)
+                self._control_socket.recv(1, socket.MSG_PEEK)
             except BlockingIOError:  # The server is busy with an import, and will not start this now.
-                self._line.close()
-                self._line = None
+                self._control_socket.close()
+                self._control_socket = None
         await super().end()
 
-    def _heard(self, data: bytes) -> None:
+    def _read_messages(self, data: bytes) -> None:
         self._unfinished += data
         if b"\n" in data:
             *lines, self._unfinished = self._unfinished.split(b"\n")
             for line in lines:
                 with suppress(json.JSONDecodeError):  # Processes that the call forked wrote at once.
-                    self._hear(json.loads(line))
+                    self._on_message(json.loads(line))

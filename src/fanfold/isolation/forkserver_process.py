@@ -1,7 +1,7 @@
 """The fork server's own process: it imports once, then forks a guardian and a child for each call.
 
-Its stdin is a socket. Each byte there comes with the descriptors of one call: the guardian's line, a file
-with the pickled call, a pipe for output, and a pipe for what the call says, as lines of JSON.
+Its stdin is a socket. Each byte there comes with the descriptors of one call: the guardian's control socket,
+a file with the pickled call, a pipe for output, and a pipe for the call's messages, as lines of JSON.
 """
 
 import asyncio
@@ -60,21 +60,21 @@ def serve() -> None:
     while descriptors := socket.recv_fds(control, 1, 4)[1]:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        line, request, output, channel = descriptors
+        guardian_socket, request, output, channel = descriptors
         call = _load(request, channel)
         if modules != (modules := len(sys.modules)):
-            # A collection in a child would write to every object, and so copy the pages that they share.
+            # Garbage collection in a child would write to every object, and so copy the shared pages.
             gc.freeze()
-        guardians = [pid for pid in guardians if not _collected(pid)]
+        guardians = [pid for pid in guardians if not _is_reaped(pid)]
         if not (pid := os.fork()):
             control.close()
-            _exit_after(partial(_guard, line, output, call))
+            _exit_after(partial(_guard, guardian_socket, output, call))
         guardians.append(pid)
-        for descriptor in (line, output, channel):
+        for descriptor in (guardian_socket, output, channel):
             os.close(descriptor)
 
 
-def _collected(pid: int) -> bool:
+def _is_reaped(pid: int) -> bool:
     with suppress(ChildProcessError):
         return os.waitpid(pid, os.WNOHANG)[0] != 0
     return True
@@ -102,17 +102,17 @@ def _raise(error: BaseException) -> None:
     raise error
 
 
-def _guard(line: int, output: int, call: Callable[[], None]) -> None:
+def _guard(guardian_socket: int, output: int, call: Callable[[], None]) -> None:
     os.setsid()
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    # In this order: a coordinator that lets go before it has seen the pid does not wait for us.
-    os.write(line, b"%*d" % (guardian.PID_BYTES, os.getpid()))
-    let_go = select.poll()
-    let_go.register(line, select.POLLIN)
-    if not let_go.poll(0):
-        guardian.guard(line, partial(guardian.fork, line, partial(_exit_after, call)))
+    # Write before polling: a coordinator that disconnects before it has read the pid does not wait.
+    os.write(guardian_socket, b"%*d" % (guardian.PID_BYTES, os.getpid()))
+    closed = select.poll()
+    closed.register(guardian_socket, select.POLLIN)
+    if not closed.poll(0):
+        guardian.guard(guardian_socket, partial(guardian.fork, guardian_socket, partial(_exit_after, call)))
 
 
 def _exit_after(step: Callable[[], None]) -> NoReturn:
@@ -140,10 +140,10 @@ def _call(
             os.environ[name] = value
     tempfile.tempdir = None
     faulthandler.enable(2)
-    pipe, turn = os.fdopen(channel, "wb"), threading.Lock()
+    pipe, lock = os.fdopen(channel, "wb"), threading.Lock()
 
     def say(message: Json) -> None:
-        with turn:
+        with lock:
             pipe.write(json.dumps(message).encode() + b"\n")
             pipe.flush()
 

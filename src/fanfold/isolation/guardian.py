@@ -1,8 +1,8 @@
-"""Runs one command, and ends everything that it started once the coordinator lets go or dies.
+"""Runs one command, and kills everything that it started once the coordinator disconnects or dies.
 
-Usage: `python -I -S guardian.py LINE PROGRAM [ARGUMENT]...`, where LINE is the number of an inherited
-socket. The guardian writes the command's exit code there. End of file on it is the order to clean up,
-and the kernel gives that order by itself when the coordinator is killed.
+Usage: `python -I -S guardian.py CONTROL PROGRAM [ARGUMENT]...`, where CONTROL is the number of an inherited
+socket. The guardian writes the command's exit code there. End of file on it is the signal to clean up,
+so that also happens when the coordinator is killed.
 
 On Linux the guardian is a subreaper, so a descendant that leaves its session or loses its parent is still
 found. Elsewhere only the command's process group is. This runs for every command: it imports little.
@@ -21,7 +21,7 @@ else:
     import _signal as signal  # The same without enums, whose import takes a quarter of our time.
 
 PID_BYTES = 10
-"""A forked guardian first writes its pid on the line, at this width."""
+"""A forked guardian first writes its pid to the control socket, padded to this width."""
 GRACE_SECONDS = 2.0
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -42,8 +42,8 @@ def descendants() -> list[int]:
 
 
 class Guardian:
-    def __init__(self, line: int, command: int) -> None:
-        self.line = line
+    def __init__(self, control: int, command: int) -> None:
+        self.control = control
         self.command = command
 
     def reap(self) -> bool:
@@ -56,7 +56,7 @@ class Guardian:
             if pid == 0:
                 return True
             if pid == self.command:
-                report(self.line, os.waitstatus_to_exitcode(status))
+                report(self.control, os.waitstatus_to_exitcode(status))
 
     def send_all(self, number: int) -> bool:
         targets = descendants() if sys.platform == "linux" else [-self.command]
@@ -79,9 +79,9 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
-def report(line: int, code: int) -> None:
+def report(control: int, code: int) -> None:
     try:
-        os.write(line, b"%d\n" % code)
+        os.write(control, b"%d\n" % code)
     except OSError:
         return  # The coordinator is gone, which the main loop sees next.
 
@@ -97,31 +97,31 @@ def spawn(argv: list[str]) -> int:
         return 0
 
 
-def fork(line: int, become: "Callable[[], object]") -> int:
-    """Start the command as a copy of this process. `become` must not return."""
+def fork(control: int, run: "Callable[[], object]") -> int:
+    """Start the command as a copy of this process. `run` must not return."""
     if not (pid := os.fork()):
         os.setpgid(0, 0)
-        os.close(line)
+        os.close(control)
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        become()
+        run()
     return pid
 
 
-def start(line: int, argv: list[str]) -> int:
-    """A second interpreter, just to enter the sandbox, would double what a short command costs."""
+def start(control: int, argv: list[str]) -> int:
+    """Start the command. `enter.py` runs in a fork: a second interpreter would double a short one's time."""
     sandbox = f"{__file__.rpartition('/')[0]}/sandbox"
     if argv[:4] != [sys.executable, "-I", "-S", f"{sandbox}/enter.py"]:
         return spawn(argv)
     sys.path.append(sandbox)
     enter = __import__("enter")
-    return fork(line, lambda: os._exit(enter.main(*argv[4:])))
+    return fork(control, lambda: os._exit(enter.main(*argv[4:])))
 
 
-def guard(line: int, begin: "Callable[[], int]") -> None:
+def guard(control: int, begin: "Callable[[], int]") -> None:
     """`begin` gives the command's pid, or 0 if it could not be started."""
-    os.set_inheritable(line, False)
+    os.set_inheritable(control, False)
     if sys.platform == "linux":
         import ctypes
 
@@ -132,14 +132,14 @@ def guard(line: int, begin: "Callable[[], int]") -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     if not (command := begin()):
-        return report(line, 127)
+        return report(control, 127)
     os.close(0)  # So that whoever writes to the command's stdin learns when nobody reads it.
-    guardian = Guardian(line, command)
+    guardian = Guardian(control, command)
     ready = select.poll()
-    ready.register(line, select.POLLIN)
+    ready.register(control, select.POLLIN)
     ready.register(woken, select.POLLIN)
     while guardian.reap():
-        if line in dict(ready.poll()) or signal.SIGTERM in os.read(woken, 4096):
+        if control in dict(ready.poll()) or signal.SIGTERM in os.read(woken, 4096):
             return guardian.end_all()
     return None
 

@@ -22,14 +22,14 @@ from fanfold.isolation.command import Command
 if TYPE_CHECKING:
     from psutil import Process
 
-_BYTES_A_SECOND = 4 * 2**30
+_BYTES_PER_SECOND = 4 * 2**30
 """About as fast as a program can fill memory."""
 _SOONEST, _LATEST = 0.05, 2.0
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass
-class _Use:
+class _Usage:
     command: Command
     processes: list["Process"] = field(default_factory=list)
     memory: int = 0
@@ -47,14 +47,14 @@ def default_memory() -> int:
 
 
 async def enforce(options: IsolationOptions, commands: Callable[[], Sequence[Command]]) -> NoReturn:
-    """Kill whichever of a place's `commands` passes a limit. The further off that is, the less it looks."""
+    """Kill any of a place's `commands` that exceeds a limit. It polls faster as usage nears a limit."""
     memory = options.memory or await in_thread(default_memory)
     cpu_time = options.cpu_time or math.inf
-    uses: list[_Use] = []
+    uses: list[_Usage] = []
     while True:
         free = memory - sum(use.memory for use in uses)
         left = cpu_time - max((use.cpu for use in uses), default=0)
-        soonest = min(free / _BYTES_A_SECOND, left / (os.cpu_count() or 1), _LATEST)
+        soonest = min(free / _BYTES_PER_SECOND, left / (os.cpu_count() or 1), _LATEST)
         await asyncio.sleep(max(soonest, _SOONEST))
         living = [command for command in commands() if command.pid and not command.gone]
         try:
@@ -72,23 +72,23 @@ async def enforce(options: IsolationOptions, commands: Callable[[], Sequence[Com
             )
 
 
-def _kill(use: _Use, why: str) -> None:
+def _kill(use: _Usage, why: str) -> None:
     import psutil
 
-    use.command.condemn(why)
-    for process in use.processes:  # With no grace: memory would go on growing.
+    use.command.kill(why)
+    for process in use.processes:  # No grace period: memory would go on growing.
         with suppress(psutil.Error):
             process.kill()
 
 
-def _measure(commands: list[Command], memory: int) -> list[_Use]:
+def _measure(commands: list[Command], memory: int) -> list[_Usage]:
     import psutil
 
-    uses = [_Use(command) for command in commands]
+    uses = [_Usage(command) for command in commands]
     for use in uses:
         with suppress(psutil.Error):
             guardian = psutil.Process(use.command.pid)
-            use.cpu = sum(guardian.cpu_times()[2:4])  # That of the children which it has collected.
+            use.cpu = sum(guardian.cpu_times()[2:4])  # The time of the children that it has reaped.
             use.processes = _descendants(guardian)
         # Parents first, so that one which exits meanwhile is missed for once, not counted twice.
         for process in use.processes:
@@ -98,11 +98,11 @@ def _measure(commands: list[Command], memory: int) -> list[_Use]:
     if sys.platform == "linux" and sum(use.memory for use in uses) > memory:
         # A shared page was counted for each process that has it. The exact figure is slower to get.
         for use in uses:
-            use.memory = sum(map(_share, use.processes))
+            use.memory = sum(map(_proportional_memory, use.processes))
     return uses
 
 
-def _share(process: "Process") -> int:
+def _proportional_memory(process: "Process") -> int:
     import psutil
 
     with suppress(psutil.Error):

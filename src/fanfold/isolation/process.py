@@ -30,7 +30,7 @@ _REPOSITORY_VARIABLES = dict.fromkeys(
     )
 )
 # Nobody is there to answer an editor, a pager or a password prompt.
-_UNATTENDED = {"GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+UNATTENDED = {"GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 
 
 class ProcessPlace:
@@ -44,7 +44,8 @@ class ProcessPlace:
         self._grants = grants
         self._limits = limits
         self._running: list[Command] = []
-        self._left: list[Command] = []
+        self._finished: list[Command] = []
+        """Commands that have exited, and may have left background processes."""
         self._enforcing: asyncio.Task[None] | None = None
 
     async def run(
@@ -60,16 +61,16 @@ class ProcessPlace:
         command = Command(stdout, stderr)
         start = partial(command.start, argv, self.folder, self._environment(env))
         if isinstance(stdin, bytes):
-            return await self._see_through(command, lambda: in_thread(start, stdin), argv[0])
-        async with streamed(stdin) as line:
-            return await self._see_through(command, lambda: in_thread(start, line), argv[0])
+            return await self._run_guarded(command, lambda: in_thread(start, stdin), argv[0])
+        async with streamed(stdin) as stream:
+            return await self._run_guarded(command, lambda: in_thread(start, stream), argv[0])
 
     def may_read(self, path: Path) -> bool:
         return True
 
     async def aclose(self) -> None:
         try:
-            await self._end(self._left)
+            await self._end(self._finished)
         finally:
             if enforcing := self._enforcing:
                 self._enforcing = None
@@ -80,7 +81,7 @@ class ProcessPlace:
         merged = {
             **os.environ,
             **_REPOSITORY_VARIABLES,
-            **_UNATTENDED,
+            **UNATTENDED,
             "FANFOLD_TOKEN": None,  # With the dashboard's token, an agent could approve its own task.
             "PWD": str(self.folder),
             **layered(self._grants.env, env),
@@ -92,16 +93,18 @@ class ProcessPlace:
         merged = {**self._grants.env, **(env or {})}
         return {name: value for name, value in merged.items() if value is not None}
 
-    async def _see_through(self, command: Command, start: Callable[[], Awaitable[None]], name: str) -> int:
-        await self._end([command for command in self._left if command.gone])
+    async def _run_guarded(self, command: Command, start: Callable[[], Awaitable[None]], name: str) -> int:
+        await self._end([command for command in self._finished if command.gone])
         if self._limits and not self._enforcing:
-            self._enforcing = asyncio.create_task(enforce(self._limits, lambda: self._running + self._left))
+            self._enforcing = asyncio.create_task(
+                enforce(self._limits, lambda: self._running + self._finished)
+            )
         self._running.append(command)
         try:
             try:
                 await start()
             except (OSError, ValueError) as error:
-                command.remark(f"Could not start {name}: {error}\n")
+                command.write_stderr(f"Could not start {name}: {error}\n")
                 await finish(command.end())
                 return 127
             code = await command.wait()
@@ -110,12 +113,12 @@ class ProcessPlace:
             raise
         finally:
             self._running.remove(command)
-        self._left.append(command)
+        self._finished.append(command)
         return code
 
     async def _end(self, commands: list[Command]) -> None:
         if commands:
-            self._left = [command for command in self._left if command not in commands]
+            self._finished = [command for command in self._finished if command not in commands]
             await finish(asyncio.gather(*(command.end() for command in commands)))
 
 
@@ -128,7 +131,7 @@ class _ForkingPlace(ProcessPlace):
 
     async def call(self, work: Work, *, hear: Say, output: Sink, env: Mapping[str, str] | None = None) -> int:
         call = Call(self._server, hear, output)
-        # A function is part of the user's own program, and has its secrets here as it has in a thread.
+        # A function is part of the user's own program, so it gets the secrets, as it would in a thread.
         secrets = {
             name: value
             for name in self._grants.env
@@ -136,7 +139,7 @@ class _ForkingPlace(ProcessPlace):
         }
         whole = self._environment({**secrets, **(env or {})})
         start = partial(call.fork, work, self.folder, whole, self._variables(env))
-        return await self._see_through(call, start, "Python")
+        return await self._run_guarded(call, start, "Python")
 
 
 def refuse_no_network(options: IsolationOptions, level: str) -> None:
@@ -154,11 +157,10 @@ class ProcessIsolation:
 
     async def prepare(self, needs: Needs) -> Guarantee:
         refuse_no_network(self._options, "process")
+        no_cpus = "--cpus is not enforced: it needs --isolation container or vm. --cpu-time is."
         return Guarantee(
             description="plain processes, no sandbox: agents have your rights",
-            notices=("--cpus is not enforced: it needs --isolation container or vm. --cpu-time is.",)
-            if self._options.cpus
-            else (),
+            notices=(no_cpus,) if self._options.cpus else (),
         )
 
     @asynccontextmanager

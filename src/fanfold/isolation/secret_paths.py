@@ -1,4 +1,4 @@
-"""Where credentials are usually kept, and the sockets of programs that would act for whoever connects."""
+"""The usual paths of credentials, and of sockets such as Docker's that act for any client."""
 
 from collections.abc import Mapping
 from pathlib import Path

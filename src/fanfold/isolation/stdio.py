@@ -1,4 +1,4 @@
-"""A conversation in lines with one command in a place: an MCP server, or an ACP agent."""
+"""Exchanges lines with a long-running command, such as an MCP server or an ACP agent, over its stdio."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -73,7 +73,7 @@ class StdioProcess:
 async def open_stdio(
     place: Place, argv: Sequence[str], env: Mapping[str, str | None], on_stderr: Callable[[str], None]
 ) -> AsyncIterator[StdioProcess]:
-    """Run `argv` for as long as the block lasts. `remark` gets each line of its stderr.
+    """Run `argv` for as long as the block lasts. `on_stderr` gets each line of its stderr.
 
     After a block that ends normally, the command has a moment to exit at the end of its input.
     """

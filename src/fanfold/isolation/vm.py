@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
-from fanfold.core.protocols import Guarantee, IsolationOptions, Needs
+from fanfold.core.protocols import Guarantee, IsolationOptions
 from fanfold.isolation.guest.mounts import Mount
 from fanfold.isolation.guest.place import GuestIsolation
 from fanfold.isolation.guest.shell import Wiring
@@ -23,7 +23,7 @@ DEFAULT_MEMORY = 2**30
 _SECONDS_FOR_HARDWARE = 2
 _KERNEL_OPTIONS = "rdinit=/.fanfold/init quiet panic=-1 cryptomgr.notests no_timer_check"
 # The shell stays to remove the scratch folder, in case the coordinator is no longer there to do it.
-_WITH_ORDERS = 'trap : TERM; "$@" <"$0/orders"; rm -rf "$0"'
+_WRAPPER = 'trap : TERM; "$@" <"$0/stdin"; rm -rf "$0"'
 
 
 class VmIsolation(GuestIsolation):
@@ -33,14 +33,8 @@ class VmIsolation(GuestIsolation):
         super().__init__(options)
         self._arch = "aarch64" if platform.machine() in ("arm64", "aarch64") else "x86_64"
         self._accelerator = "tcg"
-        self._guarantee: Guarantee | None = None
 
-    async def prepare(self, needs: Needs) -> Guarantee:
-        await self.check(needs)
-        self._guarantee = self._guarantee or await self._try()
-        return self._guarantee
-
-    async def _try(self) -> Guarantee:
+    async def verify(self) -> Guarantee:
         await in_thread(self._check_files)
         notices = []
         if (cpus := self.options.cpus) and cpus % 1:
@@ -60,7 +54,7 @@ class VmIsolation(GuestIsolation):
         )
 
     async def _first_to_boot(self, hardware: str) -> str:
-        """In some nested machines KVM opens and then hangs. Where it works, it wins this race by far."""
+        """Boot with and without acceleration at once, since in some nested machines KVM hangs."""
         boots = {
             name: asyncio.create_task(self.probe(partial(self._boot, name), ":"))
             for name in (hardware, "tcg")
@@ -114,7 +108,7 @@ class VmIsolation(GuestIsolation):
         argv = command_line(self._arch, accelerator, self.options, initramfs, mounts)
         here = await in_thread(Path.cwd)
         async with ProcessIsolation().open(here, here) as host:
-            await host.run(["/bin/sh", "-c", _WITH_ORDERS, str(wiring.scratch), *argv], stdout=wiring.console)
+            await host.run(["/bin/sh", "-c", _WRAPPER, str(wiring.scratch), *argv], stdout=wiring.console)
 
 
 def command_line(
@@ -127,8 +121,8 @@ def command_line(
     argv += ["-smp", str(math.ceil(options.cpus or 1))]
     argv += ["-kernel", str(options.kernel), "-initrd", str(initramfs)]
     argv += ["-append", f"console={console} {_KERNEL_OPTIONS}", "-serial", "file:/dev/stdout"]
-    argv += ["-chardev", "stdio,id=orders,signal=off", "-device", "virtio-serial-pci,max_ports=2"]
-    argv += ["-device", "virtserialport,chardev=orders,nr=1"]
+    argv += ["-chardev", "stdio,id=shell,signal=off", "-device", "virtio-serial-pci,max_ports=2"]
+    argv += ["-device", "virtserialport,chardev=shell,nr=1"]
     if not options.no_network:
         argv += ["-netdev", "user,id=net", "-device", "virtio-net-pci,netdev=net,romfile="]
     for number, mount in enumerate(mounts):

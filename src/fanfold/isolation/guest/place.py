@@ -15,16 +15,14 @@ from pathlib import Path
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.path_view import View
-from fanfold.core.protocols import Grants, IsolationOptions, Needs, Place, Sink
+from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
 from fanfold.core.secrets import layered
 from fanfold.core.text import Capture
 from fanfold.isolation.guest.mounts import Mount, mounts_for, shows
 from fanfold.isolation.guest.shell import Exit, GuestStopped, Shell, Wiring
-from fanfold.isolation.process import ProcessIsolation
+from fanfold.isolation.process import UNATTENDED, ProcessIsolation
 
 _SECONDS_TO_START = 180
-# Nobody is there to answer an editor or a password prompt.
-_UNATTENDED = {"GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 
 
 class GuestIsolation(ABC):
@@ -34,6 +32,11 @@ class GuestIsolation(ABC):
 
     def __init__(self, options: IsolationOptions) -> None:
         self.options = options
+        self._guarantee: Guarantee | None = None
+
+    @abstractmethod
+    async def verify(self) -> Guarantee:
+        """Start one guest to see that this level works here. Raises `UsageError` if not."""
 
     @abstractmethod
     async def launch(self, mounts: list[Mount], wiring: Wiring) -> None:
@@ -49,7 +52,7 @@ class GuestIsolation(ABC):
             finally:
                 await finish(place.aclose())
 
-    async def check(self, needs: Needs) -> None:
+    async def prepare(self, needs: Needs) -> Guarantee:
         if needs.program:
             raise UsageError(
                 "isolation_missing",
@@ -59,6 +62,8 @@ class GuestIsolation(ABC):
         for path in self.options.allow_write:
             if not await in_thread(path.exists):
                 raise UsageError("isolation_option", f"--allow-write {path} does not exist. Create it first.")
+        self._guarantee = self._guarantee or await self.verify()
+        return self._guarantee
 
     async def probe(
         self, launch: Callable[[list[Mount], Wiring], Coroutine[None, None, None]], script: str
@@ -113,7 +118,7 @@ class GuestPlace:
             return 127
         try:
             root, folder = self.view.inside(self.root), self.view.inside(self.folder)
-            setup = _setup(root, folder, {**_UNATTENDED, **layered(self._env, env)}, options.cpu_time)
+            setup = _setup(root, folder, {**UNATTENDED, **layered(self._env, env)}, options.cpu_time)
             if any("\0" in word for word in (setup, *argv)):
                 raise ValueError("an argument or a variable holds a null byte.")
             shell = await self._started()

@@ -1,4 +1,4 @@
-"""The shell in a guest. Orders go down a pipe, and streams come back through files in a shared folder.
+"""The shell in a guest. It reads commands from a pipe, and writes their output to a shared folder.
 
 So a command costs no call to an engine, no value is ever on a command line, and a guest needs no program
 of ours. When the coordinator dies the pipe closes, the shell exits, and the guest with it.
@@ -30,14 +30,14 @@ class Wiring:
     """What a guest is connected to."""
 
     scratch: Path
-    """A private folder. It holds the other two."""
+    """A private folder, which holds `stdin_pipe` and `exchange`."""
 
     console: Sink
 
     @property
-    def orders(self) -> Path:
+    def stdin_pipe(self) -> Path:
         """The named pipe that the guest's shell must read."""
-        return self.scratch / "orders"
+        return self.scratch / "stdin"
 
     @property
     def exchange(self) -> Path:
@@ -66,20 +66,20 @@ class Stream:
     def __init__(self, name: str, sink: Sink) -> None:
         self._mark = b"\x1e" + name.encode()
         self._sink = sink
-        self._held = b""
+        self._pending = b""
         self.exit: Exit | None = None
 
     def feed(self, data: bytes) -> None:
-        data = self._held + data
+        data = self._pending + data
         cut = data.find(self._mark)
         if cut < 0:
             cut = data.rfind(b"\x1e")
             if cut < 0 or not self._mark.startswith(data[cut:]):
                 cut = len(data)
-        self._held = data[cut:]
+        self._pending = data[cut:]
         if cut:
             self._sink(data[:cut])
-        status = self._held[len(self._mark) :][:_STATUS_BYTES]
+        status = self._pending[len(self._mark) :][:_STATUS_BYTES]
         if len(status) == _STATUS_BYTES:
             try:
                 self.exit = Exit(int(status[:-1]), status.endswith(b"1"))
@@ -93,7 +93,7 @@ class Shell:
     def __init__(self) -> None:
         self._console = Capture(2**14)
         self._wiring: Wiring | None = None
-        self._orders: _Orders | None = None
+        self._stdin: _PipeWriter | None = None
         self._guest: asyncio.Task[object] | None = None
 
     @property
@@ -104,7 +104,7 @@ class Shell:
         wiring = await finish(self._wire())
         self._guest = asyncio.create_task(launch(wiring))
         functions = await in_thread(Path(__file__).with_name("serve.sh").read_text)
-        self._order(f"ff_exchange={shlex.quote(str(wiring.exchange))}\n{functions}")
+        self._send(f"ff_exchange={shlex.quote(str(wiring.exchange))}\n{functions}")
         try:
             async with asyncio.timeout(seconds):
                 await self._call("'exit 0' :", [self._console.write], b"", secrets.token_hex(8))
@@ -122,9 +122,9 @@ class Shell:
             raise
 
     async def stop(self) -> None:
-        if self._orders:
-            orders, self._orders = self._orders, None
-            orders.close()
+        if self._stdin:
+            stdin_pipe, self._stdin = self._stdin, None
+            stdin_pipe.close()
         if self._guest:
             if not self._guest.cancelling():
                 self._guest.cancel()
@@ -137,24 +137,24 @@ class Shell:
             scratch = Path(tempfile.mkdtemp(prefix="fanfold-guest-")).resolve()
             wiring = self._wiring = Wiring(scratch, self._console.write)
             wiring.exchange.mkdir()
-            os.mkfifo(wiring.orders)
-            return wiring, os.open(wiring.orders, os.O_RDWR)  # Write-only would wait for a reader.
+            os.mkfifo(wiring.stdin_pipe)
+            return wiring, os.open(wiring.stdin_pipe, os.O_RDWR)  # Write-only would wait for a reader.
 
         wiring, pipe = await in_thread(make)
-        self._orders = _Orders(pipe)
+        self._stdin = _PipeWriter(pipe)
         return wiring
 
-    def _order(self, text: str) -> None:
-        if self._orders:
-            self._orders.write(os.fsencode(text + "\n"))
+    def _send(self, text: str) -> None:
+        if self._stdin:
+            self._stdin.write(os.fsencode(text + "\n"))
 
     async def _end(self, name: str) -> None:
-        order = f'"ff_end {name} $ff_job_{name}" :'
+        words = f'"ff_end {name} $ff_job_{name}" :'
         try:
             async with asyncio.timeout(_SECONDS_TO_END):
-                await self._call(order, [self._console.write], b"", secrets.token_hex(8))
+                await self._call(words, [self._console.write], b"", secrets.token_hex(8))
         except (TimeoutError, OSError, GuestStopped):
-            await self.stop()  # The only other way to be sure.
+            await self.stop()  # Stopping the guest is the only other way to end the command.
 
     async def _call(self, words: str, sinks: Sequence[Sink], stdin: bytes, name: str) -> Exit:
         assert self._wiring
@@ -176,8 +176,8 @@ class Shell:
 
         try:
             await in_thread(create)
-            # In braces, so that an order which is cut short does not run.
-            self._order(f"{{ ff_run {name} {len(sinks)} {words} </dev/null & ff_job_{name}=$!; }}")
+            # In braces, so that a truncated line does not run.
+            self._send(f"{{ ff_run {name} {len(sinks)} {words} </dev/null & ff_job_{name}=$!; }}")
             return await self._follow(
                 {file: Stream(name, sink) for file, sink in zip(files[1:], sinks, strict=True)}
             )
@@ -204,7 +204,7 @@ class Shell:
             await asyncio.sleep(pause)
 
 
-class _Orders:
+class _PipeWriter:
     """Writes to a pipe without blocking. asyncio's transport takes a readable pipe for a closed one."""
 
     def __init__(self, pipe: int) -> None:

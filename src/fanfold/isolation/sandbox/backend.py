@@ -1,4 +1,4 @@
-"""What the ways of enforcing a policy have in common."""
+"""The interface of a sandbox back end, which enforces a `Policy`."""
 
 import sys
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Backend(Protocol):
     def confine(
         self, policy: Policy, needs: Needs, folder: Path
     ) -> AbstractAsyncContextManager[Sequence[str]]:
-        """The words to put before each command that starts in `folder`. Raises `UnavailableError`."""
+        """The prefix for each command that starts in `folder`. Raises `UnavailableError`."""
 
 
 def script(name: str) -> list[str]:

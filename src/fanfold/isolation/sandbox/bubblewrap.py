@@ -57,20 +57,22 @@ def _overlaid(mount: Mount) -> Path:
 
 
 def _overlays(policy: Policy) -> list[str]:
-    """The words to put before bubblewrap. Only its newest versions mount overlays, and they sync the whole
-    disk whenever one is unmounted."""
+    """The command prefix that mounts the overlays.
+
+    Only bubblewrap's newest versions can mount them, and those sync the whole disk at each unmount.
+    """
     words = [str(part) for m in policy.mounts if m.lower for part in (len(m.lower), m.source, *m.lower)]
     return [*script("overlay.py"), *words, "--"] if words else []
 
 
-class Holder:
-    """A `cat` as the place's first process, which no signal from inside can reach.
+class NamespaceHolder:
+    """Keeps a sandbox alive with a `cat` as its process 1, which no signal from inside can reach.
 
-    It exits when the coordinator lets go of its input or dies, and the kernel then ends all the others.
+    `cat` exits when the coordinator closes its input or dies, and the kernel then kills all the others.
     """
 
     def __init__(self) -> None:
-        self._line, self._far = socket.socketpair()
+        self._control, self._far = socket.socketpair()
         # bwrap gets both ends. With no reader it would die, and leave its child waiting for ever.
         self._info, self._info_far = socket.socketpair()
         self._process: subprocess.Popen[bytes] | None = None
@@ -79,8 +81,8 @@ class Holder:
         program = shutil.which("bwrap")
         if not program:
             raise UnavailableError("bwrap is not on PATH")
-        self._line.sendall(b"\0")  # It comes back once the sandbox stands.
-        self._line.setblocking(False)
+        self._control.sendall(b"\0")  # `cat` echoes it once the sandbox is up.
+        self._control.setblocking(False)
         with self._far as far, self._info_far as info:
             cat = shutil.which("cat", path=os.defpath) or shutil.which("cat") or "cat"
             self._process = subprocess.Popen(
@@ -94,25 +96,25 @@ class Holder:
             )
 
     async def ready(self) -> list[str]:
-        """The process and its mount namespace."""
-        said = b""
+        """Wait for the sandbox. Returns the pid of `cat` and the inode of its mount namespace."""
+        output = b""
         with suppress(ConnectionResetError):
-            while chunk := await asyncio.get_running_loop().sock_recv(self._line, 4096):
-                said += chunk
-                if said.endswith(b"\0"):
+            while chunk := await asyncio.get_running_loop().sock_recv(self._control, 4096):
+                output += chunk
+                if output.endswith(b"\0"):
                     with self._info:
                         self._info.setblocking(False)
                         info = json.loads(self._info.recv(4096))  # It was written before `cat` began.
                     return [str(info["child-pid"]), str(info["mnt-namespace"])]
         errors = [
             line
-            for line in said.decode(errors="replace").splitlines()
+            for line in output.decode(errors="replace").splitlines()
             if line.startswith(("bwrap:", "overlay:"))
         ]
         raise UnavailableError(" ".join(errors) or "bwrap failed without a word")
 
     def end(self) -> None:
-        for end in (self._far, self._line, self._info_far, self._info):
+        for end in (self._far, self._control, self._info_far, self._info):
             end.close()
         if self._process:
             self._process.wait()
@@ -132,7 +134,7 @@ class Bubblewrap:
     async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
         # Root cannot be root in a nested sandbox without this one. It reads and writes nothing more with it.
         keep = _CAP_SETFCAP if needs.own_sandbox and os.getuid() == 0 else 0
-        holder = Holder()
+        holder = NamespaceHolder()
         try:
             try:
                 await in_thread(holder.start, policy)

@@ -61,8 +61,8 @@ def close_abstract_sockets() -> None:
         os.close(ruleset)
 
 
-def tend(argv: list[str], line: int) -> None:
-    """Start the command and adopt its orphans, which would otherwise leave the guardian's sight."""
+def supervise(argv: list[str], status_pipe: int) -> None:
+    """Start the command as a subreaper, so that its orphans stay descendants of the guardian."""
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
@@ -71,13 +71,15 @@ def tend(argv: list[str], line: int) -> None:
         )
     except OSError as error:
         os.write(2, os.fsencode(f"{argv[0]}: {error.strerror}\n"))
-        os.write(line, b"127")
+        os.write(status_pipe, b"127")
         return
     try:
         while True:
             pid, status = os.wait()
             if pid == command:
-                libc.dprintf(line, b"%d", os.waitstatus_to_exitcode(status))  # Nobody may be listening.
+                libc.dprintf(
+                    status_pipe, b"%d", os.waitstatus_to_exitcode(status)
+                )  # Nobody may be listening.
     except ChildProcessError:
         return
 
@@ -87,16 +89,16 @@ def main(pid: str, mounts: str, keep: str, folder: str, *argv: str) -> int:
         join(pid, int(mounts), folder)
         drop_capabilities(int(keep))
         close_abstract_sockets()
-        heard, line = os.pipe()
+        read_end, status_pipe = os.pipe()
         child = os.fork()  # Only a child is in the new PID namespace.
     except OSError as error:
         os.write(2, f"fanfold: could not enter the sandbox: {error}\n".encode())
         return 127
     if child == 0:
-        tend(list(argv), line)
+        supervise(list(argv), status_pipe)
         return 0
-    os.close(line)
-    code = int(os.read(heard, 16) or -signal.SIGKILL)
+    os.close(status_pipe)
+    code = int(os.read(read_end, 16) or -signal.SIGKILL)
     if code < 0:
         libc.signal(-code, None)
         os.kill(os.getpid(), -code)

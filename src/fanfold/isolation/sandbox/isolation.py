@@ -27,14 +27,14 @@ from fanfold.isolation.sandbox.backend import Backend, UnavailableError
 from fanfold.isolation.sandbox.bubblewrap import Bubblewrap
 from fanfold.isolation.sandbox.hints import hint_for
 from fanfold.isolation.sandbox.landlock import Landlock
-from fanfold.isolation.sandbox.policy import Policy, settle
+from fanfold.isolation.sandbox.policy import Policy, resolve_policy
 from fanfold.isolation.sandbox.seatbelt import Seatbelt
 from fanfold.isolation.secret_paths import well_known
 
 _TAIL = 8192
 _TOP = Path("/")
 _Confine = Callable[[], Awaitable[Sequence[str]]]
-"""Puts the sandbox up, unless it stands, and gives the words to put before a command."""
+"""Starts the sandbox if it is not running, and returns the prefix for a command."""
 
 
 class SandboxPlace:
@@ -46,7 +46,7 @@ class SandboxPlace:
         self.folder = plain.folder
         self.view = policy.view
         self.writable = writable
-        """What was granted besides the root, for a worker that must tell a sandbox of its own."""
+        """The writable paths besides the root, for a worker that configures a sandbox of its own."""
 
     async def run(
         self,
@@ -60,32 +60,22 @@ class SandboxPlace:
     ) -> int:
         errors, tail = stderr or stdout, b""
 
-        def watched(data: bytes) -> None:
+        def keep_tail(data: bytes) -> None:
             nonlocal tail
             tail = (tail + data)[-_TAIL:]
             errors(data)
 
         code = await self._plain.run(
             [*await self._confine(), *argv],
-            stdout=stdout if stderr else watched,
-            stderr=watched if stderr else None,
+            stdout=stdout if stderr else keep_tail,
+            stderr=keep_tail if stderr else None,
             stdin=stdin,
             env=env,
         )
-        if (
-            code > 0
-            and tail
-            and (
-                line := await in_thread(
-                    hint_for,
-                    os.fsdecode(tail),
-                    self._policy,
-                    self.view.inside(self.folder),
-                    " ".join(argv[1:]),
-                )
-            )
-        ):
-            errors(os.fsencode(line if tail.endswith(b"\n") else f"\n{line}"))
+        if code > 0 and tail:
+            folder, command = self.view.inside(self.folder), " ".join(argv[1:])
+            if hint := await in_thread(hint_for, os.fsdecode(tail), self._policy, folder, command):
+                errors(os.fsencode(hint if tail.endswith(b"\n") else f"\n{hint}"))
         return code
 
     def may_read(self, path: Path) -> bool:
@@ -97,7 +87,7 @@ class SandboxPlace:
 
 
 @contextmanager
-def _blaming(root: Path) -> Iterator[None]:
+def _as_isolation_error(root: Path) -> Iterator[None]:
     try:
         yield
     except (UnavailableError, OSError) as error:
@@ -110,7 +100,7 @@ class SandboxIsolation:
         self._plain = ProcessIsolation(replace(options, allow_write=(), allow_read=(), no_network=False))
         self._chosen: dict[bool, Backend] = {}
         self._choosing = asyncio.Lock()
-        self._settling = asyncio.Lock()
+        self._resolving = asyncio.Lock()
 
     async def prepare(self, needs: Needs) -> Guarantee:
         for path in self._options.allow_write:
@@ -141,13 +131,13 @@ class SandboxIsolation:
         async def confine() -> Sequence[str]:
             async with confining:
                 if not prefix:
-                    with _blaming(root):
+                    with _as_isolation_error(root):
                         prefix.extend(
                             await stack.enter_async_context(backend.confine(policy, grants.needs, start))
                         )
             return prefix
 
-        with _blaming(root):
+        with _as_isolation_error(root):
             policy = await self._policy(root, grants)
         start = policy.view.inside(folder)
         own = Grants(env={"PWD": str(start), **grants.env})
@@ -164,15 +154,17 @@ class SandboxIsolation:
 
     @cached_property
     def _policies(self) -> WeakValueDictionary[Hashable, Policy]:
-        """Those of the open places. A thousand readers of one folder share one."""
+        """The policies of the open places, so that many read-only tasks in one folder share one."""
         return WeakValueDictionary()
 
     async def _policy(self, root: Path, grants: Grants) -> Policy:
         key = (root, *(getattr(grants, each.name) for each in fields(grants) if each.name != "env"))
-        async with self._settling:
+        async with self._resolving:
             if not (policy := self._policies.get(key)):
                 secrets = well_known(Path.home(), os.getuid(), os.environ)
-                policy = self._policies[key] = await in_thread(settle, root, grants, self._options, secrets)
+                policy = self._policies[key] = await in_thread(
+                    resolve_policy, root, grants, self._options, secrets
+                )
         return policy
 
     async def _backend(self, needs: Needs) -> Backend:
@@ -184,14 +176,14 @@ class SandboxIsolation:
     async def _choose(self, needs: Needs) -> Backend:
         reasons = []
         backends: list[Backend] = [Seatbelt()] if sys.platform == "darwin" else [Bubblewrap(), Landlock()]
-        trial = Grants(read_only=True, needs=Needs(own_sandbox=needs.own_sandbox))
+        probe = Grants(read_only=True, needs=Needs(own_sandbox=needs.own_sandbox))
         for backend in backends:
-            said = bytearray()
+            output = bytearray()
             try:
-                async with self._open(backend, _TOP, _TOP, trial) as place:
-                    if await place.run(["/bin/sh", "-c", ":"], stdout=said.extend) == 0:
+                async with self._open(backend, _TOP, _TOP, probe) as place:
+                    if await place.run(["/bin/sh", "-c", ":"], stdout=output.extend) == 0:
                         return backend
-                reasons.append(f"{backend.name}: {said.decode(errors='replace').strip()}")
+                reasons.append(f"{backend.name}: {output.decode(errors='replace').strip()}")
             except FanfoldError as error:
                 reasons.append(f"{backend.name}: {error.__cause__}")
         raise UsageError(

@@ -61,7 +61,7 @@ class Policy:
 
     @cached_property
     def _by_parts(self) -> dict[tuple[str, ...], Access]:
-        """A policy is settled for every check, and making each parent a `Path` was most of that work."""
+        """Keyed by tuples: a policy is made for every check, and `Path` objects were most of its cost."""
         return {path.parts: access for path, access in self.rules.items()}
 
 
@@ -93,12 +93,12 @@ def decide(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
     )
 
 
-def settle(root: Path, grants: Grants, options: IsolationOptions, secrets: Sequence[Path]) -> Policy:
-    """`decide` for this disk: symlinks are followed, and what a rule must hold on to is made. Blocks."""
+def resolve_policy(root: Path, grants: Grants, options: IsolationOptions, secrets: Sequence[Path]) -> Policy:
+    """`decide`, after resolving symlinks. It also creates the missing paths that rules need. Blocks."""
     needs = grants.needs
     for path in needs.state:
         _make(path)
-    # No rule can pin a symlink, so the folder that holds one is closed and its other entries are opened.
+    # No rule can protect a symlink, so its folder is made read-only and the other entries writable.
     closed = {path.parent for path in needs.protected if path.is_symlink()}
     opened = [entry for folder in closed for entry in folder.iterdir() if not entry.is_symlink()]
     state = _real(needs.state)
@@ -158,7 +158,7 @@ def _real(paths: Sequence[Path]) -> tuple[Path, ...]:
 
 
 def _make(path: Path) -> None:
-    """Leave at a missing `path` what means the same as nothing: an empty file or folder, by its name."""
+    """Create a missing `path` as an empty file or folder, whichever its name suggests."""
     if path.exists():
         return None
     path.parent.mkdir(parents=True, exist_ok=True)

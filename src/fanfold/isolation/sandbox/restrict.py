@@ -76,7 +76,7 @@ def landlock(abi: int, rules: dict[str, int]) -> None:
 
 
 def seccomp(online: bool) -> None:
-    """Close what Landlock leaves: every kind of network socket, the keyring, other processes' limits."""
+    """Block what Landlock cannot: network sockets, the keyring, and other processes' limits."""
     machine, socket, keyctl, prlimit = MACHINES[os.uname().machine]
     load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
     number, architecture, first_argument = ((load, 0, 0, offset) for offset in (0, 4, 16))

@@ -55,15 +55,13 @@ class Seatbelt:
     mounts = False
 
     def notices(self, network: bool) -> tuple[str, ...]:
-        return (
+        untested = (
             "fanfold's Seatbelt profile has not been tested on a Mac. Commands can still ask the system's "
-            "services, such as the keychain, and cannot signal what an earlier command left running.",
-            *(
-                ()
-                if network
-                else ("Under Seatbelt, --no-network leaves this machine's own servers in reach.",)
-            ),
+            "services, such as the keychain, and cannot signal what an earlier command left running."
         )
+        if network:
+            return (untested,)
+        return untested, "Under Seatbelt, --no-network leaves this machine's own servers in reach."
 
     @asynccontextmanager
     async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
