@@ -102,11 +102,23 @@ def copy(source: Path, target: Path) -> None:
 
 
 def copy_folder(source: Path, target: Path) -> None:
-    """Like `shutil.copytree`, which would lose the errno of a failure such as a full disk."""
+    """Like `shutil.copytree` with `symlinks`, which would lose the errno of a failure such as a full disk."""
     target.mkdir(parents=True)
     for path in source.iterdir():
-        (copy_folder if path.is_dir() else shutil.copy2)(path, target / path.name)
+        if stat.S_ISDIR(mode_of(path)):
+            copy_folder(path, target / path.name)
+        else:
+            shutil.copy2(path, target / path.name, follow_symlinks=False)
     shutil.copystat(source, target)
+
+
+def move(source: Path, target: Path) -> None:
+    """Like `shutil.move`, but it keeps the errno if a copy to another file system fails."""
+    try:
+        source.rename(target)
+    except OSError:
+        (copy_folder if stat.S_ISDIR(mode_of(source)) else copy)(source, target)
+        remove(source)
 
 
 def start_of(path: Path, size: int) -> bytes:

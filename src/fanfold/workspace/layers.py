@@ -39,7 +39,7 @@ def merge(source: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         if stat.S_ISDIR(mode):
             disk.permit(source, stat.S_IRWXU)
-        shutil.move(source, target)
+        disk.move(source, target)
 
 
 def break_hard_links(folder: Path) -> None:

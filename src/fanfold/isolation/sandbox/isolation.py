@@ -1,6 +1,7 @@
 """Chooses a back end that works here, and runs commands through it as plain processes."""
 
 import asyncio
+import errno
 import os
 import sys
 from collections.abc import (
@@ -91,6 +92,8 @@ def _as_isolation_error(root: Path) -> Iterator[None]:
     try:
         yield
     except (UnavailableError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise  # A full disk stops the whole run.
         raise FanfoldError("isolation_failed", f"Could not put {root} in a sandbox: {error}.") from error
 
 
