@@ -1,8 +1,6 @@
 import shutil
 import subprocess
 
-from fanfold.trees.git_config import public_config
-from fanfold.trees.repository import Repository
 from tests.repos import commit, git
 from tests.running import require
 from tests.trees.support import sh
@@ -42,13 +40,13 @@ def test_no_credential_in_the_config_reaches_an_agent(repo, tmp_path, start, mon
     (tmp_path / "more").write_text("[tool]\npassword = HUSH\nlevel = 3\n")
     git(repo, "config", "include.path", str(tmp_path / "more"))
     tree = start()
-    (tmp_path / "public").write_bytes(public := public_config(Repository.find(repo)))
-    assert b"HUSH" not in private_text(tree) + public
-    for file in (tmp_path / "public", tree.path / ".git/config"):
-        seen = git(tmp_path, "config", "--file", str(file), "--includes", "--list").splitlines()
-        assert "HUSH" not in "".join(seen)
-        assert {"remote.a.url=https://example.test/a.git", "tool.level=3", "core.bare=false"} <= set(seen)
-        assert "remote.d.url=ssh://git@example.test/d.git" in seen
+    assert b"HUSH" not in private_text(tree)
+    seen = git(
+        tmp_path, "config", "--file", str(tree.path / ".git/config"), "--includes", "--list"
+    ).splitlines()
+    assert "HUSH" not in "".join(seen)
+    assert {"remote.a.url=https://example.test/a.git", "tool.level=3", "core.bare=false"} <= set(seen)
+    assert "remote.d.url=ssh://git@example.test/d.git" in seen
 
 
 def test_tools_find_the_checkouts_remotes_upstream_and_settings_but_cannot_push(repo, tmp_path, start):

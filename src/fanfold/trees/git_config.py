@@ -36,11 +36,6 @@ _CHECKOUT_KEY = re.compile(r"(?:core|extensions|index|feature|maintenance)\..+|l
 _COPIED_KEY = re.compile(r"core\.(abbrev|excludesfile|ignorecase|precomposeunicode|quotepath|whitespace)")
 
 
-def public_config(repo: Repository) -> bytes:
-    """A config file that can stand in for the checkout's own `.git/config`."""
-    return _text(_public(repo.own_config("local")))
-
-
 def tree_config(repo: Repository) -> bytes:
     """The config file of a tree's private `.git`. It holds no path of the tree."""
     own = _public(repo.own_config("local", "worktree"))
