@@ -39,8 +39,16 @@ _PASTED = {
 }
 
 
-def fault(name: str, line: int, message: str) -> UsageError:
-    return UsageError("bad_file", one_line(f"{name}:{line}: {message}", 2000))
+class FileError(UsageError):
+    """A fault on one line of a file."""
+
+    line: int
+
+
+def fault(name: str, line: int, message: str) -> FileError:
+    error = FileError("bad_file", one_line(f"{name}:{line}: {message}", 2000))
+    error.line = line
+    return error
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +62,10 @@ class TextFile:
     def suffix(self) -> str:
         return Path(self.name).suffix.lower()
 
-    def fault(self, line: int, message: str) -> UsageError:
+    def fault(self, line: int, message: str) -> FileError:
         return fault(self.name, line, message)
 
-    def syntax_fault(self, line: int, message: str) -> UsageError:
+    def syntax_fault(self, line: int, message: str) -> FileError:
         """A parser's complaint, with the cause if the line holds one that pasting leaves behind."""
         text = next(islice(self.lines(), line - 1, None), "")
         causes = [cause for pattern, cause in _PASTED.items() if re.search(pattern, text)]

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from fanfold.core.errors import UsageError
 from fanfold.core.text import inert
-from fanfold.formats.textfile import TextFile
+from fanfold.formats.textfile import FileError, TextFile
 from fanfold.formats.yaml_nodes import read_yaml
 from fanfold.roles.keys import KNOWN, LIMITS, MOST_ENTRIES, Entry, Warn, canonical, resembled
 
@@ -48,8 +47,8 @@ def refuse_stray_limits(head: TextFile, body: str) -> None:
 def read_entries(head: TextFile, warn: Warn) -> list[Entry]:
     try:
         return _strictly(head)
-    except UsageError as error:
-        line = error.message.removeprefix(f"{head.name}:").partition(":")[0]
+    except FileError as error:
+        line = error.line
         entries = [_entry(head.name, *block) for block in islice(_blocks(head), MOST_ENTRIES + 1)]
         if not entries:
             raise
@@ -104,7 +103,7 @@ def _entry(source: str, key: str, line: int, lines: list[str]) -> Entry:
             return first
         if limit:
             raise block.fault(more[0].line, f"This line follows {key!r} but is not part of it. Remove it.")
-    except UsageError:
+    except FileError:
         # A line of names that is not YAML only for a symbol in it, such as Bash(git commit -m: *).
         if limit and not (canonical(key).endswith("tools") and re.fullmatch(r"(\w|\*\W)[^\n#]*", raw)):
             raise
