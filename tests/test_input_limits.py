@@ -120,7 +120,7 @@ def test_the_most_tasks_are_read(tmp_path):
 @pytest.mark.parametrize("name", ["a.json", "a.yaml"])
 def test_the_values_of_a_file_are_counted_over_all_its_lists(tmp_path, monkeypatch, name):
     """The limit is lowered, as reaching the real one takes many seconds."""
-    for module in ("flows.jsontext", "core.yamltext"):
+    for module in ("formats.json_nodes", "formats.yaml_nodes"):
         monkeypatch.setattr(f"fanfold.{module}.MAX_VALUES", 8)
     (tmp_path / name).write_text(json.dumps([{"prompt": "a", "owns": ["b"]}] * 2))
     assert len(read_task_file(str(tmp_path / name)).tasks) == 2

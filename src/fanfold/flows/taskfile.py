@@ -11,7 +11,7 @@ from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
 from fanfold.core.task import MAX_TASKS, Task
 from fanfold.formats import json_nodes
-from fanfold.formats.nodes import Node, twice
+from fanfold.formats.nodes import Node, duplicate_key
 from fanfold.formats.textfile import TOO_MANY, TextFile, read_text
 from fanfold.formats.yaml_nodes import read_yaml
 
@@ -97,7 +97,7 @@ def _structured(file: TextFile, documents: list[Node]) -> tuple[Node, Iterator[N
                 root.line, f"'tasks' is missing (found {found}). Put the tasks in a 'tasks' list."
             )
         if len(keys) > 1:
-            raise file.fault(root.value[keys[1]].line, twice(keys[1], root.value[keys[0]]))
+            raise file.fault(root.value[keys[1]].line, duplicate_key(keys[1], root.value[keys[0]]))
         options = dict(root.value)
         tasks = options.pop(keys[0])
     if not isinstance(tasks.value, list):

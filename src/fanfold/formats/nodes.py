@@ -11,7 +11,7 @@ _LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[-+]?[0-9]
 LONG_LIST = f"A list has more than {MAX_TASKS:,} entries. Split it over several runs."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which would triple the time to make one.
 class Node:
     """The `line` of a value in a mapping is that of its key. A `bare` scalar had no quotes."""
 
@@ -54,5 +54,5 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def twice(key: str, first: Node) -> str:
+def duplicate_key(key: str, first: Node) -> str:
     return f"{key!r:.60} is given twice, first on line {first.line}. Keep one."

@@ -1,13 +1,15 @@
-"""YAML as nodes, built from the parser's events so that limits apply before anything is expanded."""
+"""YAML as nodes, composed by PyYAML."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
+from yaml.resolver import BaseResolver
 
 from fanfold.core.task import MAX_TASKS
-from fanfold.formats.nodes import LONG_LIST, Node, twice
+from fanfold.formats.nodes import LONG_LIST, Node, duplicate_key
 from fanfold.formats.textfile import MAX_BYTES, MAX_NESTING, MAX_VALUES, TOO_DEEP, TOO_FULL, TextFile
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -21,7 +23,7 @@ def read_yaml(file: TextFile) -> list[Node]:
         problem = f"YAML cannot hold the character {control[0]!r}. Remove it."
         raise file.fault(file.line_at(control.start()), problem)
     try:
-        return list(_Reader(file).documents())
+        return [node for node in _Composer(file).documents() if node.value != ""]
     except yaml.MarkedYAMLError as error:
         # The parser notices an open quote, bracket or key only later; the fault is where that began.
         began = error.context_mark and not re.search("block (mapping|collection)", error.context or "")
@@ -33,66 +35,73 @@ def read_yaml(file: TextFile) -> list[Node]:
         raise file.syntax_fault(mark.line + 1 if mark else 1, f"Not valid YAML: {cause}. {advice}") from None
 
 
-class _Reader:
+class _Composer(Composer, BaseResolver):
+    """Checks each node against the limits as it is composed, and keeps only a `Node` of it.
+
+    `yaml.compose` would read the whole file first, at five times the memory, and not say where an alias is.
+    """
+
+    anchors: dict[str, Any]
+
     def __init__(self, file: TextFile) -> None:
+        Composer.__init__(self)
+        BaseResolver.__init__(self)
+        parser: Any = _LOADER(file.text)
+        self.check_event = parser.check_event
+        self.peek_event, self.get_event = parser.peek_event, parser.get_event
         self._file = file
-        self._events: Iterator[Any] = yaml.parse(file.text, _LOADER)
-        self._anchors: dict[str, Node] = {}
-        self._repeated = 0
-        self._values = 0
+        self._depth = self._values = self._repeated = 0
 
-    def documents(self) -> Iterator[Node]:
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 0)).value != "":
-                yield node
+    def documents(self) -> Iterator[Any]:
+        while self.check_node():
+            yield self.get_node()
 
-    def _node(self, event: Any, depth: int, key_line: int = 0) -> Node:
-        line = key_line or event.start_mark.line + 1
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """`index` is the key for a value in a mapping, the position in a list, or else None."""
+        event = self.peek_event()
+        if isinstance(index, Node):
+            line = index.line
+        else:
+            line = event.start_mark.line + 1
+            if parent:
+                self._count(len(parent.value), line)
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._file.fault(line, f"YAML reads *{event.anchor} as an unknown alias. {_QUOTE}")
-            node = self._anchors[event.anchor]
-            self._charge(node, depth, line)
-            return Node(node.value, line, node.bare)
+            return self._alias(self.get_event().anchor, line)
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             raise self._file.fault(line, f"YAML reads {event.tag!r:.60} as a tag and drops it. {_QUOTE}")
         if isinstance(event, yaml.ScalarEvent):
-            node = self._scalar(event, line)
-        elif depth == MAX_NESTING:
+            node = self._scalar(self.get_event(), line)
+        elif self._depth == MAX_NESTING:
             raise self._file.fault(line, TOO_DEEP)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = Node([self._node(entry, depth + 1) for entry in self._entries()], line)
         else:
-            node = Node(self._mapping(depth + 1), line)
-        if event.anchor:
-            self._anchors[event.anchor] = node
+            self._depth += 1
+            if isinstance(event, yaml.SequenceStartEvent):
+                node = Node(self.compose_sequence_node(None).value, line)
+            else:
+                node = Node(self._mapping(self.compose_mapping_node(None).value), line)
+            self._depth -= 1
+        if event.anchor:  # Only now, so that a node cannot contain itself.
+            self.anchors[event.anchor] = node
         return node
+
+    def _count(self, siblings: int, line: int) -> None:
+        self._values += 1
+        if siblings == MAX_TASKS or self._values > MAX_VALUES:
+            raise self._file.fault(line, LONG_LIST if siblings == MAX_TASKS else TOO_FULL)
 
     def _scalar(self, event: Any, line: int) -> Node:
         if not event.style and (cut := _ISSUE_NUMBER.match(self._file.text, event.end_mark.index)):
             raise self._file.fault(line, f"YAML reads {cut[1]} as the start of a comment. {_QUOTE}")
         return Node(event.value, line, bare=not event.style and not event.tag)
 
-    def _entries(self) -> Iterator[Any]:
-        for count, event in enumerate(self._events):
-            if isinstance(event, yaml.CollectionEndEvent):
-                return
-            self._values += 1
-            if count == MAX_TASKS or self._values > MAX_VALUES:
-                raise self._file.fault(
-                    event.start_mark.line + 1, LONG_LIST if count == MAX_TASKS else TOO_FULL
-                )
-            yield event
-
-    def _mapping(self, depth: int) -> dict[str, Node]:
+    def _mapping(self, pairs: list[tuple[Node, Node]]) -> dict[str, Node]:
         mapping: dict[str, Node] = {}
-        for event in self._entries():
-            key = self._node(event, depth)
+        for key, value in pairs:
             if not isinstance(key.value, str):
                 raise self._file.fault(key.line, f"YAML reads these brackets as a key. {_QUOTE}")
             if key.value in mapping:
-                raise self._file.fault(key.line, twice(key.value, mapping[key.value]))
-            mapping[key.value] = self._node(next(self._events), depth, key.line)
+                raise self._file.fault(key.line, duplicate_key(key.value, mapping[key.value]))
+            mapping[key.value] = value
         if merged := mapping.pop("<<", None):
             for source in merged.value if isinstance(merged.value, list) else [merged]:
                 if not isinstance(source.value, dict):
@@ -100,6 +109,12 @@ class _Reader:
                 for name, node in source.value.items():
                     mapping.setdefault(name, node)
         return mapping
+
+    def _alias(self, anchor: str, line: int) -> Node:
+        if not (node := self.anchors.get(anchor)):
+            raise self._file.fault(line, f"YAML reads *{anchor} as an unknown alias. {_QUOTE}")
+        self._charge(node, self._depth, line)
+        return Node(node.value, line, node.bare)
 
     def _charge(self, node: Node, depth: int, line: int) -> None:
         """Count what an alias repeats against the limits, as if it were written out."""
