@@ -1,6 +1,8 @@
 import os
+import random
 import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, assume, example, given, settings
@@ -24,6 +26,11 @@ PLACES = {
     "case a in a) printf '<%s>' {item};; esac": "<@>",
     'export value={item}; sh -c \'printf "<%s>" "$value"\'': "<@>",
     'sh -c \'printf "<%s>" "$1"\' sh {item}': "<@>",
+    "[ {item} = 1 ] || printf '<%s>' >&1 a\\ {item}": "<a @>",
+    "f() { printf '<%s>' {item}; }; for a in {item}; do (f); done": "<@>",
+    "cat <<'END' | printf '<%s>' {item}\na\nEND": "<@>",
+    "printf '<%s>' a\r#{item}": "<a\n#@>",
+    "export value={item}; [ a = \\  ] || printf '<%s>' \"$value\"": "<@>",
     "printf '<%s>' {item} <<END\nit's\nEND": "<@>",
 }
 shares_folder = [HealthCheck.function_scoped_fixture]
@@ -83,6 +90,35 @@ def test_a_command_that_is_accepted_treats_any_value_like_a_plain_word(run, word
     assert run(prompt, "a'\"`;#)\\$x.").stdout == plain.stdout.replace("PLAIN", "a'\"`;#)\\$x.")
 
 
+PIECES = [
+    *["{item}"] * 8,
+    *"'\"\\`$()#\n \r;a",
+    *(
+        '"a {item}"',
+        "'a {item}'",
+        '"$(echo {item})"',
+        "$(echo ",
+        "\\\n",
+        "\\ ",
+        "${x}",
+        "$'\\''",
+        " <<a",
+        " # '",
+    ),
+]
+
+
+def test_no_command_that_is_accepted_runs_its_value(run, tmp_path):
+    chance, accepted = random.Random(0), 0
+    for _ in range(400):
+        prompt = "echo " + "".join(chance.choices(PIECES, k=chance.randint(1, 6)))
+        with suppress(UsageError):
+            run(prompt, "'\"; : >ran; $(: >ran) `: >ran` \\ ) } #\n: >ran\n'")
+            accepted += 1
+        assert not (tmp_path / "ran").exists(), prompt
+    assert accepted > 100
+
+
 @pytest.mark.parametrize(
     "prompt",
     [
@@ -100,6 +136,14 @@ def test_a_command_that_is_accepted_treats_any_value_like_a_plain_word(run, word
         "true && bash -lc 'echo {item}'",
         "echo a >&{item}",
         "a[{item}]=1",
+        "a[ {item} ]=1",
+        "a=([{item}]=1)",
+        "echo $(a=(b {item}))",
+        "[[ {item} -eq 1 ]]",
+        "if x=1 eval {item}; then :; fi",
+        "eval >/dev/null {item}",
+        "echo >&\\ {item}",
+        'echo "{item}',
     ],
 )
 def test_a_place_that_quotes_cannot_protect_is_refused(prompt):

@@ -10,7 +10,6 @@ from fanfold.core.options import OptionError
 from fanfold.core.task import MAX_TASKS, Task
 from fanfold.flows.items import ITEM, Item, Items, read_items
 from fanfold.formats.csv_table import column_key
-from fanfold.formats.shell_quoting import quoted, surrounding_quotes
 from fanfold.formats.textfile import MAX_CHARS, TOO_LONG, TOO_MANY, fault
 
 # `${name}` is the shell's and `{{name}}` a template's.
@@ -38,7 +37,11 @@ def map_items(
     holes = _placeholders(braces, lists[-1])
     edges = [0, *(edge for match, _ in holes for edge in match.span()), len(prompt)]
     pieces = [prompt[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
-    quotes = surrounding_quotes(pieces, [match[0] for match, _ in holes]) if quote else None
+    quotes = None
+    if quote:
+        from fanfold.tools.shell_quoting import quoted, surrounding_quotes  # Loads tree-sitter.
+
+        quotes = surrounding_quotes(pieces, [match[0] for match, _ in holes])
 
     tasks: list[tuple[Task, dict[str, str]]] = []
     namer, size = Namer(), 0

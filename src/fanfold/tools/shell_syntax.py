@@ -73,7 +73,7 @@ def parse(text: str) -> Script:
     script = Script()
     if len(text) > COMMAND_CHARS:
         script.unclear.append(f"it has more than {COMMAND_CHARS:,} characters")
-    elif text.count("|") + text.count("<<") > PIPES:
+    elif _pipes(text) > PIPES:
         script.unclear.append(f"it has more than {PIPES:,} of | and <<")
     elif re.search(r"[\0-\x08\x0b-\x1f\x7f]", text):
         script.unclear.append("it has a control character")
@@ -85,8 +85,10 @@ def parse(text: str) -> Script:
     return script
 
 
-def _tree(text: str) -> Node | None:
+def syntax_tree(text: str) -> Node | None:
     """None if it takes too long: after some errors the scanner reads on to the end for each character."""
+    if _pipes(text) > PIPES:
+        return None
     # Offsets then count characters, and the grammar's scanner, which is C, sees only ASCII.
     data = re.sub(r"[^\0-\x7f]", "_", text).encode()
     reads = count()
@@ -96,12 +98,16 @@ def _tree(text: str) -> Node | None:
     return root if next(reads) <= _READS else None
 
 
+def _pipes(text: str) -> int:
+    return text.count("|") + text.count("<<")
+
+
 class _Reader:
     def __init__(self, text: str, script: Script) -> None:
         self._text, self._script = text, script
 
     def read(self) -> None:
-        root = _tree(self._text)
+        root = syntax_tree(self._text)
         if not root or root.has_error:
             self._script.unclear.append("it cannot be parsed")
             return
