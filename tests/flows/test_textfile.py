@@ -23,6 +23,22 @@ def test_short_files_read_the_same_in_every_encoding_and_line_ending(save, texts
             assert read_text(save("a", text.replace("\n", ending).encode(encoding))).text == text, encoding
 
 
+@pytest.mark.parametrize("before", ["", "- Update the documentation\n" * 10_000], ids=["first", "late"])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("- ログインを直す\n- テストを追加\n", "cp932"),
+        ("- ログインを直す\n- テストを追加\n", "euc_jp"),
+        ("- 修复登录\n- 添加测试\n", "gbk"),
+        ("- 修復登入\n- 新增測試\n", "big5"),
+        (KOREAN[1], "cp949"),
+        (WESTERN[1], "cp1252"),
+    ],
+)
+def test_a_legacy_encoding_is_told_from_the_others(save, before, text, encoding):
+    assert read_text(save("a", (before + text).encode(encoding))).text == before + text
+
+
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
 @example("1 →\n")

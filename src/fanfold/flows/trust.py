@@ -59,7 +59,7 @@ def _likely_task_files(project: Path) -> Iterator[Path]:
     for file in files:
         with suppress(UsageError):
             if file.suffix.lower() in (*_WRITTEN, *_STRUCTURED) and file.is_file():
-                text = read_text(str(file), _MOST_BYTES, samples=1).text.lstrip()
+                text = read_text(str(file), _MOST_BYTES).text.lstrip()
                 if file.suffix.lower() in _WRITTEN:  # Only its front matter can set a key.
                     text = text.partition("\n---")[0] if text.startswith("---") else ""
                 if _KEY.search(text):

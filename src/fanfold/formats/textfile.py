@@ -1,16 +1,13 @@
 """A file that a person wrote, as text, and the limits and errors that every reader shares."""
 
-import math
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
-
-from charset_normalizer import CharsetMatch, from_bytes
 
 from fanfold.core.errors import UsageError
 from fanfold.core.task import MAX_TASKS
@@ -28,9 +25,14 @@ TOO_FULL = f"More than {MAX_VALUES:,} values. Leave out those that no task needs
 TOO_DEEP = f"Nested more than {MAX_NESTING} levels deep. Flatten it."
 TOO_LONG = f"The tasks come to more than {MAX_CHARS // 2**20} MiB of text. Shorten the text that they share."
 
-# Each further legacy encoding would be mistaken for one of these in short files.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp949", "cp1252"]
-_MOST_CHAOS = 0.75  # Lists full of markup score below this; binary data and mojibake mostly above.
+# In short files, each further single-byte encoding would be mistaken for Windows-1252. Cyrillic is detected
+# only to be refused, and needs a clear lead: "café" scores the same in both.
+_CYRILLIC = "cp1251"
+_ENCODINGS = [
+    *("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp949", "cp932", "euc_jis_2004", "gb18030", "big5hkscs", _CYRILLIC),
+]
+_LONG_ASCII = re.compile(rb"(?<=[\1-\x7f]{12})[\1-\x7f]+(?=[\1-\x7f]{12})")
 _OFFICE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PASTED = {
     "^```": "This line is a Markdown code fence: delete it.",
@@ -83,30 +85,42 @@ class TextFile:
             start = end
 
 
-def read_text(path: str, most: int = MAX_BYTES, samples: int = 5) -> TextFile:
-    """The file at `path`, or standard input for `-`. Nearly all the time goes to `samples` of its text."""
+def read_text(path: str, most: int = MAX_BYTES) -> TextFile:
+    """The file at `path`, or standard input for `-`."""
     name = "<stdin>" if path == "-" else path
     data = _read_bytes(path, name, most)
     if data.startswith(_OFFICE):
         raise fault(name, 1, "This is an Excel, Word or zip file. Save it as CSV or plain text.")
-    readings = from_bytes(
-        data, steps=samples, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    # Readings come best first, but by how much they look like prose: "1 →" in UTF-8 ranks below its mojibake,
-    # and a short file of any encoding below the few ideographs that its bytes spell in UTF-16.
-    best = max(
-        readings, key=lambda one: (_is_certain(one), "\n" in str(one) or "\r" in str(one)), default=None
-    )
-    if best is None or (best.chaos > _MOST_CHAOS and not _is_certain(best)):
+    if (text := _decoded(data)) is None:
         raise fault(name, 1, "This is binary data, or text in an unknown encoding. Save it as UTF-8 text.")
-    file = TextFile(name, str(best).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    file = TextFile(name, text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     if (nul := file.text.find("\0")) >= 0:
         raise file.fault(file.line_at(nul), "This is binary data: it has a NUL byte. Save it as UTF-8 text.")
     return file
 
 
-def _is_certain(reading: CharsetMatch) -> bool:
-    return reading.bom or ("utf_8" in reading.could_be_from_charset and "\0" not in str(reading))
+def _decoded(data: bytes) -> str | None:
+    """Valid UTF-8 is not left to a detector, which can take a short file for binary data or mojibake."""
+    utf8 = None
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (utf8 := data.decode()):  # UTF-16 of ASCII text is valid UTF-8 too.
+            return utf8
+    import chardet
+
+    # chardet looks only at the start of a file, and needs ten bytes to tell UTF-16.
+    sample = data * 3 if len(data) < 10 and b"\0" in data else _LONG_ASCII.sub(b"", data, count=2_000)
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+        no_match_encoding=None,
+    )
+    best = max(guesses, key=lambda guess: guess["confidence"] / (2 if guess["encoding"] == _CYRILLIC else 1))
+    with suppress(UnicodeDecodeError):
+        if best["encoding"] and best["encoding"] != _CYRILLIC:
+            return data.decode(best["encoding"])
+    return utf8
 
 
 def _read_bytes(path: str, name: str, most: int) -> bytes:

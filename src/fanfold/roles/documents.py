@@ -31,7 +31,7 @@ def stem(path: str) -> str:
 
 
 def read_file(path: str) -> TextFile:
-    return read_text(path, MAX_BYTES, samples=1)
+    return read_text(path, MAX_BYTES)
 
 
 def from_file(file: TextFile) -> Document:
@@ -71,7 +71,7 @@ def from_json(file: TextFile) -> list[Document]:
 def read_table(path: Path) -> dict[str, Any]:
     """An agent CLI's settings."""
     read = read_toml if path.suffix == ".toml" else read_jsonc
-    table: dict[str, Any] = untyped(read(read_text(str(path), samples=1)), str(path))
+    table: dict[str, Any] = untyped(read(read_text(str(path))), str(path))
     return table
 
 

@@ -169,7 +169,7 @@ def hook_enforcement(role: Role, by: str) -> list[Enforcement]:
 
 def read_settings(path: Path) -> Json:
     """A JSON file that may hold comments and trailing commas, or nothing if it is missing. Blocking."""
-    return read_jsonc(read_text(str(path), samples=1)) if os.path.exists(path) else {}  # noqa: PTH110
+    return read_jsonc(read_text(str(path))) if os.path.exists(path) else {}  # noqa: PTH110
 
 
 def merged(base: Json, *others: Json) -> Json:
