@@ -2,9 +2,11 @@
 
 import json
 import re
-import tomllib
 from contextlib import suppress
 from pathlib import Path
+
+from fanfold.formats.settings_file import read_toml
+from fanfold.formats.textfile import FileError, TextFile
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "package.json")
 _NAME = re.compile(r"""\bname *= *["']?([\w.-]+)""")
@@ -26,12 +28,12 @@ def counterpart(path: Path, root: Path) -> Path | None:
 def _names(folder: Path) -> set[str]:
     names = set()
     for manifest in _MANIFESTS:
-        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        with suppress(FileError, OSError, ValueError, LookupError, TypeError, RecursionError):
             text = (folder / manifest).read_text("utf-8-sig")
             if manifest == "package.json":
                 names.add(f"node {json.loads(text)['name']}")
             elif manifest == "pyproject.toml":
-                tables = tomllib.loads(text)
+                tables = read_toml(TextFile(manifest, text))
                 names.add(str((tables.get("project") or tables["tool"]["poetry"])["name"]))
             else:
                 names.add(_NAME.findall(text)[0])

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
+from fanfold.formats.settings_file import read_toml
+from fanfold.formats.textfile import FileError, TextFile
 from fanfold.workspace.builds import Step
 from fanfold.workspace.python import Environment, normalised
 
@@ -89,8 +90,8 @@ def _is_used(group: str, before: list[str] | None, environment: Environment) -> 
 
 
 def _toml(text: str) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        return tomllib.loads(text)
+    with suppress(FileError):
+        return read_toml(TextFile("pyproject.toml", text))
     return {}
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +17,8 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, Work
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
+from fanfold.formats.settings_file import read_toml
+from fanfold.formats.textfile import read_text
 from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import (
@@ -313,6 +314,6 @@ def _toml(value: object) -> str:
 
 def _read_config() -> _Config:
     try:
-        return _Config.model_validate(tomllib.loads((codex_home() / "config.toml").read_text("utf-8-sig")))
-    except (OSError, ValueError):
+        return _Config.model_validate(read_toml(read_text(str(codex_home() / "config.toml"))))
+    except (FanfoldError, ValueError):
         return _Config()  # Codex itself reports a broken file best.
