@@ -17,7 +17,7 @@ from fanfold.core.risk import rate
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.text import fenced, inert
 from fanfold.flows.config import read_gateway, read_settings
-from fanfold.flows.mapping import map_tasks
+from fanfold.flows.map_tasks import map_tasks
 from fanfold.flows.taskfile import read_task_file
 from fanfold.fold.change_flags import weakenings
 from fanfold.formats.settings_file import read_jsonc
@@ -28,9 +28,9 @@ from fanfold.gateway.config import Config
 from fanfold.gateway.posted import read_posted
 from fanfold.gateway.schedules import times
 from fanfold.roles.catalog import FLAG
-from fanfold.roles.documents import NotARole, from_file, from_json, read_file
-from fanfold.roles.reading import read_role
-from fanfold.roles.servers import Configured
+from fanfold.roles.mcp_servers import ConfiguredServers
+from fanfold.roles.role_files import NotARole, from_file, from_json, read_file
+from fanfold.roles.role_reader import read_role
 from fanfold.store import audit
 from fanfold.tools.path_rules import PathRules
 from fanfold.tools.shell_rules import command_fault
@@ -201,7 +201,7 @@ def test_commands_with_placeholders():
 
 def role_from(document):
     with suppress(NotARole):
-        assert read_role(document(), None, Configured([], Path()), [Path()]).name
+        assert read_role(document(), None, ConfiguredServers([], Path()), [Path()]).name
 
 
 @pytest.mark.parametrize("name", ROLE_FILES)

@@ -1,6 +1,6 @@
 import pytest
 
-from fanfold.roles import catalog, places
+from fanfold.roles import catalog, search_paths
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def project(tmp_path, monkeypatch):
     (folder / ".git").mkdir(parents=True)
     (folder / ".git/HEAD").touch()
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(places, "ORGANISATION", tmp_path / "organisation")
+    monkeypatch.setattr(search_paths, "ORGANISATION", tmp_path / "organisation")
     for variable in ("GEMINI_CLI_HOME", "COPILOT_HOME"):
         monkeypatch.delenv(variable, raising=False)
     return folder

@@ -8,7 +8,7 @@ import pytest
 
 from fanfold.core.errors import UsageError
 from fanfold.core.rights import TOOLS
-from fanfold.roles import places
+from fanfold.roles import search_paths
 from fanfold.roles.catalog import load
 from fanfold.roles.instructions import MAX_CHARS, project_instructions
 
@@ -19,7 +19,7 @@ def named(name, body=""):
 
 def test_each_source_shadows_those_below_it(project, home, save):
     files = {
-        "organisation": places.ORGANISATION / ".claude/agents/a.md",
+        "organisation": search_paths.ORGANISATION / ".claude/agents/a.md",
         "json": None,
         "option": "extra/deep/a.md",
         "near": "sub/.github/agents/a.agent.md",
@@ -42,7 +42,7 @@ def test_each_source_shadows_those_below_it(project, home, save):
         assert ["is shadowed by" in each.reason for each in found.skipped] == [True] * (len(paths) - left)
         agents = agents if path else None
         path and path.unlink()
-    assert Path(load(project).find("plan").path).parent == places.BUILT_IN
+    assert Path(load(project).find("plan").path).parent == search_paths.BUILT_IN
 
 
 def test_a_role_keeps_its_name_and_is_found_by_any_spelling_that_only_it_has(project, save):

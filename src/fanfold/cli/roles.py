@@ -17,8 +17,8 @@ from fanfold.executor import plugins
 from fanfold.executor.role_limits import enforcement, refuses
 from fanfold.flows.config import overlay, stated_settings
 from fanfold.roles import catalog
-from fanfold.roles.granting import usable_tools
-from fanfold.roles.places import BUILT_IN
+from fanfold.roles.search_paths import BUILT_IN
+from fanfold.roles.tool_grants import usable_tools
 
 
 def command(

@@ -17,7 +17,7 @@ from fanfold.core.task import Task
 from fanfold.core.values import Json
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.map_output import vet_output
-from fanfold.flows.mapping import map_items, map_tasks
+from fanfold.flows.map_tasks import map_items, map_tasks
 from fanfold.flows.taskfile import TaskFile, read_task_file
 from fanfold.flows.workflow_lookup import BUILT_IN, locate, named, needs_trust
 from fanfold.roles import DEFAULT_ROLE

@@ -49,11 +49,11 @@ def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
         raise file.fault(1, "The file is empty. Write a task on each line.")
     sniff = file.suffix not in (".md", ".markdown", ".txt", ".yaml", ".yml", *json_nodes.SUFFIXES)
     if file.suffix in json_nodes.SUFFIXES or (sniff and json_nodes.looks_like_json(file.text)):
-        options, entries = _structured(file, json_nodes.read_json(file))
+        options, entries = _from_nodes(file, json_nodes.read_json(file))
     elif file.suffix in (".yaml", ".yml") or (sniff and _looks_like_yaml(file.text)):
-        options, entries = _structured(file, read_yaml(file))
+        options, entries = _from_nodes(file, read_yaml(file))
     else:
-        options, entries = _written(file, finished)
+        options, entries = _from_markdown(file, finished)
     settings = _parse(Settings, file, options)
     return TaskFile(_tasks(file, entries), settings.given())
 
@@ -68,7 +68,7 @@ def _looks_like_yaml(text: str) -> bool:
     return "tasks" in keys or with_options or bool(_YAML_ENTRY.search(text))
 
 
-def _written(file: TextFile, finished: Container[str]) -> tuple[Node, Iterator[Node]]:
+def _from_markdown(file: TextFile, finished: Container[str]) -> tuple[Node, Iterator[Node]]:
     from fanfold.flows.markdown_tasks import read_markdown  # Its parser is slow to import.
 
     options = Node({}, 1)
@@ -84,7 +84,7 @@ def _written(file: TextFile, finished: Container[str]) -> tuple[Node, Iterator[N
     )
 
 
-def _structured(file: TextFile, documents: list[Node]) -> tuple[Node, Iterator[Node]]:
+def _from_nodes(file: TextFile, documents: list[Node]) -> tuple[Node, Iterator[Node]]:
     if len(documents) > 1:
         raise file.fault(documents[1].line, "A second document starts here. Put all tasks in one list.")
     tasks = root = documents[0] if documents else Node([], 1)
@@ -115,7 +115,7 @@ def _tasks(file: TextFile, entries: Iterable[Node]) -> list[Task]:
         if len(tasks) == MAX_TASKS:
             raise file.fault(entry.line, TOO_MANY)
         keys = Node({"prompt": entry}, entry.line) if isinstance(entry.value, str) else entry
-        tasks.append(_composed(_parse(Task, file, keys)))
+        tasks.append(_normalised(_parse(Task, file, keys)))
         lines.append(entry.line)
     if not tasks:
         raise file.fault(1, "There are no tasks. Add a list of them.")
@@ -127,7 +127,7 @@ def _tasks(file: TextFile, entries: Iterable[Node]) -> list[Task]:
     return tasks
 
 
-def _composed(task: Task) -> Task:
+def _normalised(task: Task) -> Task:
     """Names match whether an accent is part of its letter or, as macOS stores it, a character of its own."""
     if not task.after and (task.name or "").isascii():
         return task

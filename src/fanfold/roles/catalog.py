@@ -13,10 +13,10 @@ from fanfold.core.options import suggestion
 from fanfold.core.role import Role
 from fanfold.core.text import one_line
 from fanfold.formats.textfile import TextFile
-from fanfold.roles import DEFAULT_ROLE, places
-from fanfold.roles.documents import NotARole, from_file, from_json, read_file, stem
-from fanfold.roles.reading import read_role
-from fanfold.roles.servers import Configured
+from fanfold.roles import DEFAULT_ROLE, search_paths
+from fanfold.roles.mcp_servers import ConfiguredServers
+from fanfold.roles.role_files import NotARole, from_file, from_json, read_file, stem
+from fanfold.roles.role_reader import read_role
 
 FLAG = "--agents"
 _NAME = re.compile(r"""^name *[:=] *["']?([^"'\n]+)""", re.MULTILINE)
@@ -65,13 +65,13 @@ def load(folder: Path, dirs: Sequence[str] = (), agents: str | None = None) -> C
     for each in extra:
         if not os.path.isdir(each):  # noqa: PTH112 (Path's raises where it may not look)
             raise UsageError("no_folder", f"--roles: {each} is not a folder. Name one that holds role files.")
-    usual = places.usual_places(folder)
+    usual = search_paths.default_paths(folder)
     skills = [*(top / "skills" for each in extra for top in (each, each.parent)), *usual.skills]
-    loader = _Loader(Configured(usual.servers, places.upwards(folder)[-1]), skills)
-    loader.add_folder(places.ORGANISATION / ".claude/agents")
+    loader = _Loader(ConfiguredServers(usual.servers, search_paths.upwards(folder)[-1]), skills)
+    loader.add_folder(search_paths.ORGANISATION / ".claude/agents")
     if agents:
         loader.add_json(agents)
-    for each in (*extra, *usual.roles, places.BUILT_IN):
+    for each in (*extra, *usual.roles, search_paths.BUILT_IN):
         loader.add_folder(each)
     return loader.catalog()
 
@@ -87,10 +87,10 @@ def _key(name: str) -> str:
 class _Loader:
     """The first file to claim a name keeps it, even if unusable: the next of that name might be freer."""
 
-    def __init__(self, servers: Configured, skills: Sequence[Path]) -> None:
+    def __init__(self, servers: ConfiguredServers, skills: Sequence[Path]) -> None:
         self._servers = servers
         self._skills = skills
-        self._walk = places.Walk(self._skip)
+        self._finder = search_paths.RoleFinder(self._skip)
         self._owners: dict[str, str] = {}
         self._roles: dict[str, Role] = {}
         self._shadowed: list[tuple[Role, Role]] = []
@@ -98,7 +98,7 @@ class _Loader:
         self._unusable: dict[str, str] = {}
 
     def add_folder(self, folder: Path) -> None:
-        for path in self._walk.files(folder):
+        for path in self._finder.files(folder):
             file = None
             try:
                 file = read_file(path)

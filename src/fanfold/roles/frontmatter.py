@@ -10,7 +10,7 @@ from itertools import islice
 from fanfold.core.text import inert
 from fanfold.formats.textfile import FileError, TextFile
 from fanfold.formats.yaml_nodes import read_yaml
-from fanfold.roles.keys import KNOWN, LIMITS, MOST_ENTRIES, Entry, Warn, canonical, resembled
+from fanfold.roles.keys import KNOWN, LIMITS, MOST_ENTRIES, Entry, Warn, canonical, misspelled_limit
 
 _OPENING = re.compile(r"\s*+-{3,}[^\S\n]*\n")
 _CLOSING = re.compile(r"^(?:-{3,}|\.\.\.)[^\S\n]*$", re.MULTILINE)
@@ -71,7 +71,11 @@ def _blocks(head: TextFile) -> Iterator[tuple[str, int, list[str]]]:
     for number, line in enumerate(head.text.expandtabs(2).split("\n"), 1):
         match = _KEY.match(line)
         prose = canonical(key) == "description"
-        if match and not match[1] and (not prose or canonical(match[2]) in KNOWN or resembled(match[2])):
+        if (
+            match
+            and not match[1]
+            and (not prose or canonical(match[2]) in KNOWN or misspelled_limit(match[2]))
+        ):
             if key:
                 yield key, start, lines
             key, start, lines = match[2], number, [match[3]]

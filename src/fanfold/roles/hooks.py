@@ -10,7 +10,7 @@ from typing import Any
 from fanfold.core.rights import MCP, TOOLS
 from fanfold.core.role import Hook, Moment
 from fanfold.roles.keys import Unreadable, Warn, canonical, mapping, text, texts
-from fanfold.roles.vocabulary import ALIASES, Vocabulary
+from fanfold.roles.tool_names import ALIASES, ToolNames
 
 _GEMINI: dict[str, Moment] = {
     "beforetool": "before",
@@ -31,7 +31,7 @@ _MOMENTS: dict[str, Moment] = {
 _OLDER_NAMES = {"Task": ("Agent",), "MultiEdit": ("Edit",), "LS": ("Glob",)}
 
 
-def read_hooks(value: Any, vocabulary: Vocabulary, warn: Warn) -> tuple[Hook, ...]:
+def read_hooks(value: Any, tool_names: ToolNames, warn: Warn) -> tuple[Hook, ...]:
     hooks = []
     for event, groups in mapping(value).items():
         if not (moment := _MOMENTS.get(canonical(event))):
@@ -47,7 +47,7 @@ def read_hooks(value: Any, vocabulary: Vocabulary, warn: Warn) -> tuple[Hook, ..
                 continue
             if "if" in given:
                 warn(f"Its hook for {event} runs whatever its `if` says.")
-            tools = _matcher(matcher, vocabulary) if moment in ("before", "after") else ""
+            tools = _matcher(matcher, tool_names) if moment in ("before", "after") else ""
             if tools and "mcp" not in tools and not any(re.fullmatch(tools, tool) for tool in TOOLS):
                 warn(f"Its {event} matcher {matcher!r:.60} fits the name of no built-in tool.")
             hooks.append(Hook(moment, _command(given), tools, _seconds(given, canonical(event) in _GEMINI)))
@@ -89,13 +89,13 @@ def _seconds(given: dict[str, Any], in_milliseconds: bool) -> float:
     return float(timeout) / (1000 if in_milliseconds else 1)
 
 
-def _matcher(matcher: str, vocabulary: Vocabulary) -> str:
+def _matcher(matcher: str, tool_names: ToolNames) -> str:
     """Plain names are matched whole. A regular expression may match any part of any of a tool's names."""
     if matcher in ("", "*", ".*"):
         return ""
     if re.fullmatch(r"[\w|, /-]+", matcher):
         words = filter(None, re.split(r"[|, ]", matcher))
-        tools = (tool for word in words for tool in vocabulary.tools(word) or [word])
+        tools = (tool for word in words for tool in tool_names.tools(word) or [word])
         patterns = (f"{tool}(?:__.*)?" if tool.startswith(MCP) else tool for tool in dict.fromkeys(tools))
         return "|".join(patterns).replace("__*", "")
     anywhere = f".*(?:{matcher}).*"

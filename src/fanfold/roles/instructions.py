@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from fanfold.formats.textfile import read_text
-from fanfold.roles.places import upwards
+from fanfold.roles.search_paths import upwards
 
 MAX_CHARS = 32_000
 _NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")

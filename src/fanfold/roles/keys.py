@@ -18,7 +18,7 @@ Warn = Callable[[str], None]
 
 MOST_ENTRIES = 500
 
-_MEANT = {
+_SPELLINGS = {
     "tools": "tools",
     "disallowedtools": "disallowedTools",
     "permission": "permission",
@@ -41,7 +41,16 @@ _SYNONYMS = {
     "developerinstructions": "prompt",
 }
 LIMITS = frozenset(
-    {*_MEANT, "agents", "readonly", "disable", "mcpservers", "websearch", "features", "defaultpermissions"}
+    {
+        *_SPELLINGS,
+        "agents",
+        "readonly",
+        "disable",
+        "mcpservers",
+        "websearch",
+        "features",
+        "defaultpermissions",
+    }
 )
 """If one of these cannot be read, the role cannot run: without it, it might do more than its author meant."""
 KNOWN = LIMITS | {"name", "description", "model", "skills", "effort", "background", "kind", "mode", "prompt"}
@@ -66,9 +75,9 @@ def canonical(key: str) -> str:
 
 
 @lru_cache(1024)
-def resembled(key: str) -> str | None:
+def misspelled_limit(key: str) -> str | None:
     """The limit that an unknown key is likely a misspelling of."""
-    close = [] if canonical(key) in KNOWN else get_close_matches(canonical(key)[:40], _MEANT, 1, 0.8)
+    close = [] if canonical(key) in KNOWN else get_close_matches(canonical(key)[:40], _SPELLINGS, 1, 0.8)
     return next((limit for limit in close if limit[0] == canonical(key)[0]), None)
 
 
@@ -86,8 +95,10 @@ class Keys:
             if first.value != entry.value and canonical(entry.key) in LIMITS:
                 raise self.fault(entry, f"repeats {first.key!r:.60} of line {first.line}. Keep one")
         for entry in self.entries.values():
-            if (limit := resembled(entry.key)) and limit not in self.entries:
-                raise self.fault(entry, f"is not a key. Did you mean {_MEANT[limit]!r}? If not, remove it")
+            if (limit := misspelled_limit(entry.key)) and limit not in self.entries:
+                raise self.fault(
+                    entry, f"is not a key. Did you mean {_SPELLINGS[limit]!r}? If not, remove it"
+                )
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
@@ -111,14 +122,14 @@ class Keys:
         return fault(self.source, entry.line, f"{entry.key!r:.60} {problem}.")
 
 
-def untyped(value: object, source: str) -> Any:
+def scalars_as_text(value: object, source: str) -> Any:
     """A value from TOML or JSON with its scalars as text, which is how YAML's come."""
     if isinstance(value, str) and (odd := re.search("[\0\ud800-\udfff]", value)):
         raise fault(source, 1, f"A string holds {odd[0]!a}, which is not text. Remove it.")
     if isinstance(value, dict):
-        return {key: untyped(inner, source) for key, inner in value.items()}
+        return {key: scalars_as_text(inner, source) for key, inner in value.items()}
     if isinstance(value, list):
-        return [untyped(inner, source) for inner in value]
+        return [scalars_as_text(inner, source) for inner in value]
     return value if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -137,10 +148,10 @@ def texts(value: Any) -> list[str]:
 
 def names(value: Any) -> list[str]:
     """A list, or names with commas between them."""
-    return few([name.strip() for entry in texts(value) for name in entry.split(",") if name.strip()])
+    return within_limit([name.strip() for entry in texts(value) for name in entry.split(",") if name.strip()])
 
 
-def few(entries: S) -> S:
+def within_limit(entries: S) -> S:
     """Lists are compared entry by entry, so one long list would hold up every run."""
     if len(entries) > MOST_ENTRIES:
         raise Unreadable(f"has more than {MOST_ENTRIES} entries")
@@ -155,7 +166,7 @@ def mapping(value: Any) -> dict[str, Any]:
     return value or {}
 
 
-def truth(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     word = text(value).lower()
     if word not in ("true", "yes", "on", "false", "no", "off"):
         raise Unreadable(f"should have true or false in place of {word!r:.60}")

@@ -56,7 +56,7 @@ def _words(pattern: str) -> tuple[str, ...]:
         return tuple(pattern.split())
 
 
-def _fits(line: str, pattern: str, words: Sequence[str]) -> bool:
+def _matches(line: str, pattern: str, words: Sequence[str]) -> bool:
     glob = re.sub(r"[\[?]", r"[\g<0>]", _line(words))
     globs = [glob, glob.removesuffix(" *")]
     if pattern.endswith(":*") and len(words) > 3:
@@ -67,7 +67,7 @@ def _fits(line: str, pattern: str, words: Sequence[str]) -> bool:
 def _allows(pattern: str, command: Command) -> bool:
     words, count = _words(pattern), len(command.assignments)
     # No wildcard stands for an assignment: PATH or GIT_EXTERNAL_DIFF would choose another program.
-    return words[:count] == command.assignments and _fits(_line(command.words), pattern, words[count:])
+    return words[:count] == command.assignments and _matches(_line(command.words), pattern, words[count:])
 
 
 def _assigns(words: Sequence[str]) -> bool:
@@ -90,7 +90,7 @@ def _denial(script: Script, denied: Sequence[str], allowance: Iterator[int]) -> 
             if (
                 words[0] in _SHELLS
                 and all(word.startswith("-") and word != "--version" for word in words[1:])
-                and _leads(command.words, words)
+                and _follows_wrappers(command.words, words)
             ):
                 return f"{shown} takes commands from its input, where they cannot be checked"
         for code in _code(command.words):
@@ -109,7 +109,7 @@ def _is_setting(word: str) -> bool:
     return bool(re.match(r"-|\d|\w+=", word))
 
 
-def _leads(whole: Sequence[str], words: Sequence[str]) -> bool:
+def _follows_wrappers(whole: Sequence[str], words: Sequence[str]) -> bool:
     """Whether only wrappers and their settings come before `words`, the end of `whole`."""
     return all(_is_setting(word) or _program(word) in _WRAPPERS for word in whole[: -len(words)])
 
@@ -118,7 +118,7 @@ def _unwrapped(words: Sequence[str]) -> Iterator[list[str]]:
     """The command, and each that it may start. Wrappers' options are not known, so any word may begin one."""
     wraps = _program(words[0]) in _WRAPPERS and tuple(words[:2]) != ("command", "-v")
     for start in range(len(words) if wraps else 1):
-        if UNKNOWN not in words[start] or _leads(words, words[start:]):
+        if UNKNOWN not in words[start] or _follows_wrappers(words, words[start:]):
             yield [_program(words[start]), *words[start + 1 :]]
 
 
@@ -149,6 +149,6 @@ def _denies(pattern: str, words: Sequence[str]) -> bool:
         line = _line([words[0], *words[start:]])
         known, unknown, _ = line.partition(UNKNOWN)
         open_ended = "*" in pattern and known.startswith(stem)
-        if _fits(line, pattern, wanted) or (unknown and (open_ended or f"{stem} ".startswith(known))):
+        if _matches(line, pattern, wanted) or (unknown and (open_ended or f"{stem} ".startswith(known))):
             return True
     return False

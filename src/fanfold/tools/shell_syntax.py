@@ -127,11 +127,11 @@ class _Reader:
     def _before(self, node: Node) -> str:
         return self._text[max(node.start_byte - 1, 0) : node.start_byte]
 
-    def _apart(self, node: Node) -> bool:
+    def _is_delimited(self, node: Node) -> bool:
         before, after = self._before(node), self._text[node.end_byte : node.end_byte + 2]
         return before in _BREAKS and after[:1] in _BREAKS and after not in ("<(", ">(") and after[:1] != "("
 
-    def _spaced(self, node: Node, children: list[Node], form: re.Pattern[str]) -> None:
+    def _check_gaps(self, node: Node, children: list[Node], form: re.Pattern[str]) -> None:
         edges = [node.start_byte, *(at for c in children for at in (c.start_byte, c.end_byte)), node.end_byte]
         if not all(form.fullmatch(self._text[a:b]) for a, b in zip(edges[::2], edges[1::2], strict=True)):
             self._unclear(node)
@@ -140,7 +140,7 @@ class _Reader:
         if node.type == "command":
             self._command(node)
         elif node.type == "redirected_statement":
-            self._spaced(node, node.children, _BLANKS)
+            self._check_gaps(node, node.children, _BLANKS)
             for child in node.children:
                 self._visit(child)
         elif node.type == "heredoc_redirect":
@@ -157,7 +157,7 @@ class _Reader:
                 self._unclear(node)
         elif node.type in _LISTS and not self._source(node).lstrip().startswith("$(("):
             self._list(node)
-        elif node.type not in _OPERATORS and not (node.type in _KEYWORDS and self._apart(node)):
+        elif node.type not in _OPERATORS and not (node.type in _KEYWORDS and self._is_delimited(node)):
             self._other(node)
 
     def _other(self, node: Node) -> None:
@@ -171,7 +171,7 @@ class _Reader:
             self._unclear(node)
 
     def _list(self, node: Node) -> None:
-        self._spaced(node, node.children, _LINES)
+        self._check_gaps(node, node.children, _LINES)
         if node.type == "subshell" and self._source(node).startswith("(("):
             self._effect(node, "may be arithmetic")
         for first, second in pairwise(node.children):
@@ -189,7 +189,7 @@ class _Reader:
                 self._effect(child, "is a loop variable that programs may read; use lower-case letters")
 
     def _command(self, node: Node) -> None:
-        self._spaced(node, node.children, _BLANKS)
+        self._check_gaps(node, node.children, _BLANKS)
         words: list[str] = []
         assignments: list[str] = []
         for child in node.children:
@@ -206,7 +206,7 @@ class _Reader:
             self._script.commands.append(Command(tuple(words), tuple(assignments), self._source(node)))
 
     def _redirect(self, node: Node) -> None:
-        self._spaced(node, node.children, _BLANKS)
+        self._check_gaps(node, node.children, _BLANKS)
         sign = next(child.type for child in node.children if not child.is_named)
         targets = [self._word(child) for child in node.named_children if child.type != "file_descriptor"]
         number = node.child_by_field_name("descriptor")
@@ -263,7 +263,7 @@ class _Reader:
         # `{name}>file` sets a variable.
         names_descriptor = text.endswith("}") and self._text.startswith(("<", ">"), node.end_byte)
         whole = sum(len(piece[0]) for piece in pieces) == len(text)
-        if not (whole and self._apart(node)) or text.startswith("#") or names_descriptor:
+        if not (whole and self._is_delimited(node)) or text.startswith("#") or names_descriptor:
             self._unclear(node)
         return _value(pieces)
 

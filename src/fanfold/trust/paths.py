@@ -79,7 +79,7 @@ def path_requests(paths: Mapping[Path, Path], baseline: Baseline) -> dict[Path, 
         guarded = any(real.is_relative_to(each) or each.is_relative_to(real) for each in private)
         # Programs keep their sockets in /tmp, and a project reaches its neighbours by a relative path.
         absolute = file.is_symlink() and file.readlink().is_absolute()
-        stray = real.is_relative_to(_TEMP) and (absolute or not _is_plain(real))
+        stray = real.is_relative_to(_TEMP) and (absolute or not _has_no_socket(real))
         if (guarded or stray) and not any(map(real.is_relative_to, own)):
             requests[path] = Request(
                 str(file),
@@ -161,7 +161,7 @@ def _outside(texts: Iterable[str], folder: Path, root: Path) -> Iterator[Path]:
             break
 
 
-def _is_plain(path: Path) -> bool:
+def _has_no_socket(path: Path) -> bool:
     """An ordinary file, or a folder with no socket directly in it."""
     try:
         if not path.is_dir():

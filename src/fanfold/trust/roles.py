@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fanfold.core.names import slug
 from fanfold.core.role import LADDER, Role, Server, limits_of
-from fanfold.roles import places
+from fanfold.roles import search_paths
 from fanfold.roles.catalog import Catalog, extra_folders
 from fanfold.trust.baseline import Baseline, is_projects, is_unconfined
 from fanfold.trust.record import UNCONFINED, Request, digest_of, shown
@@ -23,7 +23,7 @@ HARMLESS = {
 
 def role_requests(found: Catalog, baseline: Baseline, inline: Path | None = None) -> Iterator[Request]:
     """`inline` is the project's file that holds the `agents` key, if that is not the user's."""
-    theirs = places.project_places(baseline.folder)
+    theirs = search_paths.project_paths(baseline.folder)
     server_files = set(map(str, theirs.servers))
     named = [each for each in extra_folders(baseline.folder, baseline.run.roles) if _tracked(each, baseline)]
     folders = tuple(f"{folder}/" for folder in (*theirs.roles, *named))
@@ -54,7 +54,7 @@ def role_requests(found: Catalog, baseline: Baseline, inline: Path | None = None
 
 def _may_loosen(winner: Role, hidden: Role, baseline: Baseline) -> bool:
     """A built-in role is a limit only when the whole run is held to it."""
-    if Path(hidden.path or "").parent == places.BUILT_IN:
+    if Path(hidden.path or "").parent == search_paths.BUILT_IN:
         return (
             slug(hidden.name) == slug(baseline.own.role or "") and hidden.read_only and not winner.read_only
         )

@@ -10,15 +10,15 @@ from typing import Any
 
 from fanfold.core.errors import UsageError
 from fanfold.core.role import Server
-from fanfold.roles.documents import read_table
-from fanfold.roles.keys import Unreadable, canonical, few, mapping, names, text, texts, truth
+from fanfold.roles.keys import Unreadable, boolean, canonical, mapping, names, text, texts, within_limit
+from fanfold.roles.role_files import read_table
 
 _VARIABLE = re.compile(r"\$\{\{ *(?:secrets|vars?)\.(\w+) *\}\}|\$?\{env:(\w+)\}")
 _BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)\b")
 
 
 @dataclass(frozen=True, slots=True)
-class Defined:
+class ServerDefinition:
     server: Server
     only: Sequence[str] | None = None
     """The tools that its definition lets through."""
@@ -26,7 +26,7 @@ class Defined:
 
 
 @dataclass
-class Configured:
+class ConfiguredServers:
     """The servers in `files`, which are read when a role first needs them. An earlier file wins."""
 
     files: Sequence[Path]
@@ -55,7 +55,7 @@ class Configured:
 
 def declared(value: Any) -> dict[str, dict[str, Any]]:
     """Each server's name, with as much of its definition as the role gives."""
-    return few(dict(_declared(value)))
+    return within_limit(dict(_declared(value)))
 
 
 def _declared(value: Any) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -72,10 +72,10 @@ def is_complete(given: dict[str, Any]) -> bool:
     return any(canonical(key) in ("command", "url", "httpurl") for key in given)
 
 
-def define(name: str, definition: dict[str, Any], source: str = "") -> Defined | None:
+def define(name: str, definition: dict[str, Any], source: str = "") -> ServerDefinition | None:
     """None if it is switched off. No error quotes a command, URL or variable, as any may hold a secret."""
     given = {canonical(key): value for key, value in definition.items()}
-    if not truth(given.get("enabled", "true")) or truth(given.get("disable", "false")):
+    if not boolean(given.get("enabled", "true")) or boolean(given.get("disable", "false")):
         return None
     url = text(given.get("httpurl") or given.get("url"))
     command = [*texts(given.get("command")), *texts(given.get("args"))] if given.get("command") else []
@@ -100,7 +100,7 @@ def define(name: str, definition: dict[str, Any], source: str = "") -> Defined |
     )
     lists = [names(given[key]) for key in ("tools", "enabledtools", "includetools") if key in given]
     only = next((tools for tools in lists if "*" not in tools), None)
-    return Defined(server, only, names(given.get("disabledtools") or given.get("disallowedtools")))
+    return ServerDefinition(server, only, names(given.get("disabledtools") or given.get("disallowedtools")))
 
 
 def _values(table: Any) -> dict[str, str]:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fanfold.core.errors import UsageError
 from fanfold.core.rights import TOOLS
 from fanfold.roles.catalog import load
-from fanfold.roles.granting import usable_tools
+from fanfold.roles.tool_grants import usable_tools
 
 BODY = "Review the café.\n\n---\n\nUse {braces}, ${HOME} and $1.\n\n```\n---\ntools: Bash\n---\n```"
 FIXTURES = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

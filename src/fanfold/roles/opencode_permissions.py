@@ -6,9 +6,9 @@ from typing import Any
 
 from fanfold.core.rights import MCP, TOOLS, WRITES, Rule, ToolList
 from fanfold.core.text import listing
-from fanfold.roles.keys import Unreadable, Warn, few, mapping, text, truth
-from fanfold.roles.toollists import EVERYTHING
-from fanfold.roles.vocabulary import Vocabulary
+from fanfold.roles.keys import Unreadable, Warn, boolean, mapping, text, within_limit
+from fanfold.roles.tool_lists import EVERYTHING
+from fanfold.roles.tool_names import ToolNames
 
 _ANY = ("*", "**", "**/*")
 _OWN_NAMES = ("read", "edit", "write", "glob", "grep", "bash", "task", "webfetch", "websearch")
@@ -18,14 +18,16 @@ Verdicts = dict[str, bool]
 """Whether calls that match each pattern are allowed."""
 
 
-def switches(value: Any, vocabulary: Vocabulary) -> ToolList:
+def switches(value: Any, tool_names: ToolNames) -> ToolList:
     """In Codex a tool's own table of settings turns it on."""
     given = mapping(value).items()
-    table = {name: {"*": (name == "web_search" and isinstance(on, dict)) or truth(on)} for name, on in given}
-    return _tool_list(table, vocabulary)
+    table = {
+        name: {"*": (name == "web_search" and isinstance(on, dict)) or boolean(on)} for name, on in given
+    }
+    return _tool_list(table, tool_names)
 
 
-def permission(value: Any, vocabulary: Vocabulary, warn: Warn) -> ToolList:
+def permission(value: Any, tool_names: ToolNames, warn: Warn) -> ToolList:
     if value is None:
         raise Unreadable("is empty. Indent its entries under it")
     table: dict[str, Verdicts] = {}
@@ -43,15 +45,15 @@ def permission(value: Any, vocabulary: Vocabulary, warn: Warn) -> ToolList:
             )
     if asked:
         warn(f"Denied, as nobody is there to ask: {listing(asked, 8)}.")
-    return _tool_list(table, vocabulary)
+    return _tool_list(table, tool_names)
 
 
-def _tool_list(table: dict[str, Verdicts], vocabulary: Vocabulary) -> ToolList:
-    few([pattern for verdicts in table.values() for pattern in verdicts])
+def _tool_list(table: dict[str, Verdicts], tool_names: ToolNames) -> ToolList:
+    within_limit([pattern for verdicts in table.values() for pattern in verdicts])
     if set(table.get("*", ())) - {"*"}:
         raise Unreadable("has patterns under '*'. Put them under a tool's name")
     usual = table.get("*", {}).get("*", True)
-    by_tool = _by_tool(table, vocabulary)
+    by_tool = _by_tool(table, tool_names)
     allowed = [rule for rule in EVERYTHING if usual and rule.tool not in by_tool]
     denied, narrowed = [], not usual
     for tool, verdicts in by_tool.items():
@@ -72,13 +74,13 @@ def _tool_list(table: dict[str, Verdicts], vocabulary: Vocabulary) -> ToolList:
     return ToolList(tuple(allowed) if narrowed else None, tuple(denied))
 
 
-def _by_tool(table: dict[str, Verdicts], vocabulary: Vocabulary) -> dict[str, Verdicts]:
+def _by_tool(table: dict[str, Verdicts], tool_names: ToolNames) -> dict[str, Verdicts]:
     """In OpenCode one permission covers `edit`, `write` and `patch`, so each stands in for those left out."""
     named: dict[str, Verdicts] = {}
     implied: dict[str, Verdicts] = {}
     for name, verdicts in table.items():
         matched = [own for own in _OWN_NAMES if "*" in name and name != "*" and fnmatchcase(own, name)]
-        for tool in (tool for each in matched or [name] for tool in vocabulary.tools(each)):
+        for tool in (tool for each in matched or [name] for tool in tool_names.tools(each)):
             direct = not matched and name.lower() not in ("patch", "apply_patch", "multiedit", "list")
             _narrow(named if direct else implied, tool, verdicts)
             if tool in WRITES and (name == "edit" or not all(verdicts.values())):

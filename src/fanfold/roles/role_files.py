@@ -8,7 +8,7 @@ from typing import Any
 from fanfold.formats.settings_file import read_jsonc, read_toml
 from fanfold.formats.textfile import TextFile, read_text
 from fanfold.roles import frontmatter
-from fanfold.roles.keys import KNOWN, Entry, Keys, text, untyped
+from fanfold.roles.keys import KNOWN, Entry, Keys, scalars_as_text, text
 
 MAX_BYTES = 2**20
 
@@ -39,7 +39,7 @@ def from_file(file: TextFile) -> Document:
     if lower.endswith(("/skill.md", ".prompt.md", ".instructions.md")):
         raise NotARole("its name is that of a skill, a prompt or instructions")
     if lower.endswith(".toml"):
-        table = untyped(read_toml(file), file.name)
+        table = scalars_as_text(read_toml(file), file.name)
         keys.fill(Entry(key, _line(file, key), value) for key, value in table.items())
         body = keys.read("prompt", text, "")
     elif parts := frontmatter.split(file):
@@ -58,7 +58,7 @@ def from_file(file: TextFile) -> Document:
 def from_json(file: TextFile) -> list[Document]:
     """Claude Code's form: each role's keys under its name."""
     documents = []
-    for name, given in untyped(read_jsonc(file), file.name).items():
+    for name, given in scalars_as_text(read_jsonc(file), file.name).items():
         if not isinstance(given, dict):
             example = '{"NAME": {"description": "…", "prompt": "…"}}'
             raise file.fault(_line(file, name), f"{name!r:.60} should be an object, as in {example}.")
@@ -71,7 +71,7 @@ def from_json(file: TextFile) -> list[Document]:
 def read_table(path: Path) -> dict[str, Any]:
     """An agent CLI's settings."""
     read = read_toml if path.suffix == ".toml" else read_jsonc
-    table: dict[str, Any] = untyped(read(read_text(str(path))), str(path))
+    table: dict[str, Any] = scalars_as_text(read(read_text(str(path))), str(path))
     return table
 
 

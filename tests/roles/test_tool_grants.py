@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from fanfold.core.rights import TOOLS, Rights, Rule, ToolList
 from fanfold.core.role import Hook, Server
 from fanfold.roles.catalog import load
-from fanfold.roles.granting import usable_tools
-from fanfold.roles.toollists import both
+from fanfold.roles.tool_grants import usable_tools
+from fanfold.roles.tool_lists import intersection
 
 
 def without(*tools):
@@ -121,7 +121,7 @@ def test_two_lists_together_allow_exactly_what_each_allows(one, other):
 
     for name in NAMES:
         for call in "abc":
-            if allows(both(one, other), name, call):
+            if allows(intersection(one, other), name, call):
                 assert allows(one, name, call) and allows(other, name, call)
             elif not name.startswith("mcp__"):
                 assert not (allows(one, name, call) and allows(other, name, call))

@@ -8,7 +8,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.names import Namer, slug
 from fanfold.core.options import OptionError
 from fanfold.core.task import MAX_TASKS, Task
-from fanfold.flows.items import ITEM, Item, Items, read_items
+from fanfold.flows.map_items import ITEM, Item, Items, read_items
 from fanfold.formats.csv_table import column_key
 from fanfold.formats.textfile import MAX_CHARS, TOO_LONG, TOO_MANY, fault
 

@@ -51,7 +51,7 @@ def mcp_rule(server: str, tool: str = "*") -> Rule:
 
 
 @dataclass(frozen=True, slots=True)
-class Vocabulary:
+class ToolNames:
     servers: Callable[[], Iterable[str]]
     """The MCP servers that are defined. Only their names tell where `my_db_query` divides."""
     copilot: bool = False

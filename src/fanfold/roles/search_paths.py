@@ -26,7 +26,7 @@ _SERVER_FILES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
+class SearchPaths:
     roles: list[Path]
     skills: list[Path]
     servers: list[Path]
@@ -38,25 +38,25 @@ def upwards(folder: Path) -> list[Path]:
     return [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
 
 
-def usual_places(folder: Path) -> Places:
+def default_paths(folder: Path) -> SearchPaths:
     """The project's, nearest folder first, then the user's."""
-    theirs, own = project_places(folder), _users_places()
-    return Places(theirs.roles + own.roles, theirs.skills + own.skills, theirs.servers + own.servers)
+    theirs, own = project_paths(folder), _user_paths()
+    return SearchPaths(theirs.roles + own.roles, theirs.skills + own.skills, theirs.servers + own.servers)
 
 
-def project_places(folder: Path) -> Places:
+def project_paths(folder: Path) -> SearchPaths:
     """A project whose top is the home folder does not take the user's places for its own."""
-    project, own = upwards(folder), _users_places()
+    project, own = upwards(folder), _user_paths()
     vendors = [each / vendor for each in project for vendor in _VENDORS]
     users = {os.path.realpath(path.parent) + f"/{path.name}" for path in (*own.roles, *own.servers)}
-    return Places(
+    return SearchPaths(
         roles=[each for each in _role_folders(vendors) if str(each) not in users],
         skills=[each / "skills" for each in (*vendors, *(each / ".agents" for each in project))],
         servers=[each / name for each in project for name in _SERVER_FILES if f"{each}/{name}" not in users],
     )
 
 
-def _users_places() -> Places:
+def _user_paths() -> SearchPaths:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises for a user without one)
 
     def named(variable: str, usual: Path) -> Path:
@@ -67,7 +67,7 @@ def _users_places() -> Places:
     opencode = named("XDG_CONFIG_HOME", home / ".config") / "opencode"
     copilot = named("COPILOT_HOME", home / ".copilot")
     vendors = [named("CLAUDE_CONFIG_DIR", home / ".claude"), codex, gemini, opencode, copilot]
-    return Places(
+    return SearchPaths(
         roles=_role_folders(vendors),
         skills=[each / "skills" for each in (*vendors, home / ".agents")],
         servers=[
@@ -89,7 +89,7 @@ def _role_folders(vendors: list[Path]) -> list[Path]:
     ]
 
 
-class Walk:
+class RoleFinder:
     """Finds role files. Links are followed, but no file or folder is met twice."""
 
     def __init__(self, skip: Callable[[str, str], None]) -> None:

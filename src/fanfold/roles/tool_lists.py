@@ -7,15 +7,15 @@ from typing import Any
 
 from fanfold.core.rights import AGENT, MCP, TOOLS, Rule, ToolList
 from fanfold.core.text import listing
-from fanfold.roles.keys import Unreadable, Warn, few, names, texts
-from fanfold.roles.vocabulary import Vocabulary
+from fanfold.roles.keys import Unreadable, Warn, names, texts, within_limit
+from fanfold.roles.tool_names import ToolNames
 
 EVERYTHING = tuple(map(Rule, (*TOOLS, f"{MCP}*")))
 _ENTRY = re.compile(r"([^()]*+)(?:\((.*)\))?", re.DOTALL)
 _QUOTES = " \t\"'`\u201c\u201d\u2018\u2019"
 
 
-def allowing(value: Any, vocabulary: Vocabulary, warn: Warn) -> ToolList:
+def allowing(value: Any, tool_names: ToolNames, warn: Warn) -> ToolList:
     entries = _entries(value, r",\n")
     if "*" in entries or " ".join(entries).lower() in ("all", "all tools"):
         return ToolList()
@@ -23,12 +23,12 @@ def allowing(value: Any, vocabulary: Vocabulary, warn: Warn) -> ToolList:
     for entry in entries:
         # `Read Grep` is two tools, but `no Bash` is none.
         parts = (
-            [_rules(word, vocabulary) for word in _entries(entry, r"\s;")] if re.search("[ ;]", entry) else []
+            [_rules(word, tool_names) for word in _entries(entry, r"\s;")] if re.search("[ ;]", entry) else []
         )
         found = (
-            [rule for part in parts for rule in part] if parts and all(parts) else _rules(entry, vocabulary)
+            [rule for part in parts for rule in part] if parts and all(parts) else _rules(entry, tool_names)
         )
-        rules = few(rules + found)
+        rules = within_limit(rules + found)
         unknown += [] if found else [entry]
     if unknown:
         warn(f"Dropped, as no tool here matches: {listing(unknown, 8)}.")
@@ -37,28 +37,28 @@ def allowing(value: Any, vocabulary: Vocabulary, warn: Warn) -> ToolList:
     return ToolList(tuple(dict.fromkeys(rules)))
 
 
-def denying(value: Any, vocabulary: Vocabulary, warn: Warn) -> ToolList:
+def denying(value: Any, tool_names: ToolNames, warn: Warn) -> ToolList:
     rules, unknown = list[Rule](), list[str]()
     for entry in _entries(value, r",;|\s"):
-        found = list(EVERYTHING) if entry == "*" else _rules(entry, vocabulary)
+        found = list(EVERYTHING) if entry == "*" else _rules(entry, tool_names)
         name = entry.partition("(")[0]
         if found == [Rule("Read")] and name != entry:  # Every file, as any other pattern, is kept from all.
             found += map(Rule, ("Glob", "Grep", "Edit"))
         if not found and (close := get_close_matches(name[:40].title(), TOOLS, 1, 0.75)):
             raise Unreadable(f"names {name!r:.60}, which is no tool. Did you mean {close[0]!r}?")
-        rules = few(rules + found)
+        rules = within_limit(rules + found)
         unknown += [] if found else [entry]
     if unknown:
         warn(f"Denied to no effect, as no tool here matches: {listing(unknown, 8)}.")
     return ToolList(None, tuple(dict.fromkeys(rules)))
 
 
-def only(tool: str, rules: Iterable[Rule]) -> ToolList:
+def restricted_to(tool: str, rules: Iterable[Rule]) -> ToolList:
     """Everything, but of `tool` only `rules`."""
     return ToolList((*(rule for rule in EVERYTHING if rule.tool != tool), *rules))
 
 
-def both(one: ToolList, other: ToolList) -> ToolList:
+def intersection(one: ToolList, other: ToolList) -> ToolList:
     """What passes both lists. Two different patterns for one tool leave neither."""
     denied = tuple(dict.fromkeys(one.denied + other.denied))
     if one.allowed is None or other.allowed is None:
@@ -78,10 +78,10 @@ def widest(rule: Rule) -> str:
     return rule.tool if rule.names(rule.tool) else f"{rule.tool}__*"
 
 
-def _rules(entry: str, vocabulary: Vocabulary) -> list[Rule]:
+def _rules(entry: str, tool_names: ToolNames) -> list[Rule]:
     if not (match := _ENTRY.fullmatch(entry)):
         raise Unreadable(f"has text after the parentheses of {entry!r:.60}. Put a comma there")
-    tools = vocabulary.tools(match[1].strip(_QUOTES))
+    tools = tool_names.tools(match[1].strip(_QUOTES))
     if match[2] is None:
         return list(map(Rule, tools))
     if not (pattern := match[2].strip()):
@@ -106,4 +106,4 @@ def _entries(value: Any, separators: str) -> list[str]:
             start = mark.end()
     if depth:
         raise Unreadable("has a parenthesis without its partner. Close or remove it")
-    return few([entry for raw in (*entries, joined[start:]) if (entry := raw.strip(_QUOTES + "[]"))])
+    return within_limit([entry for raw in (*entries, joined[start:]) if (entry := raw.strip(_QUOTES + "[]"))])

@@ -8,12 +8,12 @@ from typing import Any
 from fanfold.core.rights import AGENT, CHANGING, MCP, WRITES, Rights, Rule, ToolList
 from fanfold.core.role import Role, Server
 from fanfold.core.text import listing
-from fanfold.roles import permissions, servers
-from fanfold.roles.documents import Document
-from fanfold.roles.keys import Keys, Unreadable, choice, mapping, names, text, truth
-from fanfold.roles.servers import Configured, Defined
-from fanfold.roles.toollists import EVERYTHING, allowing, both, denying, only, widest
-from fanfold.roles.vocabulary import Vocabulary, mcp_rule
+from fanfold.roles import mcp_servers, opencode_permissions
+from fanfold.roles.keys import Keys, Unreadable, boolean, choice, mapping, names, text
+from fanfold.roles.mcp_servers import ConfiguredServers, ServerDefinition
+from fanfold.roles.role_files import Document
+from fanfold.roles.tool_lists import EVERYTHING, allowing, denying, intersection, restricted_to, widest
+from fanfold.roles.tool_names import ToolNames, mcp_rule
 
 _MODES = ("default", "manual", "acceptEdits", "auto", "dontAsk", "delegate", "bypassPermissions", "plan")
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
@@ -24,35 +24,35 @@ class Grant:
     rights: Rights
     read_only: bool
     servers: tuple[Server, ...]
-    vocabulary: Vocabulary
+    tool_names: ToolNames
 
 
-def grant(document: Document, configured: Configured) -> Grant:
+def grant(document: Document, configured: ConfiguredServers) -> Grant:
     keys = document.keys
-    own: dict[str, Any] = keys.read("mcpservers", servers.declared, {})
-    vocabulary = Vocabulary(lambda: [*own, *configured.definitions], document.copilot)
-    tools = keys.read("tools", partial(_tools, keys, vocabulary), ToolList())
+    own: dict[str, Any] = keys.read("mcpservers", mcp_servers.declared, {})
+    tool_names = ToolNames(lambda: [*own, *configured.definitions], document.copilot)
+    tools = keys.read("tools", partial(_tools, keys, tool_names), ToolList())
     if tools.allowed is not None and not (document.copilot or isinstance(keys.entries["tools"].value, dict)):
         # Outside Copilot, declaring a server gives its tools, unless `tools` picks some of them.
         whole = [mcp_rule(name) for name in own if not _reaches(tools.allowed, name)]
         tools = ToolList((*tools.allowed, *whole), tools.denied)
-    tools = reduce(both, _other_limits(keys, vocabulary), tools)
+    tools = reduce(intersection, _other_limits(keys, tool_names), tools)
     defined = _servers(keys, own, tools, configured)
-    tools = both(tools, _filters(defined))
+    tools = intersection(tools, _filters(defined))
     rights = Rights((tools,) if tools != ToolList() else ())
     harmless = not (
         any(map(rights.offers, CHANGING))
         or (rights.offers(AGENT) and any(tools.allowing(AGENT)))
         or any(each.server.command for each in defined)
     )
-    return Grant(rights, _only_reads(keys) or harmless, tuple(each.server for each in defined), vocabulary)
+    return Grant(rights, _only_reads(keys) or harmless, tuple(each.server for each in defined), tool_names)
 
 
 def usable_tools(role: Role) -> list[str] | None:
     """What `role` may call, with its patterns but not its exceptions. None if it is unrestricted."""
     if not (role.rights.limited or role.read_only):
         return None
-    allowed = reduce(both, role.rights.lists, ToolList()).allowed
+    allowed = reduce(intersection, role.rights.lists, ToolList()).allowed
     rules = EVERYTHING if allowed is None else allowed
     own = [mcp_rule(server.name) for server in role.servers]
     return [
@@ -63,16 +63,16 @@ def usable_tools(role: Role) -> list[str] | None:
     ]
 
 
-def _tools(keys: Keys, vocabulary: Vocabulary, value: Any) -> ToolList:
+def _tools(keys: Keys, tool_names: ToolNames, value: Any) -> ToolList:
     if value and isinstance(value, dict):
-        return permissions.switches(value, vocabulary)
-    return allowing(value or None, vocabulary, keys.warn)
+        return opencode_permissions.switches(value, tool_names)
+    return allowing(value or None, tool_names, keys.warn)
 
 
-def _other_limits(keys: Keys, vocabulary: Vocabulary) -> list[ToolList]:
+def _other_limits(keys: Keys, tool_names: ToolNames) -> list[ToolList]:
     parsers = {
-        "disallowedtools": lambda value: denying(value, vocabulary, keys.warn),
-        "permission": lambda value: permissions.permission(value, vocabulary, keys.warn),
+        "disallowedtools": lambda value: denying(value, tool_names, keys.warn),
+        "permission": lambda value: opencode_permissions.permission(value, tool_names, keys.warn),
         "agents": _agents,
         "websearch": _web_search,
         "features": _features,
@@ -85,7 +85,7 @@ def _agents(value: Any) -> ToolList:
     if isinstance(value, dict):
         return ToolList()
     roles = names(value)
-    return ToolList() if "*" in roles else only(AGENT, (Rule(AGENT, role) for role in roles))
+    return ToolList() if "*" in roles else restricted_to(AGENT, (Rule(AGENT, role) for role in roles))
 
 
 def _web_search(value: Any) -> ToolList:
@@ -98,7 +98,7 @@ def _features(value: Any) -> ToolList:
     switches = {"shell_tool": "Bash", "multi_agent": AGENT, "web_search_request": "WebSearch"}
     given = mapping(value)
     return ToolList(
-        None, tuple(Rule(tool) for key, tool in switches.items() if not truth(given.get(key, "on")))
+        None, tuple(Rule(tool) for key, tool in switches.items() if not boolean(given.get(key, "on")))
     )
 
 
@@ -115,7 +115,7 @@ def _only_reads(keys: Keys) -> bool:
     for mode in modes:
         if mode in ("bypassPermissions", "danger-full-access"):
             keys.warn(f"{mode} lifts nothing: its tools and the run's isolation still bind it.")
-    return keys.read("readonly", truth, False) or "plan" in modes or "read-only" in (*modes, profile)
+    return keys.read("readonly", boolean, False) or "plan" in modes or "read-only" in (*modes, profile)
 
 
 def _reaches(rules: Sequence[Rule], server: str) -> bool:
@@ -123,7 +123,9 @@ def _reaches(rules: Sequence[Rule], server: str) -> bool:
     return any(f"{rule.tool}__".startswith(mcp_rule(server, "").tool) for rule in rules)
 
 
-def _servers(keys: Keys, own: dict[str, Any], tools: ToolList, configured: Configured) -> list[Defined]:
+def _servers(
+    keys: Keys, own: dict[str, Any], tools: ToolList, configured: ConfiguredServers
+) -> list[ServerDefinition]:
     """Those that it declares, and those that it names a tool of."""
     named = [rule for rule in tools.allowed or () if rule.tool.startswith(MCP) and rule.tool != f"{MCP}*"]
     wanted = {name: {} for name in configured.definitions if _reaches(named, name)} | own if named else own
@@ -135,16 +137,16 @@ def _servers(keys: Keys, own: dict[str, Any], tools: ToolList, configured: Confi
         every = mcp_rule(name).tool
         if None in tools.denying(every) or not (_reaches(named, name) or tools.allowing(every)):
             continue
-        complete = servers.is_complete(given)
+        complete = mcp_servers.is_complete(given)
         if not complete and name not in configured.definitions:
             missing.append(name)
             continue
         try:
             if complete:
-                defined.append(servers.define(name, given))
+                defined.append(mcp_servers.define(name, given))
             else:
                 shared = configured.definitions[name] | given
-                defined.append(servers.define(name, shared, configured.sources[name]))
+                defined.append(mcp_servers.define(name, shared, configured.sources[name]))
         except Unreadable as problem:
             if given:
                 raise keys.fault(keys.entries["mcpservers"], str(problem)) from None
@@ -155,7 +157,7 @@ def _servers(keys: Keys, own: dict[str, Any], tools: ToolList, configured: Confi
     return list(filter(None, defined))
 
 
-def _filters(defined: Sequence[Defined]) -> ToolList:
+def _filters(defined: Sequence[ServerDefinition]) -> ToolList:
     """The limits that servers' own definitions set."""
     denied = tuple(mcp_rule(each.server.name, tool) for each in defined for tool in each.never)
     if all(each.only is None for each in defined):
@@ -165,4 +167,4 @@ def _filters(defined: Sequence[Defined]) -> ToolList:
         for each in defined
         for tool in (["*"] if each.only is None else each.only)
     )
-    return ToolList(only(f"{MCP}*", allowed).allowed, denied)
+    return ToolList(restricted_to(f"{MCP}*", allowed).allowed, denied)

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fanfold.core.errors import UsageError
-from fanfold.flows.mapping import map_tasks
+from fanfold.flows.map_tasks import map_tasks
 
 CLEAN = "file,버전\na.py,007\n한글.py,1.10\nc.py,1e3\n"
 ROWS = ['{"file": "a.py", "버전": 007}', '{"File": "한글.py", "버전": 1.10}', '{"file": "c.py", "버전": 1e3}']

@@ -10,20 +10,22 @@ from fanfold.core.errors import UsageError
 from fanfold.core.role import LADDER, TIERS, Effort, Role
 from fanfold.core.text import one_line
 from fanfold.roles import frontmatter
-from fanfold.roles.documents import Document, NotARole, read_file
-from fanfold.roles.granting import grant
 from fanfold.roles.hooks import read_hooks
-from fanfold.roles.keys import Keys, Unreadable, choice, names, text, truth
-from fanfold.roles.servers import Configured
+from fanfold.roles.keys import Keys, Unreadable, boolean, choice, names, text
+from fanfold.roles.mcp_servers import ConfiguredServers
+from fanfold.roles.role_files import Document, NotARole, read_file
+from fanfold.roles.tool_grants import grant
 
 _ISOLATIONS = ("worktree", "none", *LADDER)
 _MOST_SKILLS = 50
 
 
-def read_role(document: Document, path: str | None, servers: Configured, skills: Sequence[Path]) -> Role:
+def read_role(
+    document: Document, path: str | None, servers: ConfiguredServers, skills: Sequence[Path]
+) -> Role:
     """Raises `UsageError` if a limit cannot be read."""
     keys = document.keys
-    if keys.read("disable", truth, False):
+    if keys.read("disable", boolean, False):
         raise NotARole("it is disabled")
     if keys.read("kind", text, "") == "remote":
         raise NotARole("it is a remote agent, which runs elsewhere")
@@ -44,8 +46,8 @@ def read_role(document: Document, path: str | None, servers: Configured, skills:
         max_turns=keys.read("maxturns", _turns, None),
         isolation=None if isolation in ("worktree", "none") else isolation,
         own_tree=isolation == "worktree",
-        background=keys.read("background", truth, False),
-        hooks=keys.read("hooks", lambda value: read_hooks(value, granted.vocabulary, keys.warn), ()),
+        background=keys.read("background", boolean, False),
+        hooks=keys.read("hooks", lambda value: read_hooks(value, granted.tool_names, keys.warn), ()),
         servers=granted.servers,
         warnings=tuple(dict.fromkeys(keys.warnings)),
     )
