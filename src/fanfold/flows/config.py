@@ -37,7 +37,7 @@ class _Table:
     start: int = 0
 
     def key(self, name: str) -> str | None:
-        """As it was typed."""
+        """The key that is `name` in any letter case, as it was typed."""
         return next((key for key in self.entries if key.lower() == name), None)
 
     def within(self, name: str) -> "_Table":
@@ -79,7 +79,7 @@ def read_settings(folder: Path, flags: Mapping[str, Any] | None = None) -> dict[
 
 
 def stated_settings(folder: Path) -> dict[str, Any]:
-    """The same, trusted or not. Only for commands that start nothing."""
+    """The user's and the project's settings, trusted or not. Only for commands that start nothing."""
     return overlay(*(layer.options for layer in read_layers(folder)))
 
 
@@ -112,8 +112,10 @@ def trusted_options(
         by_key = [(each.key.partition(".")[0], each) for each in lacking]
         lacking = [each for key, each in by_key if key not in options]
         for key, file in {key: each.place(trust.project) for key, each in by_key if key in options}.items():
-            changed += [f"{key} in {file}"] if options.pop(key) != before.get(key) else []
-            options |= {key: before[key]} if key in before else {}
+            if options.pop(key) != before.get(key):
+                changed.append(f"{key} in {file}")
+            if key in before:
+                options[key] = before[key]
     trust.require(lacking)
     notice = f"The run keeps what it had for {listing(changed)}. To allow the new value: fanfold trust"
     return Vetted(options, notice if changed else None, [each for each in requests if not each.needed])
@@ -158,7 +160,7 @@ def read_gateway(folder: Path, kind: type[T]) -> T | None:
 
 
 def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win, and None is not given. A model is dropped with the worker that it was meant for."""
+    """Later layers win, and None counts as unset. Changing the worker drops an earlier layer's model."""
     merged: dict[str, Any] = {}
     for layer in layers:
         given = {key: value for key, value in layer.items() if value is not None}
@@ -167,9 +169,9 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
             merged.pop("model", None)
         if worker:
             merged.pop("worker", None)
-        merged |= given | (
-            {"arg": merged["arg"] | given["arg"]} if "arg" in merged and "arg" in given else {}
-        )
+        if "arg" in merged and "arg" in given:
+            given["arg"] = merged["arg"] | given["arg"]
+        merged |= given
     return merged
 
 

@@ -45,7 +45,7 @@ def read_items(path: str, wanted: Collection[str] = (ITEM,)) -> Items:
 
 
 def _means_columns(header: Header, wanted: Collection[str]) -> bool:
-    """Lines with commas look like CSV, so where the file's name does not say, the prompt does."""
+    """Whether a file without a table's suffix is a table, judged by the prompt's placeholders."""
     found = any(column_key(name) in wanted for name in header.names)
     if len(header.names) == 1:
         return found and header.line == 1 and ITEM not in wanted
@@ -108,7 +108,7 @@ def _from_json(file: TextFile, wanted: Collection[str]) -> Items:
 
 
 def _unwrapped(root: Node, wanted: Collection[str], *, one_line: bool) -> list[Node]:
-    """The list that is the whole file, or the only list in an object such as an API answers with."""
+    """The list that is the whole file, or the only list in an object, as in an API response."""
     if (
         isinstance(root.value, dict)
         and not one_line

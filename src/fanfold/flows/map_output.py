@@ -63,7 +63,7 @@ def _rows(items: Sequence[Mapping[str, str]], state: RunState, store: RunFolder)
 
 
 def _cell(value: object) -> str:
-    """A spreadsheet would run text that looks like a formula."""
+    """A CSV cell. Text that a spreadsheet would run as a formula gets a leading quote."""
     text = "" if value is None else "\n".join(value) if isinstance(value, list) else value
     text = inert(text) if isinstance(text, str) else json.dumps(text)
     return f"'{text}" if _FORMULA.match(text) else text

@@ -1,4 +1,4 @@
-"""One prompt and many items become one task an item."""
+"""`fanfold map`: one task for each item, from a prompt with placeholders."""
 
 import re
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ def map_items(
 
 
 def _placeholders(braces: list[tuple[re.Match[str], str]], items: Items) -> list[tuple[re.Match[str], str]]:
-    """The braces that name a column. Others are the prompt's own, unless they are plainly a mistake."""
+    """The braces that name a column. Other braces stay as text, unless they misspell a column."""
     names = [f"{{{name}}}" for name in items.columns.values()]
     choices = f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
     if ITEM not in items.columns and any(key == ITEM for _, key in braces):

@@ -119,7 +119,7 @@ def _lines(file: TextFile, blocks: list[Token], lines: list[str]) -> Iterator[_P
 
 
 def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Of HTML, only comments: a task such as "<script> tags must go" would swallow those below it."""
+    """Parses no HTML but comments: the task "<script> tags must go" would swallow those below it."""
     opens = state.src.startswith("<!--", state.bMarks[start] + state.tShift[start])
     return opens and html_block(state, start, end, silent)
 
@@ -132,10 +132,10 @@ def _blocks(file: TextFile, lines: list[str]) -> list[Token]:
     # The parser takes a list that is indented as a whole for one item.
     margin = min((len(item[1]) for item in _ITEM_INDENT.finditer(file.text)), default=0)
     flush = (line[:margin].lstrip(" \t") + line[margin:] for line in lines)
-    # A line's start says what it is, and the parser would scan all of it again at each level of nesting.
+    # Lines are cut short: their start decides their kind, and the parser rescans them at each nesting level.
     starts = "\n".join(line[:500] + "-->" * ("-->" in line[497:]) for line in flush)
     parser.block.parse(_PASTED.sub(lambda m: f"{m[1]}{m[2] or '-'} ", starts), parser, {}, blocks)
-    # Left open, either would take in every task below it.
+    # An unclosed fence or comment would swallow every task below it.
     for block in blocks[-1:]:
         start, end = block.map or (0, 0)
         closed = end - start > 1 and lines[end - 1].lstrip().startswith(block.markup)

@@ -24,7 +24,7 @@ class Part:
 
 
 def distinct(answers: Iterable[tuple[str, str]]) -> list[Part]:
-    """From names and texts. Texts that differ only in spacing are one."""
+    """One part for each distinct text in pairs of name and text. Spacing does not count."""
     found: dict[str, tuple[str, list[str]]] = {}
     for name, text in answers:
         found.setdefault(" ".join(text.split()), (text.strip(), []))[1].append(name)
@@ -52,7 +52,7 @@ def shortened(text: str, room: int) -> str:
 
 
 def _pieces(text: str, room: int) -> Iterator[str]:
-    """Split at the end of a line where there is one. No text can close its tag to pass for the request."""
+    """Split at the end of a line where there is one. `</answer>` is escaped, so a text cannot end its tag."""
     data, most = text.replace("</answer>", "<\\/answer>").encode(errors="replace"), room - _LABEL_BYTES
     start = 0
     while start < len(data):

@@ -174,7 +174,7 @@ class Source:
 
 
 def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
-    """Their items are not quoted."""
+    """Refuses tasks that a routing rule sends to the shell worker, as their items are not quoted."""
     settings = Settings.parse(options)
     for task in tasks:
         route = route_for(task, settings.role or DEFAULT_ROLE, settings.routes)

@@ -18,7 +18,7 @@ from fanfold.formats.yaml_nodes import read_yaml
 Parsed = TypeVar("Parsed", bound=Options)
 
 _TYPED = ("schema", "agents")
-"""Keys whose values are JSON of the user's own."""
+"""Keys whose values are arbitrary JSON, and so keep their numbers and booleans."""
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?=(?>[ \t]*+(?:#.*)?\n)*+[ \t]*[\w-]+[ \t]*:(?:\s|$))")
 _FRONT_MATTER_END = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _PROSE = re.compile(r"""^(?![\s#]|-\s|---|\.\.\.|%YAML|["']?[\w-]++["']?[ \t]*:(?:\s|$)).""", re.MULTILINE)
@@ -42,7 +42,7 @@ class TaskFile:
 def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
     """Read `path`, or standard input for `-`. Every fault is a `UsageError` with its file and line.
 
-    A ticked task whose prompt is among `finished` is kept: ticking it off must not take its work back.
+    A ticked task whose prompt is among `finished` is kept: ticking it off must not remove its work.
     """
     file = read_text(path)
     if not file.text.strip():
@@ -59,7 +59,7 @@ def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
 
 
 def _looks_like_yaml(text: str) -> bool:
-    """A Markdown list is often valid YAML too, so it takes a sign that only YAML would have."""
+    """A Markdown list is often valid YAML too, so this looks for syntax that only YAML has."""
     if _PROSE.search(text) or (_FRONT_MATTER.match(text) and len(_FRONT_MATTER_END.findall(text)) > 1):
         return bool(re.search(r"^tasks:[ \t]*$", text, re.MULTILINE) and _YAML_ENTRY.search(text))
     keys = {match[1] for match in _TOP_KEY.finditer(text) if match[1].lower() != "tasks" or match[2] in "[#"}
@@ -128,7 +128,7 @@ def _tasks(file: TextFile, entries: Iterable[Node]) -> list[Task]:
 
 
 def _normalised(task: Task) -> Task:
-    """Names match whether an accent is part of its letter or, as macOS stores it, a character of its own."""
+    """The task with its names in NFC, so that `after` matches accents that macOS stores decomposed."""
     if not task.after and (task.name or "").isascii():
         return task
     names: dict[str, Any] = {"name": normalize("NFC", task.name)} if task.name else {}

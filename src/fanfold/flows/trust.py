@@ -40,7 +40,7 @@ def project_requests(folder: Path) -> Iterator[Request]:
 
 
 def task_file_requests(file: Path, folder: Path, layers: Sequence[Layer]) -> Iterator[Request]:
-    """With it, the settings file can ask for more too: its check, if the task file lifts the sandbox."""
+    """A task file's requests, and the settings file's commands if the task file lifts the sandbox."""
     with suppress(UsageError):  # It is no task file, or running it will say what is wrong.
         found = read_task_file(str(file))
         requests = layer_requests(folder, [*layers, Layer(found.options, file, found.tasks)], {})
@@ -48,7 +48,7 @@ def task_file_requests(file: Path, folder: Path, layers: Sequence[Layer]) -> Ite
 
 
 def _likely_task_files(project: Path) -> Iterator[Path]:
-    """One that this misses is shown once a run of it has been refused."""
+    """Files that may set options. One that is missed is shown after a run of it has been refused."""
     if is_repository(project):
         kinds = [f":(icase)*{suffix}" for suffix in (*_WRITTEN, *_STRUCTURED)]
         sign = r"""^.{0,3}---|(tasks|prompt)["']? *:"""

@@ -23,7 +23,7 @@ class Code:
 
 
 def code_of(script: Path) -> Code:
-    """Nothing is run. A package counts whole. So does the folder, if the code's imports cannot be listed."""
+    """Found without running it. A package is included whole, and the folder too if imports are dynamic."""
     folder = script.parent
     beside: dict[str, list[Path]] = {}
     for entry in sorted([*folder.iterdir(), *folder.glob("__pycache__/*")]):
@@ -76,14 +76,17 @@ def _importable(entry: Path) -> list[Path]:
     paths, seen = [entry], set[str]()
     for folder, inner, names in os.walk(entry, followlinks=True):
         real = os.path.realpath(folder)
-        inner[:] = [] if real in seen else sorted(inner)
-        paths += [] if real in seen else [Path(folder, name) for name in sorted(names)]
+        if real in seen:
+            inner.clear()
+            continue
         seen.add(real)
+        inner.sort()
+        paths += [Path(folder, name) for name in sorted(names)]
     return [path for path in paths if path.name.endswith(tuple(all_suffixes())) and path.is_file()]
 
 
 class _OnlyTrusted:
-    """A library's optional `import brotli` must not find a file that the user was never shown."""
+    """An import finder for trusted modules only: a library's optional import must not load other files."""
 
     def __init__(self, finder: Any) -> None:
         self._finder = finder

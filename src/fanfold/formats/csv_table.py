@@ -14,7 +14,7 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\t ]*$', re.IGNORECASE | 
 
 
 def column_key(name: str) -> str:
-    """What is left of a column's name when letter case and spacing do not count."""
+    """A column's name, normalised for letter case and spacing."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 

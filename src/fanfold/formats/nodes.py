@@ -1,4 +1,4 @@
-"""A value from YAML or JSON that knows its line. Scalars stay text: only their key says what they mean."""
+"""A value from YAML or JSON that knows its line. Scalars stay text, as their type depends on the key."""
 
 import json
 import re

@@ -68,7 +68,7 @@ class TextFile:
         return fault(self.name, line, message)
 
     def syntax_fault(self, line: int, message: str) -> FileError:
-        """A parser's complaint, with the cause if the line holds one that pasting leaves behind."""
+        """A parser's error, with a hint if the line holds an artefact of pasting."""
         text = next(islice(self.lines(), line - 1, None), "")
         causes = [cause for pattern, cause in _PASTED.items() if re.search(pattern, text)]
         return self.fault(line, " ".join([message, *causes]))

@@ -35,10 +35,10 @@ class Catalog:
     unusable: Mapping[str, str] = field(default_factory=dict)
     """Why the role of each name cannot run."""
     shadowed: tuple[tuple[Role, Role], ...] = ()
-    """Each role that hides another of its name, with that other."""
+    """Pairs of a role and the role of the same name that it shadows."""
 
     def find(self, name: str | None) -> Role:
-        """By its name in any letter case, else by its file's name or a slug that only it has."""
+        """The role with that name in any letter case, else with that file name or unique slug."""
         name = name or DEFAULT_ROLE
         if role := self._by_name.get(_key(name)):
             return role
@@ -85,7 +85,7 @@ def _key(name: str) -> str:
 
 
 class _Loader:
-    """The first file to claim a name keeps it, even if unusable: the next of that name might be freer."""
+    """The first file with a name keeps it even if unusable, as the next one might allow more."""
 
     def __init__(self, servers: ConfiguredServers, skills: Sequence[Path]) -> None:
         self._servers = servers

@@ -37,7 +37,7 @@ def split(file: TextFile) -> tuple[TextFile, str] | None:
 
 
 def refuse_stray_limits(head: TextFile, body: str) -> None:
-    """A rule within a long description ends the frontmatter early, and leaves its limits in the body."""
+    """A `---` line in a long description ends the frontmatter early, and leaves its limits in the body."""
     rule = _CLOSING.search(body, 0, 10_000)
     if rule and "```" not in body[: rule.start()] and _STRAY.search(body[: rule.start()]):
         problem = "This --- ends the frontmatter before its limits. Remove it, or indent it."

@@ -1,4 +1,4 @@
-"""What a parent may hand on to a child: which roles, with which rights, and how confined."""
+"""What a child inherits from its parent: the roles allowed, the limits on tools, and the isolation."""
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -10,7 +10,7 @@ from fanfold.core.role import LADDER, Hook, Role
 
 @dataclass(frozen=True, slots=True)
 class Ceiling:
-    """The limits that an agent has from those above it, whatever its own role allows."""
+    """The limits that an agent inherits from its ancestors, whatever its own role allows."""
 
     lists: tuple[ToolList, ...] = ()
     guards: tuple[Hook, ...] = ()

@@ -1,4 +1,4 @@
-"""What a project tells every agent: its AGENTS.md or CLAUDE.md."""
+"""A project's instructions for every agent: its AGENTS.md or CLAUDE.md."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ def project_instructions(folder: Path) -> str:
 
 
 def _within(path: Path, project: Path) -> Path | None:
-    """A repository could otherwise link it to a key, and have that sent to the model."""
+    """The real file, if it is in the project. A symlink to a key file must not reach the model."""
     real = Path(os.path.realpath(path))
     inside = real.is_relative_to(project) and ".git" not in real.relative_to(project).parts
     return real if inside and real.is_file() else None

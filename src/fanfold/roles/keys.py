@@ -52,7 +52,7 @@ LIMITS = frozenset(
         "defaultpermissions",
     }
 )
-"""If one of these cannot be read, the role cannot run: without it, it might do more than its author meant."""
+"""Keys that restrict a role. If one cannot be read, the role is refused, as it might be allowed too much."""
 KNOWN = LIMITS | {"name", "description", "model", "skills", "effort", "background", "kind", "mode", "prompt"}
 
 
@@ -123,7 +123,7 @@ class Keys:
 
 
 def scalars_as_text(value: object, source: str) -> Any:
-    """A value from TOML or JSON with its scalars as text, which is how YAML's come."""
+    """A value from TOML or JSON with its scalars as text, as the YAML reader gives them."""
     if isinstance(value, str) and (odd := re.search("[\0\ud800-\udfff]", value)):
         raise fault(source, 1, f"A string holds {odd[0]!a}, which is not text. Remove it.")
     if isinstance(value, dict):
@@ -152,7 +152,7 @@ def names(value: Any) -> list[str]:
 
 
 def within_limit(entries: S) -> S:
-    """Lists are compared entry by entry, so one long list would hold up every run."""
+    """Refuses a long list, which would slow every run: lists are compared entry by entry."""
     if len(entries) > MOST_ENTRIES:
         raise Unreadable(f"has more than {MOST_ENTRIES} entries")
     return entries

@@ -21,7 +21,7 @@ _BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)\b")
 class ServerDefinition:
     server: Server
     only: Sequence[str] | None = None
-    """The tools that its definition lets through."""
+    """The tools that the definition allows, or None for all."""
     never: Sequence[str] = ()
 
 

@@ -1,4 +1,4 @@
-"""OpenCode's two mappings, `tools` and `permission`. What they leave out is allowed, unless `*` says no."""
+"""OpenCode's two mappings, `tools` and `permission`. What they leave out is allowed, unless `*` denies it."""
 
 import re
 from fnmatch import fnmatchcase
@@ -38,7 +38,8 @@ def permission(value: Any, tool_names: ToolNames, warn: Warn) -> ToolList:
             if not isinstance(action, str) or (word := text(action).lower()) not in ("allow", "ask", "deny"):
                 raise Unreadable(f"should give {name!r:.60} allow, ask or deny")
             verdicts["*" if pattern in _ANY else pattern] = word == "allow"
-            asked += [name if pattern == "*" else f"{name} {pattern!r}"] * (word == "ask")
+            if word == "ask":
+                asked.append(name if pattern == "*" else f"{name} {pattern!r}")
         if name == "external_directory" and not all(verdicts.values()):
             warn(
                 "external_directory is not applied: an agent writes only in its tree, but may read elsewhere."
@@ -60,7 +61,7 @@ def _tool_list(table: dict[str, Verdicts], tool_names: ToolNames) -> ToolList:
         rules = {
             Rule(tool, _pattern(tool, pattern)): ok for pattern, ok in verdicts.items() if pattern != "*"
         }
-        # Their patterns are for a search's text or a whole URL, which rules here do not look at.
+        # Other tools' patterns match a search text or a whole URL, which fanfold's rules cannot.
         if tool not in (*_FILE_TOOLS, "Bash", "Agent"):
             verdicts, rules = {"*": verdicts.get("*", usual) and all(rules.values())}, {}
         if verdicts.get("*", usual):

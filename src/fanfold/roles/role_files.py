@@ -22,7 +22,7 @@ class Document:
     keys: Keys
     prompt: str
     name: str
-    """For a role that gives itself none."""
+    """The default, for a role without a `name` key."""
     copilot: bool = False
 
 
@@ -76,6 +76,6 @@ def read_table(path: Path) -> dict[str, Any]:
 
 
 def _line(file: TextFile, key: str) -> int:
-    """Neither parser keeps positions."""
+    """The line of `key`, by a search: the TOML and JSON parsers keep no positions."""
     starts = (file.text.find(form) for form in (f"\n{key} ", f"\n{key}=", f"\n[{key}", f'"{key}"'))
     return next((file.line_at(start + 1) for start in starts if start >= 0), 1)

@@ -1,4 +1,4 @@
-"""One role, from its keys."""
+"""Builds a `Role` from the keys and prompt of a role file."""
 
 import os
 import re
@@ -54,7 +54,7 @@ def read_role(
 
 
 def _description(value: Any) -> str:
-    """YAML reads one in brackets as a list."""
+    """YAML reads a description in brackets as a list."""
     return ", ".join(names(value)) if isinstance(value, list) else text(value)
 
 
@@ -97,7 +97,7 @@ def _skill(name: str, folders: Sequence[Path], keys: Keys) -> str:
     paths = [folder / name / "SKILL.md" for folder in folders] if re.fullmatch(r"\w[\w .:-]*", name) else []
     for path in filter(os.path.isfile, paths):
         if path.resolve().suffix.lower() != ".md":
-            break  # A link that a repository points at a key would send the key to the model.
+            break  # A symlink to a key file must not reach the model.
         try:
             file = read_file(str(path))
             parts = frontmatter.split(file)

@@ -45,7 +45,7 @@ def default_paths(folder: Path) -> SearchPaths:
 
 
 def project_paths(folder: Path) -> SearchPaths:
-    """A project whose top is the home folder does not take the user's places for its own."""
+    """The project's paths, without the user's even if the project's top is the home folder."""
     project, own = upwards(folder), _user_paths()
     vendors = [each / vendor for each in project for vendor in _VENDORS]
     users = {os.path.realpath(path.parent) + f"/{path.name}" for path in (*own.roles, *own.servers)}
@@ -90,7 +90,7 @@ def _role_folders(vendors: list[Path]) -> list[Path]:
 
 
 class RoleFinder:
-    """Finds role files. Links are followed, but no file or folder is met twice."""
+    """Finds role files. Links are followed, but no file or folder is visited twice."""
 
     def __init__(self, skip: Callable[[str, str], None]) -> None:
         self._skip = skip

@@ -1,4 +1,4 @@
-"""What a role may use: all of its keys on tools and servers, as one tool list."""
+"""Combines a role's keys for tools and MCP servers into the rights that it is granted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ def _web_search(value: Any) -> ToolList:
 
 
 def _features(value: Any) -> ToolList:
-    """Codex's switches."""
+    """Codex's `features` table, which can turn tools off."""
     switches = {"shell_tool": "Bash", "multi_agent": AGENT, "web_search_request": "WebSearch"}
     given = mapping(value)
     return ToolList(
@@ -119,14 +119,14 @@ def _only_reads(keys: Keys) -> bool:
 
 
 def _reaches(rules: Sequence[Rule], server: str) -> bool:
-    """Whether a rule names that server, as `mcp__*` does not."""
+    """Whether a rule names that server. The wildcard `mcp__*` does not count."""
     return any(f"{rule.tool}__".startswith(mcp_rule(server, "").tool) for rule in rules)
 
 
 def _servers(
     keys: Keys, own: dict[str, Any], tools: ToolList, configured: ConfiguredServers
 ) -> list[ServerDefinition]:
-    """Those that it declares, and those that it names a tool of."""
+    """The servers that the role declares, and the configured ones whose tools it lists."""
     named = [rule for rule in tools.allowed or () if rule.tool.startswith(MCP) and rule.tool != f"{MCP}*"]
     wanted = {name: {} for name in configured.definitions if _reaches(named, name)} | own if named else own
     missing = [

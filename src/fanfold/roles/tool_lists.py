@@ -29,7 +29,8 @@ def allowing(value: Any, tool_names: ToolNames, warn: Warn) -> ToolList:
             [rule for part in parts for rule in part] if parts and all(parts) else _rules(entry, tool_names)
         )
         rules = within_limit(rules + found)
-        unknown += [] if found else [entry]
+        if not found:
+            unknown.append(entry)
     if unknown:
         warn(f"Dropped, as no tool here matches: {listing(unknown, 8)}.")
     elif not rules:
@@ -42,24 +43,25 @@ def denying(value: Any, tool_names: ToolNames, warn: Warn) -> ToolList:
     for entry in _entries(value, r",;|\s"):
         found = list(EVERYTHING) if entry == "*" else _rules(entry, tool_names)
         name = entry.partition("(")[0]
-        if found == [Rule("Read")] and name != entry:  # Every file, as any other pattern, is kept from all.
+        if found == [Rule("Read")] and name != entry:  # `Read(*)` denies all file tools, like any pattern.
             found += map(Rule, ("Glob", "Grep", "Edit"))
         if not found and (close := get_close_matches(name[:40].title(), TOOLS, 1, 0.75)):
             raise Unreadable(f"names {name!r:.60}, which is no tool. Did you mean {close[0]!r}?")
         rules = within_limit(rules + found)
-        unknown += [] if found else [entry]
+        if not found:
+            unknown.append(entry)
     if unknown:
         warn(f"Denied to no effect, as no tool here matches: {listing(unknown, 8)}.")
     return ToolList(None, tuple(dict.fromkeys(rules)))
 
 
 def restricted_to(tool: str, rules: Iterable[Rule]) -> ToolList:
-    """Everything, but of `tool` only `rules`."""
+    """Allows every other tool, and `tool` only as far as `rules` do."""
     return ToolList((*(rule for rule in EVERYTHING if rule.tool != tool), *rules))
 
 
 def intersection(one: ToolList, other: ToolList) -> ToolList:
-    """What passes both lists. Two different patterns for one tool leave neither."""
+    """What both lists allow. If they have different patterns for a tool, neither pattern is kept."""
     denied = tuple(dict.fromkeys(one.denied + other.denied))
     if one.allowed is None or other.allowed is None:
         return ToolList(other.allowed if one.allowed is None else one.allowed, denied)

@@ -57,7 +57,7 @@ class ToolNames:
     copilot: bool = False
 
     def tools(self, name: str) -> tuple[str, ...]:
-        """Empty if no tool here does what it names."""
+        """The native or MCP tools that `name` means. Empty if fanfold has no such tool."""
         if self.copilot and name.lower() in ("edit", "edit/*"):
             return ("Write", "Edit")
         if native := _NATIVE.get(_plain(name)):

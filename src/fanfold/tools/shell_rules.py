@@ -40,7 +40,7 @@ def command_fault(text: str, allowed: Sequence[str] | None, denied: Sequence[str
 
 
 def _line(words: Sequence[str]) -> str:
-    """A space within a word must not pass for one between words."""
+    """The words joined by spaces, with the spaces inside a word masked."""
     return " ".join(word.replace(" ", "\x1f") for word in words)
 
 

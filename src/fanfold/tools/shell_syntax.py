@@ -1,8 +1,8 @@
-"""The simple commands in a line of bash, and whatever keeps that list from being the whole story.
+"""Lists the simple commands in a line of bash, and the parts that could hide others or have side effects.
 
 tree-sitter gives the structure, but it does not always read text as bash does: it drops backquotes in a
 heredoc, joins lines that bash keeps apart, and takes a carriage return for a space. So each word, heredoc
-and gap between two nodes is also held to a narrow form on which the two agree.
+and gap between two nodes must also have a narrow form on which the two agree.
 """
 
 import re

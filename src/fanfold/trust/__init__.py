@@ -1,5 +1,5 @@
 """A repository's files may narrow rights, never widen them, until the user has trusted what they ask for.
 
 `keys`, `roles` and `paths` say what a file requests. `record` holds the user's answer, and decides.
-Everything here blocks.
+All of it does blocking I/O.
 """

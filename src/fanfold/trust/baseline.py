@@ -39,14 +39,14 @@ class Baseline:
         return catalog.load(self.folder, self.run.roles, self.run.agents)
 
     def resolved(self, path: str) -> Path:
-        """As the sandbox takes a path in a setting."""
+        """A path from a setting, resolved as the sandbox resolves it."""
         return Path(os.path.realpath(self.folder / os.path.expanduser(path)))  # noqa: PTH111 (Path's raises)
 
     def is_unconfined_role(self, name: str | None) -> bool:
         """A role can lift the sandbox only if the run sets no isolation."""
         try:
             return not self.run.isolation and is_unconfined(self.roles.find(name).isolation)
-        except UsageError:  # The run says what is wrong with a role.
+        except UsageError:  # The run reports a bad role later.
             return False
 
     @cached_property
@@ -69,7 +69,7 @@ class Baseline:
 
 
 async def _default_isolation(folder: Path) -> str:
-    """On a machine with no sandbox, the default falls back."""
+    """The default isolation level, which is weaker on a machine with no sandbox."""
     from fanfold.executor.isolations import Isolations, options_from  # Slow to import, and seldom needed.
 
     isolations = Isolations(options_from(Settings(), folder))
@@ -95,7 +95,7 @@ def is_repository(project: Path) -> bool:
 
 
 def _is_tracked(path: Path) -> bool:
-    """By the nearest repository, which may be a submodule. If git will not say, it counts as tracked."""
+    """Asks the nearest repository, which may be a submodule. If git fails, the path counts as tracked."""
     top = project_of(path.parent)
     if not is_repository(top):
         return False

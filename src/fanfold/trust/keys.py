@@ -68,7 +68,7 @@ def always(effect: str) -> Rule:
 
 
 def ceiling(given: Given, own: float | None = None) -> Iterator[Request]:
-    """A limit that the user has set may only be lowered. A default is not the user's."""
+    """A limit that the user has set may only be lowered. A built-in default may be raised."""
     own = given.own if own is None else own
     if own is not None and given.value > own:
         yield given.request(f"lifts your limit of {own:,.12g}", amount=given.value)
@@ -111,7 +111,7 @@ def _sandboxed_command(given: Given) -> Iterator[Request]:
 
 
 def _host_command(given: Given) -> Iterator[Request]:
-    """The project's files that the command names count as part of it."""
+    """A command that runs on the host. Trust in it covers the contents of the project files it names."""
     words: list[str] = []
     with suppress(ValueError):
         words = list(shlex.shlex(_PROGRAM.sub("", given.value), posix=True, punctuation_chars=True))
@@ -136,7 +136,7 @@ def _worker_or_model(given: Given) -> Iterator[Request]:
 
 
 def _arguments(given: Given) -> Iterator[Request]:
-    """A workflow may do anything with one, such as start it as a worker."""
+    """A workflow may do anything with an argument, such as start it as a worker."""
     for name, value in given.value.items():
         if value != (given.own or {}).get(name):
             yield replace(given, key=f"arg.{name}", value=value).request("goes to a workflow, unconfined")
@@ -151,7 +151,7 @@ def _isolation(given: Given) -> Iterator[Request]:
     effect = UNCONFINED if is_unconfined(level) else f"may confine less than {floor or 'the sandbox'}"
     if level in LADDER:
         yield given.request(effect, amount=-LADDER.index(level))
-    elif level in available("isolation"):  # Any other name is a mistake, and the run says so.
+    elif level in available("isolation"):  # The run reports an unknown name later.
         yield given.request(effect)
 
 
@@ -255,7 +255,7 @@ def _prompt(given: Given) -> Iterator[Request]:
 
 TASK: Mapping[str, Rule] = {
     **dict.fromkeys(("name", "context", "after", "owns", "model", "land", "schema", "priority"), harmless),
-    # The run's own value binds each of these, whatever the task says.
+    # A task cannot loosen the run's value for these.
     **dict.fromkeys(("labels", "read_only", "timeout", "max_turns", "retries", "repairs"), harmless),
     **dict.fromkeys(("budget", "max_tokens"), harmless),
     "prompt": _prompt,

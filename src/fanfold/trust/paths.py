@@ -25,7 +25,7 @@ _BUILD_FILE = re.compile(
 _BUILD_FOLDERS = {"requirements": (".txt", ".in"), ".cargo": (".toml",)}
 _MOST_BYTES = 2**20
 _MOST_FOLLOWED = 200
-"""Build files outside the checkout, which can name further paths."""
+"""How many build files outside the checkout are read for further paths."""
 _COMMENT = re.compile(r"\s*(?:#|//|<!--.*-->\s*$)")
 # After `cd build`, `../src` is no longer outside.
 _AFTER_DESCENDING = re.compile(r"""\b(?:cd|pushd)\s+["']?[\w$].*""")
@@ -56,9 +56,8 @@ def named_paths(baseline: Baseline) -> dict[Path, Path]:
                 followed.add(file)
                 named = _paths_in(file)
                 # Make takes an included file's paths from the folder of the file that includes it.
-                queue += [
-                    (origin, start, named) for start in (file.parent, origin.parent)[: 1 + (file == path)]
-                ]
+                starts = [file.parent, origin.parent] if file == path else [file.parent]
+                queue += [(origin, start, named) for start in starts]
     inner = {path for path in found if not found.keys().isdisjoint(path.parents) and path == path.resolve()}
     return {path: origin for path, origin in found.items() if path not in inner}
 
@@ -122,7 +121,7 @@ def _build_files(path: Path) -> list[Path]:
 
 
 def _paths_in(file: Path) -> list[str]:
-    """Relative paths that climb, and paths in the home folder."""
+    """The file's relative paths that have `../`, and paths in the home folder."""
     try:
         if not file.is_file():
             return []

@@ -50,7 +50,7 @@ class Request:
         return digest_of([file, self.key, value or (self.value if self.amount is None else ""), self.content])
 
     def place(self, project: Path) -> str:
-        """Its file, from the top of the project."""
+        """Its file's path, relative to the top of the project."""
         return shown(self.file.removeprefix(f"{project}/"))
 
 
@@ -70,7 +70,7 @@ class Trust:
     """The record for the project around `folder`. A resumed `run` also keeps what was trusted before."""
 
     def __init__(self, folder: Path, run: str | None = None) -> None:
-        # By path, and by nothing inside the repository: a copy elsewhere must not bring its trust along.
+        # Keyed by path alone, so that a copy of the repository elsewhere is not trusted.
         self.project = project_of(folder)
         self._path = home() / "trust" / f"{digest_of(os.fsencode(self.project))}.json"
         self._refusal = self._path.with_suffix(".refused")

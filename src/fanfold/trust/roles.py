@@ -53,7 +53,7 @@ def role_requests(found: Catalog, baseline: Baseline, inline: Path | None = None
 
 
 def _may_loosen(winner: Role, hidden: Role, baseline: Baseline) -> bool:
-    """A built-in role is a limit only when the whole run is held to it."""
+    """A built-in role is a limit only when the user's settings choose it for the whole run."""
     if Path(hidden.path or "").parent == search_paths.BUILT_IN:
         return (
             slug(hidden.name) == slug(baseline.own.role or "") and hidden.read_only and not winner.read_only

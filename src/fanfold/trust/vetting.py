@@ -1,4 +1,4 @@
-"""The part of trust that every run passes, whichever front door or program opens it."""
+"""The trust checks that every run must pass, however it is started."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,9 +15,9 @@ from fanfold.trust.roles import role_requests
 
 
 class VettedProject:
-    """Making it raises `UsageError` if the project's roles, or the paths that its build names, lack trust.
+    """Raises `UsageError` when made, if the project's roles or the paths in its build files lack trust.
 
-    The run that is `resumed` is not refused for a path: one that it could not read stays hidden.
+    A `resumed` run is not refused for an untrusted path. The path stays hidden from it.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class VettedProject:
         added = [str(path) for path in paths if path not in hidden and str(path) not in settings.allow_read]
         readable = {"allow_read": (*settings.allow_read, *added)} if added else {}
         self.settings = settings.model_copy(update=readable)
-        """With those paths among `allow_read`."""
+        """The run's settings, with the permitted build paths added to `allow_read`."""
 
     def vet_isolation(self, level: str | None, more: Sequence[Request]) -> None:
         """For a task that a program adds later. With no sandbox, the project's commands need trust too."""
