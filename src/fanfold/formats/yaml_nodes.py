@@ -38,7 +38,7 @@ def read_yaml(file: TextFile) -> list[Node]:
 class _Composer(Composer, BaseResolver):
     """Checks each node against the limits as it is composed, and keeps only a `Node` of it.
 
-    `yaml.compose` would read the whole file first, at five times the memory, and not say where an alias is.
+    `yaml.compose` would read the whole file before any limit applies, and not say where an alias is.
     """
 
     anchors: dict[str, Any]
