@@ -64,6 +64,6 @@ def test_writing_tasks_that_are_checked_and_land(repo, tmp_path):
 
 
 def test_the_detector_sees_a_blocking_call(repo):
-    planted = "import fanfold.fleet.opening as o; o.allow_files_for = lambda _: o.os.stat('.')"
+    planted = "import os, fanfold.fleet.startup as s; s.allow_files_for = lambda _: os.stat('.')"
     done = watched("-t", "true", "--worker", "shell", "--read-only", planted=planted)
     assert done.returncode == 1 and "os.stat at" in done.stderr

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from fanfold.core.task import Task
     from fanfold.core.values import Receipt
     from fanfold.executor.protocol import Executor
-    from fanfold.fleet.fleet import Fleet
-    from fanfold.fleet.handle import Handle
+    from fanfold.fleet import Fleet, Handle
     from fanfold.flows.planning import plan
     from fanfold.flows.reduce import reduce
     from fanfold.flows.workflow import agent, budget, log, parallel, phase, pipeline, spawn
@@ -46,26 +45,25 @@ __all__ = [
 ]
 
 # Imported on first use, so that `fanfold --help` does not pay for the engine.
-_HOMES = (
-    "core.errors",
-    "core.values",
-    "core.protocols",
-    "core.channel",
-    "core.task",
-    "workers.function.job",
-    "fleet.fleet",
-    "executor.protocol",
-    "flows.workflow",
-    "flows.reduce",
-    "teams.team",
-    "flows.planning",
-)
+_HOMES = {
+    "core.channel": ("Channel",),
+    "core.errors": ("FanfoldError", "UsageError"),
+    "core.protocols": ("Isolation", "Link", "Worker"),
+    "core.task": ("Task",),
+    "core.values": ("Receipt",),
+    "executor.protocol": ("Executor",),
+    "fleet": ("Fleet", "Handle"),
+    "flows.planning": ("plan",),
+    "flows.reduce": ("reduce",),
+    "flows.workflow": ("agent", "budget", "log", "parallel", "phase", "pipeline", "spawn"),
+    "teams.team": ("team",),
+    "workers.function.job": ("Job",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        with bulk_import():
-            module = import_module(f"fanfold.{home}")
-        if found := getattr(module, name, None):
-            return found
+    for home, names in _HOMES.items():
+        if name in names:
+            with bulk_import():
+                return getattr(import_module(f"fanfold.{home}"), name)
     raise AttributeError(f"module 'fanfold' has no attribute {name!r}")

@@ -22,7 +22,7 @@ _HURRIED = {
     "fanfold.models.retry.FIRST_BACKOFF": 0.005,
     "fanfold.executor.throttle_window.LONGEST_WAIT": 0.02,
     "fanfold.executor.throttle_window.SECONDS_A_SUCCESS": 0.002,
-    "fanfold.fleet.supervision._backoff": lambda *_: 0.01,
+    "fanfold.fleet.lifecycle.backoff": lambda *_: 0.01,
 }
 
 

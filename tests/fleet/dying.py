@@ -6,7 +6,7 @@ import sys
 
 from fanfold.cli import main
 from fanfold.executor.tree_lease import TreeLease
-from fanfold.fleet.verdict import Judge
+from fanfold.fleet.landing import Landing
 from fanfold.fold.queue import MergeQueue
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
@@ -15,7 +15,7 @@ from fanfold.trees.tree import Tree
 POINTS = {
     "before-snapshot": (Tree, "snapshot", False, 1),
     "after-snapshot": (Tree, "snapshot", True, 1),
-    "before-check": (Judge, "verdict", False, 1),
+    "before-check": (Landing, "verdict", False, 1),
     "before-landing": (MergeQueue, "land", False, 1),
     "during-combined-check": (TreeLease, "check", False, 4),
     "before-recording-landing": (MergeQueue, "_advance", False, 1),

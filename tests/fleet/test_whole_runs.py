@@ -13,7 +13,7 @@ import pytest
 
 from fanfold import Fleet
 from fanfold.core.events import Progressed
-from fanfold.fleet import supervision
+from fanfold.fleet import lifecycle
 from fanfold.testing import Call, Refuse, Shell
 from tests.in_process import command
 from tests.repos import commit, git
@@ -85,7 +85,7 @@ async def test_a_cli_that_takes_five_seconds_to_boot_works(repo, claude):
 
 async def test_a_cli_that_ends_on_a_429_is_retried_from_its_work(repo, claude, monkeypatch):
     waited_for = []
-    monkeypatch.setattr(supervision, "_backoff", lambda failure, _: waited_for.append(failure.code) or 0)
+    monkeypatch.setattr(lifecycle, "backoff", lambda failure, *_: waited_for.append(failure.code) or 0)
     claude(f"test -e half || {{ touch half; echo 'API Error: 429 Too Many Requests'; exit 1; }}\n{WORKS}")
     (task,) = (await run({"a": "Work"}, worker="claude"))["tasks"]
     assert (task["merge"], task["files"], waited_for) == ("merged", ["half", "made"], ["rate_limited"])

@@ -30,7 +30,7 @@ def held_at(word):
 
 
 async def test_a_session_remembers_across_restarts_and_runs_and_shares_nothing(repo, scripted, monkeypatch):
-    monkeypatch.setattr(runs, "HALL_TURNS", 1)
+    monkeypatch.setattr(runs, "SHARED_RUN_TURNS", 1)
     scripted(lambda request: "+".join(said_by_people(request)))
     async with talking() as talk:
         assert [(await talk.ask(text)).text for text in "ab"] == ["a", "a+b"]

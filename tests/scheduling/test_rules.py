@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from fanfold.core.state import Tally
 from fanfold.core.values import Usage
 from fanfold.executor.loop_detection import ROUNDS, LoopDetector
-from fanfold.scheduling.budget import Budget
+from fanfold.scheduling.limits import Budget
 
 
 @given(st.lists(st.integers(0, 3), max_size=10), st.lists(st.integers(0, 3), min_size=1, max_size=3))

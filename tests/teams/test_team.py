@@ -11,8 +11,7 @@ import pytest
 from fanfold import Fleet, Task, team
 from fanfold.core.events import Decided
 from fanfold.core.team_board import Board
-from fanfold.fleet.fleet import run_of
-from fanfold.fleet.orders import obey
+from fanfold.fleet import coordinator_of, state_of
 from fanfold.teams.decisions import recording
 from fanfold.testing import Call, Hang, Refuse, ScriptedModel, Shell
 from tests.repos import commit, git
@@ -325,8 +324,8 @@ async def test_a_stopped_teammate_is_set_aside_and_the_final_check_still_runs(re
     async with Fleet(worker="shell", check="test -e made", expect_failing=True) as fleet:
         work = asyncio.create_task(team("Make", teammates=["a", "b"], lead=None, tasks=[task]))
         await eventually((marks / "first").exists)
-        obey(run_of(fleet), {"command": "stop", "agent": fleet.report()["tasks"][0]["id"]})
-        assert (await work)["ok"] and next(iter(run_of(fleet).state.teams.values())).aside("a")
+        coordinator_of(fleet).handle({"command": "stop", "agent": fleet.report()["tasks"][0]["id"]})
+        assert (await work)["ok"] and next(iter(state_of(fleet).teams.values())).aside("a")
     assert fleet.report()["status"] == "done" and fleet.report()["verified"] and fleet.report()["branch"]
 
 
@@ -336,7 +335,7 @@ async def test_a_pause_between_turns_is_a_pause(repo, marks):
     async with Fleet(worker="shell") as fleet:
         work = asyncio.create_task(team("Make", teammates=["a"], lead=None, tasks=tasks))
         await eventually((marks / "checking").exists)
-        obey(run_of(fleet), {"command": "pause"})
+        coordinator_of(fleet).handle({"command": "pause"})
         (marks / "go").touch()
         assert [task["status"] for task in (await work)["tasks"]] == ["done", "pending"]
     assert fleet.report()["status"] == "paused"

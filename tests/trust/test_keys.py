@@ -13,7 +13,7 @@ from fanfold.core.role import Role
 from fanfold.core.routes import Route
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
-from fanfold.fleet.spec import settle
+from fanfold.fleet import resolve_task
 from fanfold.flows.config import read_settings, stated_settings
 from fanfold.flows.source import Source
 from fanfold.gateway import trust as gateway
@@ -191,7 +191,7 @@ def test_a_task_cannot_lift_the_users_limits(repo):
     task = {"prompt": "true", "timeout": 99, "max_turns": 99, "read_only": False}
     commit(repo, {"tasks.json": json.dumps({"worker": "shell", "tasks": [task]})})
     work = Source("tasks.json").read(repo)
-    spec = settle(work.tasks[0], Settings.parse(work.options), catalog.load(repo))
+    spec = resolve_task(work.tasks[0], Settings.parse(work.options), catalog.load(repo))
     assert (spec.timeout, spec.max_turns, spec.read_only) == (5, 3, True)
 
 

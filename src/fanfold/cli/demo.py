@@ -13,7 +13,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Emit, Ended, Event
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
-from fanfold.fleet.fleet import Fleet, state_of
+from fanfold.fleet import Fleet, state_of
 from fanfold.runs.runner import watch
 from fanfold.testing import ScriptedModel
 from fanfold.trees.git import Git

@@ -14,12 +14,18 @@ from fanfold.core import events
 from fanfold.core.errors import UsageError
 from fanfold.core.state import AgentState
 from fanfold.core.values import Usage
-from fanfold.executor.protocol import ExecutorContext
-from fanfold.fleet.line import RunReporter
+from fanfold.executor.protocol import ExecutorContext, RunReporter
 
 _FROM_NODES = {
     kind.__name__: kind
-    for kind in (events.Placed, events.Called, events.Denied, events.Fetched, events.Noticed)
+    for kind in (
+        events.Placed,
+        events.Called,
+        events.CallRetried,
+        events.Denied,
+        events.Fetched,
+        events.Noticed,
+    )
 }
 _LOOK_SECONDS = 0.25
 

@@ -33,7 +33,7 @@ from fanfold.core.secrets import MODEL_KEYS, Redactor
 from fanfold.executor.isolations import Isolations
 from fanfold.executor.plugins import available, load
 from fanfold.executor.protocol import Requirements
-from fanfold.fleet.opening import allow_files_for
+from fanfold.scheduling.machine import allow_files_for
 from fanfold.workers.selection import AGENT_CLIS
 
 _LINGER_SECONDS = 60

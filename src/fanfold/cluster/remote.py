@@ -21,9 +21,8 @@ from fanfold.core.values import Reason
 from fanfold.executor.attempt import open_conflicts
 from fanfold.executor.checkers import TreeChecker
 from fanfold.executor.checks import Ran
-from fanfold.executor.protocol import AttemptRequest, AttemptResult, Reporter, Requirements
+from fanfold.executor.protocol import AttemptRequest, AttemptResult, Reporter, Requirements, RunReporter
 from fanfold.executor.tree_lease import SetupError, Trees
-from fanfold.fleet.line import RunReporter
 from fanfold.trees.exchange import WIP
 
 _CHECK_TRIES = 4

@@ -49,14 +49,15 @@ class RunOpened(Event):
     onto: str | None = None
     """The user's branch that the base came from."""
     tag: str = ""
-    """Sets the run apart from other people's runs with the same id."""
+    """Distinguishes the run from other people's runs with the same id."""
 
 
 @dataclass(frozen=True, slots=True)
 class Announced(Event):
-    """One of the first lines: base, workers, billing, isolation, limits, and the preflight's steps."""
+    """A line for the user: the run's base, workers, isolation and limits, or a step under way."""
 
     text: str
+    about: Literal["limits"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ class Noticed(Event):
 
 @dataclass(frozen=True, slots=True)
 class Spawned(Event):
-    """The agent is part of the run. After a resume it may already have a history."""
+    """The agent is queued. After a resume or a follow-up it already has a history."""
 
     agent: str
     name: str
@@ -82,6 +83,8 @@ class Spawned(Event):
     risk: str | None = None
     member: str | None = None
     """The member of a team whose turn this is."""
+    writes: bool = False
+    """It is expected to change files, so the run fails if nothing lands."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +97,7 @@ class Rated(Event):
 
 @dataclass(frozen=True, slots=True)
 class Approved(Event):
-    """A person has allowed a task that the gate blocked."""
+    """A person has approved a task that `--gate` blocked."""
 
     agent: str
 
@@ -199,7 +202,12 @@ class AttemptStarted(Event):
     ignored: str | None = None
     """A commit that adds an earlier attempt's ignored files. The tree starts with them, still ignored."""
     asked_about_ignored: bool = False
-    """This attempt or an earlier one has put the agent's ignored files to it."""
+    """This attempt or an earlier one has asked the agent about its ignored files."""
+    worker: str | None = None
+    """Its kind, without the command line or function that may follow a colon."""
+    model: str | None = None
+    provider: str | None = None
+    role: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,10 +221,22 @@ class Placed(Event):
 
 @dataclass(frozen=True, slots=True)
 class Heard(Event):
-    """The node's news of the latest attempt is recorded up to this number."""
+    """The node's reports on the latest attempt are recorded up to this number."""
 
     agent: str
     number: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallRetried(Event):
+    """A model call has failed with `code`, and will be made again."""
+
+    agent: str
+    code: str
+
+    @property
+    def description(self) -> str:
+        return f"{self.code.replace('_', ' ')}, trying again"
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,7 +283,16 @@ class Answered(Event):
     doubt: Reason | None = None
     value: Any = None
     objection: Reason | None = None
-    """Why the answer will not do as it stands: it does not fit its schema, or a stop hook says so."""
+    """Why the answer is not accepted: it does not fit its schema, or a stop hook objects."""
+
+
+@dataclass(frozen=True, slots=True)
+class Retried(Event):
+    """The latest attempt failed, and the agent gets another."""
+
+    agent: str
+    fallback: bool = False
+    """From now on it uses the run's fallback worker or model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -301,6 +330,27 @@ class Reviewed(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Judged(Event):
+    """The verdict on the agent's latest work, and how the agent ends unless that work is repaired."""
+
+    agent: str
+    status: Status
+    reason: Reason | None = None
+    merge: Merge | None = None
+    feedback: str | None = None
+    """What to tell the agent, if it could repair the fault."""
+    onto_tip: bool = False
+    """A repair needs the work moved onto the tip first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arbitrated(Event):
+    """The agent's conflict is resolved, so its work is judged again."""
+
+    agent: str
+
+
+@dataclass(frozen=True, slots=True)
 class Landed(Event):
     """The agent's change is part of the tip, which is now `commit`."""
 
@@ -335,10 +385,38 @@ class Ended(Event):
     merge: Merge | None = None
     reused: bool = False
     """It ended before the latest resume, and did not run again."""
+    by_user: bool = False
+    """The user stopped this agent by name."""
 
     @property
     def ok(self) -> bool:
         return is_ok(self.status, self.merge)
+
+
+@dataclass(frozen=True, slots=True)
+class Pausing(Event):
+    """No further attempt or model call starts."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Stopping(Event):
+    """Every agent is being stopped."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class RunFailed(Event):
+    """The run's own work has failed: a workflow, a team, the final check or a pull request."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class CutShort(Event):
+    """The program or team that starts the run's agents will not reach its end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -364,6 +442,8 @@ class Formed(TeamEvent):
     """At the team's start, and at each resume."""
 
     members: tuple[str, ...]
+    writes: bool = False
+    """It is expected to change files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -412,7 +492,7 @@ class TurnEnded(TeamEvent):
 
 @dataclass(frozen=True, slots=True)
 class Asked(TeamEvent):
-    """The member has sent a letter that may need a reply. If `needed`, it said so."""
+    """The member has sent a message that may need a reply. `needed` means that it asked for one."""
 
     member: str
     needed: bool
@@ -425,7 +505,7 @@ class Cancelled(TeamEvent):
 
 @dataclass(frozen=True, slots=True)
 class Handed(TeamEvent):
-    """The member's letters up to this number have gone into a turn."""
+    """The member's mail up to this number has been given to one of its turns."""
 
     member: str
     letter: int

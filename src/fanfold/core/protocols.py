@@ -172,6 +172,9 @@ class Link(Protocol):
     def doing(self, activity: str) -> None:
         """Say in a few words what the agent is doing now, such as `Edit src/app.py`."""
 
+    def retrying(self, code: str) -> None:
+        """Say that a model call has failed with `code`, such as `unavailable`, and will be made again."""
+
     def alive(self) -> None:
         """Say that something happened which is not worth recording, such as a streamed token."""
 

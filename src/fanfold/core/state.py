@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fanfold.core import events as ev
+from fanfold.core.codes import Code
 from fanfold.core.team_board import Board
 from fanfold.core.text import listing
 from fanfold.core.values import (
@@ -20,7 +21,7 @@ from fanfold.core.values import (
     Usage,
 )
 
-_DIED = Reason("coordinator_died", "the run's coordinator died")
+_DIED = Reason(Code.COORDINATOR_DIED, "the run's coordinator died")
 
 
 class Tally:
@@ -45,6 +46,21 @@ class Tally:
 
 
 @dataclass(slots=True)
+class Tries:
+    """What an agent has tried since it was last queued. A resume or a follow-up starts the counts afresh."""
+
+    attempts: int = 0
+    retries: int = 0
+    repairs: int = 0
+    arbitrations: int = 0
+    fell_back: bool = False
+    retrying: bool = False
+    """The latest attempt failed, and its retry has yet to start."""
+    verdict: ev.Judged | None = None
+    """On the latest work, once it is judged."""
+
+
+@dataclass(slots=True)
 class AgentState:
     id: str
     name: str
@@ -54,8 +70,8 @@ class AgentState:
     depth: int = 1
     start: str | None = None
     children: list[str] = field(default_factory=list)
-    aides: list[str] = field(default_factory=list)
-    """Its reviewers and arbiters. They hang below it, but are not its to command."""
+    reviewers: list[str] = field(default_factory=list)
+    """Its reviewers and arbiters. They are shown below it, but its delegation tools cannot reach them."""
     duty: Duty | None = None
     member: str | None = None
     risk: str | None = None
@@ -91,6 +107,7 @@ class AgentState:
     """Files that went back to the agent in conflict."""
     checks: list[CheckResult] = field(default_factory=list)
     spend: dict[int, Usage] = field(default_factory=dict)
+    tries: Tries = field(default_factory=Tries)
     end: ev.Ended | None = None
     earlier_end: ev.Ended | None = None
     """How it ended before the latest resume."""
@@ -105,7 +122,7 @@ class AgentState:
 
     @property
     def decides(self) -> bool:
-        """Whether its failure is the run's. A candidate's is not, nor a turn's that another can redo."""
+        """Whether its failure fails the run: not for a child, a team's turn or a `land=False` task."""
         return not (self.parent or self.member) and self.task.get("land", True)
 
     @property
@@ -180,6 +197,18 @@ class AgentState:
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
                 self.repaired = tuple(dict.fromkeys(self.repaired + event.conflicts))
                 self.earlier_end, self.node, self.heard = None, None, 0
+                self.tries.attempts += 1
+                self.tries.repairs += self.tries.verdict is not None
+                self.tries.verdict, self.tries.retrying = None, False
+            case ev.Retried():
+                self.tries.retries = 0 if event.fallback else self.tries.retries + 1
+                self.tries.fell_back |= event.fallback
+                self.tries.retrying = True
+            case ev.Judged():
+                self.tries.verdict = event
+            case ev.Arbitrated():
+                self.tries.arbitrations += 1
+                self.tries.verdict = None
             case ev.Placed() if self.attempt:
                 self.node, self.attempt = event.node, replace(self.attempt, folder=event.folder)
             case ev.Heard():
@@ -216,6 +245,13 @@ class RunState:
     status: RunStatus = "running"
     reason: Reason | None = None
     closed_at: float | None = None
+    pausing: Reason | None = None
+    stopping: Reason | None = None
+    failure: Reason | None = None
+    cut_short: bool = False
+    writes: bool = False
+    formed: set[str] = field(default_factory=set)
+    """The teams that have started since the run was last opened."""
     agents: dict[str, AgentState] = field(default_factory=dict)
     """The run's agents by id. `ordered` puts children after their parents."""
     history: dict[str, AgentState] = field(default_factory=dict)
@@ -244,7 +280,7 @@ class RunState:
 
     @property
     def is_gateways(self) -> bool:
-        """Then only the gateway goes on with it, and its answers have been posted."""
+        """Whether it is a gateway session's run, which only the gateway resumes."""
         return bool((self.opened.source or {}).get("session"))
 
     @property
@@ -291,7 +327,7 @@ class RunState:
 
     def subtree(self, agent: AgentState) -> Iterator[AgentState]:
         yield agent
-        for child in (*agent.children, *agent.aides):
+        for child in (*agent.children, *agent.reviewers):
             yield from self.subtree(self.history[child])
 
     def ancestry(self, agent: AgentState) -> Iterator[AgentState]:
@@ -305,7 +341,20 @@ class RunState:
             case ev.RunOpened():
                 self.opened, self.status, self.reason, self.closed_at = event, "running", None, None
                 self.agents, self.notices, self.phase, self.value = {}, [], "", None
+                self.pausing = self.stopping = self.failure = None
+                self.cut_short, self.writes, self.formed = False, False, set()
+            case ev.Pausing():
+                self.pausing = event.reason
+            case ev.Stopping():
+                self.stopping = event.reason
+            case ev.RunFailed():
+                self.failure = event.reason
+            case ev.CutShort():
+                self.cut_short = True
             case ev.TeamEvent():
+                if isinstance(event, ev.Formed):
+                    self.formed.add(event.team)
+                    self.writes |= event.writes
                 self.teams.setdefault(event.team, Board()).apply(event)
             case ev.Phased():
                 self.phase = event.title
@@ -347,15 +396,12 @@ class RunState:
             agent.duty, agent.member = event.duty, event.member
             if event.parent:
                 parent = self.history[event.parent]
-                (parent.aides if event.duty else parent.children).append(agent.id)
+                (parent.reviewers if event.duty else parent.children).append(agent.id)
                 agent.depth = parent.depth + 1
                 self.delegated += not event.duty
-        agent.name, agent.task, agent.nickname, agent.start = (
-            event.name,
-            event.task,
-            event.nickname,
-            event.start,
-        )
+        self.writes |= event.writes
+        agent.name, agent.task, agent.nickname = event.name, event.task, event.nickname
+        agent.start, agent.tries = event.start, Tries()
         agent.risk = event.risk if agent.risk != "deep" or event.risk == "blocked" else agent.risk
         # Being stopped or skipped before any new attempt says nothing new about the agent's work.
         if agent.end and not (
@@ -366,13 +412,8 @@ class RunState:
             if below.id not in self.agents:  # From before a resume.
                 below.end = below.end or ev.Ended(below.id, "stopped", _DIED, at=below.active_at)
                 self.agents[below.id] = below
-        agent.end, agent.phase, agent.detail, agent.started_at, agent.active_at = (
-            None,
-            "queued",
-            "",
-            None,
-            event.at,
-        )
+        agent.end, agent.phase, agent.detail = None, "queued", ""
+        agent.started_at, agent.active_at = None, event.at
 
     def abandon(self) -> None:
         """Read the run as stopped, because its coordinator died."""

@@ -51,6 +51,9 @@ class Reason:
     code: str
     message: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", str(self.code))  # Reports hold plain strings, not `Code` members.
+
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:

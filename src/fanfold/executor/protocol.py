@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import AttemptStarted, Emit, Event
@@ -145,6 +145,25 @@ class Reporter(Protocol):
     async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json: ...
 
     async def answer(self, ending: AttemptResult) -> None: ...
+
+
+@runtime_checkable
+class RunReporter(Reporter, Protocol):
+    """The coordinator's own reporter. A cluster uses these methods to apply a node's reports in batches."""
+
+    def keep(self, record: Json) -> None:
+        """As `remember`, but `record` is durable only after a `flush`."""
+
+    async def flush(self) -> None: ...
+
+    def unread(self) -> tuple[str | None, list[int]]:
+        """The mail that `mail` would give, and its numbers, without marking it as delivered."""
+
+    def took(self, numbers: Sequence[int]) -> None:
+        """The worker has been given the mail with these numbers."""
+
+    def left(self) -> tuple[float | None, int | None]:
+        """The dollars and tokens that the agent may still spend. None is no limit."""
 
 
 class Workspace(Protocol):

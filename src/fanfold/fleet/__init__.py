@@ -1,1 +1,40 @@
-"""A run: spawning, supervising and recovering its agents."""
+"""The engine: one open run and its agents. Other packages may import only the names below."""
+
+from fanfold.fleet.agent import Agent
+from fanfold.fleet.api import Fleet, Handle, coordinator_of, current, require_if_unconfined, state_of
+from fanfold.fleet.approval import check_request
+from fanfold.fleet.briefing import prompt
+from fanfold.fleet.context import RunContext
+from fanfold.fleet.conversation import Conversation
+from fanfold.fleet.coordinator import Coordinator, no_repository
+from fanfold.fleet.delegation import AgentCall, DelegationTools, FollowUpCall, role_lines
+from fanfold.fleet.mail import MOST_UNREAD, attributed, inbox_full
+from fanfold.fleet.resolve import Spec, digest_of, resolve_child, resolve_settings, resolve_task
+
+__all__ = [
+    "MOST_UNREAD",
+    "Agent",
+    "AgentCall",
+    "Conversation",
+    "Coordinator",
+    "DelegationTools",
+    "Fleet",
+    "FollowUpCall",
+    "Handle",
+    "RunContext",
+    "Spec",
+    "attributed",
+    "check_request",
+    "coordinator_of",
+    "current",
+    "digest_of",
+    "inbox_full",
+    "no_repository",
+    "prompt",
+    "require_if_unconfined",
+    "resolve_child",
+    "resolve_settings",
+    "resolve_task",
+    "role_lines",
+    "state_of",
+]

@@ -1,46 +1,53 @@
-"""Making one attempt for an agent: where it starts from, what it is told, and what is recorded."""
+"""Making an agent's attempts: where each starts from, what it is told, and what is recorded of it."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
-from fanfold.core.events import AttemptStarted, Noticed, Progressed
+from fanfold.core.events import (
+    Answered,
+    AttemptStarted,
+    Event,
+    Fetched,
+    Heartbeat,
+    Placed,
+    Progressed,
+    Snapshotted,
+    Spent,
+)
+from fanfold.core.model import ToolSpec
 from fanfold.core.refs import Refs
-from fanfold.core.values import Json
-from fanfold.executor.protocol import AttemptRequest
+from fanfold.core.rights import AGENT
+from fanfold.core.schemas import MisfitError, value_in
+from fanfold.core.state import AgentState
+from fanfold.core.text import inert
+from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage
+from fanfold.executor.attempt import open_conflicts
+from fanfold.executor.protocol import AttemptRequest, AttemptResult
+from fanfold.executor.tree_lease import Trees
 from fanfold.fleet import mail
-from fanfold.fleet.briefing import briefing, prompt
-from fanfold.fleet.line import RunReporter
-from fanfold.fleet.receipts import roll
-from fanfold.fleet.recovery import record_snapshots
+from fanfold.fleet.briefing import briefing, child_list, prompt
+from fanfold.fleet.children import Children
+from fanfold.fleet.context import RunContext
+from fanfold.fleet.delegation import ChildTools
+from fanfold.fleet.lifecycle import Attempt
 from fanfold.trees import ignored_files
 from fanfold.trees.git import GitError
-
-if TYPE_CHECKING:
-    from fanfold.fleet.agent import Agent
 
 _MOST_ASKED = 50
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Step:
-    """How the next attempt begins. By default it begins afresh, from the tip."""
-
-    keep_work: bool = False
-    onto_tip: bool = False
-    """Move the kept work onto the tip first, conflicts and all."""
-    feedback: str | None = None
-    cut_short: str | None = None
-    """Why the last attempt ended early."""
-    asks_about_ignored: bool = False
-
-
 class Attempts:
-    def __init__(self, agent: "Agent") -> None:
-        self.agent = agent
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        self._agent = agent = children.agent
         self._run = run = agent.run
         self._state = agent.state
         self._spec = spec = agent.spec
@@ -52,22 +59,23 @@ class Attempts:
         self.checks = [check for check in (run.settings.check if lands else None, spec.task.check) if check]
         """What the agent's change has to pass on its own."""
         # Once, so that a provider's prompt cache lasts from one attempt to the next.
-        self._briefing = briefing(spec, self.checks, agent.state, agent.upstream, run.state)
+        situation = agent.turn.situation if agent.turn else None
+        self._briefing = briefing(spec, self.checks, agent.state, agent.upstream, run.state, situation)
 
-    async def make(self, step: Step) -> None:
-        run, state, workspace, terms = self._run, self._state, self.agent.workspace, self.agent.terms
+    async def make(self, step: Attempt) -> None:
+        run, state, workspace, terms = self._run, self._state, self._agent.workspace, self._agent.terms
         run.emit(Progressed(state.id, "preparing"))
         started = await self._plan(step)
         await workspace.open(str(started.start))
-        remembers = state.attempt or state.parent or self._spec.seat
-        memory = await self.agent.memory.recall() if remembers else []
-        reporter, news = RunReporter(self.agent, started.number, self._seconds), None
+        remembers = state.attempt or state.parent or self._agent.turn
+        memory = await self._agent.memory.recall() if remembers else []
+        reporter, news = _Reporter(self._children, started.number, self._seconds), None
         if terms.converses and not terms.permits_each_call:
             news, reporter.told = mail.peek(state)
         request = self._request(step, started, reporter, news, memory)
         run.emit(started)
         if not (terms.converses or started.carried):
-            self.agent.family.forget_collections()
+            self._children.forget_collections()
         await run.recorder.flush()  # From here on a resume knows to look for this attempt's work.
         run.emit(Progressed(state.id, "working"))
         await workspace.attempt(request, reporter)
@@ -85,24 +93,17 @@ class Attempts:
                     "`fanfold clean` says why. Mend that, or delete the folder, and resume.",
                 )
 
-    async def question(self) -> Step | None:
-        """The one turn in which an agent may add the ignored files that it seems to need."""
-        attempt = self._state.attempt
-        if not attempt or attempt.asked_about_ignored or not self.agent.terms.converses:
-            return None
-        if not (ignored := await self._ignored_files()):
-            return None
-        more = [f"and {len(ignored.paths) - _MOST_ASKED} more"] if ignored.paths[_MOST_ASKED:] else []
-        feedback = self._run.redact(prompt("ignored", [*ignored.paths[:_MOST_ASKED], *more]))
-        return Step(keep_work=True, feedback=feedback, asks_about_ignored=True)
+    async def ignored_paths(self) -> Sequence[str]:
+        """Those that a successful attempt wrote or refers to, and that git left out of its work."""
+        succeeded = self._state.answered and not self._state.failure
+        ignored = await self._ignored_files() if succeeded and self._agent.terms.converses else None
+        return ignored.paths if ignored else ()
 
     async def report_ignored(self) -> None:
         state = self._state
         with suppress(GitError):  # The agent may be ending with a git error of its own.
             if ignored := await self._ignored_files():
-                text = self._run.redact(ignored.notice(state.name))
-                if all(notice.text != text for notice in self._run.state.notices):
-                    self._run.emit(Noticed(text, state.id))
+                self._run.notify_once(ignored.notice(state.name), state.id)
 
     async def _ignored_files(self) -> ignored_files.IgnoredFiles | None:
         run, state = self._run, self._state
@@ -115,20 +116,27 @@ class Attempts:
     async def rejoin(self) -> None:
         """An attempt on another machine may have gone on while the run had no coordinator."""
         if (started := self._state.attempt) and not self._state.answered:
-            reporter = RunReporter(self.agent, started.number, self._seconds)
+            reporter = _Reporter(self._children, started.number, self._seconds)
             self._run.emit(Progressed(self._state.id, "working"))
-            await self.agent.workspace.rejoin(self._request(Step(), started, reporter), reporter)
+            await self._agent.workspace.rejoin(self._request(Attempt(), started, reporter), reporter)
 
-    async def _plan(self, step: Step) -> AttemptStarted:
-        state, workspace, trees = self._state, self.agent.workspace, self._run.trees
+    async def _plan(self, step: Attempt) -> AttemptStarted:
+        state, workspace, trees = self._state, self._agent.workspace, self._run.trees
+        spec, feedback = self._agent.admitted, step.feedback
+        if paths := list(step.ignored):
+            more = [f"and {len(paths) - _MOST_ASKED} more"] if paths[_MOST_ASKED:] else []
+            feedback = self._run.redact(prompt("ignored", paths[:_MOST_ASKED] + more))
         started = AttemptStarted(
             state.id,
             number=state.attempt.number + 1 if state.attempt else 1,
             folder=str(workspace.folder or ""),
             start=state.start or self._run.state.tip,
-            feedback=step.feedback,
-            asked_about_ignored=step.asks_about_ignored
-            or bool(state.attempt and state.attempt.asked_about_ignored),
+            feedback=feedback,
+            asked_about_ignored=bool(paths or (state.attempt and state.attempt.asked_about_ignored)),
+            worker=spec.worker.partition(":")[0],
+            model=spec.model,
+            provider=self._agent.terms.provider,
+            role=spec.role.name,
         )
         if not (trees and workspace.has_tree and step.keep_work):
             await self.report_ignored()
@@ -140,46 +148,201 @@ class Attempts:
             return started
         if not step.onto_tip:
             return replace(started, start=work.start, carried=work.commit, conflicts=work.conflicts)
-        repo, message = trees.repo, self._run.redact(self._spec.commit_message)
-        graft = await in_thread(repo.graft, work.commit, str(started.start), message)
-        await in_thread(repo.pin, {Refs(self._run.state.run).private(f"carried/{state.id}"): graft.commit})
-        feedback = prompt("conflict", graft.conflicts) if graft.conflicts else step.feedback
+        graft = await in_thread(trees.repo.graft, work.commit, str(started.start), self._agent.commit_message)
+        await in_thread(trees.repo.pin, {self._run.refs.private(f"carried/{state.id}"): graft.commit})
+        feedback = prompt("conflict", graft.conflicts) if graft.conflicts else feedback
         return replace(started, carried=graft.commit, conflicts=graft.conflicts, feedback=feedback)
 
     def _request(
         self,
-        step: Step,
+        step: Attempt,
         started: AttemptStarted,
-        reporter: RunReporter,
+        reporter: "_Reporter",
         news: str | None = None,
         memory: Sequence[Json] = (),
     ) -> AttemptRequest:
-        run, state, spec, seat = self._run, self._state, self._spec, self._spec.seat
-        before, refs, children = state.attempt, Refs(run.state.run), self.agent.family.children
-        opening = seat.opening if seat and (not before or step.cut_short) else None
-        early = [prompt("go_on", why=step.cut_short), children and prompt("children", roll=roll(children))]
-        asked = seat.standing if seat else spec.full_prompt
-        last = before.folder if before else seat.folder if seat else None
+        run, state, spec, turn = self._run, self._state, self._spec, self._agent.turn
+        before, refs, children = state.attempt, run.refs, self._agent.children
+        opening = turn.opening if turn and (not before or step.cut_short) else None
+        early = [
+            prompt("go_on", why=step.cut_short),
+            children and prompt("children", roll=child_list(children)),
+        ]
+        asked = turn.first_prompt if turn else spec.full_prompt
+        last = before.folder if before else turn.folder if turn else None
         return AttemptRequest(
             started=started,
-            requirements=self.agent.admitted.requirements,
-            prompt=asked if self.agent.terms.converses else spec.task.prompt,
+            requirements=self._agent.admitted.requirements,
+            prompt=asked if self._agent.terms.converses else spec.task.prompt,
             briefing=self._briefing,
             instructions=run.instructions,
             cut_short=_joined(*early) if step.cut_short else None,
             follow_up=_joined(opening, started.feedback, news),
             last_folder=str(last) if last else None,
-            # The last answer in a seat's memory may be that of an earlier turn.
-            resumes=bool(seat.begun if seat else before) and not (state.answered or started.feedback),
+            # The last answer in a conversation's memory may be that of an earlier turn.
+            resumes=bool(turn.begun if turn else before) and not (state.answered or started.feedback),
             objected=bool(state.answer and state.answer.objection),
             memory=memory,
             tools=reporter.tools,
             max_turns=spec.max_turns,
             seconds=self._seconds,
             refs=[refs.attempt(state.id, started.number), refs.task(state.name)],
-            message=run.redact(spec.commit_message),
+            message=self._agent.commit_message,
         )
 
 
 def _joined(*parts: object) -> str | None:
     return "\n\n".join(str(part) for part in parts if part) or None
+
+
+class _Reporter:
+    """The run's end of one attempt: it records what the worker does, and gives it mail and tools."""
+
+    def __init__(self, children: Children, attempt: int, seconds: float) -> None:
+        self._children = children
+        self._agent = children.agent
+        self._run = children.run
+        self._state = children.parent
+        self._attempt = attempt
+        self._child_tools = ChildTools(children)
+        self._turn_tools = self._agent.turn.tools if self._agent.turn else None
+        self.seconds_left = seconds
+        self.told: list[int] = []
+        """Mail that a CLI has been handed. It counts as delivered once a model has answered since."""
+
+    @property
+    def tools(self) -> list[ToolSpec]:
+        turn = self._agent.turn
+        delegates = self._run.settings.max_depth > 1 and self._agent.spec.role.rights.offers(AGENT)
+        tools = self._child_tools.specs if delegates and (not turn or turn.delegates) else []
+        tools += self._turn_tools.specs if self._turn_tools else []
+        return list({tool.name: tool for tool in tools}.values())
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, Placed) and not self._state.node:
+            self.log(f"── on node {event.node} ──\n".encode())
+        if not (isinstance(event, Fetched) and event.url in self._state.pages):
+            self._run.emit(event)
+
+    def log(self, data: bytes) -> None:
+        self._run.recorder.log(self._state.id, data)
+
+    def doing(self, activity: str) -> None:
+        if self._state.phase == "working":
+            self._run.emit(Progressed(self._state.id, "working", activity))
+
+    def alive(self) -> None:
+        self._state.active_at = time.time()
+
+    def heartbeat(self) -> None:
+        """Tells other processes, which see only the journal, when the agent was last active."""
+        self._run.emit(Heartbeat(self._state.id, at=self._state.active_at))
+
+    def spent(self, usage: Usage) -> None:
+        self._confirm_told()
+        self._run.emit(Spent(self._state.id, self._attempt, usage))
+        self._run.limits.note_spend(self._state, usage)
+
+    def keep(self, record: Json) -> None:
+        self._agent.memory.add(record)
+
+    async def remember(self, record: Json) -> None:
+        self.keep(record)
+        await self._agent.memory.flush()
+
+    async def flush(self) -> None:
+        await self._agent.memory.flush()
+        await self._run.recorder.flush()
+
+    def unread(self) -> tuple[str | None, list[int]]:
+        return mail.peek(self._state, self._children.being_reported, self.told)
+
+    def took(self, numbers: Sequence[int]) -> None:
+        self.told += numbers
+        if self._agent.terms.permits_each_call:
+            self._confirm_told()
+
+    def mail(self) -> str | None:
+        text, numbers = self.unread()
+        self.took(numbers)
+        return text
+
+    def held(self) -> Reason | None:
+        return self._run.limits.hold_on(self._state)
+
+    def left(self) -> tuple[float | None, int | None]:
+        return self._run.limits.left_for(self._state)
+
+    async def ready(self) -> None:
+        """A wait for children that a timeout cut off may have left the agent without its slot."""
+        await self._agent.slot.regained()
+
+    async def call(self, tool: str, arguments: Json) -> str:
+        if self._turn_tools and self._turn_tools.has(tool):
+            return await self._turn_tools.call(tool, arguments)
+        return await self._child_tools.call(tool, arguments)
+
+    async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
+        return await self._child_tools.run_tasks(tasks, plan)
+
+    async def answer(self, result: AttemptResult) -> None:
+        run, agent, spec, outcome = self._run, self._state.id, self._agent.spec, result.outcome
+        self.seconds_left = result.seconds_left
+        if not outcome.failure:
+            self._confirm_told()
+        data = run.redact(outcome.text).encode(errors="replace")
+        run.recorder.output(agent, data)
+        summary = data.decode().strip()
+        if len(summary) > SUMMARY_CHARS:
+            cut = f"… [cut; all {len(data):,} bytes are at agent://{agent}]"
+            summary = summary[: SUMMARY_CHARS - len(cut)] + cut
+        hook = Reason(Code.HOOK, result.objection) if result.objection else None
+        failure, doubt, objection = (
+            reason and Reason(reason.code, inert(run.redact(reason.message))[:SUMMARY_CHARS])
+            for reason in (outcome.failure, outcome.doubt, hook)
+        )
+        value = json.loads(run.redact(json.dumps(outcome.value)))
+        if (schema := spec.task.schema) is not None and not failure:
+            try:
+                value = await in_thread(
+                    value_in, data.decode() if value is None else json.dumps(value), schema
+                )
+            except MisfitError as misfit:
+                value, objection = None, objection or Reason(Code.INVALID_RESULT, str(misfit))
+        # An agent that only answers has no diff to show that a denied call did not stop it.
+        answered = summary and (result.did_some or value is not None)
+        if (spec.read_only or not spec.role.edits) and answered and doubt and doubt.code == Code.DENIED:
+            doubt = None
+        run.emit(Answered(agent, summary, hashlib.sha256(data).hexdigest(), failure, doubt, value, objection))
+        await run.recorder.flush()
+
+    def _confirm_told(self) -> None:
+        told, self.told = self.told, []
+        mail.mark_delivered(self._run, self._state, told)
+
+
+async def record_snapshots(run: RunContext, agents: Iterable[AgentState]) -> None:
+    """Record the work of attempts that ended with no snapshot, as when the coordinator died."""
+    attempts = [agent.attempt for agent in agents if agent.attempt and not agent.work]
+    if run.trees:
+        for snapshot in await in_thread(_rescued, run.trees, run.refs, attempts):
+            run.emit(snapshot)
+
+
+def _rescued(trees: Trees, names: Refs, attempts: list[AttemptStarted]) -> list[Snapshotted]:
+    """Work that is still only in its tree is left out: a missing ref would read as no change."""
+    trees.pool.rescue()
+    owed = {
+        started.agent
+        for started in attempts
+        if trees.pool.has_unsaved_work(Path(started.folder), names.attempt(started.agent, started.number))
+    }
+    refs = trees.repo.refs(names.prefix)
+    found = []
+    for started in attempts:
+        if started.start and started.agent not in owed:
+            commit = refs.get(names.attempt(started.agent, started.number), started.carried)
+            files = trees.repo.changes(started.start, commit) if commit else ()
+            conflicts = open_conflicts(trees.repo, started, commit)
+            found.append(Snapshotted(started.agent, started.start, commit, files, conflicts))
+    return found

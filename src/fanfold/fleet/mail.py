@@ -1,4 +1,4 @@
-"""Messages to agents. Each is journalled when it is sent, and struck off when it is delivered."""
+"""Messages to agents. Each is journalled when it is sent, and again when it is delivered."""
 
 from collections.abc import Container, Iterable
 
@@ -6,7 +6,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.events import Delivered, Mailed
 from fanfold.core.state import AgentState
 from fanfold.core.values import RECEIPTS_CHARS
-from fanfold.fleet.run import Run
+from fanfold.fleet.context import RunContext
 from fanfold.store.mailboxes import MESSAGE_BYTES, vet_message
 
 MOST_UNREAD = 100
@@ -16,28 +16,29 @@ def inbox_full(name: str) -> UsageError:
     return UsageError("inbox_full", f"{name} has {MOST_UNREAD} messages that it has yet to read.")
 
 
-def send(run: Run, to: AgentState, text: str, sender: AgentState | str | None = None) -> None:
-    """From one of the run's agents, from a named one outside it, or else from the user."""
+def send(run: RunContext, to: AgentState, text: str, sender: AgentState | str | None = None) -> None:
+    """`sender` is one of the run's agents, the name of an agent outside it, or None for the user."""
     vet_message(text, RECEIPTS_CHARS if sender else MESSAGE_BYTES)
     if len(to.inbox) >= MOST_UNREAD:
         raise inbox_full(to.name)
     name, inside = (sender.nickname, sender.id) if isinstance(sender, AgentState) else (sender, None)
-    run.emit(Mailed(to.id, to.mailed + 1, run.redact(worded(text, name)), sender=inside))
+    run.emit(Mailed(to.id, to.mailed + 1, attributed(text, name), sender=inside))
 
 
-def was_sent_last(run: Run, to: AgentState, text: str, sender: AgentState) -> bool:
-    return to.last_message == run.redact(worded(text, sender.nickname))
+def was_sent_last(run: RunContext, to: AgentState, text: str, sender: AgentState) -> bool:
+    return to.last_message == run.redact(attributed(text, sender.nickname))
 
 
-def worded(text: str, sender: str | None) -> str:
+def attributed(text: str, sender: str | None) -> str:
     if not sender:
         return f"Message from the user:\n{text}"
     # An agent's words are quoted, so that they cannot pass for the user's.
     return "\n> ".join([f"Message from agent {sender}:", *text.splitlines()])
 
 
-def post(run: Run, to: AgentState, text: str, about: str | None = None) -> None:
-    run.emit(Mailed(to.id, to.mailed + 1, run.redact(text), about))
+def post(run: RunContext, to: AgentState, text: str, about: str | None = None) -> None:
+    """A message from fanfold itself, which no limit refuses."""
+    run.emit(Mailed(to.id, to.mailed + 1, text, about))
 
 
 def peek(
@@ -56,6 +57,6 @@ def peek(
     return "\n\n".join(message.text for message in chosen) or None, [message.number for message in chosen]
 
 
-def strike(run: Run, agent: AgentState, numbers: Iterable[int]) -> None:
+def mark_delivered(run: RunContext, agent: AgentState, numbers: Iterable[int]) -> None:
     if unread := tuple(number for number in numbers if number in agent.inbox):
         run.emit(Delivered(agent.id, unread))

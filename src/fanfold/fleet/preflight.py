@@ -1,4 +1,4 @@
-"""Before any spend: settle the base and the workers, say what they are, and try the setup and the check."""
+"""Before any spend: decide the base and the workers, announce them, and try the setup and the check."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -18,15 +18,21 @@ from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural
 from fanfold.executor.baseline_check import BaselineCheck
-from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.executor.isolations import DEFAULT
 from fanfold.executor.plugins import described, load
 from fanfold.executor.protocol import Executor, ExecutorContext, Placement, Requirements
 from fanfold.executor.tree_lease import Trees, project_pool
-from fanfold.fleet.spec import Spec, arbiter_for, fallback_for, requirements_for_checks, reviewer_for, settle
-from fanfold.fleet.spending import unpriced
+from fanfold.fleet.coordinator import StartRules, no_repository
+from fanfold.fleet.resolve import (
+    Spec,
+    arbiter_for,
+    fallback_for,
+    requirements_for_checks,
+    resolve_task,
+    reviewer_for,
+)
 from fanfold.roles.catalog import Catalog
-from fanfold.scheduling.budget import Budget
+from fanfold.scheduling.limits import Limits
 from fanfold.trees import checkout
 from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
@@ -37,15 +43,7 @@ _CLI_BUDGET = "{} makes its own model calls: it is stopped at its next tool call
 _SHELL_BUDGET = "What a command or function spends, and does not report, is not counted against the budget."
 
 
-def no_repository(folder: Path, what: str) -> UsageError:
-    return UsageError(
-        "no_repository",
-        f"{what} needs a git repository, and {folder} is not in one. "
-        "Run `git init` and commit your files, or use --read-only.",
-    )
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Preflight:
     """Each step raises `UsageError` to refuse the run."""
 
@@ -56,6 +54,8 @@ class Preflight:
     roles: Catalog
     earlier: RunOpened | None
     emit: Emit
+    limits: Limits
+    rules: StartRules
     trees: Trees | None = field(default=None, init=False)
     executor: Executor = field(init=False)
     workers: set[tuple[str, str | None]] = field(default_factory=set, init=False)
@@ -77,16 +77,11 @@ class Preflight:
     def notify(self, text: str) -> None:
         self.emit(Noticed(text))
 
-    async def settle(self, stack: AsyncExitStack, state: RunState, functions: FunctionRegistry) -> None:
+    async def check(self, repo: Repository | None, state: RunState, stack: AsyncExitStack) -> None:
         settings = self.settings
         if settings.expect_failing and not settings.check:
             raise UsageError("bad_option", "--expect-failing needs a --check for the result to pass.")
-        if len(self.specs) > settings.max_agents:
-            raise UsageError(
-                "too_many_agents",
-                f"There are {len(self.specs):,} tasks, and a run may have {settings.max_agents:,} agents. "
-                "To allow more: --max-agents N",
-            )
+        self.limits.check_tasks(len(self.specs))
         given = passed_on(settings.env)
         if not settings.cluster and (unset := [name for name in settings.env if name not in given]):
             self._notices.append(f"--env passes nothing for {listing(unset)}: not set. Export it first.")
@@ -100,7 +95,9 @@ class Preflight:
             )
         for role in (settings.role, *(name for r in settings.routes for name in (r.role, *r.when.role))):
             self.roles.find(role)
-        where = await in_thread(self._settle_base)
+        where = await in_thread(self._choose_base, repo)
+        for spec in self.specs:
+            self.rules.check(spec)
         if self.trees:
             await in_thread(learn_secrets, self.trees.repo)
         self.tag = self.earlier.tag if self.earlier else self.tag
@@ -111,11 +108,10 @@ class Preflight:
             state=state,
             emit=self.emit,
             tag=self.tag,
-            functions=functions,
+            functions=self.rules.functions,
         )
-        self.executor = (await in_thread(load, "executor", "temporal" if settings.cluster else "local"))(
-            context
-        )
+        executor = await in_thread(load, "executor", "temporal" if settings.cluster else "local")
+        self.executor = executor(context)
         stack.push_async_callback(self.executor.aclose)
         await self.executor.prepare(self.announce)
         workers = await self._prepare_workers()
@@ -127,36 +123,29 @@ class Preflight:
                 self._notices += self._withholding.notices(files=self._hides_files)
         self.announce(" · ".join([where, *workers]))
         self.announce(f"isolation {', '.join(confined)}")
-        self.announce(
-            " · ".join([f"{settings.jobs} at once", self._budget(), self._checked(), *self._guards()])
-        )
+        self.emit(Announced(" · ".join(self._terms()), about="limits"))
         for first, second, path in islice(overlaps([spec.task for spec in self.specs]), 10):
             self._notices.append(f"{first} and {second} both own {path}, and may conflict.")
         for notice in dict.fromkeys(self._notices):
             self.notify(notice)
 
-    def _budget(self) -> str:
-        budget = Budget(self.settings.budget, self.settings.max_tokens)
-        return f"budget {budget}" if budget else "no budget"
+    def _terms(self) -> list[str]:
+        settings, budget = self.settings, self.limits.budget
+        terms = [f"{settings.jobs} at once", f"budget {budget}" if budget else "no budget"]
+        if settings.check and self.writes:
+            terms.append(f"check: {one_line(settings.check, 60)}")
+        else:
+            own_checks = any(spec.task.check for spec in self.specs)
+            terms.append("only the tasks' own checks" if own_checks else "unchecked")
+        if settings.review and self.writes:
+            terms.append(f"review by {settings.review}")
+        return [*terms, "gate"] if settings.gate else terms
 
-    def _checked(self) -> str:
-        if self.settings.check and self.writes:
-            return f"check: {one_line(self.settings.check, 60)}"
-        return "only the tasks' own checks" if any(spec.task.check for spec in self.specs) else "unchecked"
-
-    def _guards(self) -> list[str]:
-        return [f"review by {self.settings.review}"] * bool(self.settings.review and self.writes) + [
-            "gate"
-        ] * self.settings.gate
-
-    def _settle_base(self) -> str:
-        settings, repo = self.settings, Repository.find(self.folder)
+    def _choose_base(self, repo: Repository | None) -> str:
+        settings = self.settings
         if not repo:
             if self.earlier and self.earlier.base:
                 raise no_repository(self.folder, f"Run {self.earlier.run}")
-            for spec in self.specs:
-                if not spec.read_only:
-                    raise no_repository(self.folder, f"Task {spec.name!r} may write, so it")
             for option in ("base", "include_dirty", "setup"):
                 if getattr(settings, option):
                     raise no_repository(self.folder, f"--{option.replace('_', '-')}")
@@ -188,49 +177,49 @@ class Preflight:
         return f"base {self.base[:7]} ({name})"
 
     def _kinds(self) -> list[Spec]:
-        """One task of each kind. With none, what a program's spawns will be unless they say otherwise."""
+        """One task of each kind. With no tasks yet, the kind that a program spawns by default."""
         if not self.specs and self.settings.worker:
-            return [settle(Task(prompt="-", name="-"), self.settings, self.roles)]
+            return [resolve_task(Task(prompt="-", name="-"), self.settings, self.roles)]
         kinds = {
             (s.isolation, s.worker, s.model, s.role.name, s.read_only, s.labels, s.notice): s
             for s in self.specs
         }
         return list(kinds.values())
 
-    def _aides(self) -> list[Spec]:
+    def _reviewers(self) -> list[Spec]:
         """The reviewers and arbiters that the user has asked for."""
         settings, roles = self.settings, self.roles
         authors = [spec for spec in self._kinds() if not spec.read_only]
         if settings.review_with and not (settings.review or settings.gate):
             raise UsageError("bad_option", "--review-with needs a role to review as: --review reviewer")
-        aides = [arbiter_for(spec, settings, roles) for spec in authors if settings.arbiter]
-        aides += [
+        reviewers = [arbiter_for(spec, settings, roles) for spec in authors if settings.arbiter]
+        reviewers += [
             reviewer_for(spec, settings, roles) for spec in authors if settings.review or settings.review_with
         ]
-        return list(filter(None, aides))
+        return list(filter(None, reviewers))
 
     async def _prepare_workers(self) -> list[str]:
         kinds = self._kinds()
-        kinds += self._aides() + [spare for spec in kinds if (spare := fallback_for(spec, self.settings))]
+        kinds += self._reviewers() + [
+            fallback for spec in kinds if (fallback := fallback_for(spec, self.settings))
+        ]
         terms: dict[tuple[str, str | None], Terms] = {}
         for spec in kinds:
             terms[spec.worker, spec.model] = agreed = (await self._placement(spec.requirements)).terms
-            if self.settings.budget and agreed.priced is False:
-                raise UsageError("unpriced", unpriced(spec.model or spec.worker))
+            self.limits.check_price(spec.model or spec.worker, agreed, None, None)
             self._notices += filter(None, [spec.notice])
             self._notices += [f"Role {spec.role.name}: {warning}" for warning in spec.role.warnings]
         for spec in self.specs:
             agreed = terms[spec.worker, spec.model]
-            if spec.task.budget and agreed.priced is False:
-                raise UsageError("unpriced", unpriced(spec.model or spec.worker))
-            if (self.settings.budget or self.settings.max_tokens) and not agreed.permits_each_call:
+            self.limits.check_price(spec.model or spec.worker, agreed, spec.task.budget, None)
+            if self.limits.budget and not agreed.permits_each_call:
                 self._notices.append(_CLI_BUDGET.format(spec.worker) if agreed.converses else _SHELL_BUDGET)
-        self._vet_lanes(terms.values())
+        self._check_lanes(terms.values())
         self.workers.update(terms)
         return [described(name, model, agreed) for (name, model), agreed in terms.items()]
 
     async def _prepare_isolations(self) -> list[str]:
-        settings, kinds = self.settings, self._kinds() + self._aides()
+        settings, kinds = self.settings, self._kinds() + self._reviewers()
         checks = [requirements_for_checks(settings)] if not kinds or settings.check or settings.setup else []
         used = [
             (await self._placement(requirements)).isolation
@@ -250,13 +239,11 @@ class Preflight:
         self._hides_files |= placement.confines_writes
         return placement
 
-    def _vet_lanes(self, terms: Iterable[Terms]) -> None:
+    def _check_lanes(self, terms: Iterable[Terms]) -> None:
         """A misspelt lane would limit nothing."""
         providers = {"anthropic", "openai", *(agreed.provider for agreed in terms)}
         for kind, _, name in (lane.partition(":") for lane in self.settings.lanes):
-            if kind == "role":
-                self.roles.find(name)
-            elif name not in providers:
+            if kind == "provider" and name not in providers:
                 self._notices.append(f"No task's provider is {name}, so its lane may limit nothing.")
 
     async def try_base(self) -> None:
@@ -266,9 +253,9 @@ class Preflight:
             async with self.executor.checker(requirements_for_checks(self.settings)) as checker:
                 await self._try(BaselineCheck(checker, self.base, self.settings, self.announce), check)
 
-    async def _try(self, trial: BaselineCheck, check: str | None) -> None:
+    async def _try(self, baseline: BaselineCheck, check: str | None) -> None:
         try:
-            output = await trial.run(check)
+            output = await baseline.run(check)
         except UsageError as error:
             if self._withholding and error.code in ("base_check_failed", "setup_failed"):
                 raise UsageError(error.code, self._withholding.explained(error.message)) from None

@@ -1,24 +1,28 @@
-"""A second agent's verdict on a change, before it lands."""
+"""Reviewers and arbiters: agents that fanfold starts on an author's behalf, under the same limits."""
 
+import asyncio
 import hashlib
 import re
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from itertools import takewhile
 
 from pydantic import BaseModel, Field, StrictBool
 
-from fanfold.core.cancellation import in_thread
-from fanfold.core.events import Ended, Reviewed
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import Code
+from fanfold.core.events import Ended, Judged, Progressed, Reviewed, Snapshotted
+from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import fenced, one_line
 from fanfold.core.values import Reason, Review
-from fanfold.fleet.aides import consult
+from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt
-from fanfold.fleet.spec import reviewer_for
-
-if TYPE_CHECKING:
-    from fanfold.fleet.agent import Agent
+from fanfold.fleet.coordinator import Coordinator
+from fanfold.fleet.resolve import Spec, arbiter_for, child_id, reviewer_for
 
 PATCH_CHARS = 100_000
 _TASK_CHARS = 16_000
+_MOST_RIVALS = 5
+_INTENT_CHARS = 4_000
 
 
 class Verdict(BaseModel):
@@ -26,11 +30,11 @@ class Verdict(BaseModel):
     findings: list[str] = Field([], description="What must change before you would approve, one fault each.")
 
 
-async def review(author: "Agent") -> Review | Ended:
-    """The verdict on the author's commit, or how the author ends if there is none."""
+async def review(coordinator: Coordinator, author: Agent) -> Review | Judged:
+    """A second agent's review of the author's commit. If none could be had, the verdict on the author."""
     run, own = author.run, author.state
-    assert run.trees and own.work and own.commit
-    patch = await in_thread(run.trees.repo.patch, str(own.work.start), own.commit)
+    assert own.work and own.commit
+    patch = await in_thread(run.repo.patch, str(own.work.start), own.commit)
     digest = hashlib.sha256(patch).hexdigest()
     shown = await in_thread(lambda: run.redact(_fitted(patch.decode(errors="replace").replace("\0", ""))))
     flags = [f"It {flag.message}." for flag in own.flags if flag.code != "flaky_check"]
@@ -42,23 +46,85 @@ async def review(author: "Agent") -> Review | Ended:
         patch=fenced(shown, "diff"),
     )
     spec = reviewer_for(author.spec, run.settings, run.roles, prompt=text, schema=Verdict)
-    await author.workspace.open(
-        own.commit
-    )  # The reviewer reads this tree, which must hold the commit and no more.
-    reviewer = await consult(author, spec, own.commit, "its review")
+    await author.workspace.open(own.commit)  # The reviewer reads this tree, which must hold just the commit.
+    reviewer = await _consult(coordinator, author, spec, own.commit, "its review")
     end = reviewer.end
     assert end
     if end.status == "paused":
-        return Ended(own.id, "paused", end.reason)
+        return Judged(own.id, "paused", end.reason)
     if not (end.ok and reviewer.answer):
         why = end.reason.message if end.reason else end.status
-        return Ended(
-            own.id, "done", Reason("review_failed", f"its reviewer gave no verdict: {why}"), "rejected"
+        return Judged(
+            own.id, "done", Reason(Code.REVIEW_FAILED, f"its reviewer gave no verdict: {why}"), "rejected"
         )
     verdict = Verdict.model_validate(reviewer.answer.value)
     findings = tuple(one_line(finding, 1_000) for finding in verdict.findings[:20])
     run.emit(Reviewed(own.id, found := Review(reviewer.id, own.commit, digest, verdict.approved, findings)))
     return found
+
+
+async def arbitrate(coordinator: Coordinator, author: Agent, end: Ended) -> Ended | None:
+    """Have an agent that knows what both sides meant resolve a conflict that its author could not.
+
+    Returns None if the author now has work that may land. Otherwise how it ends: `end`, unless paused.
+    """
+    run, own = author.run, author.state
+    if not (run.trees and own.work and own.commit and arbiter_for(author.spec, run.settings, run.roles)):
+        return end
+    repo, refs, message = run.repo, run.refs, author.commit_message
+    graft = await in_thread(repo.graft, own.commit, str(run.state.tip), message)
+    if not graft.conflicts:
+        return None
+    await run.pin_start(graft.commit)
+    rivals = "\n\n".join(map(_intent, _rivals(run.state, own, set(graft.conflicts))))
+    text = prompt("arbitrate", graft.conflicts[:100], landed=rivals, arriving=_intent(own), commit=own.commit)
+    spec = arbiter_for(author.spec, run.settings, run.roles, prompt=text)
+    assert spec
+    arbiter = await _consult(coordinator, author, spec, graft.commit, "an arbiter")
+    assert arbiter.end
+    if arbiter.status == "paused":
+        return Ended(own.id, "paused", arbiter.end.reason)
+    if not (arbiter.end.ok and arbiter.commit):
+        return end
+
+    def resolution() -> Snapshotted | None:
+        tip = str(repo.resolve(f"{arbiter.start}^"))
+        commit = repo.commit(repo.tree_of(str(arbiter.commit)), [tip], message)
+        if not (files := repo.changes(tip, commit)) or repo.markers(commit, graft.conflicts):
+            return None
+        repo.pin({refs.private(f"arbitrated/{arbiter.id}"): commit, refs.task(own.name): commit})
+        return Snapshotted(own.id, tip, commit, files, arbiter=arbiter.id)
+
+    if not (work := await in_thread(resolution)):
+        return end
+    run.emit(work)
+    return None
+
+
+async def _consult(coordinator: Coordinator, author: Agent, spec: Spec, start: str, what: str) -> AgentState:
+    """Run `spec` from the commit `start`, to its end. One that has succeeded before is not paid for again."""
+    run, own = author.run, author.state
+    agent_id = child_id(own.id, spec)
+    if known := run.state.history.get(agent_id):
+        if known.end and known.end.ok:
+            return known
+        start = start if spec.read_only else str(known.start)
+    count = sum(run.state.history[other].duty == spec.duty for other in own.reviewers)
+    name = known.name if known else f"{own.name}/{spec.name}{f'-{count + 1}' if count else ''}"
+    agent = coordinator.start(replace(spec, name=name), agent_id, parent=author, commit=start)
+    run.emit(Progressed(own.id, "waiting", what))
+    # The slot goes to it and comes back, with no moment at which a new task could take it.
+    agent.keep_slot_until.append(back := asyncio.get_running_loop().create_future())
+    try:
+        await asyncio.wait([agent.queued])
+        async with author.slot.stepping_aside():
+            await asyncio.wait([agent.task])
+            back.set_result(None)
+    finally:
+        back.cancel()
+        agent.stop(run.state.stopping or Reason(Code.STOPPED, f"{own.name} was stopped"))
+        await finish(asyncio.wait([agent.task]))
+    return agent.state
 
 
 def _fitted(patch: str) -> str:
@@ -73,3 +139,15 @@ def _fitted(patch: str) -> str:
             files[index] = f"{text[: max(share, text.find(chr(10)))]}\n[cut: read this file yourself]\n"
         room = max(room - len(files[index]), 0)
     return "".join(files)
+
+
+def _rivals(state: RunState, own: AgentState, files: set[str]) -> list[AgentState]:
+    """The latest tasks to have changed `files` since the author started."""
+    start = own.work and own.work.start
+    since = takewhile(lambda landing: landing.commit != start, reversed(state.landings))
+    agents = (state.history[landing.agent] for landing in since)
+    return [agent for agent in agents if any(file.path in files for file in agent.files)][:_MOST_RIVALS]
+
+
+def _intent(agent: AgentState) -> str:
+    return f"## {agent.name}\n{agent.task['prompt'][:_INTENT_CHARS]}"

@@ -17,7 +17,7 @@ from fanfold.core.names import slug
 from fanfold.core.ownership import overlaps
 from fanfold.core.task import Task
 from fanfold.core.text import inert, one_line, plural
-from fanfold.fleet.fleet import current, run_of
+from fanfold.fleet import coordinator_of, current
 from fanfold.flows.workflow import agent
 from fanfold.formats.prompts import Prompts
 
@@ -74,7 +74,7 @@ async def plan(goal: str, /, **keys: Any) -> list[Task]:
     """Tasks that reach `goal`, each later than those it comes after. `keys` are for the planner's task."""
     found = await draft(goal, **keys)
     tasks = await in_thread(found.ordered)
-    if run_of(current()).settings.check or not (shared := found.shared_check):
+    if coordinator_of(current()).run.settings.check or not (shared := found.shared_check):
         return tasks
     # An open run's check cannot change, so the planner's goes to every task.
     both = (f"({shared}\n) && ({task.check}\n)" if task.check else shared for task in tasks)
@@ -95,7 +95,7 @@ async def write_plan(goal: str, path: Path, flags: Mapping[str, Any], *, has_che
     options = {key: flags[key] for key in ("check", "setup", "expect_failing") if key in flags}
     if not has_check and found.shared_check:
         options["check"] = found.shared_check
-    run, tasks = run_of(current()), await in_thread(found.ordered)
+    run, tasks = coordinator_of(current()).run, await in_thread(found.ordered)
     said = await in_thread(_save, path, task_file(goal, tasks, options))
     run.emit(Announced(f"{plural(len(tasks), 'task')} {said} {path}"))
     return f"To run the plan: fanfold run {shlex.quote(str(path))}"

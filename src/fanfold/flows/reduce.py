@@ -9,14 +9,14 @@ from typing import Any
 from pydantic_core import to_json
 
 from fanfold.core.errors import UsageError
+from fanfold.core.task import Task
 from fanfold.core.text import listing, plural, size
 from fanfold.core.values import Reason, Receipt
-from fanfold.fleet.fleet import Fleet, current, run_of, spawn_reducer
-from fanfold.fleet.handle import Handle
-from fanfold.fleet.spec import reducer_for
+from fanfold.fleet import Fleet, Handle, coordinator_of, current
 from fanfold.flows.reduce_batches import REQUEST_BYTES, Part, distinct, groups, shortened
 from fanfold.flows.workflow import parallel
 from fanfold.formats.prompts import Prompts
+from fanfold.roles import DEFAULT_ROLE
 
 _prompt = Prompts(__file__)
 _LEAST_ROOM = 2_000
@@ -45,17 +45,18 @@ async def reduce(
     `keys` are those of a task. A `schema` is for the last agent alone.
     """
     fleet = current()
-    run = run_of(fleet)
+    run = coordinator_of(fleet).run
+    keys = {"role": DEFAULT_ROLE, **keys, "read_only": True}
     room = room_for(prompt, max_bytes or min(REQUEST_BYTES, run.settings.context_window or REQUEST_BYTES))
     texts, failed = await _texts(fleet, answers)
-    if reducer_for(run.settings, run.roles, **{**keys, "prompt": prompt, "name": "-"}).worker == "shell":
+    if run.resolve({**keys, "prompt": prompt, "name": "-"}, "reduce").worker == "shell":
         # A command has no context to overflow, and may be counting.
         given = shlex.quote("".join(text.removesuffix("\n") + "\n" for _, text in texts if text))
         return await _last(fleet, f"printf %s {given} | (\n{prompt}\n)", keys, failed)
     batches = groups(distinct(texts), room)
     while len(batches) > 1:
         handles = [
-            spawn_reducer(
+            _spawn(
                 fleet,
                 _prompt("reduce_part", task=prompt, most=room // 3, answers=_joined(batch)),
                 keys | {"schema": None},
@@ -121,10 +122,17 @@ async def _output(fleet: Fleet, receipt: Receipt) -> str:
 
 
 async def _last(fleet: Fleet, prompt: str, keys: dict[str, Any], failed: Iterable[str]) -> Reduced:
-    receipt = await spawn_reducer(fleet, prompt, keys).wait()
+    receipt = await _spawn(fleet, prompt, keys).wait()
     if not receipt.ok:
         return Reduced(failed=tuple(failed), reason=receipt.reason)
     return Reduced((await _output(fleet, receipt)).strip(), receipt.value, tuple(failed))
+
+
+def _spawn(fleet: Fleet, prompt: str, keys: dict[str, Any]) -> Handle:
+    coordinator = coordinator_of(fleet)
+    name = coordinator.tasks.name(Task(prompt=keys.get("name", "reduce"))).name
+    spec = coordinator.run.resolve({**keys, "prompt": prompt, "name": name}, "reduce")
+    return Handle(coordinator, coordinator.start(spec).state.id)
 
 
 def _joined(batch: list[Part]) -> str:

@@ -1,4 +1,4 @@
-"""The words of a workflow. Each acts on the `Fleet` whose block, or whose `fanfold run`, it is called in."""
+"""The functions that a workflow calls. Each acts on the open `Fleet` that it is called under."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -11,8 +11,7 @@ from fanfold.core.events import Announced, Phased
 from fanfold.core.task import Task
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Receipt
-from fanfold.fleet.fleet import current, run_of
-from fanfold.fleet.handle import Handle
+from fanfold.fleet import Handle, coordinator_of, current
 
 T = TypeVar("T")
 _LOG_CHARS = 10_000
@@ -63,18 +62,18 @@ async def pipeline(items: Iterable[Any], *stages: Callable[[Any], Any]) -> list[
 
 def phase(title: str) -> None:
     """Name the part of the work that starts here."""
-    run = run_of(current())
+    run = coordinator_of(current()).run
     run.emit(Phased(one_line(run.redact(str(title)))))
 
 
 def log(text: object) -> None:
     """Show a line to the user, and keep it with the run."""
-    run = run_of(current())
+    run = coordinator_of(current()).run
     run.emit(Announced(inert(run.redact(str(text)))[:_LOG_CHARS]))
 
 
 def budget() -> Remaining:
     """What the run may still spend."""
-    run = run_of(current())
+    run = coordinator_of(current()).run
     usd, tokens, spent = run.settings.budget, run.settings.max_tokens, run.state.total
     return Remaining(usd and max(usd - spent.known_cost, 0), tokens and max(tokens - spent.usage.tokens, 0))

@@ -17,8 +17,7 @@ from typing import Any
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.options import OptionError, suggestion
 from fanfold.core.settings import Settings
-from fanfold.fleet.fleet import current, run_of
-from fanfold.fleet.run import Run
+from fanfold.fleet import RunContext, coordinator_of, current
 from fanfold.flows.workflow_code import allow_imports
 from fanfold.flows.workflow_lookup import BUILT_IN
 
@@ -26,7 +25,7 @@ _OURS = Path(__file__).parents[1]
 
 
 class _Interrupted(BaseException):
-    """Ends a blocking call of the script's, during which the event loop cannot hear a signal."""
+    """Ends a blocking call of the script's, during which the event loop cannot handle a signal."""
 
 
 class Arguments(dict[str, Any]):
@@ -60,10 +59,10 @@ class Script:
         """Whatever it raises becomes a `FanfoldError` that says where."""
         given, task = Arguments(arguments), asyncio.current_task()
         if self.path.parent == BUILT_IN:  # Each reads all its arguments before it first waits.
-            asyncio.get_running_loop().call_soon(_tell_unused, given, run_of(current()))
+            asyncio.get_running_loop().call_soon(_tell_unused, given, coordinator_of(current()).run)
         try:
             with _interruptible(self.path):
-                return await self.main(*[given][: len(inspect.signature(self.main).parameters)])
+                return await self.main(*([given] if inspect.signature(self.main).parameters else []))
         except _Interrupted:
             return await asyncio.Future()  # Until the loop, which has the signal too, cancels this.
         except asyncio.CancelledError as error:
@@ -80,21 +79,21 @@ class Script:
             raise FanfoldError("workflow_failed", _described(error, self.path)) from None
 
 
-def _tell_unused(given: Arguments, run: Run) -> None:
+def _tell_unused(given: Arguments, run: RunContext) -> None:
     for key in given.keys() - given.asked:
         run.notify_once(f"This workflow has no --arg {key}. {suggestion(key, sorted(given.asked))}")
 
 
 @contextmanager
 def _interruptible(script: Path) -> Iterator[None]:
-    def heard(number: int, frame: FrameType | None) -> None:
+    def on_signal(number: int, frame: FrameType | None) -> None:
         for above, _ in traceback.walk_stack(frame) if frame else ():
             if above.f_code.co_filename == str(script):
                 raise _Interrupted
             if Path(above.f_code.co_filename).is_relative_to(_OURS):
                 return  # Our own code never blocks, and must not be cut in half.
 
-    before = {number: signal.signal(number, heard) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:

@@ -10,8 +10,7 @@ from fanfold.core.rights import AGENT
 from fanfold.core.state import Tally
 from fanfold.core.task import Task
 from fanfold.core.values import Json
-from fanfold.fleet.opening import settle_settings
-from fanfold.fleet.spec import Spec, inherit, settle
+from fanfold.fleet import Spec, resolve_child, resolve_settings, resolve_task
 from fanfold.flows.source import Source, Work
 from fanfold.gateway.records import Session
 from fanfold.gateway.runs import SHARED_RUN_TURNS
@@ -31,7 +30,7 @@ class AgentConfig:
     def __init__(self, folder: Path, options: Mapping[str, Any], pr: str | None) -> None:
         self.options = dict(options)
         self.pr = pr
-        self.settings = settle_settings(self.options, None)
+        self.settings = resolve_settings(self.options)
         self.roles = catalog.load(folder, self.settings.roles, self.settings.agents)
         self._writes = Repository.find(folder) is not None
 
@@ -60,10 +59,12 @@ class AgentConfig:
         """A conversation only reads. A sub-agent has no right that its starter could not hand on."""
         task = Task.parse({"prompt": prompt, "name": name, "role": session.agent})
         if not session.starter:
-            spec = settle(task, self.settings, self.roles)
+            spec = resolve_task(task, self.settings, self.roles)
         elif self.may_delegate(session.starter):
-            starter = settle(task.model_copy(update={"role": session.starter}), self.settings, self.roles)
-            spec = inherit(task, starter, self.settings, self.roles, ())
+            starter = resolve_task(
+                task.model_copy(update={"role": session.starter}), self.settings, self.roles
+            )
+            spec = resolve_child(task, starter, self.settings, self.roles, ())
         else:
             raise UsageError("spawn_refused", f"The role {session.starter} may start no other agent.")
         runs = spec.role.edits or spec.role.rights.offers("Bash")

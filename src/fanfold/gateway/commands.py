@@ -39,7 +39,7 @@ class Commands:
         """`home` is the thread's conversation, and `here` that or the agent that the thread is bound to."""
         match command, argument.lower():
             case "agents", _:
-                return self._subagents.roll(home.key)
+                return self._subagents.listing(home.key)
             case "stop", "":
                 return (
                     "Stopping."

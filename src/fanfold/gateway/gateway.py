@@ -17,9 +17,7 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.task import Task
 from fanfold.core.values import Json
 from fanfold.executor.plugins import load
-from fanfold.fleet.fleet import Fleet
-from fanfold.fleet.run import Run
-from fanfold.fleet.spec import Lender
+from fanfold.fleet import Fleet
 from fanfold.gateway.agent_config import AgentConfig
 from fanfold.gateway.config import Config
 from fanfold.gateway.intake import Intake
@@ -33,7 +31,7 @@ from fanfold.gateway.sessions import Sessions
 from fanfold.gateway.store import Store
 from fanfold.gateway.subagents import SubagentTools
 from fanfold.gateway.turns import Services
-from fanfold.scheduling.budget import Budget
+from fanfold.scheduling.limits import Budget
 from fanfold.store.home import home, make_private, project_of
 from fanfold.store.projects import project_state
 
@@ -71,7 +69,7 @@ async def open_gateway(
         channels = await _sign_in(config, stack)
         agent_config = await in_thread(AgentConfig, folder, options, pr)
         if say:
-            await _rehearse(folder, config, agent_config, say)
+            await _preflight(folder, config, agent_config, say)
         store = await in_thread(Store, path)
         stack.push_async_callback(lambda: finish(store.aclose()))
         try:
@@ -107,13 +105,13 @@ async def _sign_in(config: Config, stack: AsyncExitStack) -> dict[str, Channel]:
     return channels
 
 
-async def _rehearse(
+async def _preflight(
     folder: Path, config: Config, agent_config: AgentConfig, say: Callable[[str], None]
 ) -> None:
     """Before any spend: every role and worker can run, and the budget can hold."""
 
     def tell(event: Event) -> None:
-        if isinstance(event, Noticed) or (isinstance(event, Announced) and "at once" not in event.text):
+        if isinstance(event, Noticed) or (isinstance(event, Announced) and event.about != "limits"):
             say(event.text)
 
     await in_thread(vet_schedules, config.schedules, folder, config.channels)
@@ -142,12 +140,10 @@ async def _start(
     channels: Mapping[str, Channel],
     tasks: asyncio.TaskGroup,
 ) -> Gateway:
-    def desk_of(session: Session, asked: Message, run: Run) -> Lender | None:
+    def tools_of(session: Session, asked: Message) -> SubagentTools | None:
         if not agent_config.may_delegate(session.agent):
             return None
-        return SubagentTools(
-            services, sessions, session, asked, run, delete_after_run=config.delete_after_run
-        )
+        return SubagentTools(services, sessions, session, asked, delete_after_run=config.delete_after_run)
 
     daily_budget = DailyBudget(store, config)
     runs = Runs(folder, daily_budget)
@@ -159,19 +155,19 @@ async def _start(
         SharedRun(runs, agent_config.shared_run(config.conversations), store, tasks),
     )
     outbox = Outbox(store, channels, redact, tasks)
-    sessions = Sessions(config, services, outbox, tasks, desk_of)
+    sessions = Sessions(config, services, outbox, tasks, tools_of)
     intake = Intake(config, services, sessions, outbox, daily_budget)
     for part in (daily_budget, services.shared_run, outbox, sessions):
         await part.load()
     jobs = ScheduledJobs(services, sessions, daily_budget, config.default_agent)
     tasks.create_task(Schedules(config.schedules, store, jobs.carry_out, outbox).run())
-    tasks.create_task(_tend(store, sessions))
+    tasks.create_task(_maintain(store, sessions))
     for channel in channels.values():
         tasks.create_task(channel.listen(intake.hear))
     return Gateway(intake, sessions, store)
 
 
-async def _tend(store: Store, sessions: Sessions) -> None:
+async def _maintain(store: Store, sessions: Sessions) -> None:
     """A store that cannot be written ends the gateway, even while nobody asks anything."""
     while True:
         store.prune(before := time.time() - KEPT_SECONDS)

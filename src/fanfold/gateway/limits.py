@@ -11,7 +11,7 @@ from fanfold.core.state import Tally
 from fanfold.core.values import Usage
 from fanfold.gateway.config import Config
 from fanfold.gateway.store import Store
-from fanfold.scheduling.budget import Budget
+from fanfold.scheduling.limits import Budget
 
 _MINUTE = 60
 

@@ -1,4 +1,4 @@
-"""Opening the gateway's runs, which all draw on one purse."""
+"""Opening the gateway's runs, which share its daily budget."""
 
 import asyncio
 import logging
@@ -12,8 +12,7 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Emit, Event, RunOpened, Spent
 from fanfold.core.values import Reason, Usage
-from fanfold.fleet.fleet import Fleet, run_of, state_of
-from fanfold.fleet.run import Run
+from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
 from fanfold.flows.source import Work
 from fanfold.gateway.limits import DailyBudget
 from fanfold.gateway.store import Store
@@ -60,22 +59,22 @@ class Runs:
 
         fleet = fleet_for(replace(work, options={**work.options, "folder": self.folder}), note, resume=resume)
         async with fleet:
-            run_of(fleet).spending.shared = self._daily_budget.today
+            coordinator_of(fleet).run.limits.share(self._daily_budget.today)
             yield fleet
 
 
 @dataclass(slots=True)
 class _OpenRun:
-    run: Run
+    coordinator: Coordinator
     until: float = field(default_factory=lambda: time.monotonic() + SHARED_RUN_SECONDS)
     turns: int = 0
     left: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def admits(self) -> bool:
-        run = self.run
-        full = len(run.agents) + self.turns >= SHARED_RUN_TURNS or time.monotonic() >= self.until
-        return not (full or run.stopped or run.spending.paused)
+        state = self.coordinator.run.state
+        full = len(state.agents) + self.turns >= SHARED_RUN_TURNS or time.monotonic() >= self.until
+        return not (full or state.stopping or state.pausing)
 
 
 class SharedRun:
@@ -89,7 +88,7 @@ class SharedRun:
         self._open_run: asyncio.Future[_OpenRun | FanfoldError] | None = None
 
     async def load(self) -> None:
-        """Close those that a killed gateway left, which nobody should think of resuming."""
+        """Close the shared runs that a killed gateway left open, so that they do not look resumable."""
         for run in await self._store.all("hall", str):
             if folder := await in_thread(stored_run, run):
                 with suppress(FanfoldError):
@@ -97,7 +96,7 @@ class SharedRun:
             self._store.drop("hall", run)
 
     @asynccontextmanager
-    async def seat(self) -> AsyncIterator[Run]:
+    async def join(self) -> AsyncIterator[Coordinator]:
         while True:
             if not (opening := self._open_run):
                 opening = self._open_run = asyncio.get_running_loop().create_future()
@@ -111,7 +110,7 @@ class SharedRun:
             open_run.left.set()
         open_run.turns += 1
         try:
-            yield open_run.run
+            yield open_run.coordinator
         finally:
             open_run.turns -= 1
             open_run.left.set()
@@ -119,7 +118,7 @@ class SharedRun:
     async def _hold(self, opened: asyncio.Future[_OpenRun | FanfoldError]) -> None:
         try:
             async with self._runs.open(self._work, lambda run: self._store.put("hall", run, "")) as fleet:
-                opened.set_result(open_run := _OpenRun(run_of(fleet)))
+                opened.set_result(open_run := _OpenRun(coordinator_of(fleet)))
                 # When the gateway ends, each turn stops its own agent, and an idle run is simply done.
                 with suppress(asyncio.CancelledError):
                     while open_run.admits or open_run.turns:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.state import RunState
-from fanfold.fleet.fleet import state_of
+from fanfold.fleet import state_of
 from fanfold.flows.config import overlay
 from fanfold.flows.source import Source, read_again
-from fanfold.flows.workflow_runner import conduct
+from fanfold.flows.workflow_runner import run_workflow
 from fanfold.gateway import replies
 from fanfold.gateway.limits import DailyBudget
 from fanfold.gateway.records import Answer, Message, Thread
@@ -88,5 +88,5 @@ class ScheduledJobs:
 
         async with runs.open(work, named, folder.run if folder else None) as fleet:
             if work.main:
-                await conduct(fleet, work.main)
+                await run_workflow(fleet, work.main)
         return state_of(fleet)

@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 from fanfold.core.cancellation import finish
 from fanfold.core.errors import FanfoldError
 from fanfold.core.values import Reason
-from fanfold.fleet.run import Run
-from fanfold.fleet.spec import Lender
 from fanfold.gateway import replies
 from fanfold.gateway.config import Config
 from fanfold.gateway.limits import LimitError
@@ -19,13 +17,14 @@ from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.queueing import MOST_WAITING, QUIET_SECONDS, next_turn, together
 from fanfold.gateway.records import Answer, Message, Session, Turn
 from fanfold.gateway.turns import ActiveTurn, Services
+from fanfold.tools.toolset import ToolSet
 
 MOST_UNANSWERED = 10_000
 _MOST_NOTES = 32
 _STOPPED = Answer("✗ stopped on request", "stopped", Reason("stopped", "stopped on request"))
 _log = logging.getLogger(__name__)
 
-DeskOf = Callable[[Session, Message, Run], Lender | None]
+ToolsOf = Callable[[Session, Message], ToolSet | None]
 
 
 @dataclass(slots=True)
@@ -40,14 +39,14 @@ class _Queue:
 
 class Sessions:
     def __init__(
-        self, config: Config, services: Services, outbox: Outbox, tasks: asyncio.TaskGroup, desk_of: DeskOf
+        self, config: Config, services: Services, outbox: Outbox, tasks: asyncio.TaskGroup, tools_of: ToolsOf
     ) -> None:
         self._config = config
         self._services = services
         self._store = services.store
         self._outbox = outbox
         self._tasks = tasks
-        self._desk_of = desk_of
+        self._tools_of = tools_of
         self._lanes = asyncio.Semaphore(config.conversations), asyncio.Semaphore(config.subagents)
         self._queues: dict[str, _Queue] = {}
         self._answers: dict[str, asyncio.Future[Answer]] = {}
@@ -155,7 +154,7 @@ class Sessions:
         return [message for message in queue.messages if message.key not in taken] if queue else []
 
     async def _serve(self, session: Session, queue: _Queue) -> None:
-        while queue.messages or await self._rest(session, queue):
+        while queue.messages or await self._idle(session, queue):
             while (
                 queue.messages
                 and queue.messages[-1].mode == "collect"
@@ -167,7 +166,7 @@ class Sessions:
                     await self._take_turn(session, queue)
         del self._queues[session.key]
 
-    async def _rest(self, session: Session, queue: _Queue) -> bool:
+    async def _idle(self, session: Session, queue: _Queue) -> bool:
         """Whether to look at its queue again. An idle sub-agent is archived in the end."""
         if not session.name or session.bound:
             return False
@@ -192,7 +191,7 @@ class Sessions:
         turn = session.turn
         asked = [message for message in queue.messages if message.key in turn.asked]
         queue.active_turn = ActiveTurn(
-            self._services, session, asked, lambda run: self._desk_of(session, asked[-1], run)
+            self._services, session, asked, lambda: self._tools_of(session, asked[-1])
         )
         task = queue.task = asyncio.create_task(self._guarded(queue.active_turn))
         try:

@@ -2,25 +2,18 @@
 
 import time
 import uuid
-from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
 from fanfold.core.errors import UsageError
-from fanfold.core.model import ToolSpec
 from fanfold.core.names import Namer, slug
-from fanfold.core.options import Text
 from fanfold.core.text import listing
-from fanfold.core.values import Json
-from fanfold.fleet.delegation import checked_call, kinds_for
-from fanfold.fleet.identity import digest_of
-from fanfold.fleet.run import Run
+from fanfold.fleet import AgentCall, DelegationTools, FollowUpCall, digest_of, role_lines
 from fanfold.gateway.records import Message, Session
 from fanfold.gateway.replies import prompt
 from fanfold.gateway.routing import key_of
 from fanfold.gateway.sessions import Sessions
 from fanfold.gateway.turns import Services
-from fanfold.tools.tool import spec_of
 
 
 class Subagents:
@@ -52,7 +45,7 @@ class Subagents:
             idle_since=time.time(),
         )
 
-    def roll(self, parent: str) -> str:
+    def listing(self, parent: str) -> str:
         lines = []
         for each in self.of(parent):
             status = "running" if each.turn else "queued" if self._sessions.busy(each) else each.status
@@ -60,37 +53,17 @@ class Subagents:
         return "\n".join(lines) or "There are no sub-agents here."
 
 
-class Agent(BaseModel):
-    description: str = Field("", description="Three to five words, which become its name.")
-    prompt: Text
-    subagent_type: Text | None = None
+class Agent(AgentCall):
     run_in_background: bool = Field(True, description="It always does.")
     delete_after_run: bool = Field(False, description="No follow-up will be needed.")
 
 
-class FollowUp(BaseModel):
-    agent: str = Field(description="Its name.")
-    message: Text
-
-
-class Interrupt(BaseModel):
-    agent: str
-
-
-class ListAgents(BaseModel):
+class FollowUp(FollowUpCall):
     pass
 
 
-_TOOLS: dict[type[BaseModel], str] = {
-    Agent: prompt("agent_tool"),
-    FollowUp: "Tell a sub-agent more, even one that has ended. It remembers its work, and keeps its branch.",
-    Interrupt: "Stop a sub-agent now. Its work is kept, and a FollowUp lets it go on.",
-    ListAgents: "List this conversation's sub-agents and how they stand.",
-}
-
-
-class SubagentTools:
-    """One turn's tools. A call that is made again, as after a stop, does nothing more."""
+class SubagentTools(DelegationTools):
+    """One turn's delegation tools. A call that is made again, as after a stop, does nothing more."""
 
     def __init__(
         self,
@@ -98,7 +71,6 @@ class SubagentTools:
         sessions: Sessions,
         session: Session,
         asked: Message,
-        run: Run,
         *,
         delete_after_run: bool,
     ) -> None:
@@ -109,41 +81,39 @@ class SubagentTools:
         self._asked = asked
         self._delete_after_run = delete_after_run
         self._sent: set[str] = set()
-        kinds = "".join(
-            f"\n- {line}" for line in kinds_for(run, services.agent_config.roles.find(session.agent).rights)
-        )
-        self.specs: Sequence[ToolSpec] = [
-            spec_of(kind.__name__, text + kinds * (kind is Agent), kind) for kind, text in _TOOLS.items()
-        ]
+        roles = services.agent_config.roles
+        kinds = "".join(f"\n- {line}" for line in role_lines(roles, roles.find(session.agent).rights))
+        super().__init__(Agent, prompt("agent_tool") + kinds, FollowUp, {})
 
-    async def call(self, tool: str, arguments: Json) -> str:
-        call = checked_call(tool, next(kind for kind in _TOOLS if kind.__name__ == tool), arguments)
-        key = f"call:{digest_of(self._asked.key, tool, call.model_dump())}"
+    async def run(self, call: BaseModel) -> str:
+        key = self._key(call)
         if await self._services.store.find(key) or key in self._sent:
-            return f"You have done that already.\n{self._subagents.roll(self._session.key)}"
-        said = self._do(call, key)
+            return f"You have done that already.\n{self.list_agents()}"
+        result = await super().run(call)
         await self._services.store.flush()
-        return said
+        return result
 
-    def _do(self, call: BaseModel, key: str) -> str:
-        match call:
-            case Agent():
-                child = self._subagents.new(
-                    call.subagent_type, call.description or call.prompt, key, self._session
-                )
-                child.delete_after_run = call.delete_after_run or self._delete_after_run
-                self._services.agent_config.spec(
-                    child, call.prompt, "-"
-                )  # It may be a role that is not allowed.
-                self._send(child, call.prompt, key)
-                self._services.store.tell("spawned", child.parent, subagent=child.key, name=child.name)
-                return f"{child.name} works in the background, as {child.key}. {prompt('spawned')}"
-            case FollowUp():
-                self._send(self._child(call.agent), call.message, key)
-                return prompt("spawned")
-            case Interrupt():
-                return "Stopped." if self._sessions.stop(self._child(call.agent)) else "It was not at work."
-        return self._subagents.roll(self._session.key)
+    async def spawn(self, call: Agent) -> str:
+        key = self._key(call)
+        child = self._subagents.new(call.subagent_type, call.description or call.prompt, key, self._session)
+        child.delete_after_run = call.delete_after_run or self._delete_after_run
+        self._services.agent_config.spec(child, call.prompt, "-")  # Raises if the role is not allowed.
+        self._send(child, call.prompt, key)
+        self._services.store.tell("spawned", child.parent, subagent=child.key, name=child.name)
+        return f"{child.name} works in the background, as {child.key}. {prompt('spawned')}"
+
+    async def follow_up(self, call: FollowUp) -> str:
+        self._send(self._child(call.agent), call.message, self._key(call))
+        return prompt("spawned")
+
+    async def interrupt(self, name: str) -> str:
+        return "Stopped." if self._sessions.stop(self._child(name)) else "It was not at work."
+
+    def list_agents(self) -> str:
+        return self._subagents.listing(self._session.key)
+
+    def _key(self, call: BaseModel) -> str:
+        return f"call:{digest_of(self._asked.key, type(call).__name__, call.model_dump())}"
 
     def _send(self, child: Session, text: str, key: str) -> None:
         message = Message(

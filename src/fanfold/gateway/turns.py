@@ -1,4 +1,4 @@
-"""One turn of a session: an agent like any other, which goes on in the session's memory."""
+"""One turn of a session: an agent in the session's `Conversation`."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -6,22 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import Code
 from fanfold.core.events import Delivered, Ended, Event
 from fanfold.core.secrets import Redactor
-from fanfold.core.state import AgentState, Tally
+from fanfold.core.state import AgentState, RunState, Tally
 from fanfold.core.values import Json, Reason
-from fanfold.fleet import mail
-from fanfold.fleet.agent import Agent
-from fanfold.fleet.fleet import run_of
-from fanfold.fleet.identity import digest_of
-from fanfold.fleet.run import Run
-from fanfold.fleet.spec import Lender, Seat, Spec
+from fanfold.fleet import Agent, Conversation, Coordinator, Spec, coordinator_of, digest_of, state_of
 from fanfold.gateway import replies
 from fanfold.gateway.agent_config import AgentConfig
 from fanfold.gateway.records import Answer, Message, Session, Turn
 from fanfold.gateway.runs import Runs, SharedRun, stored_run
 from fanfold.gateway.store import Store
 from fanfold.store.database import Memory
+from fanfold.tools.toolset import ToolSet
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +52,14 @@ class ActiveTurn:
         services: Services,
         session: Session,
         asked: Sequence[Message],
-        desk: Callable[[Run], Lender | None],
+        tools: Callable[[], ToolSet | None],
     ) -> None:
         assert session.turn
         self._services = services
         self._session = session
         self._turn: Turn = session.turn
         self._asked = asked
-        self._desk = desk
+        self._tools = tools
         self._agent: Agent | None = None
         self._offered: dict[int, str] = {}
         """The keys of messages that the agent has been sent, by their numbers in its mail."""
@@ -82,7 +79,7 @@ class ActiveTurn:
                 n for n, each in agent.state.inbox.items() if each.text == text and n not in self._offered
             )
             if not (number := next(unread, None)):  # A resumed run has it already.
-                mail.post(agent.run, agent.state, text)
+                agent.tell(text)
             self._offered[number or agent.state.mailed] = message.key
 
     async def take(self) -> Answer:
@@ -90,14 +87,14 @@ class ActiveTurn:
         if not session.name:
             if earlier := await in_thread(self._answered_before_a_stop):
                 return earlier
-            async with services.shared_run.seat() as run:
-                agent, said = await self._work(run)
-            return replies.answer_of(run.state, agent, said, own_run=False)
+            async with services.shared_run.join() as coordinator:
+                agent, said = await self._work(coordinator)
+            return replies.answer_of(coordinator.run.state, agent, said, own_run=False)
         resume = session.run if await in_thread(stored_run, session.run) else None
         work = services.agent_config.own_run(session)
         async with services.runs.open(work, self._note_run, resume) as fleet:
-            agent, said = await self._work(run := run_of(fleet))
-        return replies.answer_of(run.state, agent, said, own_run=True)
+            agent, said = await self._work(coordinator_of(fleet))
+        return replies.answer_of(state_of(fleet), agent, said, own_run=True)
 
     def _answered_before_a_stop(self) -> Answer | None:
         if not (self._turn.agent and (folder := stored_run(self._session.run))):
@@ -109,88 +106,75 @@ class ActiveTurn:
         agent.end = Ended(agent.id, "done")
         return replies.answer_of(state, agent, folder.output(agent.id).read_text("utf-8"), own_run=False)
 
-    async def _work(self, run: Run) -> tuple[AgentState, str]:
-        session, turn, listeners = self._session, self._turn, self._services.runs.listeners
+    async def _work(self, coordinator: Coordinator) -> tuple[AgentState, str]:
+        run, session, turn = coordinator.run, self._session, self._turn
         own = digest_of(session.key, turn.asked)
-        turn.agent = turn.agent or self._unfinished(run) or own
+        turn.agent = turn.agent or self._unfinished(run.state) or own
         goes_on = run.state.history.get(turn.agent) if turn.agent != own else None
-        if session.name:
-            await self._restore_earlier_turns(run, turn.agent)
-        spec = self._spec(run, goes_on)
+        spec = self._spec(run.state, goes_on)
+        opening = self._opening(goes_on)
+        tools = None if session.name else self._tools()
+        conversation = Conversation(
+            coordinator=coordinator,
+            member=None if session.name else session.key,
+            memory=_Memory(self._services, session.key, self._begin),
+            first_prompt=str(session.first),
+            delegates=bool(session.name),
+            situation=self._situation(spec, tools),
+            folder=Path(session.folder) if session.folder else None,
+        )
+        for earlier in list(run.state.history.values()) if session.name else ():
+            if earlier.id != turn.agent and not earlier.parent:
+                its_spec = self._services.agent_config.spec(session, earlier.task["prompt"], earlier.name)
+                await conversation.restore(earlier, replace(its_spec, repairs=0))
         session.last = turn.agent
         self._note_run(run.state.run)
-        state = run.enrol(turn.agent, spec)
-        run.writes = False  # A turn that only answers has not failed.
+        agent = self._agent = conversation.start(turn.agent, spec, opening, tools, begun=turn.begun)
+        state, listeners = agent.state, self._services.runs.listeners
         if goes_on and state.last_message != run.redact(news := replies.opening(self._asked, turn.notes)):
-            mail.post(run, state, news)
-        agent = self._agent = Agent(run, spec, state, [])
+            agent.tell(news)
         listeners[state.id] = self._note
         try:
             for message in self._early:
                 self.steer(message)
             await asyncio.wait([agent.task])
         finally:
-            agent.stop(Reason("stopped", "its turn was cut short"))
+            agent.stop(Reason(Code.STOPPED, "its turn was cut short"))
             await finish(asyncio.wait([agent.task]))
             del listeners[state.id]
             session.folder = state.attempt.folder if state.attempt else session.folder
         return state, await run.recorder.read_output(state.id) if state.answered else ""
 
-    async def _restore_earlier_turns(self, run: Run, but: str) -> None:
-        """A resumed run shows only the agents that it is asked for again.
-
-        If the check has changed, it has also taken their work back, which must now land again in order.
-        """
-        for agent in list(run.state.history.values()):
-            if agent.id == but or agent.parent or not (end := agent.end):
-                continue
-            spec = replace(
-                self._services.agent_config.spec(self._session, agent.task["prompt"], agent.name), repairs=0
-            )
-            run.enrol(agent.id, spec)
-            if end.merge == "merged" and agent.id not in run.state.landed:
-                await asyncio.wait([Agent(run, spec, agent, []).task])
-            else:
-                run.emit(replace(end, reused=True))
-
-    def _unfinished(self, run: Run) -> str | None:
+    def _unfinished(self, state: RunState) -> str | None:
         """A sub-agent whose work has not landed goes on with that work."""
-        last = run.state.history.get(self._session.last or "") if self._session.name else None
-        return last.id if last and not (last.id in run.state.landed or (last.end and last.end.ok)) else None
+        last = state.history.get(self._session.last or "") if self._session.name else None
+        return last.id if last and not (last.id in state.landed or (last.end and last.end.ok)) else None
 
-    def _spec(self, run: Run, goes_on: AgentState | None) -> Spec:
+    def _spec(self, state: RunState, goes_on: AgentState | None) -> Spec:
         session, turn, agent_config = self._session, self._turn, self._services.agent_config
-        assert turn.agent
-        known = run.state.history.get(turn.agent)
+        known = state.history.get(str(turn.agent))
         name = known.name if known else session.name or "turn"
-        if not known and (run.state.history or not session.name):
-            name += f"-{len(run.state.history) + 1}"
+        if not known and (state.history or not session.name):
+            name += f"-{len(state.history) + 1}"
         asked = goes_on.task["prompt"] if goes_on else "\n\n".join(message.text for message in self._asked)
         spec = agent_config.spec(session, asked, name)
         if turn.limits is None:
             turn.limits = agent_config.limits(known.subtree if known else Tally())
-        spec = replace(spec, task=spec.task.model_copy(update=turn.limits))
-        opening = asked if goes_on else replies.opening(self._asked, turn.notes)
+        return replace(spec, task=spec.task.model_copy(update=turn.limits))
+
+    def _opening(self, goes_on: AgentState | None) -> str:
+        """What the turn is told. That of a session's first turn becomes its first prompt instead."""
+        session, turn = self._session, self._turn
+        opening: str = goes_on.task["prompt"] if goes_on else replies.opening(self._asked, turn.notes)
         if session.first is None:
             session.first, turn.first = opening, True
-        desk = None if session.name else self._desk(run)
-        seat = Seat(
-            member=None if session.name else session.key,
-            memory=_Memory(self._services, session.key, self._begin),
-            standing=session.first,
-            opening="" if turn.first or (goes_on and opening == session.first) else opening,
-            begun=turn.begun,
-            folder=Path(session.folder) if session.folder else None,
-            desk=desk,
-            delegates=bool(session.name),
-            briefing=self._briefing(spec, desk),
-        )
-        return replace(spec, seat=seat)
+        return "" if turn.first or (goes_on and opening == session.first) else opening
 
-    def _briefing(self, spec: Spec, desk: Lender | None) -> str | None:
+    def _situation(self, spec: Spec, tools: ToolSet | None) -> str | None:
         if self._session.name and not spec.read_only:
             return replies.prompt("bound") if self._session.bound else None
-        return "\n\n".join([replies.prompt("conversation"), *[replies.prompt("delegating")] * bool(desk)])
+        names = ["conversation", "delegating"] if tools else ["conversation"]
+        return "\n\n".join(map(replies.prompt, names))
 
     def _note(self, event: Event) -> None:
         if isinstance(event, Delivered):

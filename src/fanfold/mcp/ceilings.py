@@ -11,8 +11,7 @@ from fanfold.core.names import slug
 from fanfold.core.options import OptionError
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
-from fanfold.fleet.opening import settle_settings
-from fanfold.fleet.spec import settle
+from fanfold.fleet import resolve_settings, resolve_task
 from fanfold.mcp.shared_limits import SHARED
 from fanfold.roles import catalog
 from fanfold.roles.inheritance import stronger
@@ -53,7 +52,7 @@ def parse_tasks(entries: Sequence[str | dict[str, Any]]) -> list[Task]:
 
 def vet(tasks: Sequence[Task], options: dict[str, Any], folder: Path) -> None:
     """Blocks."""
-    settings = settle_settings(options, None)
+    settings = resolve_settings(options)
     roles = catalog.load(folder, settings.roles, settings.agents)
     for number, task in enumerate(tasks, 1):
         problem = None
@@ -61,7 +60,7 @@ def vet(tasks: Sequence[Task], options: dict[str, Any], folder: Path) -> None:
             problem = "names a program as its worker"
         elif task.role and settings.role and slug(task.role) != slug(settings.role):
             problem = f"leaves the role {settings.role}"
-        elif (level := settle(task, settings, roles).isolation) and stronger(
+        elif (level := resolve_task(task, settings, roles).isolation) and stronger(
             settings.isolation, level
         ) != level:
             problem = (

@@ -17,7 +17,6 @@ _BEAT_SECONDS = 0.5
 _ABOUT_EFFORT = re.compile(
     r"effort|output_config|reasoning.*support|support.*(reasoning|thinking)", re.IGNORECASE
 )
-TRYING_AGAIN = "trying again"
 
 
 def delay(error: ModelError, tries: int, chance: float) -> float | None:
@@ -57,7 +56,7 @@ class Caller:
                 if (seconds := delay(error, tries, random.random())) is None:
                     raise
                 self._link.log(f"{error}\nTrying again in {seconds:.1f} s.\n")
-                self._link.doing(f"{error.code.replace('_', ' ')}, {TRYING_AGAIN}")
+                self._link.retrying(error.code)
             while seconds > 0:  # Waiting as asked is no stall.
                 await asyncio.sleep(min(seconds, _BEAT_SECONDS))
                 self._link.alive()

@@ -11,10 +11,8 @@ from fanfold.core import events as ev
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.json_lines import Connection
 from fanfold.core.secrets import Redactor
-from fanfold.core.values import Json, Reason
-from fanfold.fleet.fleet import Fleet, run_of, state_of
-from fanfold.fleet.orders import users_stop
-from fanfold.fleet.run import Run
+from fanfold.core.values import Json
+from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
 from fanfold.flows.source import Source, Work, read_again
 from fanfold.runs.background_channel import connect_to_parent, release_stdin
 from fanfold.runs.runner import hold, write_output
@@ -31,10 +29,10 @@ class DetachedRun(io.TextIOBase):
         self._keeper = keeper
         self._redact = Redactor()
         self._notices: list[str] = []
-        self._dismissed: dict[str, Reason] = {}
+        self._dismissed: set[str] = set()
         """Agents that the user stopped before the last coordinator died."""
         self._workflow = False
-        self._run: Run | None = None
+        self._coordinator: Coordinator | None = None
         self._folder: RunFolder | None = None
         """Set once the caller has been let go."""
 
@@ -64,8 +62,8 @@ class DetachedRun(io.TextIOBase):
                 write_output(read_again(state, {}, as_recorded=True), state)
             return None
         for agent in state.agents.values():
-            if not agent.parent and (reason := users_stop(agent)):
-                self._dismissed[agent.id] = reason
+            if not agent.parent and agent.end and agent.end.by_user:
+                self._dismissed.add(agent.id)
         # Nobody is there to say that an edit made since the start was meant for this run.
         work = read_again(state, {}, as_recorded=True)
         if work.source.digest != (state.opened.source or {}).get("digest"):
@@ -74,7 +72,7 @@ class DetachedRun(io.TextIOBase):
 
     def note(self, event: ev.Event) -> None:
         match event:
-            case ev.Spawned() if self._run:
+            case ev.Spawned() if self._coordinator:
                 asyncio.get_running_loop().call_soon(self._dismiss, event.agent)
                 self._let_go()
             case ev.Announced() | ev.Noticed() if not self._folder:
@@ -83,9 +81,9 @@ class DetachedRun(io.TextIOBase):
                 self._keeper.send({"kind": "run", "text": event.run})
 
     def entered(self, fleet: Fleet) -> None:
-        self._run = run_of(fleet)
+        self._coordinator = coordinator_of(fleet)
         for notice in self._notices:
-            self._run.emit(ev.Noticed(notice))
+            self._coordinator.run.emit(ev.Noticed(notice))
         for agent in state_of(fleet).agents:
             self._dismiss(agent)
         if self._workflow:
@@ -121,12 +119,13 @@ class DetachedRun(io.TextIOBase):
         self._keeper.send({"refused": error.code, "message": message, "usage": isinstance(error, UsageError)})
 
     def _dismiss(self, agent: str) -> None:
-        if self._run and agent in self._run.agents and (reason := self._dismissed.pop(agent, None)):
-            self._run.agents[agent].stop(reason)
+        if self._coordinator and agent in self._coordinator.agents and agent in self._dismissed:
+            self._dismissed.remove(agent)
+            self._coordinator.stop_by_user(self._coordinator.agents[agent])
 
     def _let_go(self) -> None:
-        if self._run and not self._folder:
-            self._folder = self._run.recorder.folder
+        if self._coordinator and not self._folder:
+            self._folder = self._coordinator.run.recorder.folder
             self._keeper.send({"ready": str(self._folder.path)})
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Emit, Event
 from fanfold.core.state import RunState
-from fanfold.fleet.fleet import Fleet, require_if_unconfined, state_of
+from fanfold.fleet import Fleet, require_if_unconfined, state_of
 from fanfold.flows.map_output import write_rows
 from fanfold.flows.source import Work
 from fanfold.store.runs import find_run
@@ -69,9 +69,9 @@ async def watch(
             opened = True
             onlooker.entered(fleet)
             if main and state_of(fleet).run:
-                from fanfold.flows.workflow_runner import conduct
+                from fanfold.flows.workflow_runner import run_workflow
 
-                await conduct(fleet, main)
+                await run_workflow(fleet, main)
 
     def interrupt() -> None:
         if not running.cancelling():

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -80,3 +81,12 @@ def _cgroup_memories(root: Path) -> list[Memory]:
                 cache = int(stat[f"{prefix}active_file"]) + int(stat[f"{prefix}inactive_file"])
                 memories.append(Memory(total - int((folder / usage).read_text()) + cache, total))
     return memories
+
+
+def allow_files_for(jobs: int) -> None:
+    """Each agent at work holds pipes, locks and connections; the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 256 + 16 * jobs
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

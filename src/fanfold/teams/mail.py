@@ -1,4 +1,4 @@
-"""A team's mail, from the files to its members' turns."""
+"""A team's mail: posting it to mailbox files, and handing it to its members' turns."""
 
 import asyncio
 from itertools import islice
@@ -8,16 +8,15 @@ from fanfold.core.errors import UsageError
 from fanfold.core.events import Handed
 from fanfold.core.team_board import Board
 from fanfold.core.values import RECEIPTS_CHARS
-from fanfold.fleet import mail
-from fanfold.fleet.run import Run
+from fanfold.fleet import MOST_UNREAD, RunContext, attributed, inbox_full
 from fanfold.store.mailboxes import USER, Letter, Mailboxes
 
 EVERYONE = "*"
-_LETTERS_A_TASK = 8
+_MESSAGES_A_TASK = 8
 
 
 class TeamMail:
-    def __init__(self, run: Run, team: str, board: Board) -> None:
+    def __init__(self, run: RunContext, team: str, board: Board) -> None:
         self._run = run
         self._team = team
         self._board = board
@@ -25,37 +24,37 @@ class TeamMail:
         self.waiting: dict[str, list[Letter]] = {member: [] for member in board.members}
         self._handed: list[tuple[str, int]] = []
         self._sending = asyncio.Lock()  # Calls in one reply run at once, and their order must hold.
-        # Each letter costs its reader a model call, and two agents can thank each other for ever.
-        self._stamps = (
-            _LETTERS_A_TASK * max(run.settings.max_delegated, len(board.members)) - board.read.total()
+        # Each message costs its reader a model call, and two agents can thank each other for ever.
+        self._messages_left = (
+            _MESSAGES_A_TASK * max(run.settings.max_delegated, len(board.members)) - board.read.total()
         )
 
     async def send(self, sender: str, to: str, text: str) -> list[str]:
-        """Once this returns, the letter survives any stop."""
+        """Once this returns, the message survives any stop."""
         to = to.strip().lower()
         readers = [member for member in self._board.members if member != sender] if to == EVERYONE else [to]
         for reader in readers:
             self._boxes.vet(reader)
-            if len(self.waiting[reader]) >= mail.MOST_UNREAD:
-                raise mail.inbox_full(reader)
-        if self._stamps < len(readers):
+            if len(self.waiting[reader]) >= MOST_UNREAD:
+                raise inbox_full(reader)
+        if self._messages_left < len(readers):
             self._run.notify_once("The team has sent all the mail that it may. For more: --max-delegated N")
             raise UsageError("too_many", "The team has sent all the mail that it may. Finish without it.")
-        self._stamps -= len(readers)
+        self._messages_left -= len(readers)
         async with self._sending:
             for reader in readers:
                 await in_thread(self._boxes.post, sender, reader, self._run.redact(text))
         return readers
 
     async def collect(self) -> None:
-        """Look for new letters, which `fanfold send` also writes."""
+        """Look for new messages, which `fanfold send` also writes."""
         handed, self._handed = self._handed, []
         last = {name: box[-1].number if box else self._board.read[name] for name, box in self.waiting.items()}
 
         def look() -> dict[str, list[Letter]]:
             for reader, number in handed:
                 self._boxes.mark_read(reader, number)
-            room = {name: mail.MOST_UNREAD - len(self.waiting[name]) for name in last}
+            room = {name: MOST_UNREAD - len(self.waiting[name]) for name in last}
             return {name: list(islice(self._boxes.after(name, last[name]), room[name])) for name in last}
 
         for name, letters in (await in_thread(look)).items():
@@ -67,7 +66,7 @@ class TeamMail:
         while box and (not texts or len(box[0].text) <= room):
             letter = box.pop(0)
             room -= len(letter.text)
-            texts.append(mail.worded(letter.text, None if letter.sender == USER else letter.sender))
+            texts.append(attributed(letter.text, None if letter.sender == USER else letter.sender))
             self._handed.append((member, letter.number))
         if texts:
             self._run.emit(Handed(self._team, member, self._handed[-1][1]))

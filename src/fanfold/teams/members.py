@@ -1,4 +1,4 @@
-"""Who is in a team, and the agent that takes one turn of a member's."""
+"""A team's members, and the spec of each turn that one takes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -10,8 +10,7 @@ from fanfold.core.names import slug
 from fanfold.core.risk import rate
 from fanfold.core.task import Task
 from fanfold.core.team_board import LEAD, Board
-from fanfold.fleet.fleet import Fleet, run_of, vet_isolation, with_named_worker
-from fanfold.fleet.spec import Seat, Spec, settle
+from fanfold.fleet import Coordinator, Spec
 
 MOST_TEAMMATES = 32
 _KEYS = ("role", "worker", "model", "isolation", "max_turns", "timeout", "repairs")
@@ -20,10 +19,10 @@ Keys = Mapping[str, Any]
 
 
 async def members_of(
-    fleet: Fleet, lead: Keys | None, teammates: Mapping[str, Keys] | Iterable[str]
+    coordinator: Coordinator, lead: Keys | None, teammates: Mapping[str, Keys] | Iterable[str]
 ) -> dict[str, Spec]:
     """Raises `UsageError` now if any of them could not work, before the others spend."""
-    run = run_of(fleet)
+    run = coordinator.run
     given = list(teammates.items()) if isinstance(teammates, Mapping) else [(name, {}) for name in teammates]
     names = [name for name, _ in given]
     if not 1 <= len(given) <= MOST_TEAMMATES or isinstance(teammates, str):
@@ -40,23 +39,19 @@ async def members_of(
             raise UsageError(
                 "bad_team", f"{name} has the key {unknown.pop()!r}. Choose from: {', '.join(_KEYS)}."
             )
-        spec = settle(
-            Task.parse({**with_named_worker(fleet, keys), "prompt": "-", "name": name}),
-            run.settings,
-            run.roles,
-        )
+        spec = run.resolve({**keys, "prompt": "-", "name": name})
         if name == LEAD and spec.is_program:
             raise UsageError("bad_team", "A team's lead needs a model, and its worker has none.")
-        vet_isolation(fleet, spec)
-        await run.placement(spec)
-        # Another teammate takes over from one that dies, where there is another.
+        coordinator.rules.check(spec)
+        await run.check_worker(spec, None)
+        # A teammate's failed task goes to another teammate instead, if there is one.
         retries = spec.retries if name == LEAD or len(given) == 1 else 0
         # Even one that only reads must see what the team has merged, and not the user's folder.
         members[name] = replace(spec, retries=retries, role=replace(spec.role, own_tree=True))
     return members
 
 
-def turn_spec(member: Spec, turn: TurnBegan, board: Board, seat: Seat, name: str, goal: str) -> Spec:
+def turn_spec(member: Spec, turn: TurnBegan, board: Board, name: str, goal: str) -> Spec:
     """Only a turn at a task may write."""
     listed = board.items[turn.task].listed if turn.task else None
     text = listed.prompt if listed else goal if turn.member == LEAD else "Read your mail"
@@ -69,4 +64,4 @@ def turn_spec(member: Spec, turn: TurnBegan, board: Board, seat: Seat, name: str
     )
     first = turn.member == LEAD and next(iter(board.turns)) == turn.turn
     risk = rate(text) if turn.kind == "work" or first else None
-    return replace(member, task=task, name=name, read_only=not writes, seat=seat, risk=risk)
+    return replace(member, task=task, name=name, read_only=not writes, risk=risk)

@@ -1,25 +1,22 @@
 """The tools of a team's members."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from pydantic import BaseModel, Field
 
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Asked, Cancelled, Cleared, Decided, Listed, Reserved, TurnBegan
-from fanfold.core.model import ToolSpec
 from fanfold.core.names import slug
 from fanfold.core.options import Text, suggestion
 from fanfold.core.risk import rate
 from fanfold.core.team_board import FAILURES, LEAD, Board, Item, decision_key
 from fanfold.core.text import listing, one_line
-from fanfold.core.values import RECEIPTS_CHARS, Json
-from fanfold.fleet.delegation import checked_call
-from fanfold.fleet.gating import vet_request
-from fanfold.fleet.run import Run
+from fanfold.core.values import RECEIPTS_CHARS
+from fanfold.fleet import RunContext, check_request
 from fanfold.store.mailboxes import vet_message
 from fanfold.teams.decisions import decisions_of
 from fanfold.teams.mail import TeamMail
-from fanfold.tools.tool import spec_of
+from fanfold.tools.toolset import ToolSet
 
 MOST_DECISIONS = 200
 
@@ -72,45 +69,45 @@ _TOOLS: dict[type[BaseModel], str] = {
     Decide: "Record a decision that others must follow. All are told, and it is kept in decisions.md.",
     ApprovePlan: "Let a teammate carry out the plan that it has proposed, or send it back.",
 }
-_SPECS = {kind: spec_of(kind.__name__, text, kind) for kind, text in _TOOLS.items()}
 
 
-class TeamTools:
-    """One turn's. With a limited role it `creates` no task, which would lend it another's rights."""
+class TeamTools(ToolSet):
+    """The tools of one turn. A limited role `creates` no task, since that would lend it another's rights."""
 
     def __init__(
-        self, run: Run, turn: TurnBegan, post: TeamMail, wake: Callable[[], None], *, creates: bool
+        self,
+        run: RunContext,
+        turn: TurnBegan,
+        team_mail: TeamMail,
+        wake: Callable[[], None],
+        *,
+        creates: bool,
     ) -> None:
         self._run = run
         self._team = turn.team
         self._board = run.state.teams[turn.team]
         self._me = turn.member
         self._agent = turn.turn
-        self._post = post
+        self._mail = team_mail
         self._wake = wake
-        lacks = {
-            *([TaskClaim] if self._me == LEAD else [ApprovePlan, TaskCancel]),
-            *[TaskCreate] * (not creates),
-        }
-        self._kinds = {kind.__name__: kind for kind in _TOOLS if kind not in lacks}
+        lacks: list[type[BaseModel]] = [TaskClaim] if self._me == LEAD else [ApprovePlan, TaskCancel]
+        if not creates:
+            lacks.append(TaskCreate)
+        super().__init__({tool: text for tool, text in _TOOLS.items() if tool not in lacks})
 
-    @property
-    def specs(self) -> Sequence[ToolSpec]:
-        return [_SPECS[kind] for kind in self._kinds.values()]
-
-    async def call(self, tool: str, arguments: Json) -> str:
-        match checked_call(tool, self._kinds[tool], arguments):
-            case TaskCreate() as call:
+    async def run(self, call: BaseModel) -> str:
+        match call:
+            case TaskCreate():
                 said = self._create(call)
             case TaskClaim(task=name):
                 said = self._claim(name)
-            case TaskCancel() as call:
+            case TaskCancel():
                 said = self._cancel(call)
-            case SendMessage() as call:
+            case SendMessage():
                 said = await self._send(call)
-            case Decide() as call:
+            case Decide():
                 said = self._decide(call)
-            case ApprovePlan() as call:
+            case ApprovePlan():
                 said = self._approve(call)
             case _:
                 return "\n\n".join(filter(None, [tasks_of(self._board), decisions_of(self._board)]))
@@ -161,9 +158,9 @@ class TeamTools:
 
     async def _send(self, call: SendMessage) -> str:
         vet_message(call.message, RECEIPTS_CHARS)
-        if self._run.settings.gate:  # A letter can hold the very instruction that it would stop in a task.
-            vet_request(self._run, self._run.state.history[self._agent], rate(call.message))
-        readers = await self._post.send(self._me, call.to, call.message)
+        if self._run.settings.gate:  # A message can hold the same instruction as a task that it would block.
+            check_request(self._run, self._run.state.history[self._agent], rate(call.message))
+        readers = await self._mail.send(self._me, call.to, call.message)
         if call.needsReply is not False:
             self._run.emit(Asked(self._team, self._me, bool(call.needsReply)))
         return f"Sent to {listing(readers, 40)}."
@@ -181,7 +178,7 @@ class TeamTools:
         item = self._find(call.task)
         if item.status != "planned":
             raise UsageError("no_plan", f"No plan for {item.listed.task} awaits you: it is {item.status}.")
-        self._run.emit(Cleared(self._team, item.listed.task, call.approve, self._run.redact(call.feedback)))
+        self._run.emit(Cleared(self._team, item.listed.task, call.approve, call.feedback))
         return "The task is given up." if item.refusals >= FAILURES else f"{item.owner} goes on."
 
     def _find(self, name: str) -> Item:
@@ -196,7 +193,7 @@ def tasks_of(board: Board) -> str:
     items = sorted(board.items.values(), key=lambda item: item.closed)
     lines = [
         f"- {item.listed.task}: {item.status}"
-        + " (it needs ApprovePlan)" * (item.status == "planned")
+        + (" (it needs ApprovePlan)" if item.status == "planned" else "")
         + (f", {item.owner}" if item.owner else "")
         + (f", after {listing(item.listed.after)}" if item.listed.after else "")
         for item in items[:100]

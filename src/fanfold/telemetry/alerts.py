@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from fanfold.core.events import Emit, Noticed
+from fanfold.core.secrets import Redactor
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Reason
 from fanfold.isolation.process import ProcessIsolation
@@ -14,13 +15,14 @@ _COMMAND_SECONDS = 30
 
 
 class Alerts:
-    """Sounds once for each streak of failures, whichever agents they belong to."""
+    """Alerts once for each streak of failures, whichever agents they belong to."""
 
     def __init__(self, run: str, folder: Path, command: str | None, emit: Emit) -> None:
         self._run = run
         self._folder = folder
         self._command = command
         self._emit = emit
+        self._redact = Redactor()
         self._streak: list[dict[str, str]] = []
         self._sending: list[asyncio.Task[None]] = []
 
@@ -30,9 +32,9 @@ class Alerts:
     def failed(self, name: str, reason: Reason) -> None:
         if len(self._streak) == FAILURES_IN_A_ROW:
             return
-        self._streak.append({"task": name, "code": reason.code, "message": reason.message})
+        self._streak.append({"task": name, "code": reason.code, "message": self._redact(reason.message)})
         if len(self._streak) == FAILURES_IN_A_ROW:
-            latest = one_line(reason.message.partition("\n")[0])
+            latest = one_line(self._streak[-1]["message"].partition("\n")[0])
             text = (
                 f"Alert: {FAILURES_IN_A_ROW} attempts in a row have failed in {self._run}. {name}: {latest}"
             )

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from fanfold.core.events import Event, Progressed
-from fanfold.fleet.fleet import Fleet
+from fanfold.fleet import Fleet
 from fanfold.testing import Call, Reply, Request, Shell
 from fanfold.testing.script import Script
 

@@ -12,6 +12,7 @@ import pytest
 import pytest_asyncio
 
 from fanfold.core.errors import FanfoldError
+from fanfold.core.events import CallRetried
 from fanfold.core.model import ToolSpec
 from fanfold.core.protocols import Assignment, Outcome, Terms, Worker
 from fanfold.core.values import Json, Usage
@@ -51,6 +52,9 @@ class RecordingLink:
 
     def doing(self, activity: str) -> None:
         self.activities.append(activity)
+
+    def retrying(self, code: str) -> None:
+        self.doing(CallRetried("", code).description)
 
     def alive(self) -> None:
         self.signs_of_life += 1

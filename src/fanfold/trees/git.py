@@ -12,11 +12,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import ending, inert
 
 CHUNK = 2**20
-DISK_FULL = "disk_full"
 
 # These point git at another repository, or change what it prints or records.
 _NOT_INHERITED = re.compile(
@@ -93,7 +93,7 @@ class Git:
         except OSError as error:
             message = f"git could not start in {shown(self.folder)}: {error}"
             raise (
-                NoRoomError(DISK_FULL, message) if _is_disk_full(error) else GitError("git", message)
+                NoRoomError(Code.DISK_FULL, message) if _is_disk_full(error) else GitError("git", message)
             ) from error
         if done.returncode not in ok or (done.returncode and _NO_ROOM.search(done.stderr)):
             raise self.error(args[0], done)
@@ -130,7 +130,9 @@ class Git:
 
     def error(self, verb: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
         message = f"git {verb} failed in {shown(self.folder)}: {complaint(done)}"
-        return NoRoomError(DISK_FULL, message) if _NO_ROOM.search(done.stderr) else GitError("git", message)
+        return (
+            NoRoomError(Code.DISK_FULL, message) if _NO_ROOM.search(done.stderr) else GitError("git", message)
+        )
 
     def environment(self) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
@@ -162,7 +164,7 @@ def _is_disk_full(error: OSError) -> bool:
 
 
 def tree_error(what: str, error: OSError) -> FanfoldError:
-    return FanfoldError(DISK_FULL if _is_disk_full(error) else "tree", f"{what}: {error}")
+    return FanfoldError(Code.DISK_FULL if _is_disk_full(error) else "tree", f"{what}: {error}")
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:

@@ -1,15 +1,19 @@
-"""Choosing a task's worker and model, from what the task, the user's rules, its role and the run say."""
+"""Choosing the worker and the model of a run, of a task, and of its fallback."""
 
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
 
 from fanfold.core.errors import UsageError
 from fanfold.core.role import TIERS, Role
+from fanfold.core.routes import Route
 from fanfold.core.settings import Settings
-from fanfold.models import is_native
+from fanfold.core.task import Task
+from fanfold.models import PREFIXES, is_native
 
 AGENT_CLIS = ("claude", "codex", "gemini", "opencode")
 PYTHON = "python:"
@@ -52,8 +56,56 @@ def first_agent_cli() -> str | None:
     )
 
 
-def select(worker: str | None, model: str | None, role: Role, settings: Settings) -> Selection:
-    """`worker` and `model` are the task's own choice or a rule's. Then comes the role, and then the run."""
+def implied_worker(options: Mapping[str, Any]) -> str | None:
+    """The worker that some options select, by name or through a native model."""
+    return options.get("worker") or ("native" if is_native(options.get("model") or "") else None)
+
+
+def for_run(options: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+    """`options` over those of an earlier opening of the run, with the run's worker chosen. Blocks."""
+    before = dict(before)
+    if options.get("worker", before.get("worker")) != before.get("worker"):
+        before.pop("model", None)
+    if is_native(options.get("model", "")):
+        before.pop("worker", None)
+    given = {**before, **options}
+    worker = implied_worker(given)
+    _refuse_mismatch(worker, given.get("model"))
+    api, _, model = given.get("model", "").partition(":")
+    if model and not worker and (meant := get_close_matches(f"{api}:", PREFIXES, 1, 0.8)):
+        raise UsageError(
+            "bad_option", f"Did you mean --model {meant[0]}{model}? For an agent CLI's model, add --worker."
+        )
+    return {**given, "worker": worker or first_agent_cli()}
+
+
+def for_task(task: Task, route: Route | None, role: Role, settings: Settings) -> Selection:
+    """The task's own choice comes first, then its route's, then its role's, and then the run's."""
+    worker, model = task.worker, task.model
+    # A route's model is meant for the route's worker, and not for one that the task has chosen.
+    if route and not (implied_worker(vars(task)) and implied_worker(vars(route))):
+        worker, model = worker or route.worker, model or route.model
+    return _select(worker, model, role, settings)
+
+
+def for_fallback(worker: str, model: str | None, fallback: str | None) -> Selection | None:
+    """`fallback` is an agent CLI, a native model, or another model for the same CLI."""
+    if not fallback or is_program(worker):
+        return None
+    keys = worker_or_model(fallback)
+    named = implied_worker(keys)
+    if worker == "native" and not named:
+        return None
+    chosen = Selection(named or worker, keys.get("model"))
+    return None if chosen == Selection(worker, model) else chosen
+
+
+def worker_or_model(name: str) -> dict[str, str]:
+    """The task keys for an option that takes either."""
+    return {"worker" if name in AGENT_CLIS or name.startswith("acp:") else "model": name}
+
+
+def _select(worker: str | None, model: str | None, role: Role, settings: Settings) -> Selection:
     wanted: Sequence[str] = [model] if model else role.models
     if not (model and worker) and is_program(worker or settings.worker or "") and not is_native(model or ""):
         return Selection(str(worker or settings.worker), model)
@@ -66,8 +118,7 @@ def select(worker: str | None, model: str | None, role: Role, settings: Settings
             f"No agent CLI ({', '.join(AGENT_CLIS)}) is on PATH. Install one, or use an API key with "
             "--model anthropic:ID, openai:ID or openai-chat:ID. To try fanfold with neither: fanfold demo",
         )
-    if model and worker in AGENT_CLIS and is_native(model):
-        raise UsageError("bad_option", mismatch(worker, model))
+    _refuse_mismatch(worker, model)
     # The run's model goes only to the worker that it was meant for.
     meant_for = "native" if is_native(settings.model or "") else settings.worker
     usual = settings.model if worker == meant_for else None
@@ -91,11 +142,13 @@ def select(worker: str | None, model: str | None, role: Role, settings: Settings
     )
 
 
-def mismatch(worker: str, model: str) -> str:
-    return (
-        f"Model {model} is for the native worker, not {worker}. "
-        f"Leave the worker out, or give {worker} the name alone: {model.partition(':')[2]}"
-    )
+def _refuse_mismatch(worker: str | None, model: str | None) -> None:
+    if model and worker in AGENT_CLIS and is_native(model):
+        raise UsageError(
+            "bad_option",
+            f"Model {model} is for the native worker, not {worker}. "
+            f"Leave the worker out, or give {worker} the name alone: {model.partition(':')[2]}",
+        )
 
 
 def _tier(name: str) -> str | None:

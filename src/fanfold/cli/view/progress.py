@@ -16,7 +16,6 @@ from fanfold.core import events as ev
 from fanfold.core.cancellation import in_thread
 from fanfold.core.state import RunState
 from fanfold.core.text import inert, one_line
-from fanfold.models.retry import TRYING_AGAIN
 
 _FRAME_SECONDS = 0.125
 _AGENTS_A_SECOND = 8_000
@@ -56,9 +55,11 @@ class Progress:
                 self._lines.append(Text(f"  run {event.run}", style="bold"))
             case ev.AttemptStarted() | ev.Ended() if not self._live:
                 self._lines.append(Text(self._plain(event)))
-            case ev.Progressed() if not self._live and self._is_new_trouble(event):
-                self._troubles.add(event.detail)
-                self._lines.append(Text(self._plain(event)))
+            case ev.Progressed(phase="retrying", detail=why) | ev.CallRetried(description=why):
+                # Unless it is mentioned, a provider that is down looks like a hang.
+                if not self._live and why not in self._troubles:
+                    self._troubles.add(why)
+                    self._lines.append(Text(self._line(event.agent, event.at, "!", why)))
         if not self._opened:  # A kill can come before the next frame, and the terms must be out by then.
             lines, self._lines = self._lines, []
             self._draw(lines, [])
@@ -92,23 +93,16 @@ class Progress:
                 self._live.start()
                 self._live.update(Group(*picture), refresh=True)
 
-    def _is_new_trouble(self, event: ev.Progressed) -> bool:
-        """Without a word of it, a provider that is down would look like a hang."""
-        troubled = event.phase == "retrying" or event.detail.endswith(TRYING_AGAIN)
-        return troubled and event.detail not in self._troubles
-
-    def _plain(self, event: ev.AttemptStarted | ev.Progressed | ev.Ended) -> str:
-        state = self._state()
-        agent = state.history[event.agent]
-        if isinstance(event, ev.Ended):
-            cost = spend(agent.subtree.usage)
-            symbol, text = (
-                mark(agent, event.at)[0],
-                state_text(agent, event.at) + (f" ({cost})" if cost else ""),
-            )
-        elif isinstance(event, ev.Progressed):
-            symbol, text = "!", event.detail
-        else:
+    def _plain(self, event: ev.AttemptStarted | ev.Ended) -> str:
+        if isinstance(event, ev.AttemptStarted):
             again = "repairing" if event.feedback else "started again"
-            symbol, text = ">", "started" if event.number == 1 else again
-        return f"  {clock(event.at - state.opened.at)} {symbol} {one_line(agent.name)}  {one_line(text, 300)}"
+            return self._line(event.agent, event.at, ">", "started" if event.number == 1 else again)
+        agent = self._state().history[event.agent]
+        cost = spend(agent.subtree.usage)
+        text = state_text(agent, event.at) + (f" ({cost})" if cost else "")
+        return self._line(event.agent, event.at, mark(agent, event.at)[0], text)
+
+    def _line(self, agent: str, at: float, symbol: str, text: str) -> str:
+        state = self._state()
+        name = one_line(state.history[agent].name)
+        return f"  {clock(at - state.opened.at)} {symbol} {name}  {one_line(text, 300)}"

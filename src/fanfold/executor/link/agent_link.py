@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 
 from fanfold.core.calling import CallingPlace, Say, Work
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Called, Denied, Fetched
+from fanfold.core.events import Called, CallRetried, Denied, Fetched
 from fanfold.core.model import ToolSpec
 from fanfold.core.path_view import View, view_of
 from fanfold.core.protocols import Place, Sink, Terms
@@ -75,6 +75,10 @@ class AgentLink:
         self._activity = activity
         if not self._timer:
             self._say()
+
+    def retrying(self, code: str) -> None:
+        self._reporter.note(event := CallRetried(self._agent, code))
+        self.doing(event.description)
 
     def alive(self) -> None:
         self._reporter.alive()

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError, needs_extra
-from fanfold.core.events import Emit, Event, Noticed, RunOpened
+from fanfold.core.events import Emit, Noticed
 from fanfold.core.text import one_line
-from fanfold.fleet.run import Run
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace.export import SpanExporter
@@ -26,40 +25,26 @@ _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _Job = Callable[[], object]
 
 
-async def traced(listener: Emit, run: Callable[[], Run], stack: AsyncExitStack) -> Emit:
-    """`listener`, and if traces are wanted, one more that makes spans. `run` is called once events come."""
+async def start_tracing(emit: Emit, stack: AsyncExitStack) -> Emit | None:
+    """If traces are wanted, a listener that turns events into spans until `stack` closes."""
     if not (_exporters() or "opentelemetry.trace" in sys.modules):
-        return listener
+        return None
     try:
         found = await in_thread(_provider)
-    except ImportError:
-        return _warning(listener, run, f"they need {needs_extra('otel')}")
     except Exception as error:  # An exporter may raise anything at a setting that it dislikes.
-        return _warning(listener, run, one_line(str(error)))
+        why = f"they need {needs_extra('otel')}" if isinstance(error, ImportError) else one_line(str(error))
+        emit(Noticed(f"OTEL_* variables ask for traces, but none are sent: {why}"))
+        return None
     if not found:
-        return listener
-    from fanfold.fleet.spans import Spans
+        return None
+    from fanfold.telemetry.spans import Spans
 
     provider, shut_down = found
     sender = _Sender(shut_down)
-    spans = Spans(provider.get_tracer("fanfold"), run, sender.do)
+    spans = Spans(provider.get_tracer("fanfold"), sender.do)
     stack.push_async_callback(in_thread, sender.close)
     stack.callback(spans.abandon)
-
-    def both(event: Event) -> None:
-        spans.note(event)
-        listener(event)
-
-    return both
-
-
-def _warning(listener: Emit, run: Callable[[], Run], why: str) -> Emit:
-    def warn(event: Event) -> None:
-        listener(event)
-        if isinstance(event, RunOpened):
-            run().emit(Noticed(f"OTEL_* variables ask for traces, but none are sent: {why}"))
-
-    return warn
+    return spans.note
 
 
 def _otlp_setting(name: str) -> str:
@@ -77,7 +62,7 @@ def _exporters() -> list[str]:
 
 
 def _provider() -> "tuple[TracerProvider, _Job] | None":
-    """The program's provider, which is the program's to shut down, or else one of the run's own."""
+    """A tracer provider and how to shut it down. One that the program has set is used, and left running."""
     from opentelemetry import trace
 
     if not isinstance(theirs := trace.get_tracer_provider(), trace.ProxyTracerProvider):

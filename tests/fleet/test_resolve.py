@@ -2,15 +2,13 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from fanfold import UsageError
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
-from fanfold.fleet.opening import settle_settings
-from fanfold.fleet.spec import fallback_for, inherit, settle
+from fanfold.fleet.resolve import fallback_for, resolve_child, resolve_settings, resolve_task
 from fanfold.models.prices import price
 from fanfold.roles import catalog
 
@@ -31,12 +29,12 @@ def roles(tmp_path):
 
 @pytest.fixture
 def spec(roles):
-    return lambda run, **keys: settle(
+    return lambda run, **keys: resolve_task(
         Task(**{"prompt": "x", "name": "x", **keys}), Settings.parse(run), roles
     )
 
 
-def cast(spec):
+def selected(spec):
     return spec.worker, spec.model
 
 
@@ -47,9 +45,11 @@ def test_a_runs_limit_is_a_ceiling_and_its_default_is_not(spec):
 
 def test_a_runs_model_goes_only_to_the_worker_that_it_was_meant_for(spec):
     claude = {**CLAUDE, "model": "opus"}
-    assert cast(spec(claude)) == ("claude", "opus")
-    assert cast(spec(claude, worker="codex")) == cast(spec(ANTHROPIC, worker="codex")) == ("codex", None)
-    assert cast(spec(claude, model="anthropic:y")) == ("native", "anthropic:y")
+    assert selected(spec(claude)) == ("claude", "opus")
+    assert (
+        selected(spec(claude, worker="codex")) == selected(spec(ANTHROPIC, worker="codex")) == ("codex", None)
+    )
+    assert selected(spec(claude, model="anthropic:y")) == ("native", "anthropic:y")
 
 
 @pytest.mark.parametrize("run", [ANTHROPIC, {"worker": "native", "model": "openai:gpt-5.5"}])
@@ -61,8 +61,8 @@ def test_each_tier_is_a_priced_model_of_the_runs_provider_and_fast_is_cheapest(s
 
 
 def test_a_roles_tier_follows_the_worker_and_the_users_own_table(spec):
-    assert cast(spec(CLAUDE, role="scout")) == ("claude", "haiku")
-    assert cast(spec({"worker": "gemini"}, role="scout")) == ("gemini", "flash-lite")
+    assert selected(spec(CLAUDE, role="scout")) == ("claude", "haiku")
+    assert selected(spec({"worker": "gemini"}, role="scout")) == ("gemini", "flash-lite")
     local = {"worker": "native", "model": "openai-chat:big"}
     assert spec(local, role="scout").model == "openai-chat:big"
     assert "tiers.openai-chat.fast" in spec(local, role="scout").notice
@@ -71,7 +71,7 @@ def test_a_roles_tier_follows_the_worker_and_the_users_own_table(spec):
 
 
 def test_another_vendors_model_in_a_role_gives_way_with_a_notice(spec):
-    assert cast(spec({"worker": "codex"}, role="borrowed")) == ("codex", "gpt-5.5")
+    assert selected(spec({"worker": "codex"}, role="borrowed")) == ("codex", "gpt-5.5")
     assert spec(CLAUDE, role="borrowed").model is None and "gpt-5.5" in spec(CLAUDE, role="borrowed").notice
 
 
@@ -82,8 +82,8 @@ def test_the_first_matching_rule_chooses_and_the_tasks_own_keys_win(spec):
         {"when": {"role": "reviewer"}, "worker": "gemini"},
     ]
     run = {**CLAUDE, "routes": rules}
-    assert cast(spec(run, prompt="Fix the flaky test in docs/a.md.")) == ("claude", "haiku")
-    assert cast(spec(run, owns=["docs/api/**"])) == ("claude", "haiku")
+    assert selected(spec(run, prompt="Fix the flaky test in docs/a.md.")) == ("claude", "haiku")
+    assert selected(spec(run, owns=["docs/api/**"])) == ("claude", "haiku")
     for prompt in ("Mend the Flaky  Test", "테스트를 고쳐줘"):
         assert (spec(run, prompt=prompt).role.name, spec(run, prompt=prompt).worker) == ("tester", "codex")
     assert spec(run, prompt="Mend the flaky tests").worker == "claude"
@@ -94,7 +94,7 @@ def test_the_first_matching_rule_chooses_and_the_tasks_own_keys_win(spec):
 
 def test_a_child_has_no_more_than_its_parent_may_hand_on(spec, roles):
     def child(parent, **keys):
-        return inherit(Task(prompt="y", **keys), spec(CLAUDE, role=parent), Settings(), roles, ())
+        return resolve_child(Task(prompt="y", **keys), spec(CLAUDE, role=parent), Settings(), roles, ())
 
     capped = child("differ").role.rights
     assert capped.offers("Bash") and not capped.frees("Bash") and not capped.offers("Write")
@@ -107,7 +107,7 @@ def test_a_child_has_no_more_than_its_parent_may_hand_on(spec, roles):
 
 @pytest.mark.parametrize("run", [CLAUDE, ANTHROPIC])
 def test_a_fallback_may_be_an_acp_agent(spec, run):
-    assert cast(fallback_for(spec(run), Settings.parse({"fallback": "acp:goose acp"}))) == (
+    assert selected(fallback_for(spec(run), Settings.parse({"fallback": "acp:goose acp"}))) == (
         "acp:goose acp",
         None,
     )
@@ -115,7 +115,5 @@ def test_a_fallback_may_be_an_acp_agent(spec, run):
 
 @pytest.mark.parametrize(("worker", "model"), [("claude", "opus"), ("codex", None)])
 def test_a_resume_keeps_the_model_unless_it_changes_the_worker(worker, model):
-    earlier = SimpleNamespace(
-        state=SimpleNamespace(opened=SimpleNamespace(settings=CLAUDE | {"model": "opus"}))
-    )
-    assert cast(settle_settings({"worker": worker}, earlier)) == (worker, model)
+    earlier = CLAUDE | {"model": "opus"}
+    assert selected(resolve_settings({"worker": worker}, earlier)) == (worker, model)

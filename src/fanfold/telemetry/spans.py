@@ -8,9 +8,9 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
 from fanfold.core import events as ev
+from fanfold.core.secrets import Redactor
 from fanfold.core.text import one_line
 from fanfold.core.values import Usage
-from fanfold.fleet.run import Run
 from fanfold.models import is_native
 
 _Attributes = Mapping[str, str | int | float | None]
@@ -31,21 +31,21 @@ class _Open:
 
 
 class Spans:
-    def __init__(
-        self, tracer: Tracer, run: Callable[[], Run], later: Callable[[Callable[[], None]], None]
-    ) -> None:
+    def __init__(self, tracer: Tracer, later: Callable[[Callable[[], None]], None]) -> None:
         self._tracer = tracer
-        self._run = run
+        self._redact = Redactor()
+        self._run = ""
         self._later = later
         self._outer = get_current()
         self._root: Span | None = None
         self._open: dict[str, _Open] = {}
         self._contexts: dict[str | None, Context] = {}
-        """Where spans below an agent hang, or with None, those below the run."""
+        """The parent context for each agent's spans, and under None that for the run's."""
 
     def note(self, event: ev.Event) -> None:
         match event:
             case ev.RunOpened():
+                self._run = event.run
                 about = {"gen_ai.operation.name": "invoke_workflow", "fanfold.run": event.run}
                 self._root = self._start("invoke_workflow", self._outer, event.at, about)
                 self._contexts[None] = set_span_in_context(self._root)
@@ -61,12 +61,12 @@ class Spans:
         self._closed(ev.RunClosed("stopped"))
 
     def _spawned(self, event: ev.Spawned) -> None:
-        name = one_line(self._run().redact(event.name))
+        name = one_line(self._redact(event.name))
         about = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.id": event.agent,
             "gen_ai.agent.name": name,
-            "fanfold.run": self._run().state.run,
+            "fanfold.run": self._run,
             "fanfold.duty": event.duty,
         }
         above = self._contexts.get(event.parent, self._contexts[None])
@@ -79,7 +79,7 @@ class Spans:
     def _note_of(self, agent: _Open, event: ev.Event) -> None:
         match event:
             case ev.AttemptStarted():
-                self._cast(agent, event)
+                self._attempt_started(agent, event)
             case ev.Progressed():
                 if event.phase != agent.phase:
                     agent.span.add_event(f"fanfold.{event.phase}", timestamp=_nanoseconds(event.at))
@@ -95,7 +95,7 @@ class Spans:
                     agent.call = ev.Called(event.agent, event.tool, "", at=event.at)
                 self._tool(agent, "denied")
             case ev.Checked(result=result):
-                command = one_line(self._run().redact(result.command))
+                command = one_line(self._redact(result.command))
                 about: _Attributes = {"fanfold.check.command": command, "process.exit.code": result.exit_code}
                 span = self._start("check", self._contexts[event.agent], agent.since, about)
                 self._end(span, event.at, "check_failed" if result.exit_code else None)
@@ -103,18 +103,16 @@ class Spans:
             case ev.Ended():
                 self._ended(event)
 
-    def _cast(self, agent: _Open, event: ev.AttemptStarted) -> None:
-        """No event tells what a role, a route or a fallback has chosen."""
-        live = self._run().agents[event.agent]
-        spec, provider, model = live.admitted, live.terms.provider, live.admitted.model
+    def _attempt_started(self, agent: _Open, event: ev.AttemptStarted) -> None:
+        provider, model = event.provider, event.model
         agent.reports_each_call = bool(model and is_native(model))
         agent.model = {
             "gen_ai.provider.name": provider and _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model.partition(":")[2] if model and is_native(model) else model,
         }
         about: _Attributes = {
-            "fanfold.worker": spec.worker.partition(":")[0],  # The rest is a command line.
-            "fanfold.role": spec.role.name,
+            "fanfold.worker": event.worker,
+            "fanfold.role": event.role,
             "fanfold.attempts": event.number,
         }
         agent.span.set_attributes(_known({**agent.model, **about}))

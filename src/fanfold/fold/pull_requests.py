@@ -4,11 +4,13 @@ import asyncio
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.events import Announced, Proposed, Pushing
+from fanfold.core.events import Announced, Emit, Noticed, Proposed, Pushing
 from fanfold.core.names import ref_part
 from fanfold.core.refs import Refs
 from fanfold.core.secrets import Redactor
@@ -16,9 +18,6 @@ from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import Capture, ending, inert, listing
 from fanfold.core.values import Reason
 from fanfold.executor.checkers import Checker
-from fanfold.fleet.preflight import Preflight, no_repository
-from fanfold.fleet.run import Run
-from fanfold.fleet.spec import requirements_for_checks
 from fanfold.fold import pull_request_text
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.trees.leaks import Scanner
@@ -28,7 +27,10 @@ _SECONDS = 600
 _ENV = {"GIT_TERMINAL_PROMPT": "0", "GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "NO_COLOR": "1"}
 
 
-class Delivery:
+class PullRequests:
+    _emit: Emit
+    _flush: Callable[[], Awaitable[None]]
+    _state: RunState
     _repo: Repository
     _remote: str
     _target: str
@@ -37,22 +39,19 @@ class Delivery:
         if pr not in (True, "one", "each"):
             raise UsageError("bad_option", f"--pr stands alone, or takes `each`. Got {pr!r}.")
         self._each = pr == "each"
+        self._redact = Redactor()
 
-    async def prepare(self, preflight: Preflight) -> None:
-        """Find out now what would stop the delivery after the money is spent."""
-        if not (preflight.trees and preflight.base):
-            raise no_repository(preflight.folder, "--pr")
-        if preflight.head:
-            raise UsageError("bad_option", "--pr would publish the uncommitted files of --include-dirty.")
+    async def prepare(self, repo: Repository, base: str, onto: str | None, emit: Emit) -> None:
+        """Find out now, before any spend, what would stop a pull request from `base` onto that branch."""
         if not await in_thread(shutil.which, "gh"):
             raise UsageError("gh_missing", "--pr needs the GitHub CLI, and `gh` is not on PATH.")
-        if not preflight.onto:
+        if not onto:
             raise UsageError(
                 "bad_base", "--pr needs a branch to propose onto. Check one out, or give --base."
             )
-        self._repo = repo = preflight.trees.repo
-        self._remote = _remote_of(repo, preflight.onto)
-        self._target = preflight.onto.removeprefix(f"{self._remote}/")
+        self._repo, self._emit = repo, emit
+        self._remote = _remote_of(repo, onto)
+        self._target = onto.removeprefix(f"{self._remote}/")
         try:
             there = await self._run("git", "ls-remote", "--", self._remote, f"refs/heads/{self._target}")
             await self._gh("list", "--limit=1", "--json=url")
@@ -65,36 +64,47 @@ class Delivery:
                 "bad_base", f"{self._remote} has no branch {self._target} to propose onto. Push it."
             )
         theirs = await in_thread(repo.resolve, there.split()[0])
-        if theirs and not await in_thread(repo.is_ancestor, preflight.base, theirs):
-            preflight.notify(f"Your commits that {self._remote}/{self._target} lacks will be pushed too.")
+        if theirs and not await in_thread(repo.is_ancestor, base, theirs):
+            emit(Noticed(f"Your commits that {self._remote}/{self._target} lacks will be pushed too."))
         what = "a pull request for each task" if self._each else "a pull request"
-        preflight.announce(f"will push to {self._remote}, and open {what} onto {self._target}")
+        emit(Announced(f"will push to {self._remote}, and open {what} onto {self._target}"))
 
-    async def deliver(self, run: Run) -> Reason | None:
-        state = run.state
-        if not (run.trees and state.published.branch and state.published.commit == state.tip):
+    async def open(
+        self,
+        state: RunState,
+        flush: Callable[[], Awaitable[None]],
+        checker_of: Callable[[], AbstractAsyncContextManager[Checker]],
+        deferred_check: str | None,
+    ) -> Reason | None:
+        """Returns why it failed, if it did. `deferred_check` is one that only the whole result must pass."""
+        self._state, self._flush = state, flush
+        if not (state.published.branch and state.published.commit == state.tip):
             return None
         landed = [state.history[landing.agent] for landing in state.landings]
         try:
             if not self._each:
                 left_out = [a for a in state.agents.values() if not (a.parent or (a.end and a.end.ok))]
                 body = pull_request_text.body(state, str(state.tip), state.combined_check, landed, left_out)
-                await self._propose(run, state.published.branch, str(state.tip), landed, body)
+                await self._propose(state.published.branch, str(state.tip), landed, body)
                 return None
-            async with run.executor.checker(requirements_for_checks(run.settings)) as checker:
+            async with checker_of() as checker:
                 for agent in landed:
-                    await self._propose_alone(run, checker, agent)
+                    await self._propose_alone(checker, agent, deferred_check)
         except FanfoldError as error:
-            return Reason("pr_failed", f"{error.message}\nThe work is kept. To try again: fanfold resume")
+            return Reason(Code.PR_FAILED, f"{error.message}\nThe work is kept. To try again: fanfold resume")
         return None
 
-    async def _propose_alone(self, run: Run, checker: Checker, agent: AgentState) -> None:
-        """On the base, with only what it comes after. If it cannot stand so, as it was made."""
-        state, repo = run.state, self._repo
+    async def _propose_alone(self, checker: Checker, agent: AgentState, deferred_check: str | None) -> None:
+        """Propose one task on the base, with only its prerequisites. If that fails, its own commit."""
+        state, repo = self._state, self._repo
         branch = f"{state.published.branch}--{ref_part(agent.name)}"
         needed = _with_prerequisites(state, agent)
-        checks = [check for check in dict.fromkeys([run.settings.check, agent.task.get("check")]) if check]
-        checks = [check for check in checks if check != run.queue.deferred]
+        checks = [
+            check
+            for check in dict.fromkeys([state.opened.settings.get("check"), agent.task.get("check")])
+            if check
+        ]
+        checks = [check for check in checks if check != deferred_check]
         commit, clean = str(state.opened.base), True
         for each in needed:
             message = await in_thread(repo.message_of, str(each.commit))
@@ -109,45 +119,43 @@ class Delivery:
             )
         await in_thread(repo.pin, {Refs(state.run).private(f"proposed/{agent.id}"): commit})
         await self._propose(
-            run, branch, commit, [agent], pull_request_text.body(state, commit, checks, needed, note=note)
+            branch, commit, [agent], pull_request_text.body(state, commit, checks, needed, note=note)
         )
 
-    async def _propose(
-        self, run: Run, branch: str, commit: str, agents: Sequence[AgentState], body: str
-    ) -> None:
-        repo, before = self._repo, run.state.proposals.get(branch)
+    async def _propose(self, branch: str, commit: str, agents: Sequence[AgentState], body: str) -> None:
+        repo, before = self._repo, self._state.proposals.get(branch)
         tree = await in_thread(repo.tree_of, commit)
         if before and tree == await in_thread(repo.tree_of, before.commit):
             return
-        scanner = Scanner(repo, str(run.state.opened.base), run.redact)
+        scanner = Scanner(repo, str(self._state.opened.base), self._redact)
         found = await in_thread(
             lambda: [*scanner.in_history(commit), *scanner.find([branch.encode()]).values()]
         )
         if found:
             raise FanfoldError(
                 "secret",
-                f"{run.redact(branch)} holds the secret {listing(found)}, so it was not pushed."
+                f"{self._redact(branch)} holds the secret {listing(found)}, so it was not pushed."
                 " Edit or remove the task that added it.",
             )
         # Only what this run has pushed may be replaced. Anyone's later commit there makes the push fail.
         ref = f"refs/heads/{branch}"
         there = (await self._run("git", "ls-remote", "--", self._remote, ref)).partition("\t")[0]
-        lease = [f"--force-with-lease={ref}:{there}"] if there in run.state.pushed else []
-        run.emit(Pushing(commit))
-        await run.recorder.flush()
+        lease = [f"--force-with-lease={ref}:{there}"] if there in self._state.pushed else []
+        self._emit(Pushing(commit))
+        await self._flush()
         await self._run("git", "push", "--quiet", *lease, "--", self._remote, f"{commit}:{ref}")
-        words = [f"--title={run.redact(pull_request_text.title(agents))}", "--body-file=-"]
+        words = [f"--title={self._redact(pull_request_text.title(agents))}", "--body-file=-"]
         if opened := json.loads(await self._gh("list", f"--head={branch}", "--json=url")):
             url = opened[0]["url"]
-            await self._gh("edit", url, *words, stdin=run.redact(body))
+            await self._gh("edit", url, *words, stdin=self._redact(body))
         else:
             said = await self._gh(
-                "create", f"--head={branch}", f"--base={self._target}", *words, stdin=run.redact(body)
+                "create", f"--head={branch}", f"--base={self._target}", *words, stdin=self._redact(body)
             )
             url = inert(said).rpartition("\n")[2]
-        run.emit(Proposed(branch, commit, url))
-        run.emit(Announced(f"pull request {url}"))
-        await run.recorder.flush()
+        self._emit(Proposed(branch, commit, url))
+        self._emit(Announced(f"pull request {url}"))
+        await self._flush()
 
     async def _gh(self, *arguments: str, stdin: str = "") -> str:
         """Of several remotes gh would prefer `upstream`, where the branch is not."""
@@ -172,7 +180,7 @@ class Delivery:
             raise FanfoldError("pr_failed", f"`{name}` did not end in {_SECONDS} s.") from None
         if code:
             raise FanfoldError(
-                "pr_failed", f"`{name}` failed: {ending(inert(Redactor()(errors.text())), 1_000)}"
+                "pr_failed", f"`{name}` failed: {ending(inert(self._redact(errors.text())), 1_000)}"
             )
         return output.text().strip()
 
@@ -194,7 +202,7 @@ def _remote_of(repo: Repository, onto: str) -> str:
 
 
 def _with_prerequisites(state: RunState, agent: AgentState) -> list[AgentState]:
-    """Those that have landed, in that order."""
+    """`agent` and the tasks that it comes after, as far as they have landed, in landing order."""
     by_name = {other.name: other for other in state.agents.values()}
     ids, todo = set(), [agent]
     while todo:

@@ -1,0 +1,77 @@
+"""The codes in a `Reason`, and how the run treats each. They are stored and reported, so rename none.
+
+A worker may give any other code, which fails its task.
+"""
+
+import errno
+from enum import StrEnum, auto
+
+
+class Code(StrEnum):
+    # An attempt failed.
+    CRASHED = auto()
+    STALLED = auto()
+    STREAM_STALLED = auto()
+    RATE_LIMITED = auto()
+    UNAVAILABLE = auto()
+    CREDENTIALS = auto()
+    QUOTA = auto()
+    TIMEOUT = auto()
+    REPEATING = auto()
+    DENIED = auto()
+    ERROR = auto()
+
+    # The work was judged and will not do.
+    HOOK = auto()
+    INVALID_RESULT = auto()
+    SECRET = auto()
+    MARKERS = auto()
+    CHECK_FAILED = auto()
+    REVIEW = auto()
+    REVIEW_FAILED = auto()
+    CONFLICT = auto()
+    REJECTED = auto()
+
+    # The agent was held back.
+    PAUSED = auto()
+    BUDGET = auto()
+    MAX_AGENTS = auto()
+    UPSTREAM = auto()
+    NEEDS_APPROVAL = auto()
+    NEEDS_CHECK = auto()
+    NEEDS_REVIEW = auto()
+
+    # The agent or the run was stopped.
+    STOPPED = auto()
+    DISMISSED = auto()
+    """A child was stopped for good. A resume starts any other stopped child again."""
+    INTERRUPTED = auto()
+    COORDINATOR_DIED = auto()
+    GAVE_UP = auto()
+
+    # The machine failed.
+    GIT = auto()
+    TREE = auto()
+    SYSTEM = auto()
+    DISK_FULL = auto()
+
+    # The run as a whole did not succeed.
+    BLOCKED = auto()
+    UNPUBLISHED = auto()
+    NOTHING_LANDED = auto()
+    FINAL_CHECK_FAILED = auto()
+    TEAM_UNFINISHED = auto()
+    PR_FAILED = auto()
+
+
+PROVIDER_BUSY = frozenset({Code.RATE_LIMITED, Code.UNAVAILABLE})
+RETRIED = PROVIDER_BUSY | {Code.CRASHED, Code.STALLED, Code.STREAM_STALLED}
+PAUSES_RUN = frozenset({Code.CREDENTIALS, Code.QUOTA})
+"""Every other agent would fail in the same way."""
+PAUSES_AGENT = frozenset({Code.PAUSED, Code.BUDGET})
+INFRASTRUCTURE = frozenset({Code.GIT, Code.TREE, Code.SYSTEM, Code.DISK_FULL})
+"""These say nothing against the agent's work, so a resume does not pay for it again."""
+
+
+def code_of(error: OSError) -> Code:
+    return Code.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Code.SYSTEM

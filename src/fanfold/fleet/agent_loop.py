@@ -1,0 +1,222 @@
+"""An agent's life: it waits for its prerequisites and a slot, then follows `next_action` until it ends."""
+
+import asyncio
+import random
+import traceback
+from pathlib import Path
+
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import Code, code_of
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import Arbitrated, Ended, Judged, Noticed, Progressed, Retried
+from fanfold.core.state import AgentState
+from fanfold.core.text import listing, one_line
+from fanfold.core.values import Reason
+from fanfold.executor.protocol import WorkspaceRequest
+from fanfold.fleet import approval, lifecycle
+from fanfold.fleet.agent import Agent
+from fanfold.fleet.attempts import Attempts
+from fanfold.fleet.children import Children
+from fanfold.fleet.coordinator import Coordinator
+from fanfold.fleet.landing import Landing
+from fanfold.fleet.resolve import fallback_for
+from fanfold.fleet.review import arbitrate
+from fanfold.store.database import StoreError
+
+
+async def run_agent(coordinator: Coordinator, agent: Agent) -> None:
+    """Sets `agent.end`, unless the agent is stopped."""
+    run = agent.run
+    try:
+        agent.end = agent.end or agent.finished_earlier() or await _queue_and_work(coordinator, agent)
+        return
+    except StoreError as error:
+        coordinator.stop(Reason(error.code, error.message))
+        return
+    except FanfoldError as error:
+        reason = Reason(error.code, error.message)
+    except OSError as error:
+        reason = Reason(code_of(error), str(error))
+    except Exception as error:
+        run.log(agent.state.id, traceback.format_exc())
+        reason = Reason(Code.ERROR, repr(error))
+    if reason.code == Code.DISK_FULL:  # The next agent would be paid for work that cannot be kept.
+        advice = f"Make room, then: fanfold resume {run.state.run}"
+        coordinator.stop(Reason(reason.code, f"{reason.message}\n{advice}"))
+        agent.end = agent.landed()
+    else:
+        agent.end = agent.landed() or Ended(agent.state.id, "failed", reason)
+
+
+async def _queue_and_work(coordinator: Coordinator, agent: Agent) -> Ended:
+    run, state = agent.run, agent.state
+    if blocked := approval.before_work(run, agent.spec, state):
+        return Ended(state.id, "blocked", blocked)
+    if failed := await _await_upstream(coordinator, agent):
+        reason = Reason(Code.UPSTREAM, f"comes after {failed.name}, which did not succeed")
+        return Ended(state.id, "skipped", reason)
+    # The slot and the tree are held until the work lands. A repair then finds its own folder, and a
+    # slow merge queue holds new agents back rather than let them start from a tip that is out of date.
+    await agent.admit(agent.spec)
+    if run.state.pausing:
+        return Ended(state.id, "paused", run.state.pausing)
+    run.emit(Progressed(state.id, "preparing"))
+    async with run.executor.workspace(_workspace_request(agent)) as agent.workspace:
+        children = Children(coordinator, agent)
+        try:
+            agent.end = await _Loop(children).run()
+            return agent.end
+        finally:
+            agent.listening = False
+            ended = Reason(
+                Code.STOPPED if agent.stopped else Code.DISMISSED, f"its parent {state.name} ended"
+            )
+            await children.stop(run.state.stopping or ended)
+
+
+class _Loop:
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        self._agent = agent = children.agent
+        self._run = agent.run
+        self._state = agent.state
+        self._attempts = Attempts(children)
+        self._landing = Landing(children.coordinator, agent, self._attempts.checks)
+        self._fallback = fallback_for(agent.spec, agent.run.settings) if agent.terms.converses else None
+        self._policy = lifecycle.Policy(
+            converses=agent.terms.converses,
+            read_only=agent.spec.read_only,
+            retries=agent.spec.retries,
+            repairs=lifecycle.repairs_allowed(agent.state, agent.spec.repairs),
+            has_fallback=self._fallback is not None,
+        )
+
+    async def run(self) -> Ended:
+        try:
+            await self._attempts.find_work()
+            self._children.resume()
+            await self._attempts.rejoin()
+            while True:
+                ignored = () if self._state.tries.verdict else await self._attempts.ignored_paths()
+                action = lifecycle.next_action(self._state, self._policy, self._run.state.pausing, ignored)
+                if end := await self._do(action):
+                    return end
+        finally:
+            await finish(self._attempts.report_ignored())
+
+    async def _do(self, action: lifecycle.Action) -> Ended | None:
+        run, agent, state = self._run, self._agent, self._state
+        match action:
+            case lifecycle.Attempt():
+                agent.listening = agent.terms.converses
+                await agent.slot.regained()  # The last attempt may have been cut off waiting for children.
+                if held := run.limits.hold_on(state):
+                    return await self._pause(held)
+                await self._attempts.make(action)
+            case lifecycle.Judge():
+                await self._dismiss_children()
+                run.emit(verdict := await self._landing.verdict())
+                self._alert_on(verdict)
+            case lifecycle.Retry(failure):
+                run.alerts.failed(state.name, failure)
+                run.emit(Retried(state.id))
+                run.emit(Progressed(state.id, "retrying", one_line(failure.message)))
+                await asyncio.sleep(lifecycle.backoff(failure, state.tries.retries, random.random()))
+            case lifecycle.FallBack(failure):
+                spec = self._fallback
+                assert spec
+                run.alerts.failed(state.name, failure)
+                run.emit(Retried(state.id, fallback=True))
+                text = f"{state.name} falls back to {spec.model or spec.worker}: {failure.message}"
+                run.emit(Noticed(text, state.id))
+                await agent.admit(spec)
+            case lifecycle.GiveUp(failure, verdict):
+                run.alerts.failed(state.name, failure)
+                await self._landing.discard_botched_repair()
+                run.emit(verdict)
+            case lifecycle.Arbitrate(verdict):
+                await self._dismiss_children()
+                if end := await arbitrate(self._children.coordinator, agent, _ended(verdict)):
+                    return end
+                run.emit(Arbitrated(state.id))
+            case lifecycle.Pause(reason, whole_run):
+                if whole_run:
+                    run.alerts.failed(state.name, reason)
+                    run.limits.pause(reason)
+                return await self._pause(reason)
+            case lifecycle.Abort(failure):
+                raise FanfoldError(failure.code, failure.message)
+            case lifecycle.End(verdict):
+                return _ended(verdict)
+        return None
+
+    def _alert_on(self, verdict: Judged) -> None:
+        if verdict.status in ("paused", "blocked") or self._state.tries.arbitrations:
+            return
+        if verdict.reason:
+            self._run.alerts.failed(self._state.name, verdict.reason)
+        else:
+            self._run.alerts.succeeded()
+
+    async def _dismiss_children(self) -> None:
+        self._agent.listening = False
+        await self._children.stop(Reason(Code.DISMISSED, f"its parent {self._state.name} ended"))
+
+    async def _pause(self, reason: Reason) -> Ended:
+        """Whatever pauses this agent pauses its children too, so let them finish their turns."""
+        await self._children.wait(self._agent.children)
+        return Ended(self._state.id, "paused", reason)
+
+
+def _ended(verdict: Judged) -> Ended:
+    return Ended(verdict.agent, verdict.status, verdict.reason, verdict.merge)
+
+
+async def _await_upstream(coordinator: Coordinator, agent: Agent) -> AgentState | None:
+    """The first prerequisite that did not succeed, if any."""
+    if not agent.upstream:
+        return None
+    agent.run.emit(Progressed(agent.state.id, "after", listing([other.name for other in agent.upstream])))
+    for other in agent.upstream:
+        if not other.end:
+            coordinator.agents[other.id].dependants.append(agent)
+    for other in agent.upstream:
+        if not other.end:
+            await asyncio.wait([coordinator.agents[other.id].task])
+        if not (other.end and other.end.ok):
+            return other
+    if agent.parent:
+        await _add_upstream_changes(coordinator, agent)
+    agent.run.emit(Progressed(agent.state.id, "queued"))
+    return None
+
+
+async def _add_upstream_changes(coordinator: Coordinator, child: Agent) -> None:
+    """A child's siblings do not land, so their changes are merged into the commit that it starts from."""
+    run, start = child.run, child.state.start
+    changes = [other.commit for other in child.upstream if other.commit]
+    if not (run.trees and start and changes) or child.state.attempt:
+        return
+    for commit in changes:
+        merged = await in_thread(run.repo.merge, start, commit, child.state.name)
+        if merged.conflicts:
+            files = listing(merged.conflicts)
+            raise FanfoldError(Code.CONFLICT, f"the tasks that it comes after conflict in {files}")
+        start = merged.commit
+    coordinator.move_start(child, await run.pin_start(start))
+
+
+def _workspace_request(agent: Agent) -> WorkspaceRequest:
+    run, spec, attempt = agent.run, agent.spec, agent.state.attempt
+    if agent.parent:
+        differs = any(other.commit for other in agent.upstream)  # From its parent's files.
+    else:
+        differs = bool(run.settings.base or agent.sees_landings or (agent.upstream and run.state.landings))
+    return WorkspaceRequest(
+        agent=agent.state.id,
+        requirements=spec.requirements,
+        needs_tree=bool(differs or spec.task.check or spec.role.own_tree),
+        runs_more=bool(spec.task.check or run.settings.fallback),
+        folder=Path(attempt.folder) if attempt else agent.turn.folder if agent.turn else None,
+        parent=agent.parent.workspace if agent.parent else None,
+    )

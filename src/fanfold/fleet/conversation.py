@@ -1,0 +1,67 @@
+"""A chain of agents with one memory: a teammate's turns, or a gateway session's."""
+
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fanfold.core.events import Ended
+from fanfold.core.state import AgentState
+from fanfold.fleet.agent import Agent, Turn
+from fanfold.fleet.coordinator import Coordinator
+from fanfold.fleet.resolve import Spec
+from fanfold.store.database import Memory
+from fanfold.tools.toolset import ToolSet
+
+
+@dataclass(kw_only=True)
+class Conversation:
+    """Each turn is admitted, checked and landed like any task. `Turn` describes these fields."""
+
+    coordinator: Coordinator
+    member: str | None
+    memory: Memory
+    first_prompt: str
+    delegates: bool
+    situation: str | None = None
+    folder: Path | None = None
+    _last: AgentState | None = field(default=None, init=False)
+
+    def start(
+        self, agent_id: str, spec: Spec, opening: str, tools: ToolSet | None = None, *, begun: bool = False
+    ) -> Agent:
+        """Start a turn, or go on with one that a stop cut short."""
+        agent = self.coordinator.start(spec, agent_id, turn=self._turn(opening, tools, begun))
+        self._last = agent.state
+        return agent
+
+    async def restore(
+        self, state: AgentState, spec: Spec, opening: str = "", tools: ToolSet | None = None
+    ) -> Ended | None:
+        """After a resume, bring back a turn that had ended. Call it for each, in the order that they began.
+
+        A resumed run lists only the agents that it is asked for again. If it has taken this turn's landing
+        back, as when the check has changed, the work lands again, and the turn's new end is returned.
+        """
+        ends = [end for end in (state.end, state.earlier_end) if end]
+        had_landed = state.commit and any(end.merge == "merged" for end in ends)
+        if had_landed and state.id not in self.coordinator.run.state.landed:
+            await asyncio.wait([self.start(state.id, spec, opening, tools).task])
+            return state.end
+        if ends:
+            self.coordinator.reuse(spec, ends[0], self._turn("", None, False))
+            self._last = state
+        return None
+
+    def _turn(self, opening: str, tools: ToolSet | None, begun: bool) -> Turn:
+        attempt = self._last.attempt if self._last else None
+        return Turn(
+            member=self.member,
+            memory=self.memory,
+            first_prompt=self.first_prompt,
+            opening=opening,
+            begun=begun,
+            folder=Path(attempt.folder) if attempt else self.folder,
+            tools=tools,
+            delegates=self.delegates,
+            situation=self.situation,
+        )

@@ -1,0 +1,228 @@
+"""What an agent does next, and how a run ends: pure functions of recorded state, with no I/O and no clock.
+
+They read only what the journal holds, so a resumed agent takes the same path as a new one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fanfold.core.codes import INFRASTRUCTURE, PAUSES_AGENT, PAUSES_RUN, PROVIDER_BUSY, RETRIED, Code
+from fanfold.core.events import Ended, Judged
+from fanfold.core.state import AgentState, RunState
+from fanfold.core.text import listing, one_line
+from fanfold.core.values import Reason, RunStatus
+
+_ARBITRATIONS = 2
+"""The tip may move on while the first arbiter works."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """What an agent may try before it ends."""
+
+    converses: bool = True
+    """Its worker understands a follow-up. A shell command does not."""
+    read_only: bool = False
+    retries: int = 0
+    repairs: int = 0
+    has_fallback: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    """Make an attempt. By default it begins afresh, from the tip."""
+
+    keep_work: bool = False
+    onto_tip: bool = False
+    """Move the kept work onto the tip first, conflicts included."""
+    feedback: str | None = None
+    cut_short: str | None = None
+    """Why the last attempt ended early."""
+    ignored: Sequence[str] = ()
+    """Ignored files to ask the agent about."""
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """Check the work, and land it if it passes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arbitrate:
+    """Have another agent resolve the conflict. If none can, the agent ends as `verdict` says."""
+
+    verdict: Judged
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    verdict: Judged
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    failure: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class FallBack:
+    failure: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    reason: Reason
+    whole_run: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class GiveUp:
+    """Record `verdict`, since no attempt is left. A conflict may still go to an arbiter."""
+
+    failure: Reason
+    verdict: Judged
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """The machine failed, so no other attempt is made."""
+
+    failure: Reason
+
+
+Action = Attempt | Judge | Arbitrate | End | Retry | FallBack | Pause | GiveUp | Abort
+
+
+def next_action(
+    agent: AgentState, policy: Policy, pausing: Reason | None = None, ignored: Sequence[str] = ()
+) -> Action:
+    """`pausing` is why the run pauses, if it does. `ignored` are the files that git left out of the work."""
+    tries = agent.tries
+    if tries.verdict:
+        return _after_verdict(agent, tries.verdict, policy)
+    if tries.arbitrations:
+        return Judge()
+    if tries.attempts and agent.failure and not tries.retrying:
+        return _after_failure(agent, agent.failure, policy, pausing)
+    if attempt := _continuation(agent, policy) if tries.attempts else _first_attempt(agent, policy):
+        return attempt
+    if ignored and policy.converses and agent.attempt and not agent.attempt.asked_about_ignored:
+        return Attempt(keep_work=True, ignored=ignored)
+    return Judge()
+
+
+def repairs_allowed(agent: AgentState, repairs: int) -> int:
+    """A task that failed before a resume always gets one more. Ask before its first attempt."""
+    return max(repairs, 1) if _earlier_failure(agent) else repairs
+
+
+def backoff(failure: Reason, retry: int, chance: float) -> float:
+    """Seconds to wait before a retry, counted from 1. `chance` is from 0 to 1."""
+    first = 5 if failure.code in PROVIDER_BUSY else 0.5
+    return min(first * 2.0 ** min(retry - 1, 10), 120) * (0.75 + chance / 2)
+
+
+def _earlier_failure(agent: AgentState) -> Ended | None:
+    """How the agent ended before it was queued again, if its own work was at fault."""
+    end = agent.earlier_end
+    if not end or end.ok or end.status not in ("failed", "done"):
+        return None
+    return None if end.reason and end.reason.code in INFRASTRUCTURE else end
+
+
+def _first_attempt(agent: AgentState, policy: Policy) -> Attempt | None:
+    if not (failed := _earlier_failure(agent)):
+        return _continuation(agent, policy)
+    reason = failed.reason
+    lacks_only_review = reason and reason.code == Code.REVIEW_FAILED
+    if not (policy.converses or lacks_only_review):
+        return Attempt()
+    attempt = _continuation(agent, policy)
+    if policy.read_only and reason and not attempt:
+        return Attempt(feedback=reason.message)  # It has no change to repair, only its answer.
+    return attempt
+
+
+def _continuation(agent: AgentState, policy: Policy) -> Attempt | None:
+    """The attempt that unfinished work or unread mail calls for. None if the work only awaits a verdict."""
+    if not agent.attempt:
+        return Attempt()
+    if failure := agent.failure if agent.answered else Reason(Code.STOPPED, "it was stopped"):
+        same_start = not agent.work or agent.work.start == agent.attempt.start
+        paused = failure.code in PAUSES_AGENT | PAUSES_RUN
+        return Attempt(
+            keep_work=True,
+            feedback=agent.attempt.feedback if same_start else None,
+            cut_short="the run was paused" if paused else one_line(failure.message),
+        )
+    if not (agent.inbox and policy.converses):
+        return None
+    # A child's change that its parent has collected is already part of the child's new start.
+    merge = agent.earlier_end.merge if agent.parent and agent.earlier_end else None
+    return Attempt(keep_work=merge != "merged", onto_tip=merge == "conflict")
+
+
+def _after_failure(agent: AgentState, failure: Reason, policy: Policy, pausing: Reason | None) -> Action:
+    code, tries = failure.code, agent.tries
+    if code in PAUSES_AGENT or failure == pausing:
+        return Pause(failure)
+    if code in INFRASTRUCTURE:
+        return Abort(failure)
+    if code in RETRIED and tries.retries < policy.retries:
+        return Retry(failure)
+    if code in RETRIED | PAUSES_RUN and policy.has_fallback and not tries.fell_back:
+        return FallBack(failure)
+    if code in PAUSES_RUN:
+        return Pause(failure, whole_run=True)
+    if not (agent.work and agent.work.conflicts):
+        return GiveUp(failure, Judged(agent.id, "failed", failure, at=agent.active_at))
+    message = f"{failure.message} (while repairing a conflict in {listing(agent.repaired, 20)})"
+    return GiveUp(failure, Judged(agent.id, "failed", Reason(code, message), "conflict", at=agent.active_at))
+
+
+def _after_verdict(agent: AgentState, verdict: Judged, policy: Policy) -> Action:
+    tries = agent.tries
+    if verdict.feedback and policy.converses and tries.repairs < policy.repairs and not tries.arbitrations:
+        return Attempt(keep_work=True, onto_tip=verdict.onto_tip, feedback=verdict.feedback)
+    if verdict.merge == "conflict" and not agent.parent and tries.arbitrations < _ARBITRATIONS:
+        return Arbitrate(verdict)
+    return End(verdict)
+
+
+def needs_final_check(state: RunState) -> bool:
+    """With `expect_failing`, landed work becomes the branch only once it is complete and passes."""
+    settings = state.opened.settings
+    if state.stopping or not (state.landings and settings.get("expect_failing") and settings.get("check")):
+        return False
+    return not any(
+        agent.status in ("paused", "blocked") or (agent.status == "stopped" and agent.decides)
+        for agent in state.agents.values()
+        if not agent.parent
+    )
+
+
+def outcome(state: RunState) -> tuple[RunStatus, Reason | None]:
+    """How the run ends, once every agent has."""
+    tasks = [agent for agent in state.agents.values() if not agent.parent]
+    ends = [agent.end for agent in tasks if agent.end]
+    unpublished = bool(state.landings) and state.published.commit != state.tip
+    incomplete = state.cut_short or unpublished or any(end.status == "stopped" for end in ends)
+    if state.stopping and incomplete and state.stopping != state.failure:
+        return "stopped", state.stopping
+    if paused := next((end for end in ends if end.status == "paused"), None):
+        return "paused", state.pausing or paused.reason
+    if state.cut_short and state.pausing and not state.stopping:
+        return "paused", state.pausing
+    if blocked := [agent.name for agent in tasks if agent.status == "blocked"]:
+        return "paused", Reason(Code.BLOCKED, f"the gate holds {listing(blocked)}")
+    if state.failure or not all(agent.end and agent.end.ok for agent in tasks if agent.decides):
+        return "failed", state.failure
+    if unpublished:
+        return "failed", Reason(Code.UNPUBLISHED, "what landed has not passed the check as a whole")
+    # A chat turn that only answers has not failed.
+    if state.writes and not (state.landings or state.is_gateways):
+        why = "no task changed anything; if they were only to answer, use --read-only"
+        return "failed", Reason(
+            Code.NOTHING_LANDED, "nothing landed" if any(a.commit for a in tasks) else why
+        )
+    return "done", None

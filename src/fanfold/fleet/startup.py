@@ -1,0 +1,345 @@
+"""Opening a run, new or resumed, up to the point where its agents can start."""
+
+import asyncio
+import time
+from collections.abc import Collection, Coroutine, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.events import Approved, Emit, Event, Noticed, RunClosed, RunOpened, Spawned
+from fanfold.core.gc_tuning import seldom_collecting
+from fanfold.core.refs import Refs
+from fanfold.core.settings import Settings
+from fanfold.core.state import RunState
+from fanfold.core.text import listing, one_line
+from fanfold.core.values import Json
+from fanfold.executor.function_registry import FunctionRegistry
+from fanfold.executor.tree_lease import Trees
+from fanfold.fleet import approval
+from fanfold.fleet.attempts import record_snapshots
+from fanfold.fleet.context import Emitter, RunContext
+from fanfold.fleet.coordinator import Coordinator, RunAgent, StartRules, no_repository
+from fanfold.fleet.preflight import Preflight, changed_what_passing_means
+from fanfold.fleet.resolve import TaskRegistry, resolve_settings, resolve_task
+from fanfold.fold.pull_requests import PullRequests
+from fanfold.roles import catalog
+from fanfold.roles.catalog import Catalog
+from fanfold.roles.instructions import project_instructions
+from fanfold.scheduling import machine
+from fanfold.scheduling.admission import Admission
+from fanfold.scheduling.limits import Limits
+from fanfold.scheduling.machine import allow_files_for
+from fanfold.store import control, projects
+from fanfold.store.home import project_of
+from fanfold.store.journal import check_memory, read_state
+from fanfold.store.recorder import Recorder
+from fanfold.store.runs import RunFolder, find_run, summarise
+from fanfold.telemetry.alerts import Alerts
+from fanfold.telemetry.tracing import start_tracing
+from fanfold.trees.repository import Repository
+from fanfold.trust.record import Request
+from fanfold.trust.vetting import VettedProject
+
+_HALT_SECONDS = 0.1
+_LOCK_SECONDS = 5  # Far longer than a live git holds the lock of a ref.
+
+
+@dataclass(frozen=True, slots=True)
+class _Resumed:
+    """A run that is being resumed. Its lock is held."""
+
+    store: RunFolder
+    state: RunState
+    project: Path
+
+    @classmethod
+    def take(cls, run: str, folder: Path, locks: ExitStack) -> "_Resumed":
+        store = find_run(run, folder)
+        locks.enter_context(store.lock())
+        if not store.is_kept():  # A person is resuming it, which takes back an earlier stop or pause.
+            store.halt.unlink(missing_ok=True)
+        state = read_state(store.journal)
+        check_memory(store.journal)
+        if store.location().replaced or not Path(state.opened.folder).is_dir():
+            raise UsageError(
+                "no_folder",
+                f"Run {store.run} was started in {state.opened.folder}, which is gone or is now another "
+                "project. If you moved the repository, run this command there.",
+            )
+        return cls(store, state, project_of(Path(state.opened.folder)))
+
+    def tried_base(self, settings: Settings) -> bool:
+        """Whether the base is known to pass under these settings."""
+        begun = any(agent.attempt for agent in self.state.history.values())
+        return begun and not changed_what_passing_means(self.state.opened.settings, settings)
+
+    async def unless_halted(self, work: Coroutine[None, None, None]) -> None:
+        """Do slow work before the journal is written to. Meanwhile the run is listed, and can be stopped."""
+        summary, working = summarise(self.state, self.project), asyncio.create_task(work)
+        try:
+            await in_thread(self.store.write_summary, summary | {"status": "running", "needs": None})
+            while not (await asyncio.wait([working], timeout=_HALT_SECONDS))[0]:
+                if await in_thread(self.store.halted):
+                    raise FanfoldError("stopped", f"Run {self.store.run} was stopped before it had resumed.")
+            working.result()
+        except BaseException:
+            working.cancel()
+            await finish(asyncio.wait([working]))
+            await in_thread(self.store.write_summary, summary)
+            raise
+
+
+@dataclass(kw_only=True)
+class Startup:
+    """The arguments of a `Fleet`, and the steps that make an open run of them."""
+
+    folder: Path
+    options: Json
+    tasks: TaskRegistry
+    functions: FunctionRegistry
+    resume: str | None
+    approve: Sequence[str]
+    pull_requests: PullRequests | None
+    source: Json | None
+    listener: Emit
+    if_unconfined: Sequence[Request] = ()
+    state: RunState = field(default_factory=RunState)
+
+    async def open(self, stack: AsyncExitStack, run_agent: RunAgent) -> Coordinator | None:
+        """Raises `UsageError` to refuse the run. A dry run has no coordinator, and stores nothing."""
+        stack.enter_context(seldom_collecting())
+        locks = stack.enter_context(ExitStack())
+        resumed = await self._find_run(locks)
+        emit = Emitter(self.state, self.listener)
+        preflight, admission = await self._preflight(resumed, emit, stack)
+        approved = approval.blocked_among(self.state, self.approve)
+        await self._prepare_pull_requests(preflight)
+        if preflight.settings.dry_run:
+            await preflight.try_base()
+            self._record_dry_run(preflight, emit.early)
+            return None
+        if resumed and not resumed.tried_base(preflight.settings):
+            await resumed.unless_halted(preflight.try_base())
+
+        store = resumed.store if resumed else await in_thread(_claim_folder, preflight.trees, locks)
+        if_refused = await stack.enter_async_context(AsyncExitStack())
+        if not resumed:
+            if_refused.push_async_callback(in_thread, _discard, store, preflight.trees)
+        await in_thread(preflight.rules.project.trust.keep_with, store)
+        self.tasks.open(store.run, preflight.base, preflight.specs)
+        run = await self._context(store, preflight, emit, admission, stack)
+        emit.attach(run.recorder)
+        notice = await self._recover(run) if resumed and run.trees else None
+
+        # With no `await`, so that the journal never holds an opening without its tasks.
+        source, settings = self.source or self.state.opened.source, run.settings.given()
+        base, head, onto, tag = preflight.base, preflight.head, preflight.onto, preflight.tag
+        emit(RunOpened(store.run, str(run.folder), settings, base, head, source, onto, tag))
+        emit.record_early()
+        if notice:
+            emit(notice)
+        coordinator = Coordinator(run, self.tasks, preflight.rules, run_agent)
+        for spec in preflight.specs:
+            coordinator.start(spec, self.tasks.ids[spec.name])
+        for agent in approved:
+            emit(Approved(agent))
+
+        if run.trees:
+            await run.queue.publish()
+        await stack.enter_async_context(control.serve(store, coordinator.handle))
+        await save_summary(run)
+        if not resumed:
+            await coordinator.unless_stopped(preflight.try_base())  # Now that `ps` and `stop` find the run.
+        if_refused.pop_all()
+        coordinator.open()
+        return coordinator
+
+    async def _find_run(self, locks: ExitStack) -> _Resumed | None:
+        self.folder = await in_thread(self.folder.resolve)
+        if self.resume is not None:
+            resumed = await in_thread(_Resumed.take, self.resume, self.folder, locks)
+            self.state, self.folder = resumed.state, Path(resumed.state.opened.folder)
+            return resumed
+        if not await in_thread(self.folder.is_dir):
+            raise UsageError("no_folder", f"{self.folder} is not a folder.")
+        return None
+
+    async def _preflight(
+        self, resumed: _Resumed | None, emit: Emit, stack: AsyncExitStack
+    ) -> tuple[Preflight, Admission]:
+        folder, tasks = self.folder, self.tasks.initial
+        settings = await in_thread(resolve_settings, self.options, self.state.opened.settings)
+        roles = await in_thread(catalog.load, folder, settings.roles, settings.agents)
+        project = await in_thread(VettedProject, folder, settings, roles, tasks, self.state.run or None)
+        settings = project.settings
+        if project.notice:
+            emit(Noticed(project.notice))
+        specs = await in_thread(lambda: [resolve_task(task, settings, roles) for task in tasks])
+        lanes = {_lane(lane, roles): limit for lane, limit in settings.lanes.items()}
+        admission = Admission({**lanes, "run": settings.jobs})
+        repo = await in_thread(Repository.find, folder)
+        preflight = Preflight(
+            folder=folder,
+            settings=settings,
+            specs=specs,
+            roles=roles,
+            earlier=self.state.opened if resumed else None,
+            emit=emit,
+            limits=Limits(settings, self.state, emit, admission.open_wide),
+            rules=StartRules(
+                folder=folder,
+                has_repository=repo is not None,
+                functions=self.functions,
+                project=project,
+                if_unconfined=self.if_unconfined,
+            ),
+        )
+        await preflight.check(repo, self.state, stack)
+        return preflight, admission
+
+    async def _prepare_pull_requests(self, preflight: Preflight) -> None:
+        if not self.pull_requests:
+            return
+        if not (preflight.trees and preflight.base):
+            raise no_repository(self.folder, "--pr")
+        if preflight.head:
+            raise UsageError("bad_option", "--pr would publish the uncommitted files of --include-dirty.")
+        await self.pull_requests.prepare(preflight.trees.repo, preflight.base, preflight.onto, preflight.emit)
+
+    def _record_dry_run(self, preflight: Preflight, first_lines: Sequence[Event]) -> None:
+        """A state for the report, with the tasks as they would be queued."""
+        self.state = RunState()
+        self.tasks.open("", None, preflight.specs)
+        for event in (
+            RunOpened("", str(self.folder), preflight.settings.given(), preflight.base),
+            *first_lines,
+        ):
+            self.state.apply(event)
+        for spec in preflight.specs:
+            risk = spec.risk.level if spec.risk else None
+            self.state.apply(Spawned(self.tasks.ids[spec.name], spec.name, spec.task.given(), risk=risk))
+        self.state.apply(RunClosed("done"))
+
+    async def _context(
+        self,
+        store: RunFolder,
+        preflight: Preflight,
+        emit: Emitter,
+        admission: Admission,
+        stack: AsyncExitStack,
+    ) -> RunContext:
+        settings = preflight.settings
+        allow_files_for(settings.jobs)
+        recorder = await in_thread(Recorder, store, emit.redact)
+        stack.push_async_callback(recorder.aclose)
+        if tracer := await start_tracing(emit, stack):
+            emit.listeners.insert(0, tracer)
+        run = RunContext(
+            folder=self.folder,
+            settings=settings,
+            state=self.state,
+            emit=emit,
+            recorder=recorder,
+            roles=preflight.roles,
+            functions=self.functions,
+            instructions=await in_thread(project_instructions, self.folder),
+            executor=preflight.executor,
+            trees=preflight.trees,
+            admission=admission,
+            limits=preflight.limits,
+            alerts=Alerts(store.run, self.folder, settings.alert, emit),
+            announced_workers=preflight.workers,
+        )
+        if not settings.cluster:
+            watching = asyncio.create_task(machine.watch(admission))
+            stack.push_async_callback(asyncio.wait, [watching])
+            stack.callback(watching.cancel)
+        if run.trees:
+            run.trees.on_flaky = lambda check: run.notify_once(
+                f"The check `{one_line(check, 60)}` is flaky: it failed and then passed on the same tree."
+            )
+            await in_thread(_clear_ref_locks, run.repo, store.run)
+            await in_thread(run.repo.pin, {run.refs.private("base"): preflight.base})
+        return run
+
+    async def _recover(self, run: RunContext) -> Noticed | None:
+        """Restore the facts that a crash lost, and take back landings that the run no longer vouches for.
+
+        It comes before the new settings are recorded, so that no stop leaves them over a tip that never met
+        them. It starts no agent.
+        """
+        await record_snapshots(run, run.state.history.values())
+        before, digest = run.state.opened, (self.source or {}).get("digest")
+        if changed_what_passing_means(before.settings, run.settings):
+            return await _rebuild(run, (), "The check or setup has changed")
+        for key in ("review", "gate"):
+            if getattr(run.settings, key) not in (None, False, before.settings.get(key)):
+                return await _rebuild(run, (), "What has landed has yet to pass this review or gate")
+        if digest and digest != (before.source or {}).get("digest"):
+            # A workflow's tasks are known only as it asks for them, so all must land again.
+            return await _rebuild(run, (), "The workflow or its arguments have changed")
+        return await _rebuild(run, set(self.tasks.ids.values())) if self.tasks.ids else None
+
+
+async def save_summary(run: RunContext) -> None:
+    """Make the run, as it stands, visible to other commands."""
+    await run.recorder.flush()
+    project = await in_thread(project_of, Path(run.state.opened.folder))
+    await in_thread(projects.claim, run.recorder.folder.path, project)
+    await in_thread(run.recorder.folder.write_summary, summarise(run.state, project))
+
+
+async def _rebuild(run: RunContext, standing: Collection[str], why: str | None = None) -> Noticed | None:
+    """Take back the first landing that is not among `standing`, and all that were built on it.
+
+    The agents behind those are not paid for again: their commits go through the merge queue anew.
+    """
+    landings = run.state.landings
+    kept = sum(1 for _ in takewhile(lambda landing: landing.agent in standing, landings))
+    if kept == len(landings):
+        return None
+    gone = [run.state.history[landing.agent].name for landing in landings if landing.agent not in standing]
+    why = why or f"Edited or removed since they landed: {listing(gone, 10)}"
+    text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.rewind(kept)}."
+    return Noticed(text + (" What you have applied stays in your checkout." if run.state.applied else ""))
+
+
+def _clear_ref_locks(repo: Repository, run: str) -> None:
+    """Git leaves lock files if it is killed along with the coordinator, and never removes them. Blocks."""
+    folder = repo.common_dir
+    branches = (folder / f"refs/heads/fanfold{joint}{run}.lock" for joint in "/-")
+    for lock in (*(folder / Refs(run).prefix).rglob("*.lock"), *branches):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            while 0 <= time.time() - lock.stat().st_mtime < _LOCK_SECONDS:
+                time.sleep(0.05)
+            lock.unlink()
+
+
+def _claim_folder(trees: Trees | None, locks: ExitStack) -> RunFolder:
+    """A folder for a new run, under an id that this repository has not seen. Blocks."""
+
+    def taken(run: str) -> bool:
+        return bool(
+            trees and (trees.repo.refs(Refs(run).prefix) or trees.repo.resolve(f"refs/heads/fanfold/{run}"))
+        )
+
+    store = RunFolder.create(taken)
+    locks.enter_context(store.lock())
+    return store
+
+
+def _discard(store: RunFolder, trees: Trees | None) -> None:
+    """Remove a new run that was refused. Blocks."""
+    if trees:
+        trees.repo.pin(dict.fromkeys(trees.repo.refs(Refs(store.run).prefix)))
+    store.delete()
+
+
+def _lane(given: str, roles: Catalog) -> str:
+    """A role can be spelt in several ways, and its lane in only one."""
+    kind, _, name = given.partition(":")
+    return f"role:{roles.find(name).name.lower()}" if kind == "role" else given
