@@ -20,8 +20,8 @@ _STEPS = ("subprocess.Popen", "os.posix_spawn", "os.rename", "sqlite3.connect")
 _PATIENCE = 150
 _HURRIED = {
     "fanfold.models.retry.FIRST_BACKOFF": 0.005,
-    "fanfold.executor.throttle_window.LONGEST_WAIT": 0.02,
-    "fanfold.executor.throttle_window.SECONDS_A_SUCCESS": 0.002,
+    "fanfold.executor.throttle.LONGEST_WAIT": 0.02,
+    "fanfold.executor.throttle.SECONDS_A_SUCCESS": 0.002,
     "fanfold.fleet.lifecycle.backoff": lambda *_: 0.01,
 }
 

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from fanfold.core.path_view import Mount, View
+from fanfold.core.path_view import View
+from fanfold.core.protocols import Mount
 
 
 @pytest.fixture

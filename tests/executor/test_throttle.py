@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanfold.executor.throttle import Throttle
-from fanfold.executor.throttle_window import FIRST_SIZE, LONGEST_WAIT, Window
+from fanfold.executor.throttle import FIRST_SIZE, LONGEST_WAIT, Throttle, Window
 from tests.scheduling.simulation import Provider, a_second, at_once, between, now, run, simulate
 
 

@@ -3,14 +3,14 @@ from hypothesis import strategies as st
 
 from fanfold.core.state import Tally
 from fanfold.core.values import Usage
-from fanfold.executor.loop_detection import ROUNDS, LoopDetector
+from fanfold.executor.watchdog import LOOP_ROUNDS, LoopDetector
 from fanfold.scheduling.limits import Budget
 
 
 @given(st.lists(st.integers(0, 3), max_size=10), st.lists(st.integers(0, 3), min_size=1, max_size=3))
 def test_any_short_circle_is_noticed(before, circle):
     repeats = LoopDetector()
-    assert [repeats.circling("Bash", str(call), "same") for call in before + circle * ROUNDS][-1]
+    assert [repeats.circling("Bash", str(call), "same") for call in before + circle * LOOP_ROUNDS][-1]
 
 
 @given(st.lists(st.integers(0, 1), max_size=60))

@@ -21,7 +21,7 @@ def command(*, port: int = 7233, nodes: int = 2, jobs: Annotated[int, Parameter(
     from fanfold.cluster import require_extra
 
     require_extra()
-    from fanfold.cluster.tryout import serve
+    from fanfold.cluster.local_cluster import serve
 
     if min(nodes, jobs) < 1:
         raise UsageError("bad_option", "--nodes and -j are 1 or more.")

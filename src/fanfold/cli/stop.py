@@ -55,8 +55,8 @@ def _stop_on_nodes(state: RunState, agent: AgentState | None = None) -> str | No
     from fanfold.cluster import require_extra
 
     require_extra()
-    from fanfold.cluster.coordinator import call_off
     from fanfold.cluster.temporal import Temporal
+    from fanfold.cluster.temporal_executor import call_off
 
     async def end() -> None:
         await call_off(await Temporal.connect(address), state, agent)

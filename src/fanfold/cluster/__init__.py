@@ -17,6 +17,6 @@ def require_extra() -> None:
 def executor(context: "ExecutorContext") -> "Executor":
     """It imports the SDK, so call it from a thread."""
     require_extra()
-    from fanfold.cluster.coordinator import TemporalExecutor
+    from fanfold.cluster.temporal_executor import TemporalExecutor
 
     return TemporalExecutor(context)

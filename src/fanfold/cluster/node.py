@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
-from fanfold.cluster.caches import find_leftovers, push_leftovers
-from fanfold.cluster.hosting import Host, Hosting
+from fanfold.cluster.hosted_run import Host, Hosting
 from fanfold.cluster.messages import (
     PRESENCE,
     PROTOCOL,
@@ -23,6 +22,7 @@ from fanfold.cluster.messages import (
     checks_queue,
     node_queue,
 )
+from fanfold.cluster.repo_cache import find_leftovers, push_leftovers
 from fanfold.cluster.slots import Slots
 from fanfold.cluster.temporal import Declined, Handler, Temporal, forget_settings
 from fanfold.cluster.wire import refusal, text_of, value_of

@@ -2,28 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from fanfold.core.protocols import Place
+from fanfold.core.protocols import Mount, Place
 
 _MAX_LINKS = 40
-
-
-@dataclass(frozen=True, slots=True)
-class Mount:
-    """The host's `source`, mounted at `path` for commands."""
-
-    path: Path
-    source: Path
-    writable: bool = True
-    lower: tuple[Path, ...] = ()
-    """Overlay layers, topmost first.
-
-    If given, the mount is copy-on-write, and `source` is an empty folder for the writes, alone in its parent.
-    """
 
 
 class View:
@@ -98,10 +81,10 @@ def view_of(place: object) -> View:
     return getattr(place, "view", _PLAIN)
 
 
-def seen_folder(place: "Place") -> Path:
+def seen_folder(place: Place) -> Path:
     """The working folder, as the place's commands see it."""
     return view_of(place).inside(place.folder)
 
 
-def seen_root(place: "Place") -> Path:
+def seen_root(place: Place) -> Path:
     return view_of(place).inside(place.root)

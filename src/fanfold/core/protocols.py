@@ -1,13 +1,12 @@
 """The seams: what a worker, an isolation and a link must do."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from fanfold.core.model import ToolSpec
-from fanfold.core.path_view import Mount
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.values import Json, Reason, Usage
 
@@ -39,6 +38,20 @@ class Needs:
 
     own_sandbox: bool = False
     """It confines its commands with namespaces of its own, which Landlock would break."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """The host's `source`, mounted at `path` for commands."""
+
+    path: Path
+    source: Path
+    writable: bool = True
+    lower: tuple[Path, ...] = ()
+    """Overlay layers, topmost first.
+
+    If given, the mount is copy-on-write, and `source` is an empty folder for the writes, alone in its parent.
+    """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -148,6 +161,23 @@ class Place(Protocol):
 
     def may_read(self, path: Path) -> bool:
         """Whether its commands could read the resolved `path`. Tools in the coordinator obey this too."""
+
+
+Say = Callable[[Json], None]
+
+Work = Callable[[Mapping[str, str], Say], Coroutine[Any, Any, None] | None]
+"""Called with the place's own variables and a way to send messages. It may return the rest, to be awaited."""
+
+
+@runtime_checkable
+class CallingPlace(Protocol):
+    async def call(self, work: Work, *, hear: Say, output: Sink, env: Mapping[str, str] | None = None) -> int:
+        """Do `work`, and return an exit code as `Place.run` does.
+
+        What it says reaches `hear` in order, on the event loop. In a process of its own, it has to be
+        picklable, and what it prints goes to `output`. In the coordinator, saying anything after the call
+        has ended or been cancelled raises `CancelledError`.
+        """
 
 
 class Isolation(Protocol):

@@ -2,13 +2,20 @@
 
 import asyncio
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS, Redactor
 from fanfold.core.text import Capture, ending, inert, one_line
+from fanfold.core.values import CheckResult
 from fanfold.store.home import home
+
+OnResult = Callable[[CheckResult, str], None]
+"""Is told each check's result and output."""
 
 CHECKING = "FANFOLD_CHECKING"
 """Holds the run's state folder, in which a check may start no run. Tests with a folder of their own may."""
@@ -48,3 +55,45 @@ async def run_command(place: Place, command: str, timeout: float, redact: Redact
         code = TIMED_OUT
         output.write(f"\nERROR: stopped after {timeout:g} s, the limit set by --timeout\n".encode())
     return Ran(command, code, inert(redact(output.text())))
+
+
+class Checker(ABC):
+    kind: Hashable = None
+    """Changes share a combined check only if their checkers are of one kind."""
+    checking_seconds: float = 0
+
+    @abstractmethod
+    async def check(
+        self,
+        commit: str,
+        commands: Sequence[str],
+        on_result: OnResult = lambda *_: None,
+        *,
+        retry: bool = True,
+    ) -> Ran | None:
+        """Run `commands` on exactly `commit`, and return the first that fails, twice if `retry`."""
+
+
+class FolderChecker(Checker):
+    """Outside a repository, a read-only task's check runs on the folder as it is."""
+
+    def __init__(
+        self, place: Callable[[], AbstractAsyncContextManager[Place]], timeout: float, redact: Redactor
+    ) -> None:
+        self._place = place
+        self._timeout = timeout
+        self._redact = redact
+
+    async def check(
+        self,
+        commit: str,
+        commands: Sequence[str],
+        on_result: OnResult = lambda *_: None,
+        *,
+        retry: bool = True,
+    ) -> Ran | None:
+        (command,) = commands
+        async with self._place() as place:
+            ran = await run_command(place, command, self._timeout, self._redact)
+        on_result(CheckResult(ran.command, ran.exit_code, None), ran.output)
+        return ran if ran.exit_code else None

@@ -1,6 +1,8 @@
 """What an agent's commands get besides its files: confinement, variables, ports and folders of their own."""
 
 import asyncio
+import random
+import socket
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -12,7 +14,6 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Grants, Guarantee, Isolation, IsolationOptions, Needs, Place
 from fanfold.core.secrets import passed_on, withheld
 from fanfold.core.settings import Settings
-from fanfold.executor.ports import reserve_ports
 from fanfold.store.home import home, make_private, project_of
 from fanfold.store.projects import project_state
 from fanfold.store.runtime import RuntimeFolder, plain_root, runtime_root
@@ -21,6 +22,9 @@ from fanfold.trees.repository import Repository
 from fanfold.workspace import layers
 from fanfold.workspace.grants import Layout, WorkspaceSpec
 from fanfold.workspace.project import Mode, Project
+
+_PORTS = 10
+_PORT_BLOCKS = range(20_000, 32_000, _PORTS + 1)  # Below the ports that systems hand out by themselves.
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,3 +180,24 @@ def _folder_in(parent: Path, holding: ExitStack) -> Path:
 def _discard(folder: Path) -> None:
     with suppress(OSError):  # What a container left under another user's name is no reason to fail a task.
         disk.remove(folder)
+
+
+def reserve_ports(holding: ExitStack) -> range:
+    """The port after the ten stays bound, as a lock that every run sees and that dies with its process."""
+    for first in random.sample(_PORT_BLOCKS, len(_PORT_BLOCKS)):
+        with ExitStack() as trying:
+            try:
+                _bind(first + _PORTS, trying)
+                with ExitStack() as probes:
+                    for port in range(first, first + _PORTS):
+                        _bind(port, probes)
+            except OSError as error:
+                failure = error
+                continue
+            holding.enter_context(trying.pop_all())
+            return range(first, first + _PORTS)
+    raise FanfoldError("no_ports", f"No {_PORTS} free ports are left for an agent ({failure}). Lower --jobs.")
+
+
+def _bind(port: int, stack: ExitStack) -> None:
+    stack.enter_context(socket.socket()).bind(("127.0.0.1", port))

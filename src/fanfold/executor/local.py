@@ -11,7 +11,6 @@ from fanfold.core.events import Noticed
 from fanfold.core.protocols import Terms
 from fanfold.core.secrets import Redactor
 from fanfold.executor import isolations, plugins
-from fanfold.executor.checkers import TreeChecker
 from fanfold.executor.checkout_watch import CheckoutWatch
 from fanfold.executor.command_environment import CommandEnvironments, Confinement
 from fanfold.executor.link.server import LinkServer
@@ -19,6 +18,7 @@ from fanfold.executor.protocol import ExecutorContext, Placement, Requirements, 
 from fanfold.executor.role_limits import vet_limits
 from fanfold.executor.role_session import runs_commands
 from fanfold.executor.throttle import Throttle
+from fanfold.executor.tree_lease import TreeChecker
 from fanfold.executor.workspace import ExecutorServices, LocalWorkspace
 
 

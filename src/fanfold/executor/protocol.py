@@ -14,8 +14,8 @@ from fanfold.core.role import Role
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.executor.checkers import Checker, TreeChecker
-from fanfold.executor.tree_lease import Trees
+from fanfold.executor.checks import Checker
+from fanfold.executor.tree_lease import TreeChecker, Trees
 
 if TYPE_CHECKING:
     from fanfold.executor.function_registry import FunctionRegistry

@@ -1,14 +1,107 @@
 """The queue in front of one provider's window, shared by all agents."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fanfold.executor.throttle_window import Window
+FIRST_SIZE = 8
+SAFE_SHARE = 0.75  # Of the size that was refused. Up to there the window grows back quickly.
+# Successes that earn the first place beyond the safe size; each further place takes half as many.
+# A size that is refused time after time is a fixed limit, and is tried less and less often.
+STRIDE, LONGEST_STRIDE = 16, 64
+STRIKES = 3  # Refusals in a row, of calls made after the cut, that shut the window.
+# Refusals come quickly, so time without one counts as well. Long calls would otherwise never grow the window.
+SECONDS_TO_DOUBLE = 0.5
+SECONDS_A_SUCCESS = 2.0
+LONGEST_WAIT = 120.0
 
 _STARTS_A_PASS = 32
 """Of the event loop. When it is the bottleneck, more would only hold memory and make each pass long."""
+
+
+class Window:
+    """How many calls a provider gets at once. A state machine with no I/O; the caller gives the time.
+
+    A refusal cuts the window to the calls in flight, and it does not grow until Retry-After has passed.
+    Pausing every call would waste a provider that only limits concurrency, so the window shuts only if no
+    call is in flight, or if the replacement calls are refused too.
+    """
+
+    def __init__(self) -> None:
+        self.size = FIRST_SIZE
+        self.in_flight = 0
+        self._safe = math.inf  # Below this size every success adds a place.
+        self._refused_size = 0
+        self._stride = self._first_stride = STRIDE
+        self._successes = 0
+        self._changed_at = math.inf  # Set by the first call.
+        self._cut_at: float | None = None  # When this burst of refusals began. Growth ends a burst.
+        self._strikes = 0
+        self._wary_until = -math.inf
+        self._shut = False
+
+    @property
+    def has_room(self) -> bool:
+        return self.in_flight < self.size and not self._shut
+
+    @property
+    def widens_at(self) -> float:
+        """When time alone makes room in a full window."""
+        if self._shut:
+            return self._wary_until
+        wait = SECONDS_TO_DOUBLE if self.size < self._safe else SECONDS_A_SUCCESS * self._stride
+        return max(self._changed_at, self._wary_until) + wait
+
+    def start(self, now: float) -> bool:
+        """Take a place for a call, if there is one."""
+        if not self.has_room and now >= self.widens_at:
+            if self._shut:
+                self._shut, self.size, self._changed_at = False, self.in_flight + 1, now
+            else:
+                self._grow(now, self.size)
+        if not self.has_room:
+            return False
+        self.in_flight += 1
+        self._changed_at = min(self._changed_at, now)
+        return True
+
+    def end(self) -> None:
+        """Give a place back, after `succeeded` or `refused` if it was either."""
+        self.in_flight -= 1
+
+    def succeeded(self, now: float, began: float) -> None:
+        if self._cut_at is None or began > self._cut_at:
+            self._strikes = 0
+        # A window that is not full proves nothing about a larger one.
+        if not self._shut and now >= self._wary_until and self.in_flight >= self.size:
+            self._successes += 1
+            if self.size < self._safe or self._successes >= self._stride:
+                self._grow(now, 1)
+
+    def refused(self, now: float, began: float, retry_after: float | None) -> None:
+        if self._cut_at is None:
+            again = self.size == self._refused_size
+            self._first_stride = min(self._first_stride * 2, LONGEST_STRIDE) if again else STRIDE
+            self._cut_at, self._refused_size, self._safe = now, self.size, int(self.size * SAFE_SHARE)
+        elif began > self._cut_at:
+            self._strikes += 1
+        self.size = max(min(self.size, self.in_flight) - 1, 0)
+        self._stride, self._successes = self._first_stride, 0
+        self._shut = self._shut or self.size == 0 or self._strikes >= STRIKES
+        wait = retry_after if retry_after and retry_after > 0 else 2 ** min(self._strikes // 2, 3)
+        self._wary_until = max(self._wary_until, now + min(wait, LONGEST_WAIT))
+
+    def _grow(self, now: float, places: int) -> None:
+        if self.size < self._safe:
+            self.size = int(min(self.size + places, self._safe))
+        else:
+            self.size += 1
+            self._stride //= 2
+            if self._stride <= 1:
+                self._safe = math.inf  # Whatever the limit was, it is gone.
+        self._successes, self._changed_at, self._cut_at = 0, now, None
 
 
 class Call:

@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,8 +17,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import CheckResult
-from fanfold.executor.checkers import TreeChecker
-from fanfold.executor.checks import Ran, run_command
+from fanfold.executor.checks import TIMED_OUT, Checker, OnResult, Ran, run_command
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
 from fanfold.isolation.coordinator import still_running
 from fanfold.store.home import make_private
@@ -80,6 +80,59 @@ class Trees:
         finally:
             for tree in held:
                 await in_thread(_release, tree)
+
+
+class TreeChecker(Checker):
+    def __init__(self, trees: Trees, kind: Hashable) -> None:
+        self.trees = trees
+        self.kind = kind
+
+    @abstractmethod
+    async def try_out(self, commit: str) -> None:
+        """Set a tree up at the base `commit`, or raise `SetupError`."""
+
+    async def adapt(self, failed: Ran) -> str | None:
+        """After a failure on the base, prepare trees in another way, if there is one, and say how."""
+        return None
+
+    async def conclude_trial(self, failed: Ran | None) -> str:
+        """Keep what the base has shown. Returns what else may explain its failure."""
+        return ""
+
+    @abstractmethod
+    async def run(self, commit: str, command: str) -> Ran:
+        """If the setup fails, that is the result."""
+
+    async def check(
+        self,
+        commit: str,
+        commands: Sequence[str],
+        on_result: OnResult = lambda *_: None,
+        *,
+        retry: bool = True,
+    ) -> Ran | None:
+        if not commands:
+            return None
+        git_tree = await in_thread(self.trees.repo.tree_of, commit)
+        for command in dict.fromkeys(commands):
+            ran = await self._once(commit, command, git_tree, on_result)
+            if retry and ran.exit_code not in (0, TIMED_OUT):
+                ran = await self._once(commit, command, git_tree, on_result)
+            if ran.exit_code:
+                return ran
+        return None
+
+    async def _once(self, commit: str, command: str, git_tree: str, on_result: OnResult) -> Ran:
+        trees, passing = self.trees, CheckResult(command, 0, git_tree)
+        ran = Ran(command, 0, "") if passing in trees.passed else await self.run(commit, command)
+        if ran.exit_code:
+            trees.failed.add((command, git_tree))
+        else:
+            trees.passed.add(passing)
+            if (command, git_tree) in trees.failed:
+                trees.on_flaky(command)
+        on_result(CheckResult(ran.command, ran.exit_code, git_tree), ran.output)
+        return ran
 
 
 class TreeLease(TreeChecker):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -9,6 +10,9 @@ from typing import Literal
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Outcome
 from fanfold.core.values import Reason
+
+LOOP_ROUNDS = 8
+LONGEST_LOOP = 3
 
 HEARTBEAT_SECONDS = 30.0
 
@@ -91,3 +95,19 @@ class Watchdog:
         soonest = min(self.left, self._stall - quiet, HEARTBEAT_SECONDS)
         self._timer = asyncio.get_running_loop().call_later(max(soonest, 0.01), self._look)
         return None
+
+
+class LoopDetector:
+    """Results count too: polling something that changes is progress."""
+
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque(maxlen=LOOP_ROUNDS * LONGEST_LOOP)
+
+    def circling(self, tool: str, arguments: str, result: str) -> bool:
+        """Note a call, and say whether the same few have given the same results `LOOP_ROUNDS` times."""
+        self._recent.append(hash((tool, arguments, result)))
+        recent = list(self._recent)
+        return any(
+            recent[-size * LOOP_ROUNDS :] == recent[-size:] * LOOP_ROUNDS
+            for size in range(1, LONGEST_LOOP + 1)
+        )

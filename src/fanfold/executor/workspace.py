@@ -11,7 +11,7 @@ from fanfold.core.protocols import Assignment, Outcome, Place, Terms, Worker
 from fanfold.core.secrets import Redactor
 from fanfold.core.settings import Settings
 from fanfold.executor.attempt import Attempt
-from fanfold.executor.checkers import Checker, FolderChecker
+from fanfold.executor.checks import Checker, FolderChecker
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
 from fanfold.executor.isolations import Isolations
 from fanfold.executor.link.agent_link import AgentLink

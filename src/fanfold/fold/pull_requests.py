@@ -17,7 +17,7 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import Capture, ending, inert, listing
 from fanfold.core.values import Reason
-from fanfold.executor.checkers import Checker
+from fanfold.executor.checks import Checker
 from fanfold.fold import pull_request_text
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.trees.leaks import Scanner

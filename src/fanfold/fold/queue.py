@@ -12,8 +12,7 @@ from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
 from fanfold.core.values import CheckResult
-from fanfold.executor.checkers import Checker, OnResult
-from fanfold.executor.checks import TIMED_OUT, Ran
+from fanfold.executor.checks import TIMED_OUT, Checker, OnResult, Ran
 from fanfold.fold.result_branch import ResultBranch
 from fanfold.trees.repository import Repository
 

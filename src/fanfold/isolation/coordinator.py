@@ -9,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fanfold.core.calling import Say, Work
 from fanfold.core.errors import UsageError
-from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
+from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Say, Sink, Work
 from fanfold.core.values import Json
 from fanfold.isolation.process import ProcessPlace, refuse_no_network
 

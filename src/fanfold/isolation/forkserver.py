@@ -10,9 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from fanfold.core.calling import Say, Work
 from fanfold.core.cancellation import finish, in_thread
-from fanfold.core.protocols import Sink
+from fanfold.core.protocols import Say, Sink, Work
 from fanfold.core.text import Capture
 from fanfold.isolation.command import Command
 from fanfold.isolation.guardian import PID_BYTES

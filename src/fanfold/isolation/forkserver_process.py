@@ -24,7 +24,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from fanfold.core.calling import Work
+from fanfold.core.protocols import Work
 from fanfold.core.values import Json
 from fanfold.isolation import guardian
 

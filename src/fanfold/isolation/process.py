@@ -7,10 +7,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from fanfold.core.calling import Say, Work
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
-from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
+from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Say, Sink, Work
 from fanfold.core.secrets import is_secret, layered
 from fanfold.isolation.command import Command, streamed
 from fanfold.isolation.forkserver import Call, ForkServer

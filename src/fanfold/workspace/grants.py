@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from fanfold.core.path_view import Mount
-from fanfold.core.protocols import Grants, IsolationOptions, Needs
+from fanfold.core.protocols import Grants, IsolationOptions, Mount, Needs
 from fanfold.workspace import layers, secret_files, toolchains
 from fanfold.workspace.home import TMP, Home, guest_variables, temp_variables
 from fanfold.workspace.project import Mode, Project

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from fanfold.core.credentials import without_credentials
-from fanfold.core.path_view import Mount
+from fanfold.core.protocols import Mount
 from fanfold.trees import disk, mirror
 from fanfold.trees.mirror import FOLDER, Mirror, Original
 from fanfold.workspace import layers, toolchains

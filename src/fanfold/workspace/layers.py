@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from fanfold.core.path_view import Mount
+from fanfold.core.protocols import Mount
 from fanfold.trees import disk
 
 

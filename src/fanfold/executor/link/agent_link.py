@@ -8,22 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from fanfold.core.calling import CallingPlace, Say, Work
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Called, CallRetried, Denied, Fetched
 from fanfold.core.model import ToolSpec
 from fanfold.core.path_view import View, view_of
-from fanfold.core.protocols import Place, Sink, Terms
+from fanfold.core.protocols import CallingPlace, Place, Say, Sink, Terms, Work
 from fanfold.core.rights import AGENT, MCP
 from fanfold.core.secrets import Redactor
 from fanfold.core.settings import Settings
 from fanfold.core.text import OUTPUT_BYTES, one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.executor.loop_detection import ROUNDS, LoopDetector
 from fanfold.executor.protocol import AttemptRequest, Halted, Reporter
 from fanfold.executor.role_session import RoleSession
 from fanfold.executor.throttle import Call, Throttle
-from fanfold.executor.watchdog import Watchdog
+from fanfold.executor.watchdog import LOOP_ROUNDS, LoopDetector, Watchdog
 
 T = TypeVar("T")
 _ACTIVITY_SECONDS = 0.5
@@ -149,7 +147,9 @@ class AgentLink:
         if self._repeats.circling(tool, arguments, result):
             call = one_line(f"{tool} {arguments}", 120)
             self.watch.trip(
-                Reason("repeating", f"made the same calls, with the same results, {ROUNDS} times: {call}")
+                Reason(
+                    "repeating", f"made the same calls, with the same results, {LOOP_ROUNDS} times: {call}"
+                )
             )
         elif not self._terms.permits_each_call and (held := self._reporter.held()):
             self.watch.trip(held)

@@ -11,8 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
-from fanfold.core.path_view import Mount
-from fanfold.core.protocols import Needs
+from fanfold.core.protocols import Mount, Needs
 from fanfold.isolation.sandbox.backend import UnavailableError, script
 from fanfold.isolation.sandbox.policy import Access, Policy
 from fanfold.isolation.sandbox.restrict import landlock_abi

@@ -7,8 +7,8 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-from fanfold.core.path_view import Mount, View
-from fanfold.core.protocols import Grants, IsolationOptions
+from fanfold.core.path_view import View
+from fanfold.core.protocols import Grants, IsolationOptions, Mount
 
 _MOST_LINKS = 40
 

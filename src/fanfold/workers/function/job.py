@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fanfold.core.calling import Say
+from fanfold.core.protocols import Say
 from fanfold.core.text import OUTPUT_BYTES, one_line
 
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from fanfold.core.calling import CallingPlace
 from fanfold.core.errors import UsageError
-from fanfold.core.protocols import Assignment, Link, Outcome, Terms
+from fanfold.core.protocols import Assignment, CallingPlace, Link, Outcome, Terms
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.workers.function.inspection import name_of

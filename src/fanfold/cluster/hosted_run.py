@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fanfold.cluster.caches import cache_for
 from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, RunCard, attempt_name
-from fanfold.cluster.relay import NodeReporter, Relay
+from fanfold.cluster.repo_cache import cache_for
+from fanfold.cluster.report_sender import NodeReporter, Relay
 from fanfold.cluster.slots import Slots
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, plain, text_of

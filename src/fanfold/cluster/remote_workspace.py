@@ -8,9 +8,9 @@ from collections.abc import Awaitable
 from contextlib import suppress
 
 from fanfold.cluster.dispatch import Dispatch
-from fanfold.cluster.hearing import Away, Hearing
 from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, attempt_name, node_queue
-from fanfold.cluster.shelf import Loan
+from fanfold.cluster.remote_refs import Loan
+from fanfold.cluster.report_receiver import Away, Hearing
 from fanfold.cluster.temporal import Lost
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core.cancellation import finish, in_thread
@@ -19,10 +19,9 @@ from fanfold.core.events import Noticed, Snapshotted
 from fanfold.core.protocols import Outcome
 from fanfold.core.values import Reason
 from fanfold.executor.attempt import open_conflicts
-from fanfold.executor.checkers import TreeChecker
 from fanfold.executor.checks import Ran
 from fanfold.executor.protocol import AttemptRequest, AttemptResult, Reporter, Requirements, RunReporter
-from fanfold.executor.tree_lease import SetupError, Trees
+from fanfold.executor.tree_lease import SetupError, TreeChecker, Trees
 from fanfold.trees.exchange import WIP
 
 _CHECK_TRIES = 4

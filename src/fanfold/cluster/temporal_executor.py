@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 
 from fanfold.cluster.dispatch import Dispatch
-from fanfold.cluster.hearing import Hearing
 from fanfold.cluster.messages import Report, Result, RunCard, ToolCall, attempt_name
 from fanfold.cluster.pools import Pools
-from fanfold.cluster.remote import RemoteChecker, RemoteWorkspace
-from fanfold.cluster.shelf import Shelf
+from fanfold.cluster.remote_refs import Shelf
+from fanfold.cluster.remote_workspace import RemoteChecker, RemoteWorkspace
+from fanfold.cluster.report_receiver import Hearing
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core.cancellation import finish, in_thread
