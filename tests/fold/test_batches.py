@@ -8,7 +8,7 @@ import pytest
 from fanfold.core import events as ev
 from fanfold.core.state import RunState
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import Ran
+from fanfold.executor.checks import CommandResult
 from fanfold.fold.queue import Change, Conflict, MergeQueue
 from fanfold.trees.repository import Repository
 from tests.repos import git
@@ -40,7 +40,7 @@ class World:
         code = int(not self.sound(self.repo.files_in(commit)) or self.flakes(tree))
         on_result(CheckResult("rules", code, tree), "")
         if code:
-            return Ran("rules", code, " ".join(self.repo.files_in(commit)))
+            return CommandResult("rules", code, " ".join(self.repo.files_in(commit)))
         self.passed.add(tree)
         return None
 

@@ -24,7 +24,7 @@ def role(allowed=None, denied="", above=None, **more):
 class Agent:
     def __init__(self, place, role, tools=lambda link: BUILT_IN):
         self.link = RecordingLink()
-        self.link.gate = ToolGuard(role, place, "agent", self.link.log)
+        self.link.guard = ToolGuard(role, place, "agent", self.link.log)
         self.toolbox = Toolbox(tools(self.link), Assignment(prompt="", place=place, role=role), self.link)
 
     async def call(self, name, **arguments):

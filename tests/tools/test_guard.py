@@ -138,10 +138,10 @@ async def test_hooks_get_claude_codes_json_in_the_agents_place(place, monkeypatc
     keep = 'test -z "$OPENAI_API_KEY" && cat >> "$CLAUDE_PROJECT_DIR/events"'
     hooks = [Hook("start", keep), Hook("before", keep, "Edit|Write"), Hook("after", keep), Hook("stop", keep)]
     agent = Agent(place, role(name="tester", hooks=tuple(hooks)))
-    assert await agent.link.gate.start() is None
+    assert await agent.link.guard.start() is None
     await agent.call("Write", file_path="a", content="b")
     await agent.call("Bash", command="echo hi")
-    assert await agent.link.gate.stop("Done.", again=True) is None
+    assert await agent.link.guard.stop("Done.", again=True) is None
     events = [json.loads(line) for line in (place.root / "events").read_text().splitlines()]
     names = ["SubagentStart", "PreToolUse", "PostToolUse", "PostToolUse", "SubagentStop"]
     assert [event["hook_event_name"] for event in events] == names
@@ -194,5 +194,5 @@ async def test_a_hook_can_add_context_but_no_right(place):
     ).text == "hi\n\nA hook says: Mind the gap.\n\nLint failed."
     assert "exit code 1. Broken." in agent.link.transcript
     assert (await agent.call("Bash", command="ls")).status == "refused"
-    assert await agent.link.gate.start() == "On branch main."
-    assert await agent.link.gate.stop("Done.", again=False) == "Run the tests."
+    assert await agent.link.guard.start() == "On branch main."
+    assert await agent.link.guard.stop("Done.", again=False) == "Run the tests."

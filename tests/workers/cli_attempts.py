@@ -38,7 +38,7 @@ def allowing(*allowed, denied=()):
     return Rights((ToolList(rules(allowed), rules(denied)),))
 
 
-class GatedLink(RecordingLink):
+class GuardedLink(RecordingLink):
     async def hook(self, event):
         return await self.hooks(event)
 
@@ -47,7 +47,7 @@ async def played(worker, root, role, *, link=None, wrap=list, prompt="Go.", **gi
     """An attempt in a role, with its link served. `wrap` may change the hook's command."""
     worker = WORKERS[worker](WorkerOptions()) if isinstance(worker, str) else worker
     await worker.prepare()
-    link = link or GatedLink()
+    link = link or GuardedLink()
     async with (
         LinkServer() as server,
         server.serving(link, converses=True) as access,
@@ -55,7 +55,7 @@ async def played(worker, root, role, *, link=None, wrap=list, prompt="Go.", **gi
             root, root, Grants(env={"FANFOLD_LINK": access.env["FANFOLD_LINK"]})
         ) as place,
     ):
-        link.gate = ToolGuard(role, place, "agent", link.log)
+        link.guard = ToolGuard(role, place, "agent", link.log)
         given |= {
             "hook_command": wrap(access.hook_command),
             "mcp_server": access.mcp_server * bool(link.tools),

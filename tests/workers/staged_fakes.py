@@ -42,7 +42,7 @@ class Fake:
         await worker.prepare()
         async with ProcessIsolation().open(self.root, self.root) as place:
             assignment = Assignment(prompt=prompt, place=place, **{"hook_command": ["hook"]} | given)
-            self.link.gate = ToolGuard(assignment.role, place, "agent", self.link.log)
+            self.link.guard = ToolGuard(assignment.role, place, "agent", self.link.log)
             return await worker.run(assignment, self.link)
 
     @property

@@ -12,7 +12,7 @@ import pytest
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Assignment, WorkerOptions
 from fanfold.core.role import Hook, Role
-from fanfold.executor.role_limits import vet_limits
+from fanfold.executor.role_limits import check_limits
 from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.worker_conformance import WorkerConformance
 from fanfold.workers.acp.calls import link_tool, native_calls
@@ -83,14 +83,14 @@ async def test_a_forbidden_call_that_was_not_asked_about_fails_the_attempt(reply
     ],
 )
 def test_a_limit_that_depends_on_being_asked_every_time_is_refused(role, words):
-    assert vet_limits("acp", acp(None), Role(rights=allowing("Read", "Grep"), read_only=True)) == []
+    assert check_limits("acp", acp(None), Role(rights=allowing("Read", "Grep"), read_only=True)) == []
     with pytest.raises(UsageError, match=words):
-        vet_limits("acp", acp(None), role)
+        check_limits("acp", acp(None), role)
 
 
 def test_an_agent_that_is_known_not_to_ask_gets_no_role_with_limits():
     with pytest.raises(UsageError, match="codex-acp runs commands without asking"):
-        vet_limits("acp", acp("npx -y @agentclientprotocol/codex-acp@2"), Role(rights=allowing("Read")))
+        check_limits("acp", acp("npx -y @agentclientprotocol/codex-acp@2"), Role(rights=allowing("Read")))
 
 
 async def test_a_lost_session_starts_afresh(replying, tmp_path):

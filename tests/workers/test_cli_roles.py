@@ -22,7 +22,7 @@ from fanfold.workers.agent_cli.shell_reads import plain_reads
 from fanfold.workers.codex.hooks import listed_hooks, patched
 from fanfold.workers.codex.mount_points import keep_mount_points
 from tests.repos import make_repo
-from tests.workers.cli_attempts import WORKERS, GatedLink, allowing, played
+from tests.workers.cli_attempts import WORKERS, GuardedLink, allowing, played
 from tests.workers.test_real_clis import configure_codex, write
 from tests.workers.test_real_clis import replying as replying
 
@@ -129,7 +129,7 @@ async def test_a_patch_through_codexs_shell_is_judged_as_a_patch(replying, tmp_p
 async def test_a_role_that_may_only_delegate_gets_the_links_tools_alone(name, replying, tmp_path):
     lent = f"mcp__db__{'query_' * 9}"
 
-    class Lending(GatedLink):
+    class Lending(GuardedLink):
         async def call(self, tool, arguments):
             return f"did {tool}"
 

@@ -20,7 +20,7 @@ from fanfold.testing import Call, Refuse, ScriptedModel, Shell
 from fanfold.testing.worker_conformance import WorkerConformance
 from fanfold.tools.guard import ToolGuard
 from tests.repos import git, make_repo
-from tests.workers.cli_attempts import GatedLink, allowing, enter
+from tests.workers.cli_attempts import GuardedLink, allowing, enter
 from tests.workers.staged_fakes import WORKERS
 
 LENT = {"gemini": "mcp_fanfold_", "opencode": "fanfold_"}
@@ -57,7 +57,7 @@ def tree(tmp_path):
     return make_repo(tmp_path / "tree", {"a.txt": "private words\n", "src/b.txt": "b\n"})
 
 
-class LendingLink(GatedLink):
+class LendingLink(GuardedLink):
     async def call(self, tool, arguments):
         return f"{tool} got {arguments['word']}"
 
@@ -73,7 +73,7 @@ async def sandboxed(name, root, link, *, options=None, prompt="Go.", hook_comman
             writable=writable, needs=needs, link=server.folder, env=access.env, read_only=read_only
         )
         async with isolation.open(root, root, grants) as place:
-            link.gate = ToolGuard(given.get("role", Role()), place, "agent", link.log)
+            link.guard = ToolGuard(given.get("role", Role()), place, "agent", link.log)
             given["mcp_server"] = access.mcp_server if link.tools else ()
             given["hook_command"] = hook_command or access.hook_command
             return await worker.run(Assignment(prompt=prompt, place=place, **given), link)

@@ -41,7 +41,7 @@ def command(
     from fanfold.cluster import require_extra
 
     require_extra()
-    from fanfold.cluster.node import advert_for, serve
+    from fanfold.cluster.node import describe_node, serve
 
     name = name or f"{socket.gethostname().partition('.')[0][:50]}-{secrets.token_hex(2)}"
     if jobs < 1 or not 0 <= drain < 10**7 or not re.fullmatch(r"[\w.-]{1,100}", name):
@@ -50,7 +50,7 @@ def command(
         )
 
     async def work() -> None:
-        advert = await advert_for(name, jobs, labels or (), worker or (), isolation or ())
+        advert = await describe_node(name, jobs, labels or (), worker or (), isolation or ())
         await serve(cluster, advert, drain, say)
 
     log_to_stderr()

@@ -56,10 +56,10 @@ def _stop_on_nodes(state: RunState, agent: AgentState | None = None) -> str | No
 
     require_extra()
     from fanfold.cluster.temporal import Temporal
-    from fanfold.cluster.temporal_executor import call_off
+    from fanfold.cluster.temporal_executor import cancel_attempts
 
     async def end() -> None:
-        await call_off(await Temporal.connect(address), state, agent)
+        await cancel_attempts(await Temporal.connect(address), state, agent)
 
     asyncio.run(end())
     told = f"The nodes have been told to stop {agent.name if agent else 'the run'}."

@@ -15,7 +15,7 @@ def require_extra() -> None:
 
 
 def executor(context: "ExecutorContext") -> "Executor":
-    """It imports the SDK, so call it from a thread."""
+    """Imports the SDK, so call it from a thread."""
     require_extra()
     from fanfold.cluster.temporal_executor import TemporalExecutor
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from fanfold.cluster.messages import checks_queue
 from fanfold.cluster.pools import NoNode, Pools
-from fanfold.cluster.temporal import Declined, Untaken
+from fanfold.cluster.temporal import Declined, NotStarted
 from fanfold.cluster.wire import Wire, text_of
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Noticed
 from fanfold.executor.protocol import ExecutorContext, Placement, Requirements
 
 TAKEN_SECONDS = 30
-"""If no node has taken it by then, the nodes are asked again what they can do."""
+"""If no node takes a job in this time, the nodes are asked again what they can do."""
 
 
 class Dispatch:
@@ -21,23 +21,23 @@ class Dispatch:
         self.wire = wire
         self._pools = pools
         self._context = context
-        self._fits: dict[str, Placement] = {}
+        self._placements: dict[str, Placement] = {}
         self.given_up: list[str] = []
         """Attempts whose nodes may yet come back with a result."""
 
     async def placement(self, requirements: Requirements) -> Placement:
-        """Once it has been met, nodes that have gone are waited for rather than taken as a refusal."""
-        if (key := text_of(requirements)) not in self._fits:
+        """Cached, so that if the nodes disappear later, the task waits for them and is not refused."""
+        if (key := text_of(requirements)) not in self._placements:
             await self._pools.refresh()
-            self._fits[key] = await self._pools.placement(requirements)
-        return self._fits[key]
+            self._placements[key] = await self._pools.placement(requirements)
+        return self._placements[key]
 
     async def run(self, name: str, verb: str, requirements: Requirements, job: Callable[[], object]) -> str:
-        """Raises `Lost` if its node is. The caller calls it off if it is cancelled."""
+        """Raises `Lost` if the job's node is lost. If this is cancelled, the caller must cancel the job."""
         wire, settings, deadline = self.wire(), self._context.settings, None
         while True:
             try:
-                able = await self._pools.able(requirements)
+                candidates = await self._pools.candidates(requirements)
             except NoNode as error:
                 deadline = deadline or time.monotonic() + settings.stall
                 if time.monotonic() > deadline:
@@ -45,7 +45,7 @@ class Dispatch:
                 self._say(f"{error.message}. Waiting for one, for up to {settings.stall:g} s.")
                 await asyncio.sleep(2)
             else:
-                with self._pools.least_busy(able) as pool:
+                with self._pools.least_busy(candidates) as pool:
                     queue = checks_queue(pool) if verb == "check" else pool
                     await wire.temporal.begin(
                         name, queue, verb, wire.header, await wire.write(job()), TAKEN_SECONDS
@@ -54,9 +54,9 @@ class Dispatch:
                         return await wire.temporal.result(name)
                     except Declined as declined:
                         self._say(declined.message)
-                        self._pools.doubt(pool)
+                        self._pools.forget_placements(pool)
                         deadline = None
-                    except Untaken:
+                    except NotStarted:
                         deadline = None
             await self._pools.refresh()
 

@@ -1,4 +1,4 @@
-"""One run as a node has it: a cache of its repository, and its attempts and checks under way."""
+"""One run on a node: its repository cache, and its attempts and checks in progress."""
 
 import asyncio
 import json
@@ -7,9 +7,17 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fanfold.cluster.messages import Advance, AttemptJob, Checked, CheckJob, Result, RunCard, attempt_name
+from fanfold.cluster.messages import (
+    Advance,
+    AttemptJob,
+    CheckJob,
+    CheckReply,
+    FinalReport,
+    RunInfo,
+    attempt_name,
+)
 from fanfold.cluster.repo_cache import cache_for
-from fanfold.cluster.report_sender import NodeReporter, Relay
+from fanfold.cluster.report_sender import NodeReporter, ReportSender
 from fanfold.cluster.slots import Slots
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, plain, text_of
@@ -35,19 +43,19 @@ from fanfold.executor.workspace import LocalWorkspace
 from fanfold.trees.exchange import WIP, Exchange
 
 PUSH_SECONDS = (5, 10, 20, 30)
-"""The waits between pushes of an attempt's work so far. The last goes on."""
-_PATIENCE = 600
+"""The intervals between pushes of an attempt's work in progress. The last one repeats."""
+_EXCHANGE_SECONDS = 600
 
 
-class Hosting:
+class HostedRun:
     def __init__(self, node: "Host", wire: Wire, executor: LocalExecutor, settings: Settings) -> None:
         self._node = node
         self._settings = settings
         self.wire = wire
-        self.relay = Relay(wire)
+        self.sender = ReportSender(wire)
         self._exchange = wire.exchange
         self._executor = executor
-        self._stations = node.stations
+        self._workspaces = node.workspaces
         self._reached = False
 
     async def reach(self) -> None:
@@ -59,26 +67,26 @@ class Hosting:
         await self.reach()
         return await self._executor.placement(requirements)
 
-    async def check(self, job: CheckJob) -> Checked:
+    async def check(self, job: CheckJob) -> CheckReply:
         await self._exchange.obtain(job.commit)
         async with self._executor.checker(job.requirements) as checker:
             try:
                 if job.command is None:
-                    await checker.try_out(job.commit)
-                    return Checked()
+                    await checker.set_up_base(job.commit)
+                    return CheckReply()
                 ran = await checker.run(job.commit, job.command)
             except SetupError as error:
                 ran = error.ran
-            return Checked(ran.command, ran.exit_code, ran.output, checker.checking_seconds)
+            return CheckReply(ran.command, ran.exit_code, ran.output, checker.checking_seconds)
 
     async def checkpoint(self, attempt: str) -> str:
-        commit = await self._station(attempt).checkpoint()
+        commit = await self._workspace(attempt).checkpoint()
         await self._exchange.push({f"in/{commit}": commit})
         return commit
 
     async def advance(self, change: Advance) -> bool:
         await self._exchange.obtain(change.commit)
-        await self._station(change.attempt).advance(change.checkpoint, change.commit)
+        await self._workspace(change.attempt).advance(change.checkpoint, change.commit)
         return True
 
     async def attempt(self, job: AttemptJob) -> dict[str, str]:
@@ -87,14 +95,14 @@ class Hosting:
         stem, pushed = f"{self._exchange.prefix}work/{name}", dict[str, str]()
         memory = json.loads(self.wire.redact.restore(json.dumps(job.request.memory), self._settings.env))
         request = replace(job.request, refs=[stem], memory=memory)
-        reporter = NodeReporter(name, job.standing, self.relay, lambda: stop(), self._node.slots.lending)
+        reporter = NodeReporter(name, job.directive, self.sender, lambda: stop(), self._node.slots.lending)
         working = asyncio.create_task(self._make(request, reporter, pushed))
 
         def stop() -> None:
             if not working.cancelling():
                 working.cancel()
 
-        with self.relay.carrying(reporter):
+        with self.sender.reporting(reporter):
             try:
                 await asyncio.wait([working])
             except asyncio.CancelledError:
@@ -105,11 +113,13 @@ class Hosting:
             if not isinstance(error, FanfoldError):
                 raise error
             code = "unavailable" if error.code == "exchange" else error.code
-            reporter.ending = AttemptResult(
+            reporter.result = AttemptResult(
                 Outcome(failure=Reason(code, f"on {self._node.name}: {error}")), request.seconds
             )
         redact = self.wire.redact
-        text = redact.exactly(text_of(Result(throughout(plain(reporter.ending), redact), reporter.news)))
+        text = redact.exactly(
+            text_of(FinalReport(throughout(plain(reporter.result), redact), reporter.updates))
+        )
         return await self._deliver(name, stem, text.replace(stem, job.request.refs[0]), pushed)
 
     async def _make(self, request: AttemptRequest, reporter: NodeReporter, pushed: dict[str, str]) -> None:
@@ -124,22 +134,22 @@ class Hosting:
             await workspace.open(str(started.start))
             reporter.note(Placed(started.agent, self._node.name, str(workspace.folder)))
             reporter.doing("working")
-            self._stations[reporter.name] = workspace
-            pushing = asyncio.create_task(self._push_as_it_goes(request, reporter.name, pushed))
+            self._workspaces[reporter.name] = workspace
+            pushing = asyncio.create_task(self._push_periodically(request, reporter.name, pushed))
             try:
                 await workspace.attempt(request, reporter)
             finally:
-                del self._stations[reporter.name]
+                del self._workspaces[reporter.name]
                 pushing.cancel()
                 await finish(asyncio.wait([pushing]))
 
-    async def _push_as_it_goes(self, request: AttemptRequest, name: str, pushed: dict[str, str]) -> None:
+    async def _push_periodically(self, request: AttemptRequest, name: str, pushed: dict[str, str]) -> None:
         repo, ref, waits = self._exchange.repo, f"work/{name}{WIP}", iter(PUSH_SECONDS)
         last = str(request.started.carried or request.started.start)
         while not request.requirements.read_only:
             await asyncio.sleep(next(waits, PUSH_SECONDS[-1]))
             with suppress(FanfoldError, OSError):  # The agent may be in the middle of anything.
-                commit = await self._stations[name].checkpoint()
+                commit = await self._workspaces[name].checkpoint()
                 if await in_thread(lambda: repo.tree_of(commit) != repo.tree_of(last)):  # noqa: B023
                     pushed[ref] = commit
                     await self._exchange.push({ref: None if commit == request.started.start else commit})
@@ -155,8 +165,8 @@ class Hosting:
         await in_thread(repo.pin, dict.fromkeys(kept))
         return refs
 
-    def _station(self, attempt: str) -> LocalWorkspace:
-        if workspace := self._stations.get(attempt):
+    def _workspace(self, attempt: str) -> LocalWorkspace:
+        if workspace := self._workspaces.get(attempt):
             return workspace
         raise FanfoldError("link_closed", "The attempt has ended.")
 
@@ -167,15 +177,15 @@ class Host:
     def __init__(self, name: str, temporal: Temporal, slots: Slots, redact: Redactor) -> None:
         self.name = name
         self.slots = slots
-        self.stations: dict[str, LocalWorkspace] = {}
-        """By attempt. A resume with other settings asks for them through another `Hosting`."""
+        self.workspaces: dict[str, LocalWorkspace] = {}
+        """By attempt. A resume with other settings reaches them through another `HostedRun`."""
         self._temporal = temporal
         self._redact = redact
 
     @asynccontextmanager
-    async def hosting(self, card: RunCard) -> AsyncIterator[Hosting]:
-        settings = Settings.parse(card.settings)
-        repo = await in_thread(cache_for, card)
+    async def hosted_run(self, run: RunInfo) -> AsyncIterator[HostedRun]:
+        settings = Settings.parse(run.settings)
+        repo = await in_thread(cache_for, run)
         trees = Trees(repo, await in_thread(project_pool, repo), settings.setup, settings.timeout)
         context = ExecutorContext(
             folder=repo.root,
@@ -183,16 +193,16 @@ class Host:
             trees=trees,
             state=RunState(),
             emit=lambda _: None,
-            tag=card.name,
+            tag=run.name,
         )
         async with AsyncExitStack() as stack:
             stack.push_async_callback((executor := LocalExecutor(context)).aclose)
             await executor.prepare(lambda _: None)
             wire = Wire(
-                self._temporal, card, Exchange(repo, card.exchange, card.name, _PATIENCE), self._redact
+                self._temporal, run, Exchange(repo, run.exchange, run.name, _EXCHANGE_SECONDS), self._redact
             )
-            hosting = Hosting(self, wire, executor, settings)
-            relaying = asyncio.create_task(hosting.relay.run())
-            stack.push_async_callback(asyncio.wait, [relaying])
-            stack.callback(relaying.cancel)
-            yield hosting
+            hosted_run = HostedRun(self, wire, executor, settings)
+            sending = asyncio.create_task(hosted_run.sender.run())
+            stack.push_async_callback(asyncio.wait, [sending])
+            stack.callback(sending.cancel)
+            yield hosted_run

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
-from fanfold.cluster.pools import roll_call
+from fanfold.cluster.pools import list_nodes
 from fanfold.cluster.temporal import Temporal
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
@@ -21,7 +21,7 @@ _START_SECONDS = 60
 
 
 async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) -> None:
-    """Until a signal, or until one of them ends."""
+    """Run until a signal, or until the server or a node exits."""
     if not (program := shutil.which("temporal")):
         raise UsageError(
             "missing_program",
@@ -33,12 +33,12 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
             port = probe.getsockname()[1]
     except (OSError, OverflowError) as error:
         raise UsageError("cannot_listen", f"Cannot use port {port}: {error}. Try another --port.") from None
-    folder, address, ending = make_private(home() / "cluster"), f"127.0.0.1:{port}", asyncio.Event()
+    folder, address, stopping = make_private(home() / "cluster"), f"127.0.0.1:{port}", asyncio.Event()
     await in_thread(Git(folder).run, "init", "--quiet", "--bare", "exchange.git")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, ending.set)
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with AsyncExitStack() as stack:
-        ends: list[asyncio.Task[object]] = [asyncio.create_task(ending.wait())]
+        ends: list[asyncio.Task[object]] = [asyncio.create_task(stopping.wait())]
 
         async def start(name: str, *argv: str) -> None:
             with (folder / f"{name}.log").open("ab") as log:
@@ -59,7 +59,7 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
                 async with asyncio.timeout(_START_SECONDS):
                     while not any(end.done() for end in ends):
                         try:
-                            if ready(len(await roll_call(await Temporal.connect(address)))):
+                            if ready(len(await list_nodes(await Temporal.connect(address)))):
                                 return
                         except UsageError as error:
                             why = f" {error.message.partition('. To try')[0]}."
@@ -79,7 +79,7 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
         exchange = shlex.quote(str(folder / "exchange.git"))
         say(f"  fanfold run tasks.md --worker claude --cluster {address} --exchange {exchange}")
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        if not ending.is_set():
+        if not stopping.is_set():
             raise FanfoldError("no_cluster", f"A part of the cluster ended. Its logs are in {folder}.")
 
 

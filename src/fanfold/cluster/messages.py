@@ -1,4 +1,4 @@
-"""What coordinators and nodes say to each other. Raise `PROTOCOL` with any change that is not an addition."""
+"""Messages between coordinators and nodes. Raise `PROTOCOL` with any change that is not an addition."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -17,8 +17,8 @@ def node_queue(node: str) -> str:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Advert:
-    """What a node says of itself."""
+class NodeInfo:
+    """A node's name and capabilities."""
 
     node: str
     protocol: int
@@ -32,9 +32,9 @@ class Advert:
 
     @property
     def pool(self) -> str:
-        """Nodes that can do the same share a task queue, and Temporal chooses among them."""
-        able = ascii([self.protocol, self.workers, self.isolations, self.labels, self.keys])
-        return f"fanfold-pool-{hashlib.sha256(able.encode()).hexdigest()[:12]}"
+        """Nodes with the same capabilities share a task queue, and Temporal chooses among them."""
+        capabilities = ascii([self.protocol, self.workers, self.isolations, self.labels, self.keys])
+        return f"fanfold-pool-{hashlib.sha256(capabilities.encode()).hexdigest()[:12]}"
 
     def lacks(self, requirements: Requirements) -> str | None:
         kind = (requirements.worker or "").partition(":")[0]
@@ -52,12 +52,12 @@ class Advert:
 
 
 def checks_queue(pool: str) -> str:
-    """Apart from attempts, so that landing never waits behind them."""
+    """Checks have their own queue, so that landing never waits behind attempts."""
     return f"{pool}-checks"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class RunCard:
+class RunInfo:
     """What a node must know of a run. It comes with every request."""
 
     name: str
@@ -73,16 +73,16 @@ class RunCard:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """The coordinator's word on one attempt."""
+class Directive:
+    """The coordinator's instructions for one attempt, in reply to a report."""
 
-    heard: int = 0
+    acknowledged: int = 0
     verdict: Literal["go", "stop", "later"] = "go"
-    """`later`: a resumed coordinator has yet to take the attempt up."""
+    """`later`: a resumed coordinator has not yet rejoined the attempt."""
     held: Reason | None = None
     usd: float | None = None
     tokens: int | None = None
-    """Its slice: the totals up to which it may spend with no further word. None is no limit."""
+    """Its allowance: the totals up to which it may spend without asking again. None is no limit."""
     mail: str | None = None
     numbers: tuple[int, ...] = ()
 
@@ -90,7 +90,7 @@ class Standing:
 @dataclass(frozen=True, slots=True)
 class AttemptJob:
     request: AttemptRequest
-    standing: Standing
+    directive: Directive
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ class CheckJob:
 
 
 @dataclass(frozen=True, slots=True)
-class Checked:
+class CheckReply:
     command: str = ""
     exit_code: int = 0
     output: str = ""
@@ -110,8 +110,8 @@ class Checked:
 
 
 @dataclass(slots=True)
-class News:
-    """It is sent until it is heard, and its number keeps it from counting twice."""
+class Update:
+    """One item of a report. It is resent until acknowledged, and its number prevents duplicates."""
 
     number: int
     kind: Literal["event", "log", "doing", "spent", "remember", "took"]
@@ -120,18 +120,18 @@ class News:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    news: list[News]
+    updates: list[Update]
     quiet: float
     """Seconds since it showed any sign of life."""
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
-    """It goes through the exchange, with the work."""
+class FinalReport:
+    """An attempt's last report. It goes through the exchange, with the work."""
 
-    ending: AttemptResult | None = None
+    result: AttemptResult | None = None
     """None if it was stopped."""
-    news: list[News] = field(default_factory=list)
+    updates: list[Update] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,29 +8,29 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from fanfold.cluster.messages import PRESENCE, Advert, node_queue
+from fanfold.cluster.messages import PRESENCE, NodeInfo, node_queue
 from fanfold.cluster.temporal import Lost, Temporal
 from fanfold.cluster.wire import Wire, text_of, value_of
 from fanfold.core.errors import UsageError
 from fanfold.core.text import listing
 from fanfold.executor.protocol import Placement, Requirements
 
-_ROLL_SECONDS = 4
+_INFO_SECONDS = 4
 _FRESH_SECONDS = 20
-_FIT_SECONDS = 120
+_PLACEMENT_SECONDS = 120
 
 
-async def roll_call(temporal: Temporal) -> list[Advert]:
-    async def hail(node: str) -> Advert | None:
+async def list_nodes(temporal: Temporal) -> list[NodeInfo]:
+    async def describe(node: str) -> NodeInfo | None:
         try:
             return value_of(
-                Advert, json.loads(await temporal.ask(node_queue(node), "advert", "", "", _ROLL_SECONDS))
+                NodeInfo, json.loads(await temporal.ask(node_queue(node), "advert", "", "", _INFO_SECONDS))
             )
         except Lost:
             return None
 
-    adverts = await asyncio.gather(*map(hail, await temporal.pollers(PRESENCE)))
-    return [advert for advert in adverts if advert and not advert.draining]
+    infos = await asyncio.gather(*map(describe, await temporal.pollers(PRESENCE)))
+    return [info for info in infos if info and not info.draining]
 
 
 class NoNode(UsageError):
@@ -42,44 +42,44 @@ class Pools:
     def __init__(self, temporal: Temporal, wire: Callable[[], Wire]) -> None:
         self._temporal = temporal
         self._wire = wire
-        self.nodes: list[Advert] = []
-        self._called_at = float("-inf")
-        self._calling = asyncio.Lock()
-        self._fits: dict[tuple[str, str], Placement | UsageError] = {}
-        self._fitting: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.nodes: list[NodeInfo] = []
+        self._refreshed_at = float("-inf")
+        self._refreshing = asyncio.Lock()
+        self._placements: dict[tuple[str, str], Placement | UsageError] = {}
+        self._placing: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._load: Counter[str] = Counter()
 
     async def refresh(self) -> None:
-        async with self._calling:
-            if time.monotonic() - self._called_at > (_FRESH_SECONDS if self.nodes else 1):
-                self.nodes = await roll_call(self._temporal)
-                self._called_at = time.monotonic()
+        async with self._refreshing:
+            if time.monotonic() - self._refreshed_at > (_FRESH_SECONDS if self.nodes else 1):
+                self.nodes = await list_nodes(self._temporal)
+                self._refreshed_at = time.monotonic()
 
-    async def able(self, requirements: Requirements) -> dict[str, Placement]:
-        """The pools that can meet it. If any has a sandbox where the default is wanted, only those."""
+    async def candidates(self, requirements: Requirements) -> dict[str, Placement]:
+        """The pools that can meet the requirements. If any confines writes, only those that do."""
         placements: dict[str, Placement] = {}
-        excuses: defaultdict[str, list[str]] = defaultdict(list)
+        reasons: defaultdict[str, list[str]] = defaultdict(list)
         for node in self.nodes:
             found = node.lacks(requirements) or await self._placement(node, requirements)
             if isinstance(found, Placement):
                 placements[node.pool] = found
             else:
-                excuses[found].append(node.node)
+                reasons[found].append(node.node)
         if not self.nodes:
             address = self._temporal.address
             raise NoNode(
                 f"No node is connected to {address}. On each machine: fanfold node --cluster {address}"
             )
         if not placements:
-            why = "; ".join(f"{excuse.rstrip('.')} ({listing(names)})" for excuse, names in excuses.items())
+            why = "; ".join(f"{reason.rstrip('.')} ({listing(names)})" for reason, names in reasons.items())
             raise NoNode(f"No node can take this task: {why}")
         return {
             pool: placement for pool, placement in placements.items() if placement.confines_writes
         } or placements
 
     async def placement(self, requirements: Requirements) -> Placement:
-        """A limit in dollars must hold wherever it runs, and each way of paying is named."""
-        first, *_ = placements = list((await self.able(requirements)).values())
+        """The pools' placements combined: priced only if all are, and naming every way of paying."""
+        first, *_ = placements = list((await self.candidates(requirements)).values())
         billing = " or ".join(dict.fromkeys(placement.terms.billing for placement in placements))
         priced = (
             False if any(placement.terms.priced is False for placement in placements) else first.terms.priced
@@ -87,9 +87,9 @@ class Pools:
         notices = tuple(dict.fromkeys(notice for placement in placements for notice in placement.notices))
         return replace(first, terms=replace(first.terms, billing=billing, priced=priced), notices=notices)
 
-    def doubt(self, pool: str) -> None:
-        """Have its nodes try each wish again."""
-        self._fits = {key: found for key, found in self._fits.items() if key[0] != pool}
+    def forget_placements(self, pool: str) -> None:
+        """Make the pool's nodes test all requirements again."""
+        self._placements = {key: found for key, found in self._placements.items() if key[0] != pool}
 
     @contextmanager
     def least_busy(self, pools: dict[str, Placement]) -> Iterator[str]:
@@ -103,20 +103,20 @@ class Pools:
         finally:
             self._load[pool] -= 1
 
-    async def _placement(self, node: Advert, requirements: Requirements) -> Placement | str:
-        """One node tries it for real, on behalf of its pool."""
+    async def _placement(self, node: NodeInfo, requirements: Requirements) -> Placement | str:
+        """One node tests the requirements on behalf of its pool."""
         key = node.pool, text_of(requirements)
-        async with self._fitting[key]:
-            if key not in self._fits:
+        async with self._placing[key]:
+            if key not in self._placements:
                 try:
-                    self._fits[key] = await self._wire().ask(
-                        node_queue(node.node), "fit", requirements, Placement, _FIT_SECONDS
+                    self._placements[key] = await self._wire().ask(
+                        node_queue(node.node), "placement", requirements, Placement, _PLACEMENT_SECONDS
                     )
                 except UsageError as refused:
                     if refused.code == "no_exchange":  # The rest of its pool may reach it.
                         return refused.message
-                    self._fits[key] = refused
+                    self._placements[key] = refused
                 except Lost:
                     return "it does not answer"
-            found = self._fits[key]
+            found = self._placements[key]
         return found if isinstance(found, Placement) else found.message

@@ -1,4 +1,4 @@
-"""The refs that a coordinator keeps on the exchange. Each push there costs more for every ref that it has."""
+"""Reference counting for the coordinator's refs on the exchange, where every ref makes pushes slower."""
 
 import asyncio
 from collections import Counter
@@ -9,26 +9,26 @@ from itertools import islice
 from fanfold.trees.exchange import Exchange
 
 SPARE = 16
-"""The latest that nobody needs stay, so that the next push has little to add."""
+"""This many unused refs are kept, so that the next push has few objects to send."""
 
 
-class Shelf:
+class RemoteRefs:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._names: dict[str, str] = {}
-        """A ref that holds each commit."""
+        """The ref that holds each commit."""
         self._users: Counter[str] = Counter()
         self._spare: dict[str, None] = {}
-        self._doomed: list[str] = []
+        self._obsolete: list[str] = []
         self._pushing = asyncio.Lock()
 
     @contextmanager
-    def loan(self) -> Iterator["Loan"]:
-        loan = Loan(self)
+    def lease(self) -> Iterator["RefLease"]:
+        lease = RefLease(self)
         try:
-            yield loan
+            yield lease
         finally:
-            for commit in loan.commits:
+            for commit in lease.commits:
                 self._users[commit] -= 1
                 if not self._users[commit]:
                     del self._users[commit]
@@ -43,32 +43,34 @@ class Shelf:
                 return
             for commit in list(islice(self._spare, max(len(self._spare) - SPARE, 0))):
                 del self._spare[commit]
-                self._doomed += filter(None, [self._names.pop(commit, None)])
+                self._obsolete += filter(None, [self._names.pop(commit, None)])
             new = {commit: f"in/{commit}" for commit in self._users if commit not in self._names}
-            doomed, self._doomed = self._doomed, []
-            await self._exchange.push(dict.fromkeys(doomed) | {name: commit for commit, name in new.items()})
+            obsolete, self._obsolete = self._obsolete, []
+            await self._exchange.push(
+                dict.fromkeys(obsolete) | {name: commit for commit, name in new.items()}
+            )
             self._names |= new
 
 
-class Loan:
-    """What one agent or check needs the nodes to be able to fetch."""
+class RefLease:
+    """The commits that nodes must be able to fetch for one agent or check."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, refs: RemoteRefs) -> None:
+        self._refs = refs
         self.commits: set[str] = set()
 
     async def offer(self, *commits: str | None) -> None:
-        await self._shelf._offer({self._use(commit) for commit in commits if commit})
+        await self._refs._offer({self._use(commit) for commit in commits if commit})
 
     def adopt(self, refs: Mapping[str, str]) -> None:
-        """A node's refs, once all that they hold is recorded here."""
+        """Take over a node's refs, once their contents are recorded here."""
         for name, commit in refs.items():
-            if name.startswith("text/") or self._shelf._names.setdefault(self._use(commit), name) != name:
-                self._shelf._doomed.append(name)
+            if name.startswith("text/") or self._refs._names.setdefault(self._use(commit), name) != name:
+                self._refs._obsolete.append(name)
 
     def _use(self, commit: str) -> str:
         if commit not in self.commits:
             self.commits.add(commit)
-            self._shelf._users[commit] += 1
-            self._shelf._spare.pop(commit, None)
+            self._refs._users[commit] += 1
+            self._refs._spare.pop(commit, None)
         return commit

@@ -1,10 +1,10 @@
-"""A node's copies of repositories, one for each exchange. They have objects, and no files."""
+"""A node's repository caches, one for each exchange. They hold git objects, and no checked-out files."""
 
 import hashlib
 import logging
 import threading
 
-from fanfold.cluster.messages import RunCard
+from fanfold.cluster.messages import RunInfo
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.executor.tree_lease import project_pool
@@ -18,15 +18,15 @@ _making = threading.Lock()
 _log = logging.getLogger(__name__)
 
 
-def cache_for(card: RunCard) -> Repository:
+def cache_for(run: RunInfo) -> Repository:
     """Blocks."""
-    digest = hashlib.sha256(ascii([card.exchange, card.object_format]).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(ascii([run.exchange, run.object_format]).encode()).hexdigest()[:12]
     git = Git(folder := make_private(home() / "node" / digest))
     with _making:
         if not (folder / ".git/config").exists() or not git.text("config", _KEY, ok=(0, 1)):
-            git.run("init", "--quiet", f"--object-format={card.object_format}")
-            git.run("config", _KEY, card.exchange)
-    return Repository(folder, card.prefix)
+            git.run("init", "--quiet", f"--object-format={run.object_format}")
+            git.run("config", _KEY, run.exchange)
+    return Repository(folder, run.prefix)
 
 
 def find_leftovers() -> list[tuple[Repository, dict[str, str]]]:
@@ -43,7 +43,7 @@ async def push_leftovers(leftovers: list[tuple[Repository, dict[str, str]]]) -> 
         for ref, commit in refs.items():
             _, _, run, name = ref.split("/", 3)
             try:
-                # Under another name than a result's, so that no resume takes it for one.
+                # Renamed, so that a resume does not take it for a result.
                 await Exchange(repo, repo.config[_KEY], run).push({f"{name}-rescued": commit})
                 await in_thread(repo.pin, {ref: None})
             except FanfoldError as error:

@@ -1,4 +1,4 @@
-"""The coordinator's ear: what nodes report of their attempts, and what they are told in return."""
+"""Receives progress reports from nodes, and answers each with a `Directive`."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fanfold.cluster.messages import News, Report, Standing, ToolCall, attempt_name, node_queue
+from fanfold.cluster.messages import Directive, Report, ToolCall, Update, attempt_name, node_queue
 from fanfold.cluster.temporal import Lost
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core import events
@@ -27,62 +27,62 @@ _FROM_NODES = {
         events.Noticed,
     )
 }
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 @dataclass(slots=True)
-class Away:
-    """An attempt that is on a node, or on its way there."""
+class RemoteAttempt:
+    """An attempt that is running on a node, or waiting for one."""
 
     agent: AgentState
     number: int
     reporter: RunReporter
     stopping: bool = False
-    told: object = None
-    """The part of its standing that must not wait for its next report."""
+    sent: object = None
+    """The urgent part of its directive, as last sent. When it changes, the node is nudged."""
 
 
-class Hearing:
+class ReportReceiver:
     def __init__(self, context: ExecutorContext, wire: Callable[[], Wire]) -> None:
         self._state = context.state
         self._emit = context.emit
         self._jobs = context.settings.jobs
         self._wire = wire
-        self._away: dict[str, Away] = {}
-        self._heard_out: set[str] = set()
+        self._attempts: dict[str, RemoteAttempt] = {}
+        self._ended: set[str] = set()
 
     @contextmanager
-    def listening(self, agent: str, number: int, reporter: RunReporter) -> Iterator[Away]:
+    def listening(self, agent: str, number: int, reporter: RunReporter) -> Iterator[RemoteAttempt]:
         name = attempt_name(agent, number)
-        self._away[name] = away = Away(self._state.history[agent], number, reporter)
+        self._attempts[name] = attempt = RemoteAttempt(self._state.history[agent], number, reporter)
         try:
-            yield away
+            yield attempt
         finally:
-            del self._away[name]
-            self._heard_out.add(name)
+            del self._attempts[name]
+            self._ended.add(name)
 
-    def standing(self, away: Away) -> Standing:
-        """Its slice is a share of half of what is left, so that all slices together leave some over."""
-        (usd, tokens), used = away.reporter.left(), away.agent.spend.get(away.number, Usage())
-        mail, numbers = away.reporter.unread()
-        away.told = self._urgent(away)
-        return Standing(
-            heard=away.agent.heard,
-            verdict="stop" if away.stopping else "go",
-            held=away.reporter.held(),
+    def directive(self, attempt: RemoteAttempt) -> Directive:
+        """Its allowance is a share of half the remaining budget, so that all together stay within it."""
+        (usd, tokens), used = attempt.reporter.left(), attempt.agent.spend.get(attempt.number, Usage())
+        mail, numbers = attempt.reporter.unread()
+        attempt.sent = self._urgent(attempt)
+        return Directive(
+            acknowledged=attempt.agent.heard,
+            verdict="stop" if attempt.stopping else "go",
+            held=attempt.reporter.held(),
             usd=None if usd is None else (used.cost_usd or 0) + usd / (2 * self._jobs),
             tokens=None if tokens is None else used.tokens + tokens // (2 * self._jobs),
             mail=mail,
             numbers=tuple(numbers),
         )
 
-    def hear(self, away: Away, news: Sequence[News]) -> None:
-        """With no `await`, so that the news and the count of it are stored together."""
-        reporter, fresh = away.reporter, [item for item in news if item.number > away.agent.heard]
+    def apply(self, attempt: RemoteAttempt, updates: Sequence[Update]) -> None:
+        """Apply new updates. It does not await, so they are stored together with their acknowledgement."""
+        reporter, fresh = attempt.reporter, [item for item in updates if item.number > attempt.agent.heard]
         for item in fresh:
             match item.kind:
                 case "event":
-                    ours = {"agent": away.agent.id, "at": time.time()}
+                    ours = {"agent": attempt.agent.id, "at": time.time()}
                     reporter.note(value_of(_FROM_NODES[item.body["kind"]], item.body | ours))
                 case "log":
                     reporter.log(self._wire().redact(item.body).encode(errors="replace"))
@@ -95,64 +95,64 @@ class Hearing:
                 case "took":
                     reporter.took(item.body)
         if fresh:
-            self._emit(events.Heard(away.agent.id, fresh[-1].number, at=away.agent.active_at))
+            self._emit(events.Heard(attempt.agent.id, fresh[-1].number, at=attempt.agent.active_at))
 
-    def count(self, name: str, news: Sequence[News]) -> None:
-        """Of an attempt that has been given up, only what it spent counts."""
+    def record_spending(self, name: str, updates: Sequence[Update]) -> None:
+        """Record the spending of an attempt that has been given up, and nothing else."""
         agent_id, _, number = name.partition("-")
-        spent = [value_of(Usage, item.body) for item in news if item.kind == "spent"]
+        spent = [value_of(Usage, item.body) for item in updates if item.kind == "spent"]
         agent = self._state.history.get(agent_id)
         if spent and agent and spent[-1].tokens > agent.spend.get(int(number), Usage()).tokens:
             self._emit(events.Spent(agent.id, int(number), spent[-1], at=agent.active_at))
 
-    async def report(self, reports: dict[str, Report]) -> dict[str, Standing]:
-        lines = []
+    async def report(self, reports: dict[str, Report]) -> dict[str, Directive]:
+        reporters = []
         for name, report in reports.items():
-            if away := self._away.get(name):
-                self.hear(away, report.news)
-                if (active := time.time() - report.quiet) > away.agent.active_at + 1:
-                    self._emit(events.Heartbeat(away.agent.id, at=active))
-                lines.append(away.reporter)
+            if attempt := self._attempts.get(name):
+                self.apply(attempt, report.updates)
+                if (active := time.time() - report.quiet) > attempt.agent.active_at + 1:
+                    self._emit(events.Heartbeat(attempt.agent.id, at=active))
+                reporters.append(attempt.reporter)
             else:
-                self.count(name, report.news)
-        standings = {name: self._standing_of(name) for name in reports}
-        for reporter in lines:
+                self.record_spending(name, report.updates)
+        directives = {name: self._directive_for(name) for name in reports}
+        for reporter in reporters:
             await reporter.flush()
-        return standings
+        return directives
 
     async def call(self, call: ToolCall) -> Any:
-        while not (away := self._away.get(call.attempt)):
-            if self._standing_of(call.attempt).verdict == "stop":
+        while not (attempt := self._attempts.get(call.attempt)):
+            if self._directive_for(call.attempt).verdict == "stop":
                 raise UsageError("link_closed", "This attempt has been given up.")
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         return await (
-            away.reporter.call(call.tool, call.arguments)
+            attempt.reporter.call(call.tool, call.arguments)
             if call.tool
-            else away.reporter.run_tasks(**call.arguments)
+            else attempt.reporter.run_tasks(**call.arguments)
         )
 
-    async def keep_told(self) -> None:
-        """Until cancelled. A node that has no news would not otherwise ask."""
+    async def nudge_nodes(self) -> None:
+        """Until cancelled, nudge nodes whose directives have changed: an idle node would not ask."""
         async with asyncio.TaskGroup() as nudges:
             while True:
-                await asyncio.sleep(_LOOK_SECONDS)
-                behind = [a for a in self._away.values() if a.agent.node and a.told != self._urgent(a)]
-                for away in behind:
-                    away.told = self._urgent(away)
-                for node in {str(away.agent.node) for away in behind}:
+                await asyncio.sleep(_POLL_SECONDS)
+                behind = [a for a in self._attempts.values() if a.agent.node and a.sent != self._urgent(a)]
+                for attempt in behind:
+                    attempt.sent = self._urgent(attempt)
+                for node in {str(attempt.agent.node) for attempt in behind}:
                     nudges.create_task(self._nudge(node))
 
     async def _nudge(self, node: str) -> None:
         with suppress(Lost):
             await self._wire().temporal.ask(node_queue(node), "nudge", self._wire().header, "", 5)
 
-    def _urgent(self, away: Away) -> object:
-        return away.stopping, bool(away.reporter.held()), away.agent.mailed
+    def _urgent(self, attempt: RemoteAttempt) -> object:
+        return attempt.stopping, bool(attempt.reporter.held()), attempt.agent.mailed
 
-    def _standing_of(self, name: str) -> Standing:
-        if away := self._away.get(name):
-            return self.standing(away)
+    def _directive_for(self, name: str) -> Directive:
+        if attempt := self._attempts.get(name):
+            return self.directive(attempt)
         agent = self._state.history.get(name.partition("-")[0])
         latest = agent and agent.attempt and name == attempt_name(agent.id, agent.attempt.number)
-        awaited = agent and latest and not (agent.answered or agent.end or name in self._heard_out)
-        return Standing(verdict="later" if awaited else "stop")
+        awaited = agent and latest and not (agent.answered or agent.end or name in self._ended)
+        return Directive(verdict="later" if awaited else "stop")

@@ -1,4 +1,4 @@
-"""A node's places for attempts. Temporal hands it no work while none is free."""
+"""A node's slots for attempts. Temporal gives it no work while none is free."""
 
 import asyncio
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ class Slots(CustomSlotSupplier):
 
     @contextmanager
     def lending(self) -> Iterator[None]:
-        """While a parent waits. Or parents could hold every place that their children need."""
+        """Free a parent's slot while it waits, or parents could hold every slot that their children need."""
         self._give()
         try:
             yield
@@ -51,7 +51,7 @@ class Slots(CustomSlotSupplier):
         return None
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        """A reserved place counts as taken already."""
+        """A reserved slot already counts as taken."""
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         if not self._loop.is_closed():

@@ -29,15 +29,15 @@ from fanfold.core.text import one_line
 
 T = TypeVar("T")
 Handler = Callable[[str, str], Awaitable[str]]
-"""Gets the run's card and the request."""
+"""Takes the run's header and the request."""
 
 DEAD_SECONDS = 10
-"""With no heartbeat for this long, whoever was doing the work is taken for dead."""
+"""A call with no heartbeat for this long is considered lost."""
 _BEAT_SECONDS = 4
 _OUTAGE_SECONDS = 600
 _LONGEST = timedelta(days=30)  # The limits that count are fanfold's own.
 _POLLED_SECONDS = 75  # An idle worker polls every minute, and Temporal lists a dead one for five.
-_PASSING = {
+_TRANSIENT = {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -50,17 +50,17 @@ _runtime: Runtime | None = None
 
 
 class Lost(FanfoldError):
-    """The call came to no end. It may or may not have been carried out."""
+    """The call gave no result. It may or may not have been carried out."""
 
     def __init__(self, why: str) -> None:
         super().__init__("unavailable", why)
 
 
-class Untaken(Lost):
-    """Nobody began it."""
+class NotStarted(Lost):
+    """No worker started the call."""
 
 
-class Declined(Untaken):
+class Declined(NotStarted):
     """A node gave it back untouched. A handler raises this, and so does `result`."""
 
 
@@ -69,8 +69,8 @@ class Temporal:
         self._client = client
         self.address = address
         self.say: Callable[[str], None] = lambda _: None
-        """Hears of outages."""
-        self._complained = float("-inf")
+        """Called with a message during an outage."""
+        self._warned_at = float("-inf")
 
     @classmethod
     async def connect(cls, address: str, identity: str | None = None) -> "Temporal":
@@ -113,36 +113,36 @@ class Temporal:
             task_queue_types=[TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY],
             report_pollers=True,
         )
-        said = await self._patiently(lambda: self._client.workflow_service.describe_task_queue(asked))
+        said = await self._with_retries(lambda: self._client.workflow_service.describe_task_queue(asked))
         kinds = [kind for version in said.versions_info.values() for kind in version.types_info.values()]
         found = [poller for kind in kinds for poller in kind.pollers]
         # By the server's own clock, which need not agree with this one.
         latest = max((each.last_access_time.seconds for each in found), default=0)
         return sorted({p.identity for p in found if latest - p.last_access_time.seconds < _POLLED_SECONDS})
 
-    async def ask(self, queue: str, verb: str, card: str, request: str, seconds: float) -> str:
+    async def ask(self, queue: str, verb: str, header: str, request: str, seconds: float) -> str:
         """A short call. Raises `Lost`."""
         try:
             async with asyncio.timeout(seconds):
                 limit = {"schedule_to_close_timeout": timedelta(seconds=seconds)}
-                await self._start(name := secrets.token_hex(12), queue, verb, [card, request], limit)
+                await self._start(name := secrets.token_hex(12), queue, verb, [header, request], limit)
                 return await self.result(name)
         except TimeoutError:
             raise Lost(f"no answer in {seconds:g} s") from None
 
-    async def begin(self, name: str, queue: str, verb: str, card: str, request: str, wait: float) -> None:
+    async def begin(self, name: str, queue: str, verb: str, header: str, request: str, wait: float) -> None:
         """A call of any length, which someone must take within `wait` seconds."""
         limits = {
             "schedule_to_start_timeout": timedelta(seconds=wait),
             "start_to_close_timeout": _LONGEST,
             "heartbeat_timeout": timedelta(seconds=DEAD_SECONDS),
         }
-        await self._start(name, queue, verb, [card, request], limits)
+        await self._start(name, queue, verb, [header, request], limits)
 
     async def result(self, name: str) -> str:
-        """Of a call that any process began. Raises `Lost`."""
+        """The result of a call, whichever process began it. Raises `Lost`."""
         try:
-            return await self._patiently(self._handle(name).result)
+            return await self._with_retries(self._handle(name).result)
         except ActivityFailureError as failure:
             cause = failure.cause
             if isinstance(cause, ApplicationError) and cause.type == Declined.__name__:
@@ -151,21 +151,21 @@ class Temporal:
             # A busy server can note a call as begun, and then fail to hand it over.
             if kind == TimeoutType.SCHEDULE_TO_START or (
                 kind == TimeoutType.HEARTBEAT
-                and not (await self._patiently(self._handle(name).describe)).last_heartbeat_time
+                and not (await self._with_retries(self._handle(name).describe)).last_heartbeat_time
             ):
-                raise Untaken("nobody took it") from None
+                raise NotStarted("nobody took it") from None
             raise Lost("it stopped answering" if kind else one_line(str(cause))) from None
 
     async def confirm(self) -> None:
-        """In a handler, before work that must not be done twice: a call with no heartbeat is made again."""
+        """Heartbeat from a handler before work that must not be repeated: a call with none is sent again."""
         own = self._client.get_async_activity_handle(task_token=activity.info().task_token)
         try:
-            await self._patiently(own.heartbeat)
+            await self._with_retries(own.heartbeat)
         except AsyncActivityCancelledError:
             raise asyncio.CancelledError from None
 
-    async def call_off(self, name: str) -> None:
-        """As far as the server can be reached."""
+    async def cancel(self, name: str) -> None:
+        """Cancel a call, if the server can be reached."""
         try:
             async with asyncio.timeout(5):
                 await self._handle(name).cancel()
@@ -176,13 +176,15 @@ class Temporal:
         return Worker(
             self._client,
             task_queue=queue,
-            activities=[activity.defn(name=verb)(_beating(handler)) for verb, handler in handlers.items()],
+            activities=[
+                activity.defn(name=verb)(_with_heartbeat(handler)) for verb, handler in handlers.items()
+            ],
             max_heartbeat_throttle_interval=timedelta(seconds=_BEAT_SECONDS),
             **{"activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2), **options},
         )
 
-    async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
-        """Outlast a restart of the server."""
+    async def _with_retries(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Retry transient errors for long enough to outlast a restart of the server."""
         deadline = None
         while True:
             began = time.monotonic()
@@ -195,10 +197,10 @@ class Temporal:
                     raise
                 if deadline is None or time.monotonic() - began > 60:
                     deadline = time.monotonic() + _OUTAGE_SECONDS
-                if fault.status not in _PASSING or time.monotonic() > deadline:
+                if fault.status not in _TRANSIENT or time.monotonic() > deadline:
                     raise Lost(f"Temporal: {one_line(fault.message)}") from None
-                if time.monotonic() - self._complained > 60:
-                    self._complained = time.monotonic()
+                if time.monotonic() - self._warned_at > 60:
+                    self._warned_at = time.monotonic()
                     self.say(
                         f"The Temporal server does not answer ({one_line(fault.message)}). Trying again."
                     )
@@ -209,7 +211,7 @@ class Temporal:
 
     async def _start(self, name: str, queue: str, verb: str, args: list[str], limits: dict[str, Any]) -> None:
         try:
-            await self._patiently(
+            await self._with_retries(
                 lambda: self._client.start_activity(
                     verb,
                     args=args,
@@ -226,21 +228,21 @@ class Temporal:
 
 
 def forget_settings() -> None:
-    """So that no agent inherits the cluster's key."""
+    """Remove Temporal's variables, so that no agent inherits the cluster's key."""
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
         del os.environ[name]
 
 
-def _beating(handler: Handler) -> Handler:
+def _with_heartbeat(handler: Handler) -> Handler:
     async def beat() -> None:
         while True:
             await asyncio.sleep(1)
             activity.heartbeat()
 
-    async def handle(card: str, request: str) -> str:
+    async def handle(header: str, request: str) -> str:
         beating = asyncio.create_task(beat())
         try:
-            return await handler(card, request)
+            return await handler(header, request)
         finally:
             beating.cancel()
 

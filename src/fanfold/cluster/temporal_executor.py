@@ -1,4 +1,4 @@
-"""The executor for a cluster, as the coordinator has it."""
+"""The `Executor` for a cluster. It runs in the coordinator."""
 
 import asyncio
 import json
@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 
 from fanfold.cluster.dispatch import Dispatch
-from fanfold.cluster.messages import Report, Result, RunCard, ToolCall, attempt_name
+from fanfold.cluster.messages import FinalReport, Report, RunInfo, ToolCall, attempt_name
 from fanfold.cluster.pools import Pools
-from fanfold.cluster.remote_refs import Shelf
+from fanfold.cluster.remote_refs import RemoteRefs
 from fanfold.cluster.remote_workspace import RemoteChecker, RemoteWorkspace
-from fanfold.cluster.report_receiver import Hearing
+from fanfold.cluster.report_receiver import ReportReceiver
 from fanfold.cluster.temporal import Temporal
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core.cancellation import finish, in_thread
@@ -63,10 +63,10 @@ class TemporalExecutor:
         self._temporal = await Temporal.connect(str(settings.cluster))
         self._temporal.say = lambda text: context.emit(Noticed(text))
         self._pools = Pools(self._temporal, self._wire)
-        self._hearing = Hearing(context, self._wire)
+        self._receiver = ReportReceiver(context, self._wire)
         self._dispatch = Dispatch(self._pools, self._wire, context)
         await self._wire().exchange.reach()
-        self._stack.push_async_callback(self._leave_nothing)
+        self._stack.push_async_callback(self._clear_exchange)
         self._stack.push_async_callback(self._listening.aclose)
         await self._pools.refresh()
         nodes, room = self._pools.nodes, sum(node.jobs for node in self._pools.nodes)
@@ -85,20 +85,20 @@ class TemporalExecutor:
     async def workspace(self, request: WorkspaceRequest) -> AsyncIterator[RemoteWorkspace]:
         await self._listen()
         async with self.checker(request.requirements) as checker:
-            yield RemoteWorkspace(self._wire(), self._dispatch, self._hearing, checker)
+            yield RemoteWorkspace(self._wire(), self._dispatch, self._receiver, checker)
 
     @asynccontextmanager
     async def checker(self, requirements: Requirements) -> AsyncIterator[RemoteChecker]:
-        with self._shelf.loan() as loan:
-            yield RemoteChecker(self._trees, self._dispatch, loan, requirements)
+        with self._refs.lease() as lease:
+            yield RemoteChecker(self._trees, self._dispatch, lease, requirements)
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf(self._wire().exchange)
+    def _refs(self) -> RemoteRefs:
+        return RemoteRefs(self._wire().exchange)
 
     async def conclude(self) -> None:
         state, wire = self._context.state, self._wire()
-        await call_off(self._temporal, state)  # Those that a resume did not get as far as taking up.
+        await cancel_attempts(self._temporal, state)  # Attempts that a resume did not rejoin.
         await self._listening.aclose()
         if self._fresh and not self._dispatch.given_up:
             return
@@ -111,8 +111,8 @@ class TemporalExecutor:
                 )
                 await wire.exchange.fetch(results.values())
                 for name, commit in results.items():
-                    result = value_of(Result, json.loads(await wire.exchange.unpack(commit)))
-                    self._hearing.count(name.removeprefix("text/"), result.news)
+                    result = value_of(FinalReport, json.loads(await wire.exchange.unpack(commit)))
+                    self._receiver.record_spending(name.removeprefix("text/"), result.updates)
 
     async def aclose(self) -> None:
         await self._stack.aclose()
@@ -122,40 +122,40 @@ class TemporalExecutor:
         context, repo = self._context, self._trees.repo
         name = exchange_name(context.state.run, context.tag)
         if name not in self._wires:
-            card = RunCard(
+            run = RunInfo(
                 name=name,
                 exchange=self._url,
                 prefix=repo.prefix,
                 object_format=repo.object_format,
                 settings={key: value for key, value in context.settings.given().items() if key in _FOR_NODES},
             )
-            self._wires[name] = Wire(self._temporal, card, Exchange(repo, self._url, name), Redactor())
+            self._wires[name] = Wire(self._temporal, run, Exchange(repo, self._url, name), Redactor())
         return self._wires[name]
 
     async def _listen(self) -> None:
         if self._listens:
             return
-        self._listens, wire, hearing = True, self._wire(), self._hearing
+        self._listens, wire, receiver = True, self._wire(), self._receiver
         worker = self._temporal.worker(
-            wire.card.queue,
+            wire.run.queue,
             {
-                "report": lambda _, request: wire.answer(request, dict[str, Report], hearing.report),
-                "call": lambda _, request: wire.answer(request, ToolCall, hearing.call),
+                "report": lambda _, request: wire.answer(request, dict[str, Report], receiver.report),
+                "call": lambda _, request: wire.answer(request, ToolCall, receiver.call),
             },
             max_concurrent_activities=10_000,  # A call waits for as long as the agent's children work.
         )
-        working, telling = asyncio.create_task(worker.run()), asyncio.create_task(hearing.keep_told())
+        working, nudging = asyncio.create_task(worker.run()), asyncio.create_task(receiver.nudge_nodes())
 
         async def end() -> None:
-            telling.cancel()
+            nudging.cancel()
             closing = asyncio.create_task(worker.shutdown())
-            # With the server away, the SDK would wait for it.
-            await asyncio.wait([working, telling, closing], timeout=5)
+            # The SDK would wait for an unreachable server.
+            await asyncio.wait([working, nudging, closing], timeout=5)
 
         self._listening.push_async_callback(lambda: finish(end()))
 
-    async def _leave_nothing(self) -> None:
-        """A run that was refused, or was dry, has no record for `clean` to find."""
+    async def _clear_exchange(self) -> None:
+        """Clear the exchange after a refused or dry run, which leaves no record for `clean` to find."""
         if self._fresh and not any(agent.attempt for agent in self._context.state.history.values()):
             for wire in self._wires.values():
                 with suppress(FanfoldError, TimeoutError):
@@ -163,12 +163,12 @@ class TemporalExecutor:
                         await wire.exchange.clear()
 
 
-async def call_off(temporal: Temporal, state: RunState, top: AgentState | None = None) -> None:
-    """End what nodes may still be doing for a dead coordinator: all of it, or `top` and its children."""
+async def cancel_attempts(temporal: Temporal, state: RunState, top: AgentState | None = None) -> None:
+    """Cancel a dead coordinator's attempts on nodes: all of them, or those of `top` and its children."""
     run = exchange_name(state.run, state.opened.tag)
     names = [
         f"{run}/{attempt_name(agent.id, agent.attempt.number)}"
         for agent in (state.subtree(top) if top else state.history.values())
         if agent.attempt and not agent.answered
     ]
-    await asyncio.gather(*map(temporal.call_off, names))
+    await asyncio.gather(*map(temporal.cancel, names))

@@ -1,4 +1,4 @@
-"""Messages as text. Secrets are taken out, and what is too large for Temporal goes through the exchange."""
+"""Encoding messages, with secrets redacted. Those too large for Temporal go through the exchange."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from fanfold.cluster.messages import RunCard
+from fanfold.cluster.messages import RunInfo
 from fanfold.cluster.temporal import Declined, Temporal
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
@@ -19,7 +19,7 @@ from fanfold.trees.exchange import Exchange
 T = TypeVar("T")
 
 INLINE_CHARS = 128_000
-_PARKED, _REFUSED = "@", "!"
+_ON_EXCHANGE, _ERROR = "@", "!"
 _ERRORS = {kind.__name__: kind for kind in (UsageError, Halted, FanfoldError)}
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _log = logging.getLogger(__name__)
@@ -44,27 +44,27 @@ def value_of(shape: type[T], given: object) -> T:
     return value
 
 
-def refusal(error: Exception, redact: Redactor) -> str:
+def error_reply(error: Exception, redact: Redactor) -> str:
     if not isinstance(error, FanfoldError):
         _log.error("A request failed", exc_info=error)
         error = FanfoldError("error", f"fanfold crashed on the other machine: {error!r:.300}")
     kind = next(name for name, kind in _ERRORS.items() if isinstance(error, kind))
-    return _REFUSED + json.dumps([kind, error.code, redact(error.message)[:8_000]])
+    return _ERROR + json.dumps([kind, error.code, redact(error.message)[:8_000]])
 
 
 class Wire:
-    """One run's."""
+    """Sends and answers the requests of one run."""
 
-    def __init__(self, temporal: Temporal, card: RunCard, exchange: Exchange, redact: Redactor) -> None:
+    def __init__(self, temporal: Temporal, run: RunInfo, exchange: Exchange, redact: Redactor) -> None:
         self.temporal = temporal
-        self.card = card
+        self.run = run
         self.exchange = exchange
         self.redact = redact
-        self.vet("--setup", card.settings.get("setup"))
-        self.header = redact.exactly(text_of(card))
+        self.refuse_secrets("--setup", run.settings.get("setup"))
+        self.header = redact.exactly(text_of(run))
 
-    def vet(self, what: str, text: str | None) -> None:
-        """For text that is to be carried out, and so cannot be sent with a part taken out."""
+    def refuse_secrets(self, what: str, text: str | None) -> None:
+        """Refuse text that holds a secret and must run unchanged, so cannot be redacted."""
         if name := self.redact.found_in(text or ""):
             raise UsageError(
                 "secret",
@@ -82,7 +82,7 @@ class Wire:
         except Declined:
             raise
         except Exception as error:
-            return refusal(error, self.redact)
+            return error_reply(error, self.redact)
 
     async def write(self, value: object) -> str:
         text = self.redact.exactly(text_of(value))
@@ -90,14 +90,14 @@ class Wire:
             return text
         commit = await self.exchange.pack(text)
         await self.exchange.push({f"text/{commit}": commit})
-        return _PARKED + commit
+        return _ON_EXCHANGE + commit
 
     async def read(self, text: str, shape: type[T]) -> T:
-        """Raises the error that the other side met."""
-        if text.startswith(_REFUSED):
+        """Decode a message, or raise the error that the other side sent."""
+        if text.startswith(_ERROR):
             kind, code, message = json.loads(text[1:])
             raise _ERRORS[kind](code, message)
-        if text.startswith(_PARKED):
+        if text.startswith(_ON_EXCHANGE):
             await self.exchange.fetch([text[1:]])
             text = await self.exchange.unpack(text[1:])
         return value_of(shape, json.loads(text))

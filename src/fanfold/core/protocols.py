@@ -1,4 +1,4 @@
-"""The seams: what a worker, an isolation and a link must do."""
+"""The protocols that plugins implement or use: `Worker`, `Isolation`, `Place` and `Link`."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -24,17 +24,20 @@ class Needs:
     """Files and folders that it must write, such as its sessions. They may not exist yet."""
 
     protected: tuple[Path, ...] = ()
-    """Those within `state` that stay read-only, because they are obeyed later, outside any sandbox."""
+    """Paths within `state` that stay read-only, because they are trusted later, outside any sandbox."""
 
     conversations: tuple[Path, ...] = ()
-    """Those within `state` that are filed by working folder. At the checkout's path it gets others in their
-    place, so that an agent's conversation never passes for the user's own."""
+    """Paths within `state` that are keyed by working folder.
+
+    When the tree is mounted at the checkout's path they are replaced, so that an agent's conversation never
+    appears as the user's own.
+    """
 
     programs: tuple[Path, ...] = ()
     """Programs and scripts that it runs, if they may be on no PATH."""
 
     credentials: tuple[Path, ...] = ()
-    """Those that it must read, though they are hidden from everything else."""
+    """Paths that it must read, though they are hidden from everything else."""
 
     own_sandbox: bool = False
     """It confines its commands with namespaces of its own, which Landlock would break."""
@@ -65,7 +68,7 @@ class Grants:
     """Existing folders, such as its temp folder."""
 
     private: tuple[Path, ...] = ()
-    """Those of `writable` and `mounts` that nobody else sees, so that file tools may write there too."""
+    """The paths in `writable` and `mounts` that nobody else sees, so file tools may write there too."""
 
     readable: tuple[Path, ...] = ()
     """To be shown even within what is hidden, such as toolchains and the objects that a tree borrows."""
@@ -74,7 +77,7 @@ class Grants:
     """Not to be read or connected to, besides the well-known credentials."""
 
     mounts: tuple[Mount, ...] = ()
-    """Put over all of that. They are given only where `Guarantee.mounts` is set."""
+    """Mounted over all of the above. Given only if `Guarantee.mounts` is set."""
 
     link: Path | None = None
     """The folder of the run's link socket, which must be reachable even with no network."""
@@ -166,16 +169,16 @@ class Place(Protocol):
 Say = Callable[[Json], None]
 
 Work = Callable[[Mapping[str, str], Say], Coroutine[Any, Any, None] | None]
-"""Called with the place's own variables and a way to send messages. It may return the rest, to be awaited."""
+"""Called with the place's variables and a function that sends messages. It may return a coroutine."""
 
 
 @runtime_checkable
 class CallingPlace(Protocol):
     async def call(self, work: Work, *, hear: Say, output: Sink, env: Mapping[str, str] | None = None) -> int:
-        """Do `work`, and return an exit code as `Place.run` does.
+        """Run `work`, and return an exit code as `Place.run` does. Only `task`, `thread` and `process` can.
 
-        What it says reaches `hear` in order, on the event loop. In a process of its own, it has to be
-        picklable, and what it prints goes to `output`. In the coordinator, saying anything after the call
+        Its messages reach `hear` in order, on the event loop. In a separate process, `work` must be
+        picklable, and what it prints goes to `output`. In the coordinator, sending a message after the call
         has ended or been cancelled raises `CancelledError`.
         """
 
@@ -184,7 +187,7 @@ class Isolation(Protocol):
     """A way to confine commands. The class is called with an `IsolationOptions`, and does no I/O there."""
 
     async def prepare(self, needs: Needs) -> Guarantee:
-        """Try it for real. It is asked once for each kind of worker, before any `open` for that kind.
+        """Test the isolation on this machine. Called once for each kind of worker, before any `open` for it.
 
         Raises `UsageError`, with the code `isolation_missing` if this machine cannot give it to such a
         worker, and a message that says how to get it.
@@ -194,7 +197,7 @@ class Isolation(Protocol):
 
 
 class Link(Protocol):
-    """An agent's one line to the run."""
+    """A worker's connection to the run, for one attempt."""
 
     def log(self, text: str) -> None:
         """Add to the agent's transcript, which `fanfold logs` shows. The caller supplies newlines."""
@@ -206,7 +209,7 @@ class Link(Protocol):
         """Say that a model call has failed with `code`, such as `unavailable`, and will be made again."""
 
     def alive(self) -> None:
-        """Say that something happened which is not worth recording, such as a streamed token."""
+        """Report a sign of life that is not worth recording, such as a streamed token."""
 
     def spent(self, usage: Usage) -> None:
         """Report the usage of this attempt so far. Each report replaces the one before."""
@@ -245,14 +248,17 @@ class Link(Protocol):
         """Have `answer` turn what `Assignment.hook_command` reads into what it prints."""
 
     def called(self, tool: str, arguments: str, result: str) -> None:
-        """Report a finished tool call. The run cancels an attempt that goes in circles."""
+        """Report a finished tool call. The run cancels an attempt that repeats itself."""
 
     def mail(self) -> str | None:
-        """Take what has come for the agent. A worker that keeps the conversation remembers it at once."""
+        """Take the agent's unread messages.
+
+        A worker that keeps the conversation must remember them at once.
+        """
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
-        """The tools that the run lends to the model.
+        """The tools that the run provides to the model.
 
         Those of the role's MCP servers start with `mcp__`. The rest are for delegation: their calls may run
         at once, and be made again.
@@ -337,7 +343,7 @@ class WorkerOptions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
-    """What a worker says of itself before any spend."""
+    """A worker's billing and capabilities, known before anything is spent."""
 
     billing: str
     """Who pays, such as `subscription login` or `API key in ANTHROPIC_API_KEY`."""
@@ -373,7 +379,7 @@ class Terms:
 
 
 class Worker(Protocol):
-    """What does the thinking. The class is called with a `WorkerOptions`, and must do no I/O there."""
+    """Carries out attempts. The class is called with a `WorkerOptions`, and must do no I/O there."""
 
     async def prepare(self) -> Terms:
         """Get ready, spending nothing. Raise `UsageError` if no attempt could work."""

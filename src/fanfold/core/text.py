@@ -1,4 +1,4 @@
-"""Keeping text from agents bounded and inert."""
+"""Truncating, sanitising and formatting text, mostly from agents."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def inert(text: str) -> str:
-    """`text` without anything that a terminal would obey. Newlines and tabs stay."""
+    """`text` without terminal escapes and control characters. Newlines and tabs stay."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
@@ -27,7 +27,7 @@ def ending(text: str, limit: int) -> str:
 
 
 def size(text: str) -> int:
-    """In bytes."""
+    """The length in UTF-8 bytes."""
     return len(text.encode(errors="replace"))
 
 

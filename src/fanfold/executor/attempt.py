@@ -1,4 +1,4 @@
-"""One attempt: tree, isolation, worker, snapshot."""
+"""Running one attempt under its watchdog, and snapshotting its tree afterwards."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,36 +17,36 @@ from fanfold.trees.repository import Repository
 class Attempt:
     started: AttemptStarted
     work: Callable[[Place], Awaitable[Outcome]]
-    watch: Watchdog
+    watchdog: Watchdog
     emit: Emit
     answer: Callable[[Outcome], Awaitable[None]]
-    """Stores the outcome. It comes before the snapshot, which a resume can take for free."""
+    """Stores the outcome. This comes before the snapshot, which a resume can redo at no cost."""
 
     async def read(self, where: AbstractAsyncContextManager[Place]) -> None:
         """Work in a place whose changes, if any, are dropped."""
         async with where as place:
-            outcome = await self.watch.over(lambda: self.work(place))
+            outcome = await self.watchdog.run(lambda: self.work(place))
             await finish(self.answer(outcome))
 
     async def write(
-        self, held: TreeLease, where: AbstractAsyncContextManager[Place], refs: Sequence[str], message: str
+        self, lease: TreeLease, where: AbstractAsyncContextManager[Place], refs: Sequence[str], message: str
     ) -> None:
         """Work in an opened tree, and keep the result on `refs` however the worker ends."""
         try:
-            await held.alone(held.tree.begin, refs, message, self.started.carried, self.started.ignored)
+            await lease.locked(lease.tree.begin, refs, message, self.started.carried, self.started.ignored)
         except asyncio.CancelledError:
-            await finish(self._snapshot(held))
+            await finish(self._snapshot(lease))
             raise
         try:
             await self.read(where)
         finally:
-            await finish(self._snapshot(held))
+            await finish(self._snapshot(lease))
 
-    async def _snapshot(self, held: TreeLease) -> None:
-        snapshot = await held.alone(held.tree.snapshot)
+    async def _snapshot(self, lease: TreeLease) -> None:
+        snapshot = await lease.locked(lease.tree.snapshot)
         for notice in snapshot.notices:
             self.emit(Noticed(notice, self.started.agent))
-        conflicts = await in_thread(open_conflicts, held.trees.repo, self.started, snapshot.commit)
+        conflicts = await in_thread(open_conflicts, lease.trees.repo, self.started, snapshot.commit)
         self.emit(
             Snapshotted(self.started.agent, self.started.start, snapshot.commit, snapshot.files, conflicts)
         )

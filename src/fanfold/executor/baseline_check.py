@@ -1,4 +1,4 @@
-"""Trying the setup and the check on the base, in a tree and an isolation like the agents'."""
+"""Running the setup and the check on the base commit, in the same kind of tree and isolation as agents."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.settings import Settings
-from fanfold.executor.checks import Ran
+from fanfold.executor.checks import CommandResult
 from fanfold.executor.tree_lease import SetupError, TreeChecker
 from fanfold.workspace.setup_command import FOR_LOCK_FILE
 
@@ -24,14 +24,14 @@ class BaselineCheck:
         if steps := [name for name, command in (("setup", setup), ("check", check)) if command]:
             self.announce(f"trying the {' and '.join(steps)} on the base…")
         outputs: list[str] = []
-        failures: list[Ran] = []
+        failures: list[CommandResult] = []
         while failed := await self._once(check, outputs):
             failures.append(failed)
             if not (change := await self.checker.adapt(failed)):
                 break
             self.announce(change)
             self.checker.trees.failed.clear()  # A pass is no longer a sign of flakiness.
-        causes = await self.checker.conclude_trial(failed)
+        causes = await self.checker.finish_baseline(failed)
         if not failed:
             return outputs[-1] if outputs else None
         if failed.command == setup:
@@ -46,9 +46,9 @@ class BaselineCheck:
             parts.append(f"The last try fails too.\n{failed.describe(2_000)}")
         raise UsageError("base_check_failed", "\n\n".join([*parts, await self._advice(causes)]))
 
-    async def _once(self, check: str | None, outputs: list[str]) -> Ran | None:
+    async def _once(self, check: str | None, outputs: list[str]) -> CommandResult | None:
         try:
-            await self.checker.try_out(self.base)
+            await self.checker.set_up_base(self.base)
         except SetupError as error:
             return error.ran
         return await self.checker.check(
@@ -71,9 +71,9 @@ class BaselineCheck:
         return f"{advice}\nIf the tasks are meant to make it pass: --expect-failing"
 
 
-def _headline(ran: Ran) -> str:
+def _headline(ran: CommandResult) -> str:
     return ran.describe(200).splitlines()[0]
 
 
-def _refusal(what: str, ran: Ran) -> str:
+def _refusal(what: str, ran: CommandResult) -> str:
     return f"The {what} fails on the base, so no agent was started.\n{ran.describe(4_000)}"

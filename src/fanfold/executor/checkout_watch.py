@@ -1,4 +1,4 @@
-"""Noticing that the user's checkout changed during a run in which nothing kept agents out of it."""
+"""Detecting changes to the user's checkout during a run whose isolation lets agents write there."""
 
 from contextlib import suppress
 
@@ -12,10 +12,10 @@ class CheckoutWatch:
 
     def __init__(self, repo: Repository) -> None:
         self._repo = repo
-        self._before = self._look()
+        self._before = self._state()
 
     def notice(self) -> str | None:
-        now = self._look()
+        now = self._state()
         changed = sorted(name for name in now | self._before if now.get(name) != self._before.get(name))
         if not changed:
             return None
@@ -24,7 +24,7 @@ class CheckoutWatch:
             "If that was not you, an agent or a check wrote there."
         )
 
-    def _look(self) -> dict[str, object]:
+    def _state(self) -> dict[str, object]:
         seen: dict[str, object] = {"HEAD": (self._repo.head(), self._repo.branch())}
         for name in checkout.dirty_files(self._repo):
             seen[name] = "gone"

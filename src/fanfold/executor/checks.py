@@ -1,4 +1,4 @@
-"""Running the user's setup and check commands, and saying how one failed."""
+"""Running the user's setup and check commands, and the `Checker` interface."""
 
 import asyncio
 import re
@@ -15,18 +15,18 @@ from fanfold.core.values import CheckResult
 from fanfold.store.home import home
 
 OnResult = Callable[[CheckResult, str], None]
-"""Is told each check's result and output."""
+"""Called with each check's result and output."""
 
 CHECKING = "FANFOLD_CHECKING"
-"""Holds the run's state folder, in which a check may start no run. Tests with a folder of their own may."""
+"""Set for checks, to the run's state folder. A check may start runs only in a different state folder."""
 TIMED_OUT = 124
 _KEPT_BYTES = 64 * 2**10
 # How pytest, unittest, go test, jest, TAP and most compilers name what failed.
-_TELLING = re.compile(r"\W*(?:FAILED |FAIL:? |ERROR:? |not ok |(?=error\b|\w+Error\b))(\w.*)")
+_FAILURE_LINE = re.compile(r"\W*(?:FAILED |FAIL:? |ERROR:? |not ok |(?=error\b|\w+Error\b))(\w.*)")
 
 
 @dataclass(frozen=True, slots=True)
-class Ran:
+class CommandResult:
     command: str
     exit_code: int
     output: str
@@ -37,11 +37,13 @@ class Ran:
         exited = f"`{one_line(self.command, 60)}` exited {self.exit_code}"
         if len(lines) <= 1:
             return ": ".join([exited, *(one_line(line, limit) for line in lines)])
-        telling = next((found[1] for line in reversed(lines) if (found := _TELLING.match(line))), lines[-1])
-        return f"{one_line(telling)}\n{exited}:\n{ending(self.output, limit)}"
+        headline = next(
+            (found[1] for line in reversed(lines) if (found := _FAILURE_LINE.match(line))), lines[-1]
+        )
+        return f"{one_line(headline)}\n{exited}:\n{ending(self.output, limit)}"
 
 
-async def run_command(place: Place, command: str, timeout: float, redact: Redactor) -> Ran:
+async def run_command(place: Place, command: str, timeout: float, redact: Redactor) -> CommandResult:
     """Run a setup or check command. It runs what agents wrote, so it gets no model key."""
     output, state = Capture(_KEPT_BYTES), await in_thread(home)
     try:
@@ -54,7 +56,7 @@ async def run_command(place: Place, command: str, timeout: float, redact: Redact
     except TimeoutError:
         code = TIMED_OUT
         output.write(f"\nERROR: stopped after {timeout:g} s, the limit set by --timeout\n".encode())
-    return Ran(command, code, inert(redact(output.text())))
+    return CommandResult(command, code, inert(redact(output.text())))
 
 
 class Checker(ABC):
@@ -70,8 +72,8 @@ class Checker(ABC):
         on_result: OnResult = lambda *_: None,
         *,
         retry: bool = True,
-    ) -> Ran | None:
-        """Run `commands` on exactly `commit`, and return the first that fails, twice if `retry`."""
+    ) -> CommandResult | None:
+        """Run `commands` on exactly `commit`. Returns the first that fails (twice, with `retry`)."""
 
 
 class FolderChecker(Checker):
@@ -91,7 +93,7 @@ class FolderChecker(Checker):
         on_result: OnResult = lambda *_: None,
         *,
         retry: bool = True,
-    ) -> Ran | None:
+    ) -> CommandResult | None:
         (command,) = commands
         async with self._place() as place:
             ran = await run_command(place, command, self._timeout, self._redact)

@@ -24,7 +24,7 @@ from fanfold.workspace.grants import Layout, WorkspaceSpec
 from fanfold.workspace.project import Mode, Project
 
 _PORTS = 10
-_PORT_BLOCKS = range(20_000, 32_000, _PORTS + 1)  # Below the ports that systems hand out by themselves.
+_PORT_BLOCKS = range(20_000, 32_000, _PORTS + 1)  # Below the ephemeral range.
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,14 +39,14 @@ class Confinement:
 
 @dataclass(frozen=True, slots=True)
 class CommandEnvironment:
-    """One agent's share of the machine, for its worker and for the checks of its work."""
+    """The environment of one agent's commands, for its worker and for the checks of its work."""
 
-    sites: "CommandEnvironments"
+    shared: "CommandEnvironments"
     checks: Confinement
     mode: Mode
     env: Mapping[str, str]
     temp: Path | None = None
-    """An agent that runs no command has none."""
+    """None for an agent that runs no command."""
 
     @asynccontextmanager
     async def place(
@@ -61,30 +61,30 @@ class CommandEnvironment:
 
         What it writes outside its root is dropped, or else moved to the layer `keep`.
         """
-        confinement, sites = worker or self.checks, self.sites
+        confinement, shared = worker or self.checks, self.shared
         mode = workspace.mode.under(confinement.guarantee)
         workspace = replace(workspace, mode=mode if self.mode.overlays else replace(mode, overlays=False))
-        holding = ExitStack()
+        stack = ExitStack()
 
         def grant() -> Grants:
-            scratch = _folder_in(sites.scratch, holding) if self.temp and mode.confined else None
-            grants = sites.layout.grants(workspace, confinement.needs, self.temp, scratch)
+            scratch = _folder_in(shared.scratch, stack) if self.temp and mode.confined else None
+            grants = shared.layout.grants(workspace, confinement.needs, self.temp, scratch)
             if keep:
-                holding.callback(sites.layout.keep, grants, keep)
+                stack.callback(shared.layout.keep, grants, keep)
             return grants
 
         try:
-            grants = await in_thread(grant) if self.temp else await sites.for_reading(workspace, confinement)
-            grants = replace(grants, link=link, env={**grants.env, **sites.env, **self.env})
+            grants = await in_thread(grant) if self.temp else await shared.for_reading(workspace, confinement)
+            grants = replace(grants, link=link, env={**grants.env, **shared.env, **self.env})
             async with confinement.isolation.open(workspace.root, workspace.folder, grants) as place:
                 yield place
         finally:
             if self.temp:
-                await in_thread(holding.close)
+                await in_thread(stack.close)
 
 
 class CommandEnvironments:
-    """Hands out the sites of one run. Making it and `remove` block."""
+    """Creates the command environments of one run. The constructor and `remove` block."""
 
     def __init__(
         self, folder: Path, repo: Repository | None, settings: Settings, options: IsolationOptions
@@ -103,7 +103,7 @@ class CommandEnvironments:
             self._folders = self._folders.pop_all()
         self._has_overlays: bool | None = None
         self._readers: dict[tuple[Path, Mode, Needs], Grants] = {}
-        self._asking = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def remove(self) -> None:
         self._folders.close()
@@ -117,7 +117,7 @@ class CommandEnvironments:
         *,
         runs_commands: bool = True,
     ) -> AsyncIterator[CommandEnvironment]:
-        """An agent that runs no command needs nothing of its own, which matters when there are a thousand."""
+        """An agent that runs no command gets no ports or folders, which matters when there are a thousand."""
         mounts = (worker or checks).guarantee.mounts and (not self.project or self.project.can_be_mounted)
         mode = Mode(mounts=mounts, overlays=runs_commands).under(checks.guarantee)
         if mode.overlays and not await self._can_overlay(checks):
@@ -125,25 +125,25 @@ class CommandEnvironments:
         if not runs_commands:
             yield CommandEnvironment(self, checks, mode, {})
             return
-        holding = ExitStack()
+        stack = ExitStack()
         try:
-            yield CommandEnvironment(self, checks, mode, *await in_thread(self._grant, agent, holding))
+            yield CommandEnvironment(self, checks, mode, *await in_thread(self._grant, agent, stack))
         finally:
-            await in_thread(holding.close)
+            await in_thread(stack.close)
 
     async def for_reading(self, workspace: WorkspaceSpec, confinement: Confinement) -> Grants:
-        """The grants that all places share which only read one folder."""
+        """The grants shared by all places that only read the same folder."""
         key = (workspace.root, workspace.mode, confinement.needs)
-        async with self._asking:
+        async with self._lock:
             if key not in self._readers:
                 self._readers[key] = await in_thread(
                     self.layout.grants, workspace, confinement.needs, None, None
                 )
         return self._readers[key]
 
-    def _grant(self, agent: str, holding: ExitStack) -> tuple[dict[str, str], Path]:
-        temp = _folder_in(self._runtime.path, holding)
-        ports = reserve_ports(holding)
+    def _grant(self, agent: str, stack: ExitStack) -> tuple[dict[str, str], Path]:
+        temp = _folder_in(self._runtime.path, stack)
+        ports = reserve_ports(stack)
         env = {
             "TMPDIR": str(temp),
             "PORT": str(ports[0]),
@@ -153,8 +153,8 @@ class CommandEnvironments:
         return env, temp
 
     async def _can_overlay(self, confinement: Confinement) -> bool:
-        """It depends on the kernel, and on the file system that takes the writes."""
-        async with self._asking:
+        """Probe for overlay mounts, which depend on the kernel and on the scratch file system."""
+        async with self._lock:
             if self._has_overlays is None:
                 await in_thread((probe := self.scratch / "probe").mkdir, 0o700, False, True)
                 mount = await in_thread(layers.overlay, probe, [probe], self.scratch / "probe-writes")
@@ -167,34 +167,37 @@ class CommandEnvironments:
 
 
 def scratch_folder(state: Path) -> RuntimeFolder:
-    """For what a run's places write. It is on the disk, beside the trees: /tmp may be in memory."""
+    """The folder for what a run's places write. It is on disk, beside the trees: /tmp may be in memory."""
     return RuntimeFolder(state / "scratch", _discard)
 
 
-def _folder_in(parent: Path, holding: ExitStack) -> Path:
+def _folder_in(parent: Path, stack: ExitStack) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
-    holding.callback(_discard, folder)
+    stack.callback(_discard, folder)
     return folder
 
 
 def _discard(folder: Path) -> None:
-    with suppress(OSError):  # What a container left under another user's name is no reason to fail a task.
+    with suppress(OSError):  # A container may leave files of another user, which must not fail the task.
         disk.remove(folder)
 
 
-def reserve_ports(holding: ExitStack) -> range:
-    """The port after the ten stays bound, as a lock that every run sees and that dies with its process."""
+def reserve_ports(stack: ExitStack) -> range:
+    """Reserve ten ports that no other agent on this machine is given.
+
+    The eleventh stays bound, as a lock that every run sees and that dies with its process.
+    """
     for first in random.sample(_PORT_BLOCKS, len(_PORT_BLOCKS)):
-        with ExitStack() as trying:
+        with ExitStack() as candidate:
             try:
-                _bind(first + _PORTS, trying)
+                _bind(first + _PORTS, candidate)
                 with ExitStack() as probes:
                     for port in range(first, first + _PORTS):
                         _bind(port, probes)
             except OSError as error:
                 failure = error
                 continue
-            holding.enter_context(trying.pop_all())
+            stack.enter_context(candidate.pop_all())
             return range(first, first + _PORTS)
     raise FanfoldError("no_ports", f"No {_PORTS} free ports are left for an agent ({failure}). Lower --jobs.")
 

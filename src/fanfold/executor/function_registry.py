@@ -1,4 +1,4 @@
-"""Python callables as workers. Everywhere else a worker is a name, so each is given one here."""
+"""Names for Python callables used as workers, since everywhere else a worker is a string."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from fanfold.workers.function.worker import CallableWorker
 from fanfold.workers.selection import PYTHON
 
 STRONGEST = "process"
-"""A function has to run in an interpreter of the coordinator's, which no stronger level has."""
+"""The strongest isolation for a function: stronger ones lack the coordinator's interpreter."""
 
 
 class FunctionRegistry:

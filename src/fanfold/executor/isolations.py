@@ -1,4 +1,4 @@
-"""The isolations of one run. One that was asked for must be there; only the default falls back."""
+"""Choosing and preparing a run's isolations. Only the default falls back to a weaker one."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ _FALLBACK = "process"
 
 
 def options_from(settings: Settings, folder: Path) -> IsolationOptions:
-    """Paths are taken from the run's folder. Blocks."""
+    """Relative paths start from the run's folder. Blocking."""
 
     def resolved(path: str) -> Path:
         return (folder / Path(path).expanduser()).resolve()
@@ -40,7 +40,7 @@ def options_from(settings: Settings, folder: Path) -> IsolationOptions:
             raise UsageError("bad_option", f"--allow-read {path}: there is no such file or folder.")
     return IsolationOptions(
         allow_write=tuple(map(resolved, settings.allow_write)),
-        # Those in the checkout are lent to trees. The others keep their links, which commands may follow too.
+        # Paths in the checkout come through the trees. Others stay unresolved, so their symlinks work.
         allow_read=tuple(
             Path(os.path.normpath(folder / Path(path).expanduser()))
             for path in settings.allow_read
@@ -63,30 +63,30 @@ class Isolations:
         self._preparing = asyncio.Lock()
 
     async def confinement(
-        self, level: str | None, needs: Needs = Needs(), tell: Callable[[str], None] = lambda _: None
+        self, level: str | None, needs: Needs = Needs(), notify: Callable[[str], None] = lambda _: None
     ) -> Confinement:
-        """None is the default. `tell` hears what is not enforced."""
+        """The prepared isolation for `level`, or the default for None. `notify` gets what is not enforced."""
         if (level, needs) not in self._prepared:
             async with self._preparing:
                 if (level, needs) not in self._prepared:
                     self._prepared[level, needs] = await self._choose(level, needs)
         for notice in self._prepared[level, needs].guarantee.notices:
-            tell(notice)
+            notify(notice)
         return self._prepared[level, needs]
 
     async def of_worker(
-        self, requirements: Requirements, terms: Terms, tell: Callable[[str], None] = lambda _: None
+        self, requirements: Requirements, terms: Terms, notify: Callable[[str], None] = lambda _: None
     ) -> Confinement:
         if (requirements.worker or "").startswith(PYTHON) and not requirements.isolation:
-            tell(f"A Python function runs under the isolation {STRONGEST}, with no sandbox.")
-            return await self.confinement(STRONGEST, terms.needs, tell)
-        return await self.confinement(requirements.isolation, terms.needs, tell)
+            notify(f"A Python function runs under the isolation {STRONGEST}, with no sandbox.")
+            return await self.confinement(STRONGEST, terms.needs, notify)
+        return await self.confinement(requirements.isolation, terms.needs, notify)
 
     async def of_role(
-        self, requirements: Requirements, tell: Callable[[str], None] = lambda _: None
+        self, requirements: Requirements, notify: Callable[[str], None] = lambda _: None
     ) -> Confinement:
         """What confines an agent's checks, and its role's hooks and servers."""
-        confined = await self.confinement(requirements.isolation, tell=tell)
+        confined = await self.confinement(requirements.isolation, notify=notify)
         for server in requirements.role.servers:
             if server.url and self._options.no_network:
                 raise UsageError(
@@ -101,8 +101,8 @@ class Isolations:
                 )
         return confined
 
-    def opening(self, checkout: Path) -> Path | None:
-        """A path in `checkout` that may be written. A folder above it leaves it closed."""
+    def writable_in(self, checkout: Path) -> Path | None:
+        """An --allow-write path inside `checkout`, if any. A folder above the checkout does not open it."""
         return next((path for path in self._options.allow_write if path.is_relative_to(checkout)), None)
 
     async def aclose(self) -> None:

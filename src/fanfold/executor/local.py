@@ -15,7 +15,7 @@ from fanfold.executor.checkout_watch import CheckoutWatch
 from fanfold.executor.command_environment import CommandEnvironments, Confinement
 from fanfold.executor.link.server import LinkServer
 from fanfold.executor.protocol import ExecutorContext, Placement, Requirements, WorkspaceRequest
-from fanfold.executor.role_limits import vet_limits
+from fanfold.executor.role_limits import check_limits
 from fanfold.executor.role_session import runs_commands
 from fanfold.executor.throttle import Throttle
 from fanfold.executor.tree_lease import TreeChecker
@@ -39,9 +39,11 @@ class LocalExecutor:
         self._isolations = isolations.Isolations(options)
         stack.push_async_callback(self._isolations.aclose)
         repo = self._trees.repo if self._trees else None
-        self._sites = await in_thread(CommandEnvironments, context.folder, repo, context.settings, options)
-        stack.push_async_callback(in_thread, self._sites.remove)
-        self._opening = self._isolations.opening(repo.root) if repo else None
+        self._environments = await in_thread(
+            CommandEnvironments, context.folder, repo, context.settings, options
+        )
+        stack.push_async_callback(in_thread, self._environments.remove)
+        self._writable_in_checkout = self._isolations.writable_in(repo.root) if repo else None
         self._services = ExecutorServices(
             plugins=self._plugins,
             isolations=self._isolations,
@@ -57,7 +59,7 @@ class LocalExecutor:
         terms, notices = Terms(billing="no model"), []
         if requirements.worker:
             worker, terms = await self._plugins.worker(requirements.worker, requirements.model)
-            notices = [*terms.notices, *vet_limits(requirements.worker, worker, requirements.role)]
+            notices = [*terms.notices, *check_limits(requirements.worker, worker, requirements.role)]
         confined = await self._isolations.of_worker(requirements, terms, notices.append)
         await self._isolations.of_role(requirements, notices.append)
         guarantee = confined.guarantee
@@ -68,8 +70,8 @@ class LocalExecutor:
             notices += [
                 f"With no repository and no sandbox, nothing keeps a read-only {kind} task from writing."
             ]
-        if self._opening:
-            notices += [f"--allow-write {self._opening} lets agents write in your checkout."]
+        if self._writable_in_checkout:
+            notices += [f"--allow-write {self._writable_in_checkout} lets agents write in your checkout."]
         return Placement(
             terms=terms,
             isolation=f"{confined.level} ({guarantee.description})",
@@ -80,7 +82,7 @@ class LocalExecutor:
     @asynccontextmanager
     async def workspace(self, request: WorkspaceRequest) -> AsyncIterator[LocalWorkspace]:
         requirements, trees = request.requirements, self._trees
-        _, terms, confined = await self._services.serving(requirements)
+        _, terms, confined = await self._services.worker_for(requirements)
         checks, commands = await self._isolations.of_role(requirements), runs_commands(requirements.role)
         confines = confined.guarantee.confines_writes
         may_run = requirements.role.wants_shell and confines
@@ -95,24 +97,27 @@ class LocalExecutor:
             and not request.needs_tree
             and (checks.guarantee.confines_writes or not commands)
         )
-        async with AsyncExitStack() as holding:
+        async with AsyncExitStack() as stack:
             shares = only_reads and in_place and not LocalWorkspace.tree_of(request.parent)
-            lease = self._sites.lease(request.agent, checks, confined, runs_commands=not shares)
-            site = await holding.enter_async_context(lease)
+            leasing = self._environments.lease(request.agent, checks, confined, runs_commands=not shares)
+            environment = await stack.enter_async_context(leasing)
             if not only_reads:
                 await self._watch_checkout(confined)
-            held = None
+            lease = None
             if trees and not in_place:
-                held = await holding.enter_async_context(trees.hold(site, request.folder))
-            yield LocalWorkspace(self._services, site, held, request.parent)
+                lease = await stack.enter_async_context(trees.lease(environment, request.folder))
+            yield LocalWorkspace(self._services, environment, lease, request.parent)
 
     @asynccontextmanager
     async def checker(self, requirements: Requirements) -> AsyncIterator[TreeChecker]:
         assert self._trees
         confined = await self._isolations.confinement(requirements.isolation)
         await self._watch_checkout(confined)
-        async with self._sites.lease(secrets.token_hex(6), confined) as site, self._trees.hold(site) as held:
-            yield held
+        async with (
+            self._environments.lease(secrets.token_hex(6), confined) as environment,
+            self._trees.lease(environment) as lease,
+        ):
+            yield lease
 
     async def conclude(self) -> None:
         if self._checkout and (notice := await in_thread(self._checkout.notice)):
@@ -122,7 +127,7 @@ class LocalExecutor:
         await self._stack.aclose()
 
     async def _watch_checkout(self, confined: Confinement) -> None:
-        """Commands are about to run. If `confined` lets them change the checkout, look at it first."""
-        if self._trees and (self._opening or not confined.guarantee.confines_writes):
+        """Before commands run that could change the checkout, record its state."""
+        if self._trees and (self._writable_in_checkout or not confined.guarantee.confines_writes):
             async with self._watching:
                 self._checkout = self._checkout or await in_thread(CheckoutWatch, self._trees.repo)

@@ -1,4 +1,4 @@
-"""Workers by name. The built-in ones load through the same entry points as any other."""
+"""Loading workers and other plugins by name. The built-in ones use the same entry points as any other."""
 
 import asyncio
 from dataclasses import replace
@@ -41,7 +41,7 @@ def described(worker: str, model: str | None, terms: Terms) -> str:
 
 
 class Plugins:
-    """What one run has loaded and prepared."""
+    """The workers that one run has loaded and prepared."""
 
     def __init__(self, options: WorkerOptions, functions: FunctionRegistry | None = None) -> None:
         self._functions = functions or FunctionRegistry()

@@ -1,4 +1,4 @@
-"""The seam between a run and the machines that its attempts and checks run on."""
+"""The `Executor` protocol, between a run and the machines that its attempts and checks run on."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -49,11 +49,11 @@ class Requirements:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Placement:
-    """How a wish would be met."""
+    """How an executor would meet some `Requirements`."""
 
     terms: Terms
     isolation: str
-    """In a few words."""
+    """A short description."""
     confines_writes: bool
     notices: tuple[str, ...] = ()
 
@@ -67,11 +67,11 @@ class WorkspaceRequest:
     needs_tree: bool = True
     """If not, it may read a folder in place where it can be kept from writing."""
     runs_more: bool = True
-    """Commands may run for it that are not its worker's: a check, or a fallback."""
+    """Commands other than its worker's may run for it: a check, or a fallback."""
     folder: Path | None = None
     """Where it last worked."""
     parent: "Workspace | None" = None
-    """Its parent's."""
+    """The workspace of the agent's parent."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,17 +83,17 @@ class AttemptRequest:
     prompt: str
     briefing: str
     instructions: str
-    """The project's, for a worker that does not find them by itself."""
+    """The project's instructions, for a worker that does not load them by itself."""
     cut_short: str | None
     """What to say first, if the last attempt ended early."""
     follow_up: str | None
     last_folder: str | None
     resumes: bool
     objected: bool
-    """A stop hook has sent it back before."""
+    """A stop hook has objected before."""
     memory: Sequence[Json]
     tools: Sequence[ToolSpec]
-    """Those that the run lends."""
+    """The tools that the run provides."""
     max_turns: int
     seconds: float
     refs: Sequence[str]
@@ -116,7 +116,7 @@ class Halted(FanfoldError):
 
 
 class Reporter(Protocol):
-    """The run, as one attempt reaches it. All text is redacted already."""
+    """How one attempt reports to the run and calls on it. All text is already redacted."""
 
     def note(self, event: Event) -> None: ...
 
@@ -144,7 +144,7 @@ class Reporter(Protocol):
 
     async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json: ...
 
-    async def answer(self, ending: AttemptResult) -> None: ...
+    async def answer(self, result: AttemptResult) -> None: ...
 
 
 @runtime_checkable
@@ -186,7 +186,7 @@ class Workspace(Protocol):
         """However it ends, cancellation included, a writer's work is kept and noted as `Snapshotted`."""
 
     async def rejoin(self, request: AttemptRequest, reporter: Reporter) -> None:
-        """See an earlier coordinator's attempt to its end, if it can have outlived that coordinator."""
+        """Wait for an attempt that an earlier coordinator started, if it can still be running."""
 
     async def checkpoint(self) -> str:
         """The files of the attempt under way as a commit, which is in the user's repository."""
@@ -196,18 +196,18 @@ class Workspace(Protocol):
 
 
 class Executor(Protocol):
-    """Runs attempts and checks, here or on other machines. The class is called with a `ExecutorContext`."""
+    """Runs attempts and checks, here or on other machines. The class is called with an `ExecutorContext`."""
 
     async def prepare(self, announce: Callable[[str], None]) -> None:
         """Spends nothing. Raises `UsageError` if nothing could run."""
 
     async def placement(self, requirements: Requirements) -> Placement:
-        """Raises `UsageError` if the wish cannot be met."""
+        """Raises `UsageError` if the requirements cannot be met."""
 
     def workspace(self, request: WorkspaceRequest) -> AbstractAsyncContextManager[Workspace]: ...
 
     def checker(self, requirements: Requirements) -> AbstractAsyncContextManager[TreeChecker]:
-        """For checks that are no agent's."""
+        """A checker for checks that belong to no agent."""
 
     async def conclude(self) -> None:
         """Every agent has ended. This is the last chance to record anything."""

@@ -1,4 +1,4 @@
-"""Whether a worker can keep a role's limits. One that it cannot keep refuses the task."""
+"""Whether a worker can enforce a role's limits. If it cannot, the task is refused."""
 
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Worker
@@ -26,7 +26,7 @@ def refuses(entry: Enforcement) -> bool:
     return not entry.holds and entry.limit != "effort"
 
 
-def vet_limits(name: str, worker: Worker, role: Role) -> list[str]:
+def check_limits(name: str, worker: Worker, role: Role) -> list[str]:
     """Raises `UsageError`, or returns notices."""
     lacking = [entry for entry in enforcement(worker, role) if not entry.holds]
     if refusals := [f"{entry.limit} ({entry.how})" for entry in lacking if refuses(entry)]:

@@ -1,4 +1,4 @@
-"""What a role adds around a worker's attempt: its gate, its MCP servers, and its start and stop hooks."""
+"""What a role adds to an attempt: its tool guard, which also runs its hooks, and its MCP servers."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class RoleSession:
-    gate: ToolGuard
+    guard: ToolGuard
     servers: "Connected | None" = None
     tools: Sequence[ToolSpec] = ()
     """Those of the servers' tools that the role may use."""
@@ -28,12 +28,12 @@ def runs_commands(role: Role) -> bool:
 
 @asynccontextmanager
 async def open_role_session(role: Role, place: Place, agent: str, link: Link) -> AsyncIterator[RoleSession]:
-    gate = ToolGuard(role, place, agent, link.log)
+    guard = ToolGuard(role, place, agent, link.log)
     if not role.servers:
-        yield RoleSession(gate)
+        yield RoleSession(guard)
         return
     from fanfold.tools.mcp_servers import connect
 
     link.doing("starting its MCP servers")
     async with connect(role.servers, place, link.log) as servers:
-        yield RoleSession(gate, servers, [spec for spec in servers.specs if role.rights.offers(spec.name)])
+        yield RoleSession(guard, servers, [spec for spec in servers.specs if role.rights.offers(spec.name)])

@@ -1,4 +1,4 @@
-"""The queue in front of one provider's window, shared by all agents."""
+"""Adaptive concurrency for one provider's model calls: a `Window`, and the `Throttle` that queues for it."""
 
 import asyncio
 import math
@@ -7,18 +7,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 FIRST_SIZE = 8
-SAFE_SHARE = 0.75  # Of the size that was refused. Up to there the window grows back quickly.
-# Successes that earn the first place beyond the safe size; each further place takes half as many.
-# A size that is refused time after time is a fixed limit, and is tried less and less often.
+SAFE_SHARE = 0.75  # Of the size that was refused. Up to there the window regrows quickly.
+# Successes needed for the first slot beyond the safe size; each further slot needs half as many. A size that
+# is refused repeatedly is a fixed limit, and is probed less and less often.
 STRIDE, LONGEST_STRIDE = 16, 64
 STRIKES = 3  # Refusals in a row, of calls made after the cut, that shut the window.
-# Refusals come quickly, so time without one counts as well. Long calls would otherwise never grow the window.
+# Time without a refusal also grows the window. Otherwise long calls would never grow it.
 SECONDS_TO_DOUBLE = 0.5
 SECONDS_A_SUCCESS = 2.0
 LONGEST_WAIT = 120.0
 
-_STARTS_A_PASS = 32
-"""Of the event loop. When it is the bottleneck, more would only hold memory and make each pass long."""
+_STARTS_PER_PASS = 32
+"""Calls started in one pass of the event loop. If the loop is the bottleneck, more only lengthen a pass."""
 
 
 class Window:
@@ -32,14 +32,14 @@ class Window:
     def __init__(self) -> None:
         self.size = FIRST_SIZE
         self.in_flight = 0
-        self._safe = math.inf  # Below this size every success adds a place.
+        self._safe = math.inf  # Below this size every success adds a slot.
         self._refused_size = 0
         self._stride = self._first_stride = STRIDE
         self._successes = 0
         self._changed_at = math.inf  # Set by the first call.
         self._cut_at: float | None = None  # When this burst of refusals began. Growth ends a burst.
         self._strikes = 0
-        self._wary_until = -math.inf
+        self._backoff_until = -math.inf
         self._shut = False
 
     @property
@@ -48,14 +48,14 @@ class Window:
 
     @property
     def widens_at(self) -> float:
-        """When time alone makes room in a full window."""
+        """When a full window grows even without a success."""
         if self._shut:
-            return self._wary_until
+            return self._backoff_until
         wait = SECONDS_TO_DOUBLE if self.size < self._safe else SECONDS_A_SUCCESS * self._stride
-        return max(self._changed_at, self._wary_until) + wait
+        return max(self._changed_at, self._backoff_until) + wait
 
     def start(self, now: float) -> bool:
-        """Take a place for a call, if there is one."""
+        """Take a slot for a call, if one is free."""
         if not self.has_room and now >= self.widens_at:
             if self._shut:
                 self._shut, self.size, self._changed_at = False, self.in_flight + 1, now
@@ -68,14 +68,14 @@ class Window:
         return True
 
     def end(self) -> None:
-        """Give a place back, after `succeeded` or `refused` if it was either."""
+        """Release a slot, after `succeeded` or `refused` if either applies."""
         self.in_flight -= 1
 
     def succeeded(self, now: float, began: float) -> None:
         if self._cut_at is None or began > self._cut_at:
             self._strikes = 0
         # A window that is not full proves nothing about a larger one.
-        if not self._shut and now >= self._wary_until and self.in_flight >= self.size:
+        if not self._shut and now >= self._backoff_until and self.in_flight >= self.size:
             self._successes += 1
             if self.size < self._safe or self._successes >= self._stride:
                 self._grow(now, 1)
@@ -91,11 +91,11 @@ class Window:
         self._stride, self._successes = self._first_stride, 0
         self._shut = self._shut or self.size == 0 or self._strikes >= STRIKES
         wait = retry_after if retry_after and retry_after > 0 else 2 ** min(self._strikes // 2, 3)
-        self._wary_until = max(self._wary_until, now + min(wait, LONGEST_WAIT))
+        self._backoff_until = max(self._backoff_until, now + min(wait, LONGEST_WAIT))
 
-    def _grow(self, now: float, places: int) -> None:
+    def _grow(self, now: float, slots: int) -> None:
         if self.size < self._safe:
-            self.size = int(min(self.size + places, self._safe))
+            self.size = int(min(self.size + slots, self._safe))
         else:
             self.size += 1
             self._stride //= 2
@@ -104,7 +104,7 @@ class Window:
         self._successes, self._changed_at, self._cut_at = 0, now, None
 
 
-class Call:
+class Permit:
     def __init__(self, window: Window) -> None:
         self._window = window
         self._began = _now()
@@ -128,30 +128,30 @@ class Throttle:
         return bool(self._waiting) or not (self._window.has_room or _now() >= self._window.widens_at)
 
     @asynccontextmanager
-    async def permit(self) -> AsyncIterator[Call]:
-        """A place for one call. Leaving normally, unless refused, is a success; an exception is neither."""
+    async def permit(self) -> AsyncIterator[Permit]:
+        """A slot for one call. A normal exit is a success unless refused; an exception is neither."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         try:
-            self._settle()
+            self._admit()
             await turn
-            call = Call(self._window)
+            call = Permit(self._window)
             yield call
             if not call._refused:
                 self._window.succeeded(_now(), call._began)
         finally:
-            # A task can be cancelled after its turn came and before it woke. The place is its own even so.
+            # A task cancelled after its turn came, but before it woke, still holds the slot.
             turn.cancel()
             if not turn.cancelled():
                 self._window.end()
-            self._settle()
+            self._admit()
 
     def refused(self, retry_after: float | None) -> None:
         """A refusal of a call that held no permit."""
         self._window.refused(_now(), _now(), retry_after)
-        self._settle()
+        self._admit()
 
-    def _settle(self) -> None:
+    def _admit(self) -> None:
         while self._waiting and (self._waiting[0].cancelled() or self._start()):
             if not (turn := self._waiting.popleft()).cancelled():
                 turn.set_result(None)
@@ -162,7 +162,7 @@ class Throttle:
             self._timer = asyncio.get_running_loop().call_at(self._window.widens_at, self._wake)
 
     def _start(self) -> bool:
-        if self._starts == _STARTS_A_PASS or not self._window.start(_now()):
+        if self._starts == _STARTS_PER_PASS or not self._window.start(_now()):
             return False
         if not self._starts:
             asyncio.get_running_loop().call_soon(self._next_pass)
@@ -171,11 +171,11 @@ class Throttle:
 
     def _next_pass(self) -> None:
         self._starts = 0
-        self._settle()
+        self._admit()
 
     def _wake(self) -> None:
         self._timer = None
-        self._settle()
+        self._admit()
 
 
 def _now() -> float:

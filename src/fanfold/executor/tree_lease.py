@@ -1,4 +1,4 @@
-"""A pooled tree while one agent holds it: opened at a commit, set up, and checked."""
+"""A run's pooled trees: leasing one, setting it up at a commit, and running checks in it."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import TIMED_OUT, Checker, OnResult, Ran, run_command
+from fanfold.executor.checks import TIMED_OUT, Checker, CommandResult, OnResult, run_command
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
 from fanfold.isolation.coordinator import still_running
 from fanfold.store.home import make_private
@@ -35,13 +35,13 @@ Ts = TypeVarTuple("Ts")
 
 
 class SetupError(FanfoldError):
-    def __init__(self, ran: Ran) -> None:
+    def __init__(self, ran: CommandResult) -> None:
         super().__init__("setup_failed", f"setup failed: {ran.describe(2_000)}")
         self.ran = ran
 
 
 def _release(tree: Tree) -> None:
-    """A thread cannot be killed. Until one that was abandoned ends, nobody else gets its tree."""
+    """Release the tree once any abandoned thread in it has ended, since a thread cannot be killed."""
     if running := still_running(tree.path):
         running.add_done_callback(lambda _: _release(tree))
     else:
@@ -68,17 +68,23 @@ class Trees:
     failed: set[tuple[str, str]] = field(default_factory=set)
     """Checks, each with a git tree that it has failed on."""
     on_flaky: Callable[[str], None] = lambda _: None
-    """Is told of a check that passes where it has failed."""
+    """Called when a check passes on a git tree that it has failed on."""
 
     @asynccontextmanager
-    async def hold(self, site: CommandEnvironment, folder: Path | None = None) -> AsyncIterator["TreeLease"]:
+    async def lease(
+        self, environment: CommandEnvironment, folder: Path | None = None
+    ) -> AsyncIterator["TreeLease"]:
         """A tree from the pool: the one that `folder` is in, if that is free."""
-        held: list[Tree] = []  # Filled in the thread, so that a cancellation meanwhile cannot leak the tree.
+        acquired: list[
+            Tree
+        ] = []  # Filled in the thread, so that a cancellation meanwhile cannot leak the tree.
         try:
-            await in_thread(lambda: held.append(self.pool.acquire(folder, named=not site.mode.mounts)))
-            yield TreeLease(self, held[0], site)
+            await in_thread(
+                lambda: acquired.append(self.pool.acquire(folder, named=not environment.mode.mounts))
+            )
+            yield TreeLease(self, acquired[0], environment)
         finally:
-            for tree in held:
+            for tree in acquired:
                 await in_thread(_release, tree)
 
 
@@ -88,19 +94,19 @@ class TreeChecker(Checker):
         self.kind = kind
 
     @abstractmethod
-    async def try_out(self, commit: str) -> None:
+    async def set_up_base(self, commit: str) -> None:
         """Set a tree up at the base `commit`, or raise `SetupError`."""
 
-    async def adapt(self, failed: Ran) -> str | None:
+    async def adapt(self, failed: CommandResult) -> str | None:
         """After a failure on the base, prepare trees in another way, if there is one, and say how."""
         return None
 
-    async def conclude_trial(self, failed: Ran | None) -> str:
-        """Keep what the base has shown. Returns what else may explain its failure."""
+    async def finish_baseline(self, failed: CommandResult | None) -> str:
+        """Store what the baseline check has learned. Returns other possible causes of its failure."""
         return ""
 
     @abstractmethod
-    async def run(self, commit: str, command: str) -> Ran:
+    async def run(self, commit: str, command: str) -> CommandResult:
         """If the setup fails, that is the result."""
 
     async def check(
@@ -110,7 +116,7 @@ class TreeChecker(Checker):
         on_result: OnResult = lambda *_: None,
         *,
         retry: bool = True,
-    ) -> Ran | None:
+    ) -> CommandResult | None:
         if not commands:
             return None
         git_tree = await in_thread(self.trees.repo.tree_of, commit)
@@ -122,9 +128,9 @@ class TreeChecker(Checker):
                 return ran
         return None
 
-    async def _once(self, commit: str, command: str, git_tree: str, on_result: OnResult) -> Ran:
+    async def _once(self, commit: str, command: str, git_tree: str, on_result: OnResult) -> CommandResult:
         trees, passing = self.trees, CheckResult(command, 0, git_tree)
-        ran = Ran(command, 0, "") if passing in trees.passed else await self.run(commit, command)
+        ran = CommandResult(command, 0, "") if passing in trees.passed else await self.run(commit, command)
         if ran.exit_code:
             trees.failed.add((command, git_tree))
         else:
@@ -136,24 +142,24 @@ class TreeChecker(Checker):
 
 
 class TreeLease(TreeChecker):
-    def __init__(self, trees: Trees, tree: Tree, site: CommandEnvironment) -> None:
-        super().__init__(trees, site.checks.level)
-        assert site.sites.project and site.temp
+    def __init__(self, trees: Trees, tree: Tree, environment: CommandEnvironment) -> None:
+        super().__init__(trees, environment.checks.level)
+        assert environment.shared.project and environment.temp
         self.tree = tree
-        self.site = site
+        self.environment = environment
         self.folder = tree.path / trees.repo.prefix
-        """The tree's twin of the folder that the user started the run in."""
-        self._project = site.sites.project
+        """The folder in the tree that corresponds to the one that the run was started in."""
+        self._project = environment.shared.project
         self._preparation = Preparation(
-            tree, self._project, site.sites.layout, site.mode, site.temp, self._facts
+            tree, self._project, environment.shared.layout, environment.mode, environment.temp, self._facts
         )
         self._base: str | None = None
         self._fallbacks: Fallbacks | None = None
-        self._using = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    async def alone(self, use: Callable[[*Ts], T], *arguments: *Ts) -> T:
-        """For uses of the tree that may be wanted at the same time."""
-        async with self._using:
+    async def locked(self, use: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Call `use` in a thread, under the tree's lock."""
+        async with self._lock:
             return await in_thread(use, *arguments)
 
     @property
@@ -163,16 +169,16 @@ class TreeLease(TreeChecker):
     def place(
         self, worker: Confinement | None = None, link: Path | None = None, keep: Path | None = None
     ) -> AbstractAsyncContextManager[Place]:
-        return self.site.place(self.workspace, worker=worker, link=link, keep=keep)
+        return self.environment.place(self.workspace, worker=worker, link=link, keep=keep)
 
     async def open(self, commit: str) -> None:
-        """For an agent, which may be there to repair a build that fails."""
+        """Set the tree up for an agent. A failed build is ignored: the agent may be there to repair it."""
         await self._set_up(commit, for_check=False)
         await self._run(self._preparation.steps, keep=self._preparation.layer)
 
-    async def try_out(self, commit: str) -> None:
+    async def set_up_base(self, commit: str) -> None:
         self._base = commit
-        self._fallbacks = self._fallbacks or await in_thread(Fallbacks, self._project, self.site.mode)
+        self._fallbacks = self._fallbacks or await in_thread(Fallbacks, self._project, self.environment.mode)
         self._project.base.forget_generated()
         await self._set_up(commit, for_check=True)
         if self._preparation.has_builds:
@@ -180,21 +186,21 @@ class TreeLease(TreeChecker):
                 raise SetupError(failed)
             await in_thread(self._preparation.share_generated, commit)
 
-    async def adapt(self, failed: Ran) -> str | None:
+    async def adapt(self, failed: CommandResult) -> str | None:
         assert self._fallbacks
         return await in_thread(self._fallbacks.next, failed.command, failed.output)
 
-    async def conclude_trial(self, failed: Ran | None) -> str:
+    async def finish_baseline(self, failed: CommandResult | None) -> str:
         assert self._fallbacks
         return await in_thread(
             self._fallbacks.end, *((failed.command, failed.output) if failed else (None, ""))
         )
 
-    async def run(self, commit: str, command: str) -> Ran:
-        """The tree is opened afresh, even for its own agent's snapshot.
+    async def run(self, commit: str, command: str) -> CommandResult:
+        """Run a check on a fresh checkout of `commit`, even if it is the agent's own snapshot.
 
-        A file that git ignores, or one that an earlier check mended, could otherwise pass a check which the
-        commit alone fails.
+        An ignored file, or one that an earlier check repaired, could otherwise pass a check that the commit
+        alone fails.
         """
         preparation, is_base = self._preparation, commit == self._base
         for afresh in (False, True):
@@ -207,17 +213,17 @@ class TreeLease(TreeChecker):
                 ran = await self._last([*preparation.steps, command], preparation.layer if is_base else None)
                 self.checking_seconds += time.monotonic() - began
             if not (ran.exit_code and ran.command == preparation.repeated_setup):
-                break  # Otherwise the setup's earlier output may be in its way.
+                break  # Only a failed setup is retried: its earlier output may be the cause.
         if is_base and not ran.exit_code and await in_thread(preparation.share_builds, commit):
-            self._base = None  # The check has yet to show that it can start from its own build.
+            self._base = None  # Verify that the check also passes when it starts from the shared build.
             if (await self.run(commit, command)).exit_code:
                 self._project.drop_base_builds()
         return ran
 
     def _facts(self, setup: str) -> list[object]:
         """What the output of `setup` depends on here: where it ran, and the agent's own values."""
-        confined = self.site.checks
-        own = [value for name, value in self.site.env.items() if re.search(rf"\$\{{?{name}\b", setup)]
+        confined = self.environment.checks
+        own = [value for name, value in self.environment.env.items() if re.search(rf"\$\{{?{name}\b", setup)]
         return [confined.level, confined.guarantee.description, own]
 
     async def _set_up(self, commit: str, *, for_check: bool, afresh: bool = False) -> None:
@@ -231,12 +237,12 @@ class TreeLease(TreeChecker):
                 raise SetupError(failed)
             await in_thread(partial(preparation.setup_done, is_base=commit == self._base))
 
-    async def _run(self, commands: Sequence[str], keep: Path) -> Ran | None:
+    async def _run(self, commands: Sequence[str], keep: Path) -> CommandResult | None:
         """The first of `commands` that fails."""
         ran = await self._last(commands, keep) if commands else None
         return ran if ran and ran.exit_code else None
 
-    async def _last(self, commands: Sequence[str], keep: Path | None) -> Ran:
+    async def _last(self, commands: Sequence[str], keep: Path | None) -> CommandResult:
         """Run `commands` in one place, until one fails."""
         trees = self.trees
         async with self.place(keep=keep) as place:

@@ -1,4 +1,4 @@
-"""The clock over an attempt, and the one way to end it early without stopping its agent."""
+"""Ending an attempt that times out, stalls or loops, without stopping its agent."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ LONGEST_LOOP = 3
 
 HEARTBEAT_SECONDS = 30.0
 
-_SILENCES = {
+_STALLS = {
     "working": ("stalled", "showed no sign of life"),
     "asked": ("stalled", "got no answer from the model"),
     "streaming": ("stream_stalled", "got part of a reply, then nothing"),
@@ -24,7 +24,7 @@ _SILENCES = {
 
 
 class Watchdog:
-    """Time spent waiting for a provider's turn or for children is neither charged nor silence."""
+    """Waiting for a permit or for children counts toward neither the timeout nor the stall limit."""
 
     def __init__(self, seconds: float, stall: float, heartbeat: Callable[[], None]) -> None:
         self.left = seconds
@@ -32,16 +32,16 @@ class Watchdog:
         self._stall = stall
         self._heartbeat = heartbeat
         self._counted = self._active = self._beat = time.monotonic()
-        self._rests = 0
+        self._pauses = 0
         self._limit: asyncio.Timeout | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._tripped: Reason | None = None
 
-    async def over(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def run(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         try:
             async with asyncio.timeout(None) as self._limit:
                 self._counted = self._active = time.monotonic()
-                self._look()
+                self._check()
                 return await work()
         except FanfoldError as error:
             return Outcome(failure=self._tripped or Reason(error.code, error.message))
@@ -63,48 +63,48 @@ class Watchdog:
         self._active = time.monotonic()
 
     @contextmanager
-    def resting(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         self._count()
-        self._rests += 1
+        self._pauses += 1
         try:
             yield
         finally:
             self._count()
-            self._rests -= 1
+            self._pauses -= 1
 
     def _count(self) -> float:
         now = time.monotonic()
-        if self._rests:
+        if self._pauses:
             self._active = now
         else:
             self.left -= now - self._counted
         self._counted = now
         return now
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         now = self._count()
         quiet = now - self._active
         if self.left <= 0:
             return self.trip(Reason("timeout", "ran out of time; allow more with --timeout"))
         if quiet >= self._stall:
-            code, what = _SILENCES[self.stage]
+            code, what = _STALLS[self.stage]
             return self.trip(Reason(code, f"{what} for {self._stall:g} s; allow more with --stall"))
         if now - self._beat >= HEARTBEAT_SECONDS:
             self._beat = now
             self._heartbeat()
         soonest = min(self.left, self._stall - quiet, HEARTBEAT_SECONDS)
-        self._timer = asyncio.get_running_loop().call_later(max(soonest, 0.01), self._look)
+        self._timer = asyncio.get_running_loop().call_later(max(soonest, 0.01), self._check)
         return None
 
 
 class LoopDetector:
-    """Results count too: polling something that changes is progress."""
+    """Detects repeated tool calls. Results are compared too: polling something that changes is progress."""
 
     def __init__(self) -> None:
         self._recent: deque[int] = deque(maxlen=LOOP_ROUNDS * LONGEST_LOOP)
 
-    def circling(self, tool: str, arguments: str, result: str) -> bool:
-        """Note a call, and say whether the same few have given the same results `LOOP_ROUNDS` times."""
+    def is_loop(self, tool: str, arguments: str, result: str) -> bool:
+        """Record a call, and say whether the last few have given the same results `LOOP_ROUNDS` times."""
         self._recent.append(hash((tool, arguments, result)))
         recent = list(self._recent)
         return any(

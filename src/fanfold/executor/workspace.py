@@ -1,4 +1,4 @@
-"""An agent's place on this machine, and making an attempt there."""
+"""`LocalWorkspace`: where one agent works on this machine, and how its attempts are run there."""
 
 from collections import defaultdict
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -29,7 +29,7 @@ _prompt = Prompts(__file__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ExecutorServices:
-    """What one run's stations on a machine share."""
+    """What one run's workspaces on a machine share."""
 
     plugins: Plugins
     isolations: Isolations
@@ -40,7 +40,7 @@ class ExecutorServices:
     folder: Path
     root: Path
 
-    async def serving(self, requirements: Requirements) -> tuple[Worker, Terms, Confinement]:
+    async def worker_for(self, requirements: Requirements) -> tuple[Worker, Terms, Confinement]:
         worker, terms = await self.plugins.worker(str(requirements.worker), requirements.model)
         return worker, terms, await self.isolations.of_worker(requirements, terms)
 
@@ -49,55 +49,55 @@ class LocalWorkspace:
     def __init__(
         self,
         services: ExecutorServices,
-        site: CommandEnvironment,
-        held: TreeLease | None,
+        environment: CommandEnvironment,
+        lease: TreeLease | None,
         parent: Workspace | None,
     ) -> None:
         self._services = services
-        self._site = site
-        self._held = held
-        self.has_tree = held is not None
-        self._seen = held or self.tree_of(parent)
-        """A child that reads in place sees what its parent sees."""
-        self.folder: Path = self._seen.folder if self._seen else services.folder
-        self.root: Path = self._seen.tree.path if self._seen else services.root
+        self._environment = environment
+        self._lease = lease
+        self.has_tree = lease is not None
+        self._visible = lease or self.tree_of(parent)
+        """The tree that it sees: its own, or its parent's if it reads in place."""
+        self.folder: Path = self._visible.folder if self._visible else services.folder
+        self.root: Path = self._visible.tree.path if self._visible else services.root
 
     @staticmethod
     def tree_of(workspace: Workspace | None) -> TreeLease | None:
-        return workspace._seen if isinstance(workspace, LocalWorkspace) else None
+        return workspace._visible if isinstance(workspace, LocalWorkspace) else None
 
     @property
     def checker(self) -> Checker:
         services = self._services
-        return self._held or FolderChecker(self._place, services.settings.timeout, services.redact)
+        return self._lease or FolderChecker(self._place, services.settings.timeout, services.redact)
 
     async def open(self, commit: str) -> None:
-        if self._held:
-            await self._held.open(commit)
+        if self._lease:
+            await self._lease.open(commit)
 
     async def checkpoint(self) -> str:
-        assert self._held
-        return await self._held.alone(self._held.tree.checkpoint)
+        assert self._lease
+        return await self._lease.locked(self._lease.tree.checkpoint)
 
     async def advance(self, checkpoint: str, commit: str) -> None:
-        assert self._held
+        assert self._lease
         try:
-            await self._held.alone(self._held.tree.advance, checkpoint, commit)
+            await self._lease.locked(self._lease.tree.advance, checkpoint, commit)
         except FanfoldError:  # It may have got half way, as on a full disk.
             with suppress(FanfoldError):
-                await self._held.alone(self._held.tree.advance, commit, checkpoint)
+                await self._lease.locked(self._lease.tree.advance, commit, checkpoint)
             raise
 
     async def rejoin(self, request: AttemptRequest, reporter: Reporter) -> None:
         """Here no attempt outlives its coordinator."""
 
     async def attempt(self, request: AttemptRequest, reporter: Reporter) -> None:
-        services, requirements, held = self._services, request.requirements, self._held
-        worker, terms, confined = await services.serving(requirements)
+        services, requirements, lease = self._services, request.requirements, self._lease
+        worker, terms, confined = await services.worker_for(requirements)
         link = AgentLink(
             request, reporter, terms, services.throttles[terms.provider], services.redact, services.settings
         )
-        stays = request.last_folder in (None, str(self.folder)) or self._site.mode.mounts
+        stays = request.last_folder in (None, str(self.folder)) or self._environment.mode.mounts
         moved = None if stays else _prompt("moved", folder=self.folder)
         follow_up = "\n\n".join(filter(None, [request.cut_short, moved, request.follow_up])) or None
         if request.started.number > 1:
@@ -109,7 +109,7 @@ class LocalWorkspace:
         async def work(place: Place) -> Outcome:
             nonlocal objection
             async with AsyncExitStack() as stack:
-                path = held.workspace.env.get("PATH") if held else None
+                path = lease.workspace.env.get("PATH") if lease else None
                 serving = services.links.serving(link, converses=terms.converses, path=path)
                 access = await stack.enter_async_context(serving)
                 role_place = place = link.place(place, access.env)
@@ -119,11 +119,11 @@ class LocalWorkspace:
                 link.role_session = await stack.enter_async_context(
                     open_role_session(requirements.role, role_place, request.started.agent, link)
                 )
-                gate = link.role_session.gate
+                guard = link.role_session.guard
                 briefing = [
                     await self._instructions(request.instructions, terms),
                     request.briefing,
-                    await gate.start(),
+                    await guard.start(),
                 ]
                 assignment = Assignment(
                     prompt=request.prompt,
@@ -143,20 +143,20 @@ class LocalWorkspace:
                 )
                 outcome = await worker.run(assignment, link)
                 if not outcome.failure:
-                    objection = await gate.stop(outcome.text, again=request.objected)
+                    objection = await guard.stop(outcome.text, again=request.objected)
                 return outcome
 
         async def answer(outcome: Outcome) -> None:
             link.close()
-            await reporter.answer(AttemptResult(outcome, link.watch.left, objection, link.allowed > 0))
+            await reporter.answer(AttemptResult(outcome, link.watchdog.left, objection, link.allowed > 0))
 
         attempt = Attempt(
-            started=request.started, work=work, watch=link.watch, emit=reporter.note, answer=answer
+            started=request.started, work=work, watchdog=link.watchdog, emit=reporter.note, answer=answer
         )
         try:
-            if held and not requirements.read_only:
-                link.on_call = held.tree.note_call
-                await attempt.write(held, self._place(confined), request.refs, request.message)
+            if lease and not requirements.read_only:
+                link.on_call = lease.tree.note_call
+                await attempt.write(lease, self._place(confined), request.refs, request.message)
             else:
                 await attempt.read(self._place(confined))
         finally:
@@ -164,15 +164,15 @@ class LocalWorkspace:
 
     def _place(self, worker: Confinement | None = None) -> AbstractAsyncContextManager[Place]:
         link = self._services.links.folder if worker else None
-        if self._held:
-            return self._held.place(worker, link)
-        if self._seen:
-            workspace = replace(self._seen.workspace, read_only=True, home=None)
+        if self._lease:
+            return self._lease.place(worker, link)
+        if self._visible:
+            workspace = replace(self._visible.workspace, read_only=True, home=None)
         else:
             workspace = WorkspaceSpec(
-                root=self.root, folder=self.folder, mode=self._site.mode, read_only=True
+                root=self.root, folder=self.folder, mode=self._environment.mode, read_only=True
             )
-        return self._site.place(workspace, worker=worker, link=link)
+        return self._environment.place(workspace, worker=worker, link=link)
 
     async def _instructions(self, text: str, terms: Terms) -> str | None:
         folders = (

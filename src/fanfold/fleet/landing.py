@@ -11,7 +11,7 @@ from fanfold.core.events import Checked, Flagged, Judged, Noticed, Progressed, S
 from fanfold.core.ownership import strays
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import CheckResult, Reason
-from fanfold.executor.checks import Ran
+from fanfold.executor.checks import CommandResult
 from fanfold.fleet import approval
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt
@@ -122,7 +122,7 @@ class Landing:
         if flag and flag not in self._state.flags:
             self._run.emit(Flagged(self._state.id, flag))
 
-    async def _check(self) -> Ran | None:
+    async def _check(self) -> CommandResult | None:
         agent = self._state
         # With no change the run's check is known to pass. The task's own check may be what it was to fix.
         checks = self._checks if agent.commit else [check for check in [self._spec.task.check] if check]

@@ -93,7 +93,7 @@ class Applier:
         if checks := self._state.combined_check:
             self._say(f"Checking {here} merged with {branch}…")
             await in_thread(self._repo.pin, {Refs(self._state.run).private("candidate"): commit})
-            async with self._open_environment() as environment, self._trees.hold(environment) as lease:
+            async with self._open_environment() as environment, self._trees.lease(environment) as lease:
                 if failed := await lease.check(commit, checks):
                     raise FanfoldError(
                         "check_failed",

@@ -12,7 +12,7 @@ from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import TIMED_OUT, Checker, OnResult, Ran
+from fanfold.executor.checks import TIMED_OUT, Checker, CommandResult, OnResult
 from fanfold.fold.result_branch import ResultBranch
 from fanfold.trees.repository import Repository
 
@@ -45,7 +45,7 @@ class _Entry:
     change: Change
     stacked: str = ""
     """The tip, with the batch up to and including this change."""
-    refusal: Conflict | Ran | None = None
+    refusal: Conflict | CommandResult | None = None
     gone: bool = False
     wake: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -89,7 +89,7 @@ class MergeQueue:
             self._expected -= 1
             self._wake_first()
 
-    async def land(self, change: Change) -> Conflict | Ran | None:
+    async def land(self, change: Change) -> Conflict | CommandResult | None:
         """Land `change`, or return what its author has to repair."""
         self._waiting.append(entry := _Entry(change))
         self._wake_first()
@@ -121,7 +121,7 @@ class MergeQueue:
         if not self.deferred:
             await self._branch.point_at(self._state.tip if self._state.landings else None)
 
-    async def publish_if_passing(self, checker: Checker) -> Ran | None:
+    async def publish_if_passing(self, checker: Checker) -> CommandResult | None:
         """Run the deferred check on the final tree, and return it if it fails."""
         tip = str(self._state.tip)
         failed = await checker.check(tip, self._state.combined_check)
@@ -192,7 +192,7 @@ class MergeQueue:
         standing = [check for check in self._state.combined_check if check != self.deferred]
         return standing + [entry.change.check for entry in part if entry.change.check]
 
-    async def _check(self, part: list[_Entry]) -> Ran | None:
+    async def _check(self, part: list[_Entry]) -> CommandResult | None:
         """Run the combined check. A failure is recorded for a change only if it was checked alone."""
         doing = "looking for what breaks a batch" if self._failing else "checking the merge"
         for entry in part:

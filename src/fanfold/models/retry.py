@@ -1,4 +1,4 @@
-"""The one place where a model call is tried again."""
+"""Retrying model calls with backoff. No other code retries them."""
 
 import asyncio
 import random
@@ -31,7 +31,7 @@ class Caller:
     """Makes the model calls of one attempt, and reports what they cost, the failed ones included."""
 
     def __init__(self, model: Model, link: Link, rejected: set[str] | None = None) -> None:
-        """`rejected` gathers the efforts that the model does not take, for all who call it."""
+        """`rejected` collects the effort levels that the model refuses. All its callers share it."""
         self._rejected = set() if rejected is None else rejected
         self._model = model
         self._link = link
@@ -57,7 +57,7 @@ class Caller:
                     raise
                 self._link.log(f"{error}\nTrying again in {seconds:.1f} s.\n")
                 self._link.retrying(error.code)
-            while seconds > 0:  # Waiting as asked is no stall.
+            while seconds > 0:  # A backoff does not count as a stall.
                 await asyncio.sleep(min(seconds, _BEAT_SECONDS))
                 self._link.alive()
                 seconds -= _BEAT_SECONDS

@@ -69,7 +69,7 @@ async def _check_environment(
     isolations, environments = Isolations(options), CommandEnvironments(folder, repo, settings, options)
     try:
         async with environments.lease(
-            secrets.token_hex(6), await isolations.confinement(settings.isolation, tell=say)
+            secrets.token_hex(6), await isolations.confinement(settings.isolation, notify=say)
         ) as environment:
             yield environment
     finally:

@@ -43,7 +43,7 @@ class RecordingLink:
     asked: list[tuple[str, str]] = field(default_factory=list)
     denials: list[tuple[str, str]] = field(default_factory=list)
     pages: set[str] = field(default_factory=set)
-    gate: ToolGuard | None = None
+    guard: ToolGuard | None = None
     """Without one, every call is allowed."""
     hooks: Callable[[Json], Awaitable[Json]] | None = None
 
@@ -89,12 +89,12 @@ class RecordingLink:
         self.pages.add(url)
 
     async def vet(self, tool: str, arguments: Json) -> str | None:
-        if why := await self.gate.before(tool, arguments) if self.gate else None:
+        if why := await self.guard.before(tool, arguments) if self.guard else None:
             self.denied(tool, why)
         return why
 
     async def follow(self, tool: str, arguments: Json, result: str) -> str | None:
-        return await self.gate.after(tool, arguments, result) if self.gate else None
+        return await self.guard.after(tool, arguments, result) if self.guard else None
 
     def answer_hooks(self, answer: Callable[[Json], Awaitable[Json]]) -> None:
         self.hooks = answer

@@ -1,4 +1,4 @@
-"""An agent's link, on the machine where it works. What concerns the run goes on down its line."""
+"""The `Link` that a worker gets, on the agent's machine. It reaches the run through a `Reporter`."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ from fanfold.core.text import OUTPUT_BYTES, one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.executor.protocol import AttemptRequest, Halted, Reporter
 from fanfold.executor.role_session import RoleSession
-from fanfold.executor.throttle import Call, Throttle
+from fanfold.executor.throttle import Permit, Throttle
 from fanfold.executor.watchdog import LOOP_ROUNDS, LoopDetector, Watchdog
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ _AUDITED_CHARS = 4_000
 
 
 class AgentLink:
-    """Lasts for one attempt. However much a worker says, what is stored stays bounded."""
+    """Lasts for one attempt. However much a worker logs, what is stored stays bounded."""
 
     def __init__(
         self,
@@ -46,33 +46,33 @@ class AgentLink:
         self._terms = terms
         self._throttle = throttle
         self._redact = redact
-        self._most_tasks = settings.max_delegated
-        self.watch = Watchdog(request.seconds, settings.stall, reporter.heartbeat)
-        self._call: Call | None = None
+        self._max_tasks = settings.max_delegated
+        self.watchdog = Watchdog(request.seconds, settings.stall, reporter.heartbeat)
+        self._call: Permit | None = None
         self.allowed = 0
         """Tool calls, less those that were refused."""
-        self._repeats = LoopDetector()
+        self._loops = LoopDetector()
         self.on_call: Callable[[str, str], None] | None = None
-        """Hears of each tool call, with its whole arguments."""
+        """Called for each tool call, with its full arguments."""
         self.role_session: RoleSession
         """Set before the worker starts."""
         self._answer_hook: Callable[[Json], Awaitable[Json]] | None = None
         self._room = OUTPUT_BYTES
-        self._held = ""
+        self._unredacted = ""
         self._activity = ""
         self._timer: asyncio.TimerHandle | None = None
 
     def log(self, text: str) -> None:
         self.alive()
         if self._room > 0:
-            safe, self._held = self._redact.split(self._held + text)
+            safe, self._unredacted = self._redact.split(self._unredacted + text)
             self._write(safe)
 
     def doing(self, activity: str) -> None:
-        self.watch.alive()
+        self.watchdog.alive()
         self._activity = activity
         if not self._timer:
-            self._say()
+            self._report_activity()
 
     def retrying(self, code: str) -> None:
         self._reporter.note(event := CallRetried(self._agent, code))
@@ -80,9 +80,9 @@ class AgentLink:
 
     def alive(self) -> None:
         self._reporter.alive()
-        self.watch.alive()
-        if self.watch.stage == "asked":
-            self.watch.stage = "streaming"
+        self.watchdog.alive()
+        if self.watchdog.stage == "asked":
+            self.watchdog.stage = "streaming"
 
     def spent(self, usage: Usage) -> None:
         self._reporter.spent(usage)
@@ -92,22 +92,22 @@ class AgentLink:
 
     @asynccontextmanager
     async def permit(self) -> AsyncIterator[None]:
-        await self._halt_if_held()
+        await self._halt_if_told()
         async with AsyncExitStack() as stack:
             if waits := self._throttle.would_wait:
                 self.doing(f"waiting its turn at {self._terms.provider}")
-            with self.watch.resting():
+            with self.watchdog.paused():
                 await self._reporter.ready()
                 call = await stack.enter_async_context(self._throttle.permit())
-            await self._halt_if_held()
+            await self._halt_if_told()
             if waits:
                 self.doing("thinking")
             self._call = call
-            self.watch.stage = "asked" if self._terms.permits_each_call else "working"
+            self.watchdog.stage = "asked" if self._terms.permits_each_call else "working"
             try:
                 yield
             finally:
-                self._call, self.watch.stage = None, "working"
+                self._call, self.watchdog.stage = None, "working"
 
     def refused(self, retry_after: float | None) -> None:
         (self._call or self._throttle).refused(retry_after)
@@ -129,12 +129,12 @@ class AgentLink:
 
     async def vet(self, tool: str, arguments: Json) -> str | None:
         self.alive()
-        if why := await self.role_session.gate.before(tool, arguments):
+        if why := await self.role_session.guard.before(tool, arguments):
             self.denied(tool, why)
         return why
 
     async def follow(self, tool: str, arguments: Json, result: str) -> str | None:
-        return await self.role_session.gate.after(tool, arguments, result)
+        return await self.role_session.guard.after(tool, arguments, result)
 
     def answer_hooks(self, answer: Callable[[Json], Awaitable[Json]]) -> None:
         self._answer_hook = answer
@@ -144,15 +144,15 @@ class AgentLink:
 
     def called(self, tool: str, arguments: str, result: str) -> None:
         self.alive()
-        if self._repeats.circling(tool, arguments, result):
+        if self._loops.is_loop(tool, arguments, result):
             call = one_line(f"{tool} {arguments}", 120)
-            self.watch.trip(
+            self.watchdog.trip(
                 Reason(
                     "repeating", f"made the same calls, with the same results, {LOOP_ROUNDS} times: {call}"
                 )
             )
-        elif not self._terms.permits_each_call and (held := self._reporter.held()):
-            self.watch.trip(held)
+        elif not self._terms.permits_each_call and (reason := self._reporter.held()):
+            self.watchdog.trip(reason)
 
     def mail(self) -> str | None:
         return self._reporter.mail()
@@ -164,19 +164,19 @@ class AgentLink:
     async def call(self, tool: str, arguments: Json) -> str:
         servers = self.role_session.servers if tool.startswith(MCP) else None
         # The other delegation tools only reach agents that are already there.
-        gated = servers or tool == AGENT
-        if gated and (why := await self.vet(tool, arguments)):
+        guarded = servers or tool == AGENT
+        if guarded and (why := await self.vet(tool, arguments)):
             raise UsageError("denied", why)
         self.alive()
         if servers:
             result = await servers.call(tool, arguments)
         else:
             result = await self._from_the_run(tool, self._reporter.call(tool, arguments))
-        said = await self.follow(tool, arguments, result) if gated else None
+        said = await self.follow(tool, arguments, result) if guarded else None
         return f"{result}\n\n{said}" if said else result
 
     async def run_tasks(self, tasks: list[Json], plan: Json | None) -> Json:
-        for task in tasks[: self._most_tasks + 1]:
+        for task in tasks[: self._max_tasks + 1]:
             if why := await self.vet(
                 AGENT, {"prompt": task.get("prompt"), "subagent_type": task.get("role")}
             ):
@@ -184,19 +184,19 @@ class AgentLink:
         return await self._from_the_run(AGENT, self._reporter.run_tasks(tasks, plan))
 
     def place(self, place: Place, env: Mapping[str, str]) -> Place:
-        return _LinkedPlace(place, env, self.watch)
+        return _LinkedPlace(place, env, self.watchdog)
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._write(self._held)
-        self._held = ""
+        self._write(self._unredacted)
+        self._unredacted = ""
 
-    async def _from_the_run(self, tool: str, coming: Awaitable[T]) -> T:
-        """Waiting for other agents is neither charged nor silence."""
+    async def _from_the_run(self, tool: str, answer: Awaitable[T]) -> T:
+        """Await the run's answer with the watchdog paused."""
         try:
-            with self.watch.resting():
-                return await coming
+            with self.watchdog.paused():
+                return await answer
         except Halted as halted:
             await self._halt(Reason(halted.code, halted.message))
         except UsageError as error:
@@ -204,21 +204,21 @@ class AgentLink:
                 self.denied(tool, error.message)
             raise
 
-    async def _halt_if_held(self) -> None:
-        if held := self._reporter.held():
-            await self._halt(held)
+    async def _halt_if_told(self) -> None:
+        if reason := self._reporter.held():
+            await self._halt(reason)
 
     async def _halt(self, reason: Reason) -> NoReturn:
-        self.watch.trip(reason)
+        self.watchdog.trip(reason)
         while True:
             await asyncio.Future()  # Until the trip cancels the attempt.
 
-    def _say(self) -> None:
-        """Record the latest activity, and hold any next one back for a moment."""
+    def _report_activity(self) -> None:
+        """Report the latest activity, at most once in `_ACTIVITY_SECONDS`."""
         self._timer = None
         if self._activity:
             self._reporter.doing(one_line(self._redact(self._activity)))
-            self._timer = asyncio.get_running_loop().call_later(_ACTIVITY_SECONDS, self._say)
+            self._timer = asyncio.get_running_loop().call_later(_ACTIVITY_SECONDS, self._report_activity)
         self._activity = ""
 
     def _write(self, text: str) -> None:
@@ -236,7 +236,7 @@ class _LinkedPlace:
 
     inner: Place
     env: Mapping[str, str]
-    watch: Watchdog
+    watchdog: Watchdog
 
     @property
     def folder(self) -> Path:
@@ -262,8 +262,8 @@ class _LinkedPlace:
     ) -> int:
         return await self.inner.run(
             argv,
-            stdout=partial(self._heard, stdout),
-            stderr=partial(self._heard, stderr) if stderr else None,
+            stdout=partial(self._on_output, stdout),
+            stderr=partial(self._on_output, stderr) if stderr else None,
             stdin=stdin,
             env={**self.env, **(env or {})},
             own=own,
@@ -281,6 +281,6 @@ class _LinkedPlace:
     def may_read(self, path: Path) -> bool:
         return self.inner.may_read(path)
 
-    def _heard(self, sink: Sink, data: bytes) -> None:
-        self.watch.alive()
+    def _on_output(self, sink: Sink, data: bytes) -> None:
+        self.watchdog.alive()
         sink(data)
