@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
 from fanfold.cluster.pools import list_nodes
-from fanfold.cluster.temporal import Temporal
+from fanfold.cluster.temporal import NoServer, Temporal
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.store.home import home, make_private
@@ -61,8 +61,8 @@ async def serve(port: int, nodes: int, jobs: int, say: Callable[[str], None]) ->
                         try:
                             if ready(len(await list_nodes(await Temporal.connect(address)))):
                                 return
-                        except UsageError as error:
-                            why = f" {error.message.partition('. To try')[0]}."
+                        except NoServer as error:
+                            why = f" {error.problem}"
                         await asyncio.sleep(0.2)
             raise FanfoldError("no_cluster", f"The cluster did not start.{why} Its logs are in {folder}.")
 

@@ -42,9 +42,8 @@ class NodeInfo:
             return "it runs another version of fanfold"
         if kind and kind not in self.workers:
             return f"it lacks the worker {kind}"
-        if not {requirements.isolation} & set(self.isolations) and (
-            requirements.isolation or not {"sandbox", "process"} & set(self.isolations)
-        ):
+        acceptable = {requirements.isolation} if requirements.isolation else {"sandbox", "process"}
+        if acceptable.isdisjoint(self.isolations):
             return f"it lacks the isolation {requirements.isolation or 'sandbox'}"
         return next(
             (f"it lacks the label {label}" for label in requirements.labels if label not in self.labels), None

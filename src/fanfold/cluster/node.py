@@ -101,10 +101,8 @@ class Node:
         temporal, info, signals = self._temporal, self._info, asyncio.Semaphore(0)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, signals.release)
-        leftovers, grace = (
-            await in_thread(find_leftovers),
-            {"graceful_shutdown_timeout": timedelta(seconds=drain)},
-        )
+        leftovers = await in_thread(find_leftovers)
+        grace = {"graceful_shutdown_timeout": timedelta(seconds=drain)}
         own = {
             "advert": self._describe,
             "nudge": self._nudge,
@@ -123,16 +121,13 @@ class Node:
         ]
         answering = temporal.worker(node_queue(info.node), own)
         running = [asyncio.create_task(worker.run()) for worker in (*taking, answering)]
-        others = [
-            asyncio.create_task(push_leftovers(leftovers)),
-            signalled := asyncio.create_task(signals.acquire()),
-        ]
-        while info.node not in await temporal.pollers(PRESENCE) and not any(
-            t.done() for t in (signalled, *running)
-        ):
+        pushing = asyncio.create_task(push_leftovers(leftovers))
+        signalled = asyncio.create_task(signals.acquire())
+        others, stops = [pushing, signalled], [signalled, *running]
+        while info.node not in await temporal.pollers(PRESENCE) and not any(task.done() for task in stops):
             await asyncio.sleep(0.05)
         self._say(f"Node {info.node} is ready for {info.jobs} at once, at {temporal.address}.")
-        await asyncio.wait([signalled, *running], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(stops, return_when=asyncio.FIRST_COMPLETED)
         self._info = replace(info, draining=True)
         self._say(
             f"Draining: {len(self._attempts)} under way have {drain:g} s. Signal again to hand them back now."
@@ -173,10 +168,8 @@ class Node:
         return await hosted_run.check(replace(job, requirements=self._checked(job.requirements)))
 
     async def _attempt(self, hosted_run: HostedRun, job: AttemptJob) -> object:
-        task, name = (
-            asyncio.current_task(),
-            f"{hosted_run.wire.run.name}: {job.request.message.rpartition('Fanfold-Task: ')[2].strip()}",
-        )
+        task = asyncio.current_task()
+        name = f"{hosted_run.wire.run.name}: {job.request.message.rpartition('Fanfold-Task: ')[2].strip()}"
         assert task
         request = replace(job.request, requirements=self._checked(job.request.requirements))
         await self._decline_unless_able(hosted_run)
@@ -202,11 +195,10 @@ class Node:
         """Refuse requirements that this node does not offer, and limit the default isolation likewise."""
         if lacks := self._info.lacks(requirements):
             raise UsageError("no_node", f"Node {self._info.node} refuses: {lacks}.")
-        if requirements.isolation or {"sandbox", "process"} <= set(self._info.isolations):
-            return requirements
-        return (
-            replace(requirements, isolation="sandbox") if "sandbox" in self._info.isolations else requirements
-        )
+        offered = self._info.isolations
+        if not requirements.isolation and "sandbox" in offered and "process" not in offered:
+            return replace(requirements, isolation="sandbox")
+        return requirements
 
     def _serving(self, shape: type[Any], handle: Callable[[HostedRun, Any], Awaitable[object]]) -> Handler:
         async def serve(header: str, request: str) -> str:

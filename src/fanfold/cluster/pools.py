@@ -73,17 +73,14 @@ class Pools:
         if not placements:
             why = "; ".join(f"{reason.rstrip('.')} ({listing(names)})" for reason, names in reasons.items())
             raise NoNode(f"No node can take this task: {why}")
-        return {
-            pool: placement for pool, placement in placements.items() if placement.confines_writes
-        } or placements
+        confining = {pool: placement for pool, placement in placements.items() if placement.confines_writes}
+        return confining or placements
 
     async def placement(self, requirements: Requirements) -> Placement:
         """The pools' placements combined: priced only if all are, and naming every way of paying."""
         first, *_ = placements = list((await self.candidates(requirements)).values())
         billing = " or ".join(dict.fromkeys(placement.terms.billing for placement in placements))
-        priced = (
-            False if any(placement.terms.priced is False for placement in placements) else first.terms.priced
-        )
+        priced = False if any(each.terms.priced is False for each in placements) else first.terms.priced
         notices = tuple(dict.fromkeys(notice for placement in placements for notice in placement.notices))
         return replace(first, terms=replace(first.terms, billing=billing, priced=priced), notices=notices)
 

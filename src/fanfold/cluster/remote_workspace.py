@@ -8,15 +8,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 
 from fanfold.cluster.dispatch import Dispatch
-from fanfold.cluster.messages import (
-    Advance,
-    AttemptJob,
-    CheckJob,
-    CheckReply,
-    FinalReport,
-    attempt_name,
-    node_queue,
-)
+from fanfold.cluster.messages import Advance, AttemptJob, CheckJob, CheckReply, FinalReport, node_queue
 from fanfold.cluster.remote_refs import RefLease
 from fanfold.cluster.report_receiver import RemoteAttempt, ReportReceiver
 from fanfold.cluster.temporal import Lost
@@ -131,12 +123,10 @@ class RemoteWorkspace:
 
     def _where(self) -> tuple[str, str]:
         assert self._attempt
-        return node_queue(str(self._attempt.agent.node)), attempt_name(
-            self._attempt.agent.id, self._attempt.number
-        )
+        return node_queue(str(self._attempt.agent.node)), self._attempt.name
 
     def _activity(self, attempt: RemoteAttempt) -> str:
-        return f"{self._wire.run.name}/{attempt_name(attempt.agent.id, attempt.number)}"
+        return f"{self._wire.run.name}/{attempt.name}"
 
     async def _await_result(
         self, request: AttemptRequest, attempt: RemoteAttempt, pending: Awaitable[str]
@@ -168,12 +158,7 @@ class RemoteWorkspace:
     async def _collect(
         self, request: AttemptRequest, attempt: RemoteAttempt, outcome: asyncio.Future[str]
     ) -> Reason | None:
-        name, node, failure, refs = (
-            attempt_name(attempt.agent.id, attempt.number),
-            attempt.agent.node,
-            None,
-            {},
-        )
+        name, node, failure, refs = attempt.name, attempt.agent.node, None, {}
         earlier = attempt.agent.work  # Set on a resume, when `clean` may have emptied the exchange.
         try:
             refs = await self._wire.read(outcome.result(), dict[str, str])

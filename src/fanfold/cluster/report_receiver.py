@@ -41,6 +41,10 @@ class RemoteAttempt:
     sent: object = None
     """The urgent part of its directive, as last sent. When it changes, the node is nudged."""
 
+    @property
+    def name(self) -> str:
+        return attempt_name(self.agent.id, self.number)
+
 
 class ReportReceiver:
     def __init__(self, context: ExecutorContext, wire: Callable[[], Wire]) -> None:

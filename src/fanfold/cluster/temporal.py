@@ -49,6 +49,12 @@ _TRANSIENT = {
 _runtime: Runtime | None = None
 
 
+class NoServer(UsageError):
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__("no_cluster", f"{problem} {advice}".strip())
+        self.problem = problem
+
+
 class Lost(FanfoldError):
     """The call gave no result. It may or may not have been carried out."""
 
@@ -91,14 +97,12 @@ class Temporal:
         except (RuntimeError, ValueError, OSError, RPCError) as error:
             # The SDK wraps the system's own words in several layers of Rust's debug output.
             words = [str(error) or "no answer", *re.findall(r'(?:message|error): "([^"]+)"', str(error))][-1]
-            raise UsageError(
-                "no_cluster",
-                f"Cannot use the Temporal server at {address}: {one_line(words, 400)}. "
+            raise NoServer(
+                f"Cannot use the Temporal server at {address}: {one_line(words, 400)}.",
                 "To try a cluster on this machine: fanfold cluster",
             ) from None
         if not namespace.capabilities.standalone_activities:
-            raise UsageError(
-                "no_cluster",
+            raise NoServer(
                 f"The Temporal server at {address} has no standalone activities. It needs version 1.31 or "
                 "later, with activity.enableStandalone set.",
             )

@@ -26,16 +26,8 @@ from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.readiness import left_behind
 
 _FOR_NODES = {
-    *(
-        "setup",
-        "timeout",
-        "stall",
-        "max_delegated",
-        "withhold_key",
-        "context_window",
-        "allow_fetch",
-        "searxng",
-    ),
+    *("setup", "timeout", "stall", "max_delegated"),
+    *("withhold_key", "context_window", "allow_fetch", "searxng"),
     *("allow_write", "allow_read", "env", "no_network", "memory", "cpus", "cpu_time", "image", "kernel"),
 }
 _SALVAGE_SECONDS = 20

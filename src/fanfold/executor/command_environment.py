@@ -42,6 +42,7 @@ class CommandEnvironment:
     """The environment of one agent's commands, for its worker and for the checks of its work."""
 
     shared: "CommandEnvironments"
+    """What the environments of one run share."""
     checks: Confinement
     mode: Mode
     env: Mapping[str, str]
@@ -143,7 +144,7 @@ class CommandEnvironments:
 
     def _grant(self, agent: str, stack: ExitStack) -> tuple[dict[str, str], Path]:
         temp = _folder_in(self._runtime.path, stack)
-        ports = reserve_ports(stack)
+        ports = _reserve_ports(stack)
         env = {
             "TMPDIR": str(temp),
             "PORT": str(ports[0]),
@@ -182,7 +183,7 @@ def _discard(folder: Path) -> None:
         disk.remove(folder)
 
 
-def reserve_ports(stack: ExitStack) -> range:
+def _reserve_ports(stack: ExitStack) -> range:
     """Reserve ten ports that no other agent on this machine is given.
 
     The eleventh stays bound, as a lock that every run sees and that dies with its process.

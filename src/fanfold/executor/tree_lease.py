@@ -75,9 +75,7 @@ class Trees:
         self, environment: CommandEnvironment, folder: Path | None = None
     ) -> AsyncIterator["TreeLease"]:
         """A tree from the pool: the one that `folder` is in, if that is free."""
-        acquired: list[
-            Tree
-        ] = []  # Filled in the thread, so that a cancellation meanwhile cannot leak the tree.
+        acquired: list[Tree] = []  # Filled in the thread, so that a cancellation cannot leak the tree.
         try:
             await in_thread(
                 lambda: acquired.append(self.pool.acquire(folder, named=not environment.mode.mounts))
@@ -150,9 +148,8 @@ class TreeLease(TreeChecker):
         self.folder = tree.path / trees.repo.prefix
         """The folder in the tree that corresponds to the one that the run was started in."""
         self._project = environment.shared.project
-        self._preparation = Preparation(
-            tree, self._project, environment.shared.layout, environment.mode, environment.temp, self._facts
-        )
+        layout, mode, temp = environment.shared.layout, environment.mode, environment.temp
+        self._preparation = Preparation(tree, self._project, layout, mode, temp, self._facts)
         self._base: str | None = None
         self._fallbacks: Fallbacks | None = None
         self._lock = asyncio.Lock()
