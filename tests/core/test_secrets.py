@@ -55,3 +55,21 @@ def test_a_mark_that_an_agent_saw_or_wrote_never_turns_into_the_secret(parts):
     stored = redact.exactly(json.dumps("".join(parts)))
     assert "0123456789" not in stored
     assert json.loads(redact.restore(stored)) == "".join(parts)
+
+
+@given(st.lists(st.integers(0, 60)))
+def test_a_secret_is_redacted_wherever_a_stream_is_split(cuts):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MY_TOKEN", "sesame-sesame-open")
+        redact = Redactor()
+    text, written, held = "sesame-sesame-sesame-open and sesame-sesame-open ses", "", ""
+    for begin, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
+        safe, held = redact.split(held + text[begin:end])
+        written += safe
+    assert written + held == "sesame-[redacted:MY_TOKEN] and [redacted:MY_TOKEN] ses"
+
+
+def test_a_secret_that_was_cut_at_either_end_is_redacted(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", secret := "/" + "".join(map(str, range(100, 130))))
+    text = f"a {secret[:40]}… b …{secret[-30:]} c"
+    assert Redactor()(text) == "a [redacted part:PGPASSWORD]… b …[redacted part:PGPASSWORD] c"
