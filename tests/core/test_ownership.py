@@ -1,5 +1,3 @@
-
-
 from fanfold.core.ownership import overlaps, strays
 from fanfold.core.task import Task
 

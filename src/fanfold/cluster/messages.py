@@ -78,7 +78,7 @@ class Directive:
     acknowledged: int = 0
     verdict: Literal["go", "stop", "later"] = "go"
     """`later`: a resumed coordinator has not yet rejoined the attempt."""
-    held: Reason | None = None
+    halt_reason: Reason | None = None
     usd: float | None = None
     tokens: int | None = None
     """Its allowance: the totals up to which it may spend without asking again. None is no limit."""

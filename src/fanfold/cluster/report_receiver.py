@@ -73,7 +73,7 @@ class ReportReceiver:
         return Directive(
             acknowledged=attempt.agent.heard,
             verdict="stop" if attempt.stopping else "go",
-            held=attempt.reporter.held(),
+            halt_reason=attempt.reporter.halt_reason(),
             usd=None if usd is None else (used.cost_usd or 0) + usd / (2 * self._jobs),
             tokens=None if tokens is None else used.tokens + tokens // (2 * self._jobs),
             mail=mail,
@@ -151,7 +151,7 @@ class ReportReceiver:
             await self._wire().temporal.ask(node_queue(node), "nudge", self._wire().header, "", 5)
 
     def _urgent(self, attempt: RemoteAttempt) -> object:
-        return attempt.stopping, bool(attempt.reporter.held()), attempt.agent.mailed
+        return attempt.stopping, bool(attempt.reporter.halt_reason()), attempt.agent.mailed
 
     def _directive_for(self, name: str) -> Directive:
         if attempt := self._attempts.get(name):

@@ -159,9 +159,9 @@ class NodeReporter:
         self._add("took", directive.numbers)
         return directive.mail
 
-    def held(self) -> Reason | None:
+    def halt_reason(self) -> Reason | None:
         cut_off = not (self._asks_first or self._connected or self._within_allowance)
-        return self._directive.held or (_UNREACHABLE if cut_off else None)
+        return self._directive.halt_reason or (_UNREACHABLE if cut_off else None)
 
     async def ready(self) -> None:
         """Under a limit, ask the coordinator before each call. Without it, the allowance decides."""
@@ -171,7 +171,7 @@ class NodeReporter:
             if self._connected:
                 return
             if time.monotonic() > deadline:
-                self._directive = replace(self._directive, held=_UNREACHABLE)
+                self._directive = replace(self._directive, halt_reason=_UNREACHABLE)
                 return
             await asyncio.sleep(BATCH_SECONDS)
 

@@ -134,11 +134,11 @@ class Reporter(Protocol):
 
     def mail(self) -> str | None: ...
 
-    def held(self) -> Reason | None:
+    def halt_reason(self) -> Reason | None:
         """Why it may spend no more, if it may not."""
 
     async def ready(self) -> None:
-        """Wait until `held` can be trusted for a model call."""
+        """Wait until `halt_reason` can be trusted for a model call."""
 
     async def call(self, tool: str, arguments: Json) -> str: ...
 

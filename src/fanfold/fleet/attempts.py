@@ -267,7 +267,7 @@ class _Reporter:
         self.took(numbers)
         return text
 
-    def held(self) -> Reason | None:
+    def halt_reason(self) -> Reason | None:
         return self._run.limits.hold_on(self._state)
 
     def left(self) -> tuple[float | None, int | None]:

@@ -151,7 +151,7 @@ class AgentLink:
                     "repeating", f"made the same calls, with the same results, {LOOP_ROUNDS} times: {call}"
                 )
             )
-        elif not self._terms.permits_each_call and (reason := self._reporter.held()):
+        elif not self._terms.permits_each_call and (reason := self._reporter.halt_reason()):
             self.watchdog.trip(reason)
 
     def mail(self) -> str | None:
@@ -205,7 +205,7 @@ class AgentLink:
             raise
 
     async def _halt_if_told(self) -> None:
-        if reason := self._reporter.held():
+        if reason := self._reporter.halt_reason():
             await self._halt(reason)
 
     async def _halt(self, reason: Reason) -> NoReturn:

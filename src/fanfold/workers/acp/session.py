@@ -143,8 +143,8 @@ class _Session:
                 loaded = await self._connection.load_session(session_id=resumed["session"], **given)
                 self._id = resumed["session"]
                 reader.update_record(cost=resumed.get("cost", 0))
-                news = self._briefing if resumed.get("briefing") != self._digest else None
-                return to_json(loaded), [news, assignment.follow_up or assignment.prompt]
+                changed = self._briefing if resumed.get("briefing") != self._digest else None
+                return to_json(loaded), [changed, assignment.follow_up or assignment.prompt]
         if resumed:
             reader.resumed = None
             self._link.log(f"{reader.program} could not load its session, so it starts afresh.\n")
