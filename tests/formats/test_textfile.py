@@ -32,6 +32,9 @@ def test_short_files_read_the_same_in_every_encoding_and_line_ending(save, texts
         ("- 修复登录\n- 添加测试\n", "gbk"),
         ("- 修復登入\n- 新增測試\n", "big5"),
         (KOREAN[1], "cp949"),
+        ("- Исправить вход\n- Добавить тесты\n", "cp1251"),
+        ("- Popraw błąd logowania użytkownika\n- Usuń zbędne ostrzeżenia\n", "cp1250"),
+        ("- Il file è vuoto\n- La cartella è già aperta\n", "cp1252"),
         (WESTERN[1], "cp1252"),
     ],
 )
@@ -57,7 +60,6 @@ def test_valid_utf8_is_never_read_as_anything_else(save, text):
         (gzip.compress(b"hello" * 9, mtime=0), "a:1: This is binary"),
         (b"a.py\0b.py\0", "a:1: This is binary"),
         (b"Fix the first\nFix the\0 second\n", "a:2: This is binary"),
-        ("Исправить вход\n".encode("cp1251"), "a:1: .*unknown encoding"),
     ],
 )
 def test_what_is_not_text_is_refused(save, data, message):

@@ -25,13 +25,10 @@ TOO_FULL = f"More than {MAX_VALUES:,} values. Leave out those that no task needs
 TOO_DEEP = f"Nested more than {MAX_NESTING} levels deep. Flatten it."
 TOO_LONG = f"The tasks come to more than {MAX_CHARS // 2**20} MiB of text. Shorten the text that they share."
 
-# In short files, each further single-byte encoding would be mistaken for Windows-1252. Cyrillic is detected
-# only to be refused, and needs a clear lead: "café" scores the same in both.
-_CYRILLIC = "cp1251"
-_ENCODINGS = [
-    *("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp949", "cp932", "euc_jis_2004", "gb18030", "big5hkscs", _CYRILLIC),
-]
+_UNICODE = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_LIKE_WESTERN = ["cp1250", "cp1251", "cp1254"]
+"""Short Windows-1252 text, such as "café", scores as well in these. So they need twice its confidence."""
+_ENCODINGS = [*_UNICODE, "cp1252", *_LIKE_WESTERN, "cp949", "cp932", "euc_jis_2004", "gb18030", "big5hkscs"]
 _LONG_ASCII = re.compile(rb"(?<=[\1-\x7f]{12})[\1-\x7f]+(?=[\1-\x7f]{12})")
 _OFFICE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PASTED = {
@@ -91,7 +88,7 @@ def read_text(path: str, most: int = MAX_BYTES) -> TextFile:
     data = _read_bytes(path, name, most)
     if data.startswith(_OFFICE):
         raise fault(name, 1, "This is an Excel, Word or zip file. Save it as CSV or plain text.")
-    if (text := _decoded(data)) is None:
+    if (text := decode(data)) is None:
         raise fault(name, 1, "This is binary data, or text in an unknown encoding. Save it as UTF-8 text.")
     file = TextFile(name, text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
     if (nul := file.text.find("\0")) >= 0:
@@ -99,8 +96,8 @@ def read_text(path: str, most: int = MAX_BYTES) -> TextFile:
     return file
 
 
-def _decoded(data: bytes) -> str | None:
-    """Valid UTF-8 is not left to a detector, which can take a short file for binary data or mojibake."""
+def decode(data: bytes) -> str | None:
+    """None if it is not text. Valid UTF-8 skips the detector, which takes control characters for binary."""
     utf8 = None
     with suppress(UnicodeDecodeError):
         if "\0" not in (utf8 := data.decode()):  # UTF-16 of ASCII text is valid UTF-8 too.
@@ -116,9 +113,9 @@ def _decoded(data: bytes) -> str | None:
         compat_names=False,
         no_match_encoding=None,
     )
-    best = max(guesses, key=lambda guess: guess["confidence"] / (2 if guess["encoding"] == _CYRILLIC else 1))
+    best = max(guesses, key=lambda each: each["confidence"] / (2 if each["encoding"] in _LIKE_WESTERN else 1))
     with suppress(UnicodeDecodeError):
-        if best["encoding"] and best["encoding"] != _CYRILLIC:
+        if best["encoding"]:
             return data.decode(best["encoding"])
     return utf8
 

@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from fanfold.formats.settings_file import read_toml
-from fanfold.formats.textfile import FileError, TextFile
+from fanfold.formats.textfile import FileError, TextFile, decode
 from fanfold.workspace.builds import Step
 from fanfold.workspace.python import Environment, normalised
 
@@ -74,7 +72,7 @@ def steps(
 
 
 def _decoded(data: bytes | None) -> str:
-    return str(from_bytes(data or b"").best() or "")
+    return (decode(data or b"") or "").lstrip("\ufeff")
 
 
 def _names(lines: Iterable[str]) -> set[str]:
