@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -204,7 +205,12 @@ def test_a_slip_in_typing_gets_a_hint(repo, bare_path, words, hint):
 def test_a_provider_in_trouble_is_named_once_when_output_is_piped(repo, scripted):
     refusals = iter([Refuse(500)] * 2)
     scripted(lambda request: next(refusals, "Done."))
-    said = fanfold("run", "-t", "Look", "--model", NATIVE, "--read-only").stderr
+    # With no back-off, the next call begins before the live view would have shown the trouble.
+    program = (
+        "from fanfold.models import retry; retry.FIRST_BACKOFF = 0; from fanfold.cli import main; main()"
+    )
+    argv = [sys.executable, "-c", program, "run", "-t", "Look", "--model", NATIVE, "--read-only"]
+    said = subprocess.run(argv, capture_output=True, text=True, input="", check=True).stderr
     assert said.count("! look  unavailable, trying again") == 1
 
 
