@@ -10,19 +10,19 @@ from fanfold.store.runs import list_runs
 from tests.running import until
 
 
-def keeper_of(folder):
+def supervisor_of(folder):
     return psutil.Process(int((folder.path / "keeper").read_text()))
 
 
 def coordinator_of(folder):
-    return until(lambda: keeper_of(folder).children())[0]
+    return until(lambda: supervisor_of(folder).children())[0]
 
 
 def end_runs():
     for folder, _ in list_runs():
         if folder.is_live() and (folder.path / "keeper").exists():
             with suppress(psutil.Error):
-                keeper_of(folder).terminate()
+                supervisor_of(folder).terminate()
             until(lambda: not folder.is_live())  # noqa: B023
 
 

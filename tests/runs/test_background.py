@@ -1,4 +1,4 @@
-"""Detached runs: they outlive their caller and their coordinator, but not an order to stop."""
+"""Detached runs: they outlive their caller and their coordinator, but not a stop."""
 
 import json
 import os
@@ -12,12 +12,12 @@ import pytest
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.report import report as report_of
 from fanfold.flows.source import Source
-from fanfold.runs import background
-from fanfold.runs.background_coordinator import DetachedRun
+from fanfold.runs.background import launch
+from fanfold.runs.background.coordinator import BackgroundRun
 from fanfold.runs.client import RunClient
 from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import find_run, list_runs
-from tests.detached import coordinator_of, keeper_of
+from tests.detached import coordinator_of, supervisor_of
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
 from tests.fold.test_pull_requests import hub as hub
 from tests.repos import git, make_repo
@@ -89,12 +89,12 @@ def test_a_run_whose_coordinator_is_killed_finishes_by_itself(repo, tmp_path, ma
 @pytest.mark.parametrize(
     ("command", "status"), [("stop", "stopped"), pytest.param("pause", "paused", marks=pytest.mark.thorough)]
 )
-def test_the_gap_before_a_resume_is_not_the_end_and_an_order_in_it_holds(
+def test_the_gap_before_a_resume_is_not_the_end_and_a_command_in_it_holds(
     repo, tmp_path, marks, monkeypatch, command, status
 ):
-    monkeypatch.setattr(background, "BACKOFF_SECONDS", [300])
+    monkeypatch.setattr(launch, "BACKOFF_SECONDS", [300])
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
-    agent, keeper, monitor = pid_in(marks / "slow"), keeper_of(folder), RunMonitor(folder)
+    agent, supervisor, monitor = pid_in(marks / "slow"), supervisor_of(folder), RunMonitor(folder)
     kill_coordinator(folder)
     until(lambda: not alive(agent))
     monitor.refresh()
@@ -102,7 +102,7 @@ def test_the_gap_before_a_resume_is_not_the_end_and_an_order_in_it_holds(
     with pytest.raises(UsageError, match="still going"), folder.lock():
         pass
     getattr(RunClient(folder), command)()
-    until(lambda: not alive(keeper.pid))
+    until(lambda: not alive(supervisor.pid))
     monitor.refresh()
     assert not monitor.going and monitor.state.status == folder.summary()["status"] == status
     assert starts(marks / "slow") == 1
@@ -111,23 +111,23 @@ def test_the_gap_before_a_resume_is_not_the_end_and_an_order_in_it_holds(
 @pytest.mark.thorough
 def test_a_stopped_run_stays_stopped_until_it_is_resumed(repo, tmp_path, marks):
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
-    keeper = keeper_of(folder)
+    supervisor = supervisor_of(folder)
     until(lambda: starts(marks / "slow"))
     assert report("wait", "--timeout", "0", code=124)["status"] == "running"
     fanfold("stop")
-    until(lambda: not alive(keeper.pid))
+    until(lambda: not alive(supervisor.pid))
     assert ended(folder)["status"] == "stopped" and starts(marks / "slow") == 1
     assert report("resume", "--detach")["status"] == "running"
     until(lambda: starts(marks / "slow") == 2)
-    keeper = keeper_of(folder)
+    supervisor = supervisor_of(folder)
     coordinator_of(folder).terminate()
-    until(lambda: not alive(keeper.pid))
+    until(lambda: not alive(supervisor.pid))
     assert ended(folder)["reason"]["code"] == "interrupted" and starts(marks / "slow") == 2
 
 
 @pytest.mark.thorough
-def test_the_keeper_gives_up_and_ps_says_so_in_any_project(repo, tmp_path, marks, monkeypatch):
-    monkeypatch.setattr(background, "BACKOFF_SECONDS", [0])
+def test_the_supervisor_gives_up_and_ps_says_so_in_any_project(repo, tmp_path, marks, monkeypatch):
+    monkeypatch.setattr(launch, "BACKOFF_SECONDS", [0])
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
     for count in (1, 2):
         until(lambda: starts(marks / "slow") == count)  # noqa: B023
@@ -143,12 +143,12 @@ def test_the_keeper_gives_up_and_ps_says_so_in_any_project(repo, tmp_path, marks
 
 
 @pytest.mark.thorough
-def test_with_its_keeper_dead_too_a_run_reads_as_stopped_and_can_be_resumed_to_a_pull_request(
+def test_with_its_supervisor_dead_too_a_run_reads_as_stopped_and_can_be_resumed_to_a_pull_request(
     repo, tmp_path, marks, hub
 ):
     folder = detach(task_file(tmp_path, {"slow": SLOW}))
     monitor, coordinator = RunMonitor(folder), coordinator_of(folder)
-    keeper_of(folder).kill()
+    supervisor_of(folder).kill()
     coordinator.kill()
     until(lambda: not folder.is_live())
     monitor.refresh()
@@ -162,7 +162,7 @@ def test_with_its_keeper_dead_too_a_run_reads_as_stopped_and_can_be_resumed_to_a
 
 @pytest.mark.thorough
 def test_an_unattended_resume_keeps_its_settings_and_writes_the_rows(repo, tmp_path, marks, monkeypatch):
-    monkeypatch.setattr(background, "BACKOFF_SECONDS", [0])
+    monkeypatch.setattr(launch, "BACKOFF_SECONDS", [0])
     (repo / "fanfold.toml").write_text('worker = "shell"\ncheck = "test ! -e slow"\n')
     fanfold("trust", "--yes")
     rows = tmp_path / "rows.jsonl"
@@ -175,7 +175,7 @@ def test_an_unattended_resume_keeps_its_settings_and_writes_the_rows(repo, tmp_p
     assert ended(folder)["status"] == "failed" and not landed(repo, "slow")
     written = rows.read_text()
     rows.unlink()  # As if the coordinator had died between the run's end and its rows.
-    DetachedRun(None)._read({"resume": folder.run, "unattended": "It died."})
+    BackgroundRun(None)._read({"resume": folder.run, "unattended": "It died."})
     assert rows.read_text() == written
 
 
@@ -240,8 +240,8 @@ def test_a_workflow_is_detached_with_no_secret_in_arguments_or_files(repo, tmp_p
         "    return [args['word'], receipt.merge]\n"
     )
     folder = detach(flow, worker="shell", arg={"word": "private-word"})
-    assert "private-word" not in str([keeper_of(folder).cmdline(), coordinator_of(folder).cmdline()])
-    assert os.getsid(keeper_of(folder).pid) != os.getsid(0)
+    assert "private-word" not in str([supervisor_of(folder).cmdline(), coordinator_of(folder).cmdline()])
+    assert os.getsid(supervisor_of(folder).pid) != os.getsid(0)
     (marks / "go").touch()
     assert ended(folder)["value"] == ["private-word", "merged"]
     assert "token" in folder.printed.read_text() and secret not in folder.printed.read_text()

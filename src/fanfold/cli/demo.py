@@ -14,7 +14,7 @@ from fanfold.core.events import Emit, Ended, Event
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.fleet import Fleet, state_of
-from fanfold.runs.runner import watch
+from fanfold.runs.runner import run_fleet
 from fanfold.testing import ScriptedModel
 from fanfold.trees.git import Git
 
@@ -41,7 +41,9 @@ def command() -> int:
     with tempfile.TemporaryDirectory(prefix="fanfold-demo-") as scratch, ScriptedModel(script) as model:
         os.environ.update(model.env, FANFOLD_HOME=f"{scratch}/state", PYTHON=sys.executable)
         project = _make_project(Path(scratch) / "shop")
-        state, interrupted = asyncio.run(watch(lambda on_event: _fleet(project, script, on_event), Progress))
+        state, interrupted = asyncio.run(
+            run_fleet(lambda on_event: _fleet(project, script, on_event), Progress)
+        )
     if interrupted or not state:
         return INTERRUPTED
     print_summary(state, closing=True, advise=False)
@@ -69,8 +71,8 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
 
     fleet = Fleet(
         tasks=[
-            Task(name=name, prompt=part.prompt, repairs=int(bool(part.repair)))
-            for name, part in TASKS.items()
+            Task(name=name, prompt=task.prompt, repairs=int(bool(task.repair)))
+            for name, task in TASKS.items()
         ],
         folder=project,
         on_event=note,
@@ -83,8 +85,8 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
 def _confirm(state: RunState) -> None:
     """The closing words are printed only if they are true."""
     for agent in state.agents.values():
-        part, receipt = TASKS[agent.name], agent.receipt()
-        if receipt.merge != part.expected or bool(agent.repaired) != bool(part.repair):
+        task, receipt = TASKS[agent.name], agent.receipt()
+        if receipt.merge != task.expected or bool(agent.repaired) != bool(task.repair):
             why = receipt.reason.message if receipt.reason else receipt.status
             raise FanfoldError(
                 "demo_failed", f"{agent.name} did not go as scripted ({why}). Try: fanfold doctor"

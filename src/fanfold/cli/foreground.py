@@ -28,7 +28,7 @@ def run_with_progress(
     if work.notice:
         warn(f"! {work.notice}")
     with redirect_stdout(sys.stderr):  # A workflow's prints must not mix with the result.
-        return asyncio.run(runner.hold(work, Progress, resume=resume, approve=approve))
+        return asyncio.run(runner.run_work(work, Progress, resume=resume, approve=approve))
 
 
 def print_outcome(work: Work, state: RunState | None, interrupted: bool, *, as_json: bool) -> int:

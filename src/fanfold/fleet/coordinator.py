@@ -19,7 +19,7 @@ from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.fleet.agent import Agent, Turn
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec, TaskRegistry
-from fanfold.store.words import ANIMALS
+from fanfold.store.random_names import ANIMALS
 from fanfold.trust.record import Request
 from fanfold.trust.vetting import VettedProject
 

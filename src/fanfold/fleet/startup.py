@@ -60,7 +60,7 @@ class _Resumed:
     def take(cls, run: str, folder: Path, locks: ExitStack) -> "_Resumed":
         store = find_run(run, folder)
         locks.enter_context(store.lock())
-        if not store.is_kept():  # A person is resuming it, which takes back an earlier stop or pause.
+        if not store.is_supervised():  # A person is resuming it, which takes back an earlier stop or pause.
             store.halt.unlink(missing_ok=True)
         state = read_state(store.journal)
         check_memory(store.journal)

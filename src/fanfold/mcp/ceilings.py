@@ -29,7 +29,7 @@ def options_for(options: dict[str, Any], check: str | None) -> dict[str, Any]:
     return {**options, **pinned, **({"check": check} if check else {})}
 
 
-def departures(flags: dict[str, Any], options: dict[str, Any]) -> list[str]:
+def differing_options(flags: dict[str, Any], options: dict[str, Any]) -> list[str]:
     """The options in which a run with these `flags` is not one that this server would have started."""
     check = flags.get("check")
     with suppress(ValueError):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.mcp.shared_limits import SHARED, Amounts, Claim, used_by
-from fanfold.runs.background import OnPreflight
+from fanfold.runs.background.launch import OnPreflight
 from fanfold.runs.client import RunClient
 from fanfold.store.runs import RunFolder
 

@@ -65,7 +65,7 @@ class Tools:
             theirs = f"This run is the user's to resume: fanfold resume {folder.run}"
             if not source.get("by_host") or source.get("pr"):  # With --pr, to resume is to push.
                 raise UsageError("over_ceiling", theirs)
-            if others := ceilings.departures(source["flags"], self._options):
+            if others := ceilings.differing_options(source["flags"], self._options):
                 raise UsageError(
                     "over_ceiling", f"It differs from this server in {listing(others)}. {theirs}"
                 )

@@ -11,8 +11,8 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import RunState
 from fanfold.core.values import Json
-from fanfold.runs import background
-from fanfold.runs.background import OnPreflight
+from fanfold.runs.background import launch
+from fanfold.runs.background.launch import OnPreflight
 from fanfold.store import control
 from fanfold.store.home import replace_file
 from fanfold.store.mailboxes import USER, Mailboxes, vet_message
@@ -57,7 +57,7 @@ class RunClient:
         on_preflight: OnPreflight | None = None,
     ) -> Self:
         """Start a run in the background, and return after its preflight. `piped` replaces standard input."""
-        return cls(background.start(source, cwd, piped, on_preflight))
+        return cls(launch.start(source, cwd, piped, on_preflight))
 
     def resume(
         self,
@@ -69,7 +69,7 @@ class RunClient:
     ) -> None:
         """Resume in the background, and return after the preflight. `approve` holds names of tasks."""
         self.folder.await_release()
-        background.resume(self.folder, flags or {}, approve, pr, on_preflight)
+        launch.resume(self.folder, flags or {}, approve, pr, on_preflight)
 
     def stop(self, agent: str | None = None) -> None:
         """Tell the run, or one agent and its children, to stop. Raises `NotGoing`."""

@@ -43,31 +43,31 @@ def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None, approve:
     return fleet
 
 
-async def hold(
-    work: Work, onlooker_of: ObserverFactory, *, resume: str | None = None, approve: Sequence[str] = ()
+async def run_work(
+    work: Work, make_observer: ObserverFactory, *, resume: str | None = None, approve: Sequence[str] = ()
 ) -> tuple[RunState | None, bool]:
     build = partial(fleet_for, work, resume=resume, approve=approve)
-    state, interrupted = await watch(build, onlooker_of, work.main)
+    state, interrupted = await run_fleet(build, make_observer, work.main)
     if state:
         await in_thread(write_output, work, state)
     return state, interrupted
 
 
-async def watch(
+async def run_fleet(
     build: Callable[[Emit], Fleet],
-    onlooker_of: ObserverFactory,
+    make_observer: ObserverFactory,
     main: Callable[[], Awaitable[Any]] | None = None,
 ) -> tuple[RunState | None, bool]:
     """Run a fleet to its end. Returns its state, if it opened, and whether a signal ended it."""
-    onlooker = onlooker_of(lambda: state_of(fleet))
-    fleet = build(onlooker.note)
+    observer = make_observer(lambda: state_of(fleet))
+    fleet = build(observer.note)
     opened = False
 
-    async def hold_open() -> None:
+    async def run_to_end() -> None:
         nonlocal opened
         async with fleet:
             opened = True
-            onlooker.entered(fleet)
+            observer.entered(fleet)
             if main and state_of(fleet).run:
                 from fanfold.flows.workflow_runner import run_workflow
 
@@ -75,14 +75,14 @@ async def watch(
 
     def interrupt() -> None:
         if not running.cancelling():
-            onlooker.stopping()
+            observer.stopping()
             running.cancel()
 
-    running = asyncio.create_task(hold_open())
+    running = asyncio.create_task(run_to_end())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
-    await onlooker.show_until(running)
+    await observer.show_until(running)
     if not running.cancelled():
         running.result()
     return (state_of(fleet) if opened else None), running.cancelled()

@@ -16,7 +16,7 @@ from fanfold.core.values import Json, Reason, RunStatus
 from fanfold.store import projects
 from fanfold.store.checkouts import Owner
 from fanfold.store.home import home, make_private, project_of, replace_file
-from fanfold.store.words import random_name
+from fanfold.store.random_names import random_name
 
 if TYPE_CHECKING:
     from fanfold.core.state import RunState
@@ -118,7 +118,7 @@ class RunFolder:
 
     def is_live(self) -> bool:
         """Whether it has a coordinator, or a supervisor that is about to start one."""
-        return _is_locked(self.path / "lock") or self.is_kept()
+        return _is_locked(self.path / "lock") or self.is_supervised()
 
     def liveness(self, read_status: Callable[[], str]) -> Liveness:
         """A run has died if its record says that it is running, and no process holds it.
@@ -132,12 +132,12 @@ class RunFolder:
             return "live"
         return "died" if unclosed else "ended"
 
-    def is_kept(self) -> bool:
+    def is_supervised(self) -> bool:
         return _is_locked(self.path / "keeper")
 
     def _supervised_by_another(self) -> bool:
         ours = (str(os.getpid()), str(os.getppid()))
-        return self.is_kept() and (self.path / "keeper").read_text().strip() not in ours
+        return self.is_supervised() and (self.path / "keeper").read_text().strip() not in ours
 
     def halted(self) -> str | None:
         try:

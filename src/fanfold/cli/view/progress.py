@@ -38,7 +38,7 @@ class Progress:
                 redirect_stderr=False,
             )
         self._lines: list[Text] = []
-        self._troubles: set[str] = set()
+        self._retry_reasons: set[str] = set()
         self._opened = False
         self._hint = "Ctrl-C stops the agents and keeps their work."
 
@@ -57,8 +57,8 @@ class Progress:
                 self._lines.append(Text(self._plain(event)))
             case ev.Progressed(phase="retrying", detail=why) | ev.CallRetried(description=why):
                 # Unless it is mentioned, a provider that is down looks like a hang.
-                if not self._live and why not in self._troubles:
-                    self._troubles.add(why)
+                if not self._live and why not in self._retry_reasons:
+                    self._retry_reasons.add(why)
                     self._lines.append(Text(self._line(event.agent, event.at, "!", why)))
         if not self._opened:  # A kill can come before the next frame, and the terms must be out by then.
             lines, self._lines = self._lines, []

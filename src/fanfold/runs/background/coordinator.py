@@ -14,29 +14,29 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.values import Json
 from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
 from fanfold.flows.source import Source, Work, read_again
-from fanfold.runs.background_channel import connect_to_parent, release_stdin
-from fanfold.runs.runner import hold, write_output
+from fanfold.runs.background.launch import connect_to_parent, release_stdin
+from fanfold.runs.runner import run_work, write_output
 from fanfold.store.runs import RunFolder, find_run
 
 _FIRST_AGENT_SECONDS = 2
 """How long the caller waits to hear whether a workflow refuses its arguments."""
 
 
-class DetachedRun(io.TextIOBase):
+class BackgroundRun(io.TextIOBase):
     """The run's onlooker, and this process's stdout and stderr."""
 
-    def __init__(self, keeper: Connection) -> None:
-        self._keeper = keeper
+    def __init__(self, supervisor: Connection) -> None:
+        self._supervisor = supervisor
         self._redact = Redactor()
         self._notices: list[str] = []
-        self._dismissed: set[str] = set()
+        self._stopped_by_user: set[str] = set()
         """Agents that the user stopped before the last coordinator died."""
         self._workflow = False
         self._coordinator: Coordinator | None = None
         self._folder: RunFolder | None = None
         """Set once the caller has been let go."""
 
-    def coordinate(self, request: Json) -> None:
+    def run(self, request: Json) -> None:
         work = self._read(request)
         release_stdin()
         if not work:
@@ -46,9 +46,9 @@ class DetachedRun(io.TextIOBase):
         self._workflow = bool(work.source.digest)
         self._notices += filter(None, [work.notice, request.get("unattended")])
         asyncio.run(
-            hold(work, lambda _: self, resume=request.get("resume"), approve=request.get("approve", ()))
+            run_work(work, lambda _: self, resume=request.get("resume"), approve=request.get("approve", ()))
         )
-        self._let_go()
+        self._release_caller()
 
     def _read(self, request: Json) -> Work | None:
         if "source" in request:
@@ -63,7 +63,7 @@ class DetachedRun(io.TextIOBase):
             return None
         for agent in state.agents.values():
             if not agent.parent and agent.end and agent.end.by_user:
-                self._dismissed.add(agent.id)
+                self._stopped_by_user.add(agent.id)
         # Nobody is there to say that an edit made since the start was meant for this run.
         work = read_again(state, {}, as_recorded=True)
         if work.source.digest != (state.opened.source or {}).get("digest"):
@@ -73,26 +73,26 @@ class DetachedRun(io.TextIOBase):
     def note(self, event: ev.Event) -> None:
         match event:
             case ev.Spawned() if self._coordinator:
-                asyncio.get_running_loop().call_soon(self._dismiss, event.agent)
-                self._let_go()
+                asyncio.get_running_loop().call_soon(self._stop_again, event.agent)
+                self._release_caller()
             case ev.Announced() | ev.Noticed() if not self._folder:
-                self._keeper.send({"kind": type(event).__name__.lower(), "text": event.text})
+                self._supervisor.send({"kind": type(event).__name__.lower(), "text": event.text})
             case ev.RunOpened():
-                self._keeper.send({"kind": "run", "text": event.run})
+                self._supervisor.send({"kind": "run", "text": event.run})
 
     def entered(self, fleet: Fleet) -> None:
         self._coordinator = coordinator_of(fleet)
         for notice in self._notices:
             self._coordinator.run.emit(ev.Noticed(notice))
         for agent in state_of(fleet).agents:
-            self._dismiss(agent)
+            self._stop_again(agent)
         if self._workflow:
-            asyncio.get_running_loop().call_later(_FIRST_AGENT_SECONDS, self._let_go)
+            asyncio.get_running_loop().call_later(_FIRST_AGENT_SECONDS, self._release_caller)
         else:
-            self._let_go()
+            self._release_caller()
 
     def stopping(self) -> None:
-        self._keeper.send({"stopping": True})
+        self._supervisor.send({"stopping": True})
 
     async def show_until(self, work: asyncio.Task[None]) -> None:
         await asyncio.wait([work])
@@ -105,41 +105,43 @@ class DetachedRun(io.TextIOBase):
             ):
                 file.write(self._redact(text))
         else:
-            self._keeper.send({"kind": "printed", "text": self._redact(text)})
+            self._supervisor.send({"kind": "printed", "text": self._redact(text)})
         return len(text)
 
     def fileno(self) -> int:
         """For a workflow that hands `sys.stdout` to a program. What that program prints is dropped."""
         return 2
 
-    def refuse(self, error: FanfoldError) -> None:
+    def report_error(self, error: FanfoldError) -> None:
         message = self._redact(error.message)
         if self._folder:
             self.write(f"fanfold: {message}\n")
-        self._keeper.send({"refused": error.code, "message": message, "usage": isinstance(error, UsageError)})
+        self._supervisor.send(
+            {"refused": error.code, "message": message, "usage": isinstance(error, UsageError)}
+        )
 
-    def _dismiss(self, agent: str) -> None:
-        if self._coordinator and agent in self._coordinator.agents and agent in self._dismissed:
-            self._dismissed.remove(agent)
+    def _stop_again(self, agent: str) -> None:
+        if self._coordinator and agent in self._coordinator.agents and agent in self._stopped_by_user:
+            self._stopped_by_user.remove(agent)
             self._coordinator.stop_by_user(self._coordinator.agents[agent])
 
-    def _let_go(self) -> None:
+    def _release_caller(self) -> None:
         if self._coordinator and not self._folder:
             self._folder = self._coordinator.run.recorder.folder
-            self._keeper.send({"ready": str(self._folder.path)})
+            self._supervisor.send({"ready": str(self._folder.path)})
 
 
 def main() -> int:
-    keeper = connect_to_parent()
-    coordinator = DetachedRun(keeper)
+    supervisor = connect_to_parent()
+    coordinator = BackgroundRun(supervisor)
     sys.stdout = sys.stderr = coordinator
     try:
-        coordinator.coordinate(keeper.receive() or {})
+        coordinator.run(supervisor.receive() or {})
     except FanfoldError as error:
-        coordinator.refuse(error)
+        coordinator.report_error(error)
     except Exception as error:
         traceback.print_exc()
-        coordinator.refuse(FanfoldError("system", f"{type(error).__name__}: {error}"))
+        coordinator.report_error(FanfoldError("system", f"{type(error).__name__}: {error}"))
     else:
         return 0
     return 1

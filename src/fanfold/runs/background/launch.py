@@ -1,11 +1,9 @@
-"""Starting a run that outlives its caller. It all blocks.
-
-The caller starts a keeper, and the keeper a coordinator. Each asks the next over a private socket, so no
-task or option appears among a process's arguments or in a file.
-"""
+"""Starting the processes of a background run. Every function blocks."""
 
 import os
+import socket
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -15,7 +13,6 @@ from typing import IO, TYPE_CHECKING, Any
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.json_lines import Connection
 from fanfold.core.values import Json
-from fanfold.runs.background_channel import launch
 from fanfold.store.home import home
 from fanfold.store.runs import RunFolder
 
@@ -60,11 +57,13 @@ def _detach(
     piped: bytes | None = None,
 ) -> RunFolder:
     environment = {**os.environ, "FANFOLD_HOME": str(home())} if os.environ.get("FANFOLD_HOME") else None
-    keeper, connection = launch("keeper", stdin=stdin, cwd=folder, env=environment, start_new_session=True)
+    supervisor, connection = spawn(
+        "supervisor", stdin=stdin, cwd=folder, env=environment, start_new_session=True
+    )
     with connection:
         try:
             connection.send({**request, "backoff": list(BACKOFF_SECONDS)})
-            keeper.communicate(piped)  # This process only forks the keeper, and exits.
+            supervisor.communicate(piped)  # This process only forks the supervisor, and exits.
             return _await_preflight(connection, on_preflight)
         except KeyboardInterrupt:
             connection.send({"cancel": True})
@@ -83,3 +82,27 @@ def _await_preflight(connection: Connection, on_preflight: OnPreflight | None) -
             case {"kind": kind, "text": text} if on_preflight:
                 on_preflight(kind, text)
     raise FanfoldError("coordinator_died", "The run's process ended before any agent started.")
+
+
+def connect_to_parent() -> Connection:
+    """In a process that `spawn` started."""
+    end = socket.socket(fileno=int(sys.argv[1]))
+    end.set_inheritable(False)
+    return Connection(end)
+
+
+def spawn(module: str, **options: Any) -> tuple["subprocess.Popen[bytes]", Connection]:
+    """Run a module of this package as a child process, with a connection to it."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # -P: no file in the user's folder may shadow one of our modules.
+        argv = [sys.executable, "-P", "-m", f"fanfold.runs.background.{module}", str(theirs.fileno())]
+        quiet = subprocess.DEVNULL
+        process = subprocess.Popen(argv, pass_fds=[theirs.fileno()], stdout=quiet, stderr=quiet, **options)
+    return process, Connection(ours)
+
+
+def release_stdin() -> None:
+    """Let go of the caller's terminal or pipe."""
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
