@@ -71,7 +71,7 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
 
     fleet = Fleet(
         tasks=[
-            Task(name=name, prompt=task.prompt, repairs=int(bool(task.repair)))
+            Task(name=name, prompt=task.prompt, repairs=1 if task.repair else 0)
             for name, task in TASKS.items()
         ],
         folder=project,
@@ -83,7 +83,7 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
 
 
 def _confirm(state: RunState) -> None:
-    """The closing words are printed only if they are true."""
+    """Raise unless the run went as `CLOSING` says."""
     for agent in state.agents.values():
         task, receipt = TASKS[agent.name], agent.receipt()
         if receipt.merge != task.expected or bool(agent.repaired) != bool(task.repair):

@@ -2,6 +2,7 @@ import asyncio
 
 from fanfold.cli.output import say
 from fanfold.cli.target import find_live, find_target, latest_live, not_going, resume_hint
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.runs.client import NotGoing, RunClient
@@ -50,7 +51,7 @@ def _stop_damaged(client: RunClient, damage: FanfoldError) -> None:
 def _stop_on_nodes(state: RunState, agent: AgentState | None = None) -> str | None:
     """Nodes go on working for a coordinator that has died."""
     address = state.opened.settings.get("cluster")
-    if not (address and state.reason and state.reason.code == "coordinator_died"):
+    if not (address and state.reason and state.reason.code == Code.COORDINATOR_DIED):
         return None
     from fanfold.cluster import require_extra
 

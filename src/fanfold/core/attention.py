@@ -1,15 +1,17 @@
 """Whether a run is waiting for the user, and for what."""
 
+from fanfold.core.codes import Code
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 
-_NAME_THE_STATUS = ("paused", "gave_up")
+_CRASHED = (Code.GAVE_UP, Code.COORDINATOR_DIED)
+_NAME_THE_STATUS = (Code.PAUSED, Code.GAVE_UP)
 """Reason codes whose message already says that the run has paused or stopped."""
 
 
 def awaits_approval(agent: AgentState) -> bool:
     reason = agent.end and agent.end.reason
-    return bool(reason and reason.code == "needs_approval" and not agent.approved)
+    return bool(reason and reason.code == Code.NEEDS_APPROVAL and not agent.approved)
 
 
 def needs(state: RunState) -> str | None:
@@ -18,9 +20,9 @@ def needs(state: RunState) -> str | None:
     if names := [one_line(agent.name) for agent in blocked if awaits_approval(agent)]:
         return f"blocked: approve {listing(names)}, with `fanfold attach` or `resume --approve`"
     for agent in blocked:
-        if (reason := agent.receipt().reason) and reason.code != "needs_approval":
+        if (reason := agent.receipt().reason) and reason.code != Code.NEEDS_APPROVAL:
             return one_line(f"blocked: {agent.name}: {reason.message}", 300)
-    if state.reason and (state.status == "paused" or state.reason.code in ("gave_up", "coordinator_died")):
+    if state.reason and (state.status == "paused" or state.reason.code in _CRASHED):
         why = one_line(state.reason.message, 300)
         return why if state.reason.code in _NAME_THE_STATUS else f"{state.status}: {why}"
     return None

@@ -1,4 +1,4 @@
-"""The server's options as ceilings: what a host may ask for beneath them."""
+"""The server's options are ceilings: a host's runs and tasks may not exceed or weaken them."""
 
 import shlex
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from fanfold.mcp.shared_limits import SHARED
 from fanfold.roles import catalog
 from fanfold.roles.inheritance import stronger
 
-# A task may pass these while they are only defaults.
+# A task may exceed these while they are only defaults, so they are always set explicitly.
 _PINNED = {"timeout", "max_turns", "retries", "repairs"}
 
 
@@ -51,7 +51,7 @@ def parse_tasks(entries: Sequence[str | dict[str, Any]]) -> list[Task]:
 
 
 def vet(tasks: Sequence[Task], options: dict[str, Any], folder: Path) -> None:
-    """Blocks."""
+    """Refuse a task that runs a program as its worker, or leaves the server's role or isolation. Blocks."""
     settings = resolve_settings(options)
     roles = catalog.load(folder, settings.roles, settings.agents)
     for number, task in enumerate(tasks, 1):
@@ -60,11 +60,10 @@ def vet(tasks: Sequence[Task], options: dict[str, Any], folder: Path) -> None:
             problem = "names a program as its worker"
         elif task.role and settings.role and slug(task.role) != slug(settings.role):
             problem = f"leaves the role {settings.role}"
-        elif (level := resolve_task(task, settings, roles).isolation) and stronger(
-            settings.isolation, level
-        ) != level:
-            problem = (
-                f"or its role asks for the isolation {level}, below {settings.isolation or 'the default'}"
-            )
+        else:
+            level = resolve_task(task, settings, roles).isolation
+            if level and stronger(settings.isolation, level) != level:
+                least = settings.isolation or "the default"
+                problem = f"or its role asks for the isolation {level}, below {least}"
         if problem:
             raise UsageError("over_ceiling", f"Task {number} {problem}. Only the user may do that.")

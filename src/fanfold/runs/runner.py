@@ -1,4 +1,4 @@
-"""Holding a run open to its end. A run in the foreground and a detached one both take this path."""
+"""Running a fleet to its end, with signals and an observer. Foreground and background runs both use it."""
 
 import asyncio
 import signal

@@ -60,12 +60,12 @@ class Progress:
                 if not self._live and why not in self._retry_reasons:
                     self._retry_reasons.add(why)
                     self._lines.append(Text(self._line(event.agent, event.at, "!", why)))
-        if not self._opened:  # A kill can come before the next frame, and the terms must be out by then.
+        if not self._opened:  # Print the billing terms at once: a kill may come before the next frame.
             lines, self._lines = self._lines, []
             self._draw(lines, [])
 
     def entered(self, fleet: object) -> None:
-        """Its events have said all."""
+        """Nothing to do: the preflight was shown through its events."""
 
     def stopping(self) -> None:
         self._hint = "Stopping the agents and keeping their work…"

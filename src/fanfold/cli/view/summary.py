@@ -9,6 +9,7 @@ from rich.text import Text
 from fanfold.cli.output import print_json, print_value
 from fanfold.cli.view.rows import Terminal, change, table
 from fanfold.cli.view.units import clock, spend
+from fanfold.core.codes import Code
 from fanfold.core.report import report
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, listing, one_line, plural
@@ -119,7 +120,7 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
     lines.append(" · ".join(filter(None, [f"Run {state.run}: {state.status}", took, tokens, cost])))
     if urls := [proposal.url for proposal in state.proposals.values()]:
         lines.append(f"{plural(len(urls), 'pull request')}: {listing(urls)}")
-    if state.reason and state.reason.code != "interrupted":
+    if state.reason and state.reason.code != Code.INTERRUPTED:
         lines += inert(state.reason.message).splitlines()[:12]
     return lines
 
@@ -139,14 +140,14 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
     if state.status == "running":
         return [*commands, (f"fanfold stop {state.run}", "stop it and keep its work")]
     for agent in agents:
-        if agent.end and agent.end.reason and agent.end.reason.code == "needs_approval":
+        if agent.end and agent.end.reason and agent.end.reason.code == Code.NEEDS_APPROVAL:
             name = shlex.quote(one_line(agent.name))
             commands.append((f"fanfold resume {state.run} --approve {name}", "let it run"))
             break
-    run_failed = state.reason and state.reason.code != "nothing_landed"
+    run_failed = state.reason and state.reason.code != Code.NOTHING_LANDED
     resumable = state.status != "done" and not state.is_gateways
     if resumable and (run_failed or not all(agent.end and agent.end.ok for agent in agents)):
-        at_limit = state.reason and state.reason.code == "budget"
+        at_limit = state.reason and state.reason.code == Code.BUDGET
         go_on = "go on, if you add a higher limit" if at_limit else "go on; nothing finished runs again"
         commands.append((f"fanfold resume {state.run}", go_on))
     if state.published.branch and state.applied != state.published.commit:

@@ -1,4 +1,4 @@
-"""The coordinator of a detached run. What a terminal would show goes to its keeper, and later to a file."""
+"""The coordinator process of a background run. Its output goes to the caller at first, then to a file."""
 
 import asyncio
 import io
@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from fanfold.core import events as ev
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.json_lines import Connection
+from fanfold.core.json_lines import Connection, error_reply
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import Json
 from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
@@ -23,7 +24,7 @@ _FIRST_AGENT_SECONDS = 2
 
 
 class BackgroundRun(io.TextIOBase):
-    """The run's onlooker, and this process's stdout and stderr."""
+    """The run's `Observer`, and this process's stdout and stderr."""
 
     def __init__(self, supervisor: Connection) -> None:
         self._supervisor = supervisor
@@ -34,7 +35,7 @@ class BackgroundRun(io.TextIOBase):
         self._workflow = False
         self._coordinator: Coordinator | None = None
         self._folder: RunFolder | None = None
-        """Set once the caller has been let go."""
+        """Set once the caller has been told that the run is under way."""
 
     def run(self, request: Json) -> None:
         work = self._read(request)
@@ -58,13 +59,13 @@ class BackgroundRun(io.TextIOBase):
             return read_again(state, request["flags"], request["pr"])
         if state.status != "running":
             source = Source(**state.opened.source or {})
-            if source.output:  # The last coordinator died after the run's end, perhaps before its rows.
+            if source.output:  # The coordinator died after the run's end, perhaps before writing --output.
                 write_output(read_again(state, {}, as_recorded=True), state)
             return None
         for agent in state.agents.values():
             if not agent.parent and agent.end and agent.end.by_user:
                 self._stopped_by_user.add(agent.id)
-        # Nobody is there to say that an edit made since the start was meant for this run.
+        # Use the recorded settings: nobody is there to confirm that a later edit was meant for this run.
         work = read_again(state, {}, as_recorded=True)
         if work.source.digest != (state.opened.source or {}).get("digest"):
             raise UsageError("workflow_changed", "The workflow has changed since the run began.")
@@ -113,12 +114,10 @@ class BackgroundRun(io.TextIOBase):
         return 2
 
     def report_error(self, error: FanfoldError) -> None:
-        message = self._redact(error.message)
+        error.message = self._redact(error.message)
         if self._folder:
-            self.write(f"fanfold: {message}\n")
-        self._supervisor.send(
-            {"refused": error.code, "message": message, "usage": isinstance(error, UsageError)}
-        )
+            self.write(f"fanfold: {error.message}\n")
+        self._supervisor.send(error_reply(error))
 
     def _stop_again(self, agent: str) -> None:
         if self._coordinator and agent in self._coordinator.agents and agent in self._stopped_by_user:
@@ -141,7 +140,7 @@ def main() -> int:
         coordinator.report_error(error)
     except Exception as error:
         traceback.print_exc()
-        coordinator.report_error(FanfoldError("system", f"{type(error).__name__}: {error}"))
+        coordinator.report_error(FanfoldError(Code.SYSTEM, f"{type(error).__name__}: {error}"))
     else:
         return 0
     return 1

@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.json_lines import Connection
+from fanfold.core.codes import Code
+from fanfold.core.errors import FanfoldError
+from fanfold.core.json_lines import Connection, error_in
 from fanfold.core.values import Json
 from fanfold.store.home import home
 from fanfold.store.runs import RunFolder
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from fanfold.flows.source import Source
 
 BACKOFF_SECONDS: Sequence[float] = (1, 5, 25)
-"""The wait before each unattended resume. There are no more resumes than waits."""
+"""The delay before each unattended resume. After the last, the supervisor gives up."""
 
 OnPreflight = Callable[[str, str], None]
 """Called during the preflight with "announced", "noticed" or "printed" and a text, or "run" and the id."""
@@ -34,7 +35,7 @@ def start(source: "Source", folder: Path, piped: bytes | None, on_preflight: OnP
         elif source.file == "-":
             stdin = None
         elif source.file and source.file.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/fd/")):
-            # Such a name means nothing in another process.
+            # These paths name this process's descriptors, so the file is passed as standard input.
             stdin, source = files.enter_context(Path(source.file).open("rb")), replace(source, file="-")
         return _detach({"source": source.stored()}, folder, on_preflight, stdin, piped)
 
@@ -74,14 +75,14 @@ def _detach(
 
 def _await_preflight(connection: Connection, on_preflight: OnPreflight | None) -> RunFolder:
     while message := connection.receive():
+        if error := error_in(message):
+            raise error
         match message:
             case {"ready": path}:
                 return RunFolder(Path(path))
-            case {"refused": code, "message": text, "usage": usage}:
-                raise (UsageError if usage else FanfoldError)(code, text)
             case {"kind": kind, "text": text} if on_preflight:
                 on_preflight(kind, text)
-    raise FanfoldError("coordinator_died", "The run's process ended before any agent started.")
+    raise FanfoldError(Code.COORDINATOR_DIED, "The run's process ended before any agent started.")
 
 
 def connect_to_parent() -> Connection:

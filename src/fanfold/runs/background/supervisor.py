@@ -1,6 +1,6 @@
-"""The keeper of a detached run: a small process that resumes the coordinator if it dies.
+"""The supervisor of a background run: a small process that resumes the run if its coordinator dies.
 
-While it holds its lock the run reads as going, so nobody takes the gap before a resume for the end.
+While it holds its lock the run counts as live, so the gap before a resume is not mistaken for the end.
 """
 
 import os
@@ -9,7 +9,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from fanfold.core.json_lines import Connection
+from fanfold.core.codes import Code
+from fanfold.core.json_lines import Connection, error_in
 from fanfold.core.text import one_line, plural
 from fanfold.core.values import Json, Reason, RunStatus
 from fanfold.runs.background.launch import connect_to_parent, release_stdin, spawn
@@ -21,7 +22,7 @@ _POLL_SECONDS = 0.05
 class Supervisor:
     def __init__(self, caller: Connection, locks: ExitStack) -> None:
         self._caller: Connection | None = caller
-        """Until the run has passed its first preflight."""
+        """None once the run has passed its first preflight."""
         self._locks = locks
         self._folder: RunFolder | None = None
         self._stopping = False
@@ -46,7 +47,7 @@ class Supervisor:
             folder.close(status, Reason(status, f"{status} by the user"))
         elif failure:
             why = f"gave up after {plural(len(backoff), 'resume')}: the coordinator {failure}"
-            folder.close("stopped", Reason("gave_up", why))
+            folder.close("stopped", Reason(Code.GAVE_UP, why))
 
     def _stop_or_pause(self) -> str | None:
         if self._stopping:
@@ -54,33 +55,33 @@ class Supervisor:
         return self._folder.halted() if self._folder else None
 
     def _back_off(self, seconds: float) -> bool:
-        """Whether the run is still wanted after that long."""
+        """Wait that long. Returns False if the user stops or pauses the run meanwhile."""
         deadline = time.monotonic() + seconds
         while not self._stop_or_pause() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         return not self._stop_or_pause()
 
     def _run_coordinator(self, request: Json) -> str | None:
-        """See one coordinator to its end. Returns what went wrong, if it did not end in good order."""
+        """Run one coordinator until it exits. Returns what went wrong, or None after a clean exit."""
         process, connection = spawn("coordinator")
         release_stdin()
-        ready, error_message, signalled = False, None, False
+        ready, error, signalled = False, None, False
         with connection:
             connection.send(request)
             while (message := connection.receive(_POLL_SECONDS)) is not None:
                 if not message and process.poll() is not None:
                     break
                 ready |= "ready" in message
-                error_message = message.get("message", error_message)
+                error = error_in(message) or error
                 self._stopping |= "stopping" in message
                 self._relay(message)
-                # Once it is ready, it takes orders itself.
+                # After its preflight, the coordinator gets stop and pause through the control socket.
                 if not signalled and (self._stopping or (not ready and self._stop_or_pause())):
                     signalled = True
                     process.terminate()
         code = process.wait()
-        if error_message:
-            return f"failed: {one_line(error_message, 300).rstrip('.')}"
+        if error:
+            return f"failed: {one_line(error.message, 300).rstrip('.')}"
         if code < 0:
             return f"was killed by signal {-code}"
         return f"exited with status {code}" if code else None
@@ -100,7 +101,7 @@ class Supervisor:
 
 
 def main() -> None:
-    if os.fork():  # The caller may live long, or kill all its descendants as it exits.
+    if os.fork():  # Daemonise: the caller may outlive this process, or kill its descendants as it exits.
         os._exit(0)
     with connect_to_parent() as caller, ExitStack() as locks:
         supervisor = Supervisor(caller, locks)
