@@ -17,7 +17,7 @@ from fanfold.cli import COMMANDS, INSIDE, build
 from fanfold.core.settings import Settings
 from fanfold.core.values import Merge, RunStatus, Status
 from fanfold.gateway.config import Config
-from fanfold.gateway.posted import Posted
+from fanfold.gateway.http_message import HttpMessage
 from fanfold.mcp import reports, server
 from fanfold.store.runs import find_run
 from fanfold.web.gateway_routes import GatewayRoutes
@@ -81,7 +81,7 @@ def commands():
 
 
 def keys():
-    tables = {"settings": Settings, "task": fanfold.Task, "gateway": Config, "message": Posted}
+    tables = {"settings": Settings, "task": fanfold.Task, "gateway": Config, "message": HttpMessage}
     for name, model in tables.items():
         yield from _fields(name, model)
 

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from fanfold.core.errors import UsageError
-from fanfold.core.secrets import WITHOUT_MODEL_KEYS, is_secret, layered, passed_on, withheld
+from fanfold.core.secrets import WITHOUT_MODEL_KEYS, is_secret, merge_env, passed_on, withheld
 
 SECRET_NAMES = """DB_PASS PGPASSWORD MYSQL_PWD AZURE_PAT GCP_CREDENTIALS AWS_ACCESS_KEY_ID
 npm_config__authToken npm_config_//r.test/:_authToken SECRET_KEY_BASE STRIPE_KEY GH_TOKEN_2 SSHPASS
@@ -55,7 +55,7 @@ def test_passed_variables_and_model_keys_are_not_withheld(monkeypatch):
     passed = ["B_TOKEN", "OPENAI_API_KEY", "NOT_SET"]
     granted = withheld(passed) | passed_on(passed)
     assert "GEMINI_API_KEY" not in granted
-    env = layered(granted, WITHOUT_MODEL_KEYS)
+    env = merge_env(granted, WITHOUT_MODEL_KEYS)
     assert (env["A_TOKEN"], env["GEMINI_API_KEY"]) == (None, None)
     assert (env["B_TOKEN"], env["OPENAI_API_KEY"]) == ("hunter2", "hunter2")
     assert env["PIP_INDEX_URL"] == "https://r.test/simple"

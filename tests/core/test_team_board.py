@@ -32,7 +32,7 @@ def test_a_task_has_one_holder_after_its_prerequisites_and_none_is_left_while_so
         done[turn.task] += ok
         board.apply(ev.TurnEnded("t", turn.turn, ok, ""))
     assert set(done.values()) <= {0, 1} and len(board.turns) <= FAILURES * len(tasks)
-    assert all(map(board.aside, MATES)) or not any(map(board.ready, board.items.values()))
+    assert all(map(board.is_retired, MATES)) or not any(map(board.ready, board.items.values()))
 
 
 def test_a_task_that_has_failed_waits_behind_the_untried():

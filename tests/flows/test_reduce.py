@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fanfold import Fleet, UsageError, reduce
 from fanfold.core.text import size
-from fanfold.flows.reduce_batches import REQUEST_BYTES, distinct, groups, shortened
+from fanfold.flows.reduce import REQUEST_BYTES, distinct, groups, shortened
 from fanfold.testing import Refuse
 from tests.running import NATIVE
 

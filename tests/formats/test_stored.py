@@ -8,7 +8,7 @@ import pytest
 
 from fanfold.gateway import store
 from fanfold.gateway.records import Letter
-from fanfold.gateway.schedules.decisions import State
+from fanfold.gateway.schedule_state import State
 from fanfold.store import journal
 from fanfold.store.runs import list_runs
 from tests.formats.keeping import KEPT, ROOT, restore

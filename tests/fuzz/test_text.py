@@ -22,11 +22,11 @@ from fanfold.flows.taskfile import read_task_file
 from fanfold.fold.change_flags import weakenings
 from fanfold.formats.settings_file import read_jsonc
 from fanfold.formats.textfile import TextFile
+from fanfold.gateway import times
 from fanfold.gateway.channels import slack_events
 from fanfold.gateway.channels.splitting import split
 from fanfold.gateway.config import Config
-from fanfold.gateway.posted import read_posted
-from fanfold.gateway.schedules import times
+from fanfold.gateway.http_message import parse_message
 from fanfold.roles.catalog import FLAG
 from fanfold.roles.mcp_servers import ConfiguredServers
 from fanfold.roles.role_files import NotARole, from_file, from_json, read_file
@@ -235,7 +235,7 @@ def test_settings_files():
 def test_posted_messages():
     message = {"channel": "a", "peer": {"kind": "dm", "id": 1}, "text": "b", "roles": [2], "threadId": "c"}
     cases = [*texts([json.dumps(message)], 100), *map(json.dumps, values([message], 100))]
-    assert outcomes(lambda text: read_posted(text.encode(), "id"), cases) == BOTH
+    assert outcomes(lambda text: parse_message(text.encode(), "id"), cases) == BOTH
 
 
 class Counted(BaseModel):

@@ -38,7 +38,7 @@ class Talk:
         """Those of one kind, once there are `count` of them."""
         store, found, seen = self.gateway.store, [], 0
         while True:
-            news = store.news
+            new_event = store.new_event
             batch = await store.events(seen)
             found += [event for _, event in batch if event["type"] == kind]
             if batch:
@@ -46,7 +46,7 @@ class Talk:
             elif len(found) >= count:
                 return found
             else:
-                await news.wait()
+                await new_event.wait()
 
 
 @asynccontextmanager

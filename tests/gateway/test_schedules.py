@@ -7,11 +7,10 @@ import pytest
 from fanfold import UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.core.values import Reason
-from fanfold.gateway import replies
+from fanfold.gateway import replies, scheduler
 from fanfold.gateway.config import Config
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Answer
-from fanfold.gateway.schedules import running
 from fanfold.gateway.store import Store
 from fanfold.testing import Shell
 from tests.gateway.talking import said_by_people, talking
@@ -29,7 +28,7 @@ class Over(BaseException):
 @pytest.fixture
 def keep(tmp_path, monkeypatch):
     """`keep(start, end, **keys)` runs one schedule on a clock that only sleeping and its jobs move."""
-    monkeypatch.setattr(running, "NAP", 1_800)
+    monkeypatch.setattr(scheduler, "NAP", 1_800)
 
     async def between(start, end, *, takes=0, answers=(), **keys):
         now, until = (
@@ -53,7 +52,7 @@ def keep(tmp_path, monkeypatch):
         store = Store(tmp_path / "gateway.db")
         seen, outbox = await store.latest(), Outbox(store, {}, Redactor(), None)
         with pytest.raises(BaseExceptionGroup) as ended:
-            await running.Schedules(
+            await scheduler.Scheduler(
                 config.under({}).schedules, store, carry_out, outbox, lambda: now, sleep
             ).run()
         assert ended.group_contains(Over)
@@ -106,7 +105,7 @@ async def test_firings_never_overlap_and_one_that_a_stop_cut_off_keeps_its_key(k
 
 
 async def test_a_firing_that_keeps_killing_the_gateway_is_given_up(keep):
-    for _ in range(running.MOST_DEATHS):
+    for _ in range(scheduler.MOST_DEATHS):
         assert await keep("2026-01-01 00:00", "2026-01-01 00:11", every="10m", takes=9_999)
     assert await keep("2026-01-01 00:11", "2026-01-01 00:12", every="10m") == []
     assert "died 4 times" in keep.told[0]["text"]
@@ -153,7 +152,7 @@ async def test_a_heartbeat_keeps_its_hours_and_speaks_only_with_news(keep):
 )
 def test_a_schedule_that_could_not_work_is_refused(repo, keys, said):
     with pytest.raises(UsageError, match=said):
-        running.vet_schedules(
+        scheduler.check_schedules(
             Config.parse({"schedules": [{"name": "s", "every": "1h", **keys}]}).schedules, repo, ()
         )
 

@@ -41,7 +41,7 @@ async def stay(slot):
 
 
 async def aside(slot, until):
-    async with slot.stepping_aside():
+    async with slot.released():
         await until.wait()
 
 
@@ -61,7 +61,7 @@ async def test_a_hold_admits_one_agent_and_returning_parents(start):
     admission = Admission({})
     admission.hold("no memory")
     async with slot(admission) as parent:
-        async with parent.stepping_aside():
+        async with parent.released():
             await start(stay(slot(admission)))
             second = await start(visit(slot(admission)))
         assert not second.done()
@@ -76,7 +76,7 @@ async def test_wide_open_lets_new_agents_through_without_a_lane_but_not_parents(
         back = await start(aside(parent, over))
         worker = await start(stay(slot(admission)))
         queued = await start(visit(slot(admission)))
-        admission.open_wide()
+        admission.admit_all()
         over.set()
         async with slot(admission) as late:
             await aside(late, over)
@@ -110,12 +110,12 @@ async def test_a_block_left_by_an_exception_asks_for_its_place_without_waiting(s
     admission = Admission({"run": 1})
     async with slot(admission) as parent:
         with pytest.raises(OSError):
-            async with parent.stepping_aside():
+            async with parent.released():
                 child = await start(stay(slot(admission)))
                 raise OSError
         other = await start(visit(slot(admission)))
         child.cancel()
-        await parent.regained()
+        await parent.reacquired()
         await quiet()
         assert not other.done()
 

@@ -53,10 +53,10 @@ class Agent:
         self.open_blocks += 1
         self.working = False
         try:
-            async with self.slot.stepping_aside():
+            async with self.slot.released():
                 await asyncio.wait([child.task])
         except asyncio.CancelledError:  # A wait that timed out. The agent goes on.
-            await self.slot.regained()
+            await self.slot.reacquired()
         finally:
             self.open_blocks -= 1
         if self.inside and not self.open_blocks:

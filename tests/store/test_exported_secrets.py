@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from fanfold.core.secrets import learn
+from fanfold.core.secrets import register_secrets
 from tests.in_process import command
 from tests.repos import commit, git
 from tests.running import run
@@ -16,7 +16,7 @@ def test_a_projects_secrets_reach_no_export_made_from_elsewhere(repo, marks, unc
     (repo / ".env").write_text("SHOP_KEY=plum-4417-quince\n")
     git(repo, "remote", "add", "origin", "https://me:pear-9052-damson@h.test/a")
     name = asyncio.run(run({"a": "touch a # visible plum-4417-quince pear-9052-damson"}))["run"]
-    learn(repo, {})
+    register_secrets(repo, {})
     monkeypatch.chdir(marks)
     command(export[0], name, *export[1:], "exported")
     text = (marks / "exported").read_text()

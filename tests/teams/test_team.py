@@ -325,7 +325,7 @@ async def test_a_stopped_teammate_is_set_aside_and_the_final_check_still_runs(re
         work = asyncio.create_task(team("Make", teammates=["a", "b"], lead=None, tasks=[task]))
         await eventually((marks / "first").exists)
         coordinator_of(fleet).handle({"command": "stop", "agent": fleet.report()["tasks"][0]["id"]})
-        assert (await work)["ok"] and next(iter(state_of(fleet).teams.values())).aside("a")
+        assert (await work)["ok"] and next(iter(state_of(fleet).teams.values())).is_retired("a")
     assert fleet.report()["status"] == "done" and fleet.report()["verified"] and fleet.report()["branch"]
 
 

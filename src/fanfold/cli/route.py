@@ -46,13 +46,13 @@ def command(
     """
     from fanfold.flows.config import read_gateway, stated_settings
     from fanfold.gateway.config import Config
-    from fanfold.gateway.posted import Posted
+    from fanfold.gateway.http_message import HttpMessage
     from fanfold.gateway.routing import TIERS, route, tier_of
 
     config = (read_gateway(Path.cwd(), Config) or Config()).under(stated_settings(Path.cwd()))
     keys = {"account_id": account, "thread_id": thread, "guild_id": guild, "roles": roles, "team_id": team}
     peers = {"peer": _peer(peer), "parent_peer": _peer(parent_peer) if parent_peer else None}
-    message = Posted.parse({"channel": channel, "text": "-", **peers, **keys}).inbound()
+    message = HttpMessage.parse({"channel": channel, "text": "-", **peers, **keys}).inbound()
     found, reasons = route(config, message), []
     for number, binding in enumerate(config.bindings, 1):
         tier = tier_of(binding.match, message)

@@ -25,7 +25,7 @@ from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Placed
 from fanfold.core.protocols import Outcome
-from fanfold.core.secrets import Redactor, throughout
+from fanfold.core.secrets import Redactor, redact_values
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.values import Reason
@@ -118,7 +118,7 @@ class HostedRun:
             )
         redact = self.wire.redact
         text = redact.exactly(
-            text_of(FinalReport(throughout(plain(reporter.result), redact), reporter.updates))
+            text_of(FinalReport(redact_values(plain(reporter.result), redact), reporter.updates))
         )
         return await self._deliver(name, stem, text.replace(stem, job.request.refs[0]), pushed)
 

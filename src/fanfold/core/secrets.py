@@ -83,7 +83,9 @@ def passed_on(passed: Collection[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in passed if name in os.environ}
 
 
-def layered(granted: Mapping[str, str | None], own: Mapping[str, str | None] | None) -> dict[str, str | None]:
+def merge_env(
+    granted: Mapping[str, str | None], own: Mapping[str, str | None] | None
+) -> dict[str, str | None]:
     """A place's variables under a command's `own`, which cannot remove a model key that --env passed."""
     merged = {**granted, **(own or {})}
     return merged | {key: granted[key] for key in MODEL_KEYS if key in granted and merged[key] is None}
@@ -103,12 +105,12 @@ def _without_starts(text: str, secret: str, mark: str) -> str:
     return mark.join([first, *(rest[size:] for rest, size in zip(rests, shared, strict=True))])
 
 
-def throughout(value: Any, redact: Callable[[str], str]) -> Any:
+def redact_values(value: Any, redact: Callable[[str], str]) -> Any:
     """JSON values with `redact` applied to each text but the keys."""
     if isinstance(value, dict):
-        return {key: throughout(inner, redact) for key, inner in value.items()}
+        return {key: redact_values(inner, redact) for key, inner in value.items()}
     if isinstance(value, list):
-        return [throughout(inner, redact) for inner in value]
+        return [redact_values(inner, redact) for inner in value]
     return redact(value) if isinstance(value, str) else value
 
 
@@ -135,7 +137,7 @@ _in_projects: Mapping[Path, Mapping[str, str]] = {}
 _learning = threading.Lock()
 
 
-def learn(checkout: Path, secrets: Mapping[str, str]) -> None:
+def register_secrets(checkout: Path, secrets: Mapping[str, str]) -> None:
     """Make a project's secrets, by label, known to every `Redactor` of this process, also an earlier one."""
     global _in_projects
     with _learning:
@@ -169,7 +171,7 @@ class _Known:
 
 
 class Redactor:
-    """Replaces each secret of the environment, and each that was given to `learn`, with its label."""
+    """Replaces each secret from the environment or from `register_secrets` with its label."""
 
     def __init__(self) -> None:
         self._variables = {

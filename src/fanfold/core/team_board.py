@@ -52,7 +52,7 @@ class Board:
     decisions: dict[str, ev.Decided] = field(default_factory=dict)
     conclusion: str = ""
 
-    def aside(self, member: str) -> bool:
+    def is_retired(self, member: str) -> bool:
         return self.failures[member] >= FAILURES
 
     def ready(self, item: Item) -> bool:
@@ -68,9 +68,9 @@ class Board:
         `takers` may take unowned tasks. A member that has failed a task is the last choice for it. `programs`
         do not take tasks written by a member, as they would run the prose as a command.
         """
-        if member in self.open or self.aside(member):
+        if member in self.open or self.is_retired(member):
             return None
-        able = {taker for taker in takers if not self.aside(taker)}
+        able = {taker for taker in takers if not self.is_retired(taker)}
         readers = able.difference(programs) if set(takers).difference(programs) else able
         free: Item | None = None
         for item in self.items.values():
@@ -155,7 +155,7 @@ class Board:
             self._remind()
         elif member == LEAD:
             self.news[LEAD].append(f"Your last turn failed: {end.words}")
-        if self.aside(member):
+        if self.is_retired(member):
             why = "was stopped by the user" if end.dismissed else f"has failed {FAILURES} times in a row"
             self.news[LEAD].append(f"{member} {why}, and is set aside.")
             for item in self.items.values():

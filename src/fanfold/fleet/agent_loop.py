@@ -109,7 +109,7 @@ class _Loop:
         match action:
             case lifecycle.Attempt():
                 agent.listening = agent.terms.converses
-                await agent.slot.regained()  # The last attempt may have been cut off waiting for children.
+                await agent.slot.reacquired()  # The last attempt may have been cut off waiting for children.
                 if held := run.limits.hold_on(state):
                     return await self._pause(held)
                 await self._attempts.make(action)

@@ -275,7 +275,7 @@ class _Reporter:
 
     async def ready(self) -> None:
         """A wait for children that a timeout cut off may have left the agent without its slot."""
-        await self._agent.slot.regained()
+        await self._agent.slot.reacquired()
 
     async def call(self, tool: str, arguments: Json) -> str:
         if self._turn_tools and self._turn_tools.has(tool):

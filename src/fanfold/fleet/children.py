@@ -100,7 +100,7 @@ class Children:
         self._awaited += (ids := Counter(child.id for child in going))
         self._say_waiting()
         try:
-            async with self.agent.slot.stepping_aside():
+            async with self.agent.slot.released():
                 await asyncio.wait(
                     [self.coordinator.agents[child.id].task for child in going], timeout=seconds
                 )

@@ -117,7 +117,7 @@ async def _consult(coordinator: Coordinator, author: Agent, spec: Spec, start: s
     agent.keep_slot_until.append(back := asyncio.get_running_loop().create_future())
     try:
         await asyncio.wait([agent.queued])
-        async with author.slot.stepping_aside():
+        async with author.slot.released():
             await asyncio.wait([agent.task])
             back.set_result(None)
     finally:

@@ -189,7 +189,7 @@ class Startup:
             roles=roles,
             earlier=self.state.opened if resumed else None,
             emit=emit,
-            limits=Limits(settings, self.state, emit, admission.open_wide),
+            limits=Limits(settings, self.state, emit, admission.admit_all),
             rules=StartRules(
                 folder=folder,
                 has_repository=repo is not None,

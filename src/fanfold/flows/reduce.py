@@ -1,24 +1,25 @@
 """`reduce`: many answers become one, through a tree of agents."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any
 
 from pydantic_core import to_json
 
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.task import Task
-from fanfold.core.text import listing, plural, size
+from fanfold.core.text import listing, one_line, plural, size
 from fanfold.core.values import Reason, Receipt
 from fanfold.fleet import Fleet, Handle, coordinator_of, current
-from fanfold.flows.reduce_batches import REQUEST_BYTES, Part, distinct, groups, shortened
 from fanfold.flows.workflow import parallel
 from fanfold.formats.prompts import Prompts
 from fanfold.roles import DEFAULT_ROLE
 
 _prompt = Prompts(__file__)
+REQUEST_BYTES = 48_000
+_LABEL_BYTES = 400
 _LEAST_ROOM = 2_000
 _FOR_FAILURES = 600
 
@@ -35,6 +36,20 @@ class Reduced:
     @property
     def ok(self) -> bool:
         return self.reason is None
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A text, and the names of the inputs that it stands for."""
+
+    text: str
+    names: tuple[str, ...]
+    combined: bool = False
+
+    def __str__(self) -> str:
+        names = listing([one_line(name, 25) for name in self.names])
+        label = f"combined from {len(self.names):,} answers" if self.combined else f"from {names}"
+        return f"<answer {label}>\n{self.text}\n</answer>\n"
 
 
 async def reduce(
@@ -87,6 +102,19 @@ async def reduce(
     )
 
 
+async def reduce_all(prompt: str) -> str | None:
+    coordinator = coordinator_of(current())
+    ids = [coordinator.tasks.ids[str(task.name)] for task in coordinator.tasks.initial]
+    receipts = await parallel(Handle(coordinator, agent).wait() for agent in ids)
+    if any(receipt.status in ("paused", "blocked") for receipt in receipts):
+        return None  # Reducing a part now would be paid for again.
+    reduced = await reduce(prompt, receipts)
+    if reduced.reason:
+        raise FanfoldError("reduce_failed", f"The answers were not reduced: {reduced.reason.message}")
+    missing = f"\n\nNot included, because they failed: {', '.join(reduced.failed)}" if reduced.failed else ""
+    return reduced.text + missing
+
+
 def room_for(prompt: str, max_bytes: int = REQUEST_BYTES) -> int:
     """The bytes that one request has for answers."""
     words = max(
@@ -137,3 +165,43 @@ def _spawn(fleet: Fleet, prompt: str, keys: dict[str, Any]) -> Handle:
 
 def _joined(batch: list[Part]) -> str:
     return "".join(map(str, batch))
+
+
+def distinct(answers: Iterable[tuple[str, str]]) -> list[Part]:
+    """One part for each distinct text in pairs of name and text. Spacing does not count."""
+    found: dict[str, tuple[str, list[str]]] = {}
+    for name, text in answers:
+        found.setdefault(" ".join(text.split()), (text.strip(), []))[1].append(name)
+    return [Part(text, tuple(names)) for text, names in found.values() if text]
+
+
+def groups(parts: Sequence[Part], room: int) -> list[list[Part]]:
+    """In order, each of at most `room` bytes. A part that is too long for one is split."""
+    packed: list[list[Part]] = []
+    left = 0
+    for part in parts:
+        for text in _pieces(part.text, room):
+            piece = Part(text, part.names, part.combined)
+            if (needed := size(str(piece))) > left:
+                packed.append([])
+                left = room
+            packed[-1].append(piece)
+            left -= needed
+    return packed
+
+
+def shortened(text: str, room: int) -> str:
+    """A combined answer, cut so that two always fit in `room`. Each round then halves what is left."""
+    return next(_pieces(text, room // 2), "")
+
+
+def _pieces(text: str, room: int) -> Iterator[str]:
+    """Split at the end of a line where there is one. `</answer>` is escaped, so a text cannot end its tag."""
+    data, most = text.replace("</answer>", "<\\/answer>").encode(errors="replace"), room - _LABEL_BYTES
+    start = 0
+    while start < len(data):
+        piece = data[start : start + most].decode(errors="ignore")
+        if start + most < len(data) and (end := piece.rfind("\n")) > len(piece) // 2:
+            piece = piece[: end + 1]
+        start += size(piece)
+        yield piece

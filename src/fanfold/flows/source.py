@@ -139,8 +139,7 @@ class Source:
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
         if self.reduce is None:
             return None
-        from fanfold.flows.reduce import room_for
-        from fanfold.flows.workflow_runner import reduce_all
+        from fanfold.flows.reduce import reduce_all, room_for
 
         room_for(Task.parse({"prompt": self.reduce}).prompt)
         return partial(reduce_all, self.reduce)

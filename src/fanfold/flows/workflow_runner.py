@@ -13,9 +13,7 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Returned, RunFailed
 from fanfold.core.text import inert
 from fanfold.core.values import Reason
-from fanfold.fleet import Coordinator, Fleet, Handle, coordinator_of, current
-from fanfold.flows.reduce import reduce
-from fanfold.flows.workflow import parallel
+from fanfold.fleet import Coordinator, Fleet, coordinator_of
 
 _SPIN_SECONDS = 0.2
 _SPIN_AGENTS = 50
@@ -63,16 +61,3 @@ async def _end_if_spinning(coordinator: Coordinator) -> None:
         if held >= _SPIN_AGENTS - 1:
             coordinator.cancel_own_work()
             return
-
-
-async def reduce_all(prompt: str) -> str | None:
-    coordinator = coordinator_of(current())
-    ids = [coordinator.tasks.ids[str(task.name)] for task in coordinator.tasks.initial]
-    receipts = await parallel(Handle(coordinator, agent).wait() for agent in ids)
-    if any(receipt.status in ("paused", "blocked") for receipt in receipts):
-        return None  # Reducing a part now would be paid for again.
-    reduced = await reduce(prompt, receipts)
-    if reduced.reason:
-        raise FanfoldError("reduce_failed", f"The answers were not reduced: {reduced.reason.message}")
-    missing = f"\n\nNot included, because they failed: {', '.join(reduced.failed)}" if reduced.failed else ""
-    return reduced.text + missing

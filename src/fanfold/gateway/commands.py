@@ -5,8 +5,7 @@ import time
 from typing import get_args
 
 from fanfold.core.errors import UsageError
-from fanfold.gateway.keys import QueueMode
-from fanfold.gateway.records import Message, Session
+from fanfold.gateway.records import Message, QueueMode, Session
 from fanfold.gateway.sessions import Sessions
 from fanfold.gateway.subagents import Subagents
 from fanfold.gateway.turns import Services

@@ -25,8 +25,7 @@ from fanfold.gateway.limits import DailyBudget
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Message, Session
 from fanfold.gateway.runs import Runs, SharedRun
-from fanfold.gateway.scheduled_jobs import ScheduledJobs
-from fanfold.gateway.schedules.running import Schedules, vet_schedules
+from fanfold.gateway.scheduler import ScheduledJobs, Scheduler, check_schedules
 from fanfold.gateway.sessions import Sessions
 from fanfold.gateway.store import Store
 from fanfold.gateway.subagents import SubagentTools
@@ -114,7 +113,7 @@ async def _preflight(
         if isinstance(event, Noticed) or (isinstance(event, Announced) and event.about != "limits"):
             say(event.text)
 
-    await in_thread(vet_schedules, config.schedules, folder, config.channels)
+    await in_thread(check_schedules, config.schedules, folder, config.channels)
     named = [config.default_agent, *(each.agent for each in config.bindings)]
     named += [each.agent for each in config.schedules if each.agent]
     tasks = [Task(prompt="-", role=role) for role in dict.fromkeys(named)]
@@ -160,7 +159,7 @@ async def _start(
     for part in (daily_budget, services.shared_run, outbox, sessions):
         await part.load()
     jobs = ScheduledJobs(services, sessions, daily_budget, config.default_agent)
-    tasks.create_task(Schedules(config.schedules, store, jobs.carry_out, outbox).run())
+    tasks.create_task(Scheduler(config.schedules, store, jobs.carry_out, outbox).run())
     tasks.create_task(_maintain(store, sessions))
     for channel in channels.values():
         tasks.create_task(channel.listen(intake.hear))

@@ -1,10 +1,12 @@
 """What the gateway stores. These are a stored format: add fields with defaults, and rename nothing."""
 
 from dataclasses import asdict, dataclass, field
+from typing import Literal
 
 from fanfold.core.channel import Address
 from fanfold.core.values import Json, Reason, Status
-from fanfold.gateway.keys import QueueMode
+
+QueueMode = Literal["followup", "steer", "collect", "interrupt"]
 
 
 @dataclass(frozen=True, slots=True)

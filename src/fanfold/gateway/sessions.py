@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from fanfold.core.cancellation import finish
 from fanfold.core.errors import FanfoldError
@@ -14,17 +15,33 @@ from fanfold.gateway import replies
 from fanfold.gateway.config import Config
 from fanfold.gateway.limits import LimitError
 from fanfold.gateway.outbox import Outbox
-from fanfold.gateway.queueing import MOST_WAITING, QUIET_SECONDS, next_turn, together
 from fanfold.gateway.records import Answer, Message, Session, Turn
 from fanfold.gateway.turns import ActiveTurn, Services
 from fanfold.tools.toolset import ToolSet
 
+MOST_WAITING = 20
+QUIET_SECONDS = 0.5
+"""How long `collect` waits for more."""
 MOST_UNANSWERED = 10_000
 _MOST_NOTES = 32
 _STOPPED = Answer("✗ stopped on request", "stopped", Reason("stopped", "stopped on request"))
 _log = logging.getLogger(__name__)
 
 ToolsOf = Callable[[Session, Message], ToolSet | None]
+
+
+def next_turn(waiting: Sequence[Message]) -> list[Message]:
+    """Always the first. Others join it only in order, and only if one answer can serve them all."""
+    first = waiting[0]
+    alike = list(takewhile(lambda other: together(first, other), waiting))
+    joins = [other.mode != "followup" for other in alike[1:]]
+    # An interruption takes along all that it has overtaken.
+    overtaken = max((at for at, other in enumerate(alike) if other.mode == "interrupt"), default=0)
+    return alike[: 1 + overtaken + len(list(takewhile(bool, joins[overtaken:])))]
+
+
+def together(one: Message, other: Message) -> bool:
+    return one is other or (one.thread == other.thread and not (one.quiet or other.quiet))
 
 
 @dataclass(slots=True)

@@ -34,7 +34,7 @@ MIGRATIONS = [
 class Store(Writer):
     def __init__(self, path: Path) -> None:
         super().__init__(path, MIGRATIONS, "fanfold serve")
-        self.news = asyncio.Event()
+        self.new_event = asyncio.Event()
         """Set, and replaced, at each event."""
 
     def put(self, kind: str, name: str, record: object) -> None:
@@ -75,7 +75,7 @@ class Store(Writer):
         now = time.time()
         body = json.dumps({"type": kind, "at": now, "session": session, **facts})
         self.execute("INSERT INTO events (at, session, body) VALUES (?, ?, ?)", now, session, body)
-        told, self.news = self.news, asyncio.Event()
+        told, self.new_event = self.new_event, asyncio.Event()
         told.set()
 
     async def latest(self) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Say, Sink, Work
-from fanfold.core.secrets import is_secret, layered
+from fanfold.core.secrets import is_secret, merge_env
 from fanfold.isolation.command import Command, streamed
 from fanfold.isolation.forkserver import Call, ForkServer
 from fanfold.isolation.limits import enforce
@@ -83,7 +83,7 @@ class ProcessPlace:
             **UNATTENDED,
             "FANFOLD_TOKEN": None,  # With the dashboard's token, an agent could approve its own task.
             "PWD": str(self.folder),
-            **layered(self._grants.env, env),
+            **merge_env(self._grants.env, env),
         }
         return {name: value for name, value in merged.items() if value is not None}
 

@@ -35,7 +35,7 @@ class Admission:
         self._lanes.hold = reason
         self._settle()
 
-    def open_wide(self) -> None:
+    def admit_all(self) -> None:
         """From now on let every new agent through, with no lane, so that it can see the pause and end."""
         self._lanes.wide_open = True
         self._settle()
@@ -108,11 +108,11 @@ class Slot:
         self._give_up()
 
     @asynccontextmanager
-    async def stepping_aside(self) -> AsyncIterator[None]:
+    async def released(self) -> AsyncIterator[None]:
         """Lend the places to others, as a parent must while it waits for children.
 
         Of overlapping blocks only the last to end takes the places back. One that ends by an exception asks
-        for them but does not wait: a caller that catches it and works on should await `regained` first.
+        for them but does not wait: a caller that catches it and works on should await `reacquired` first.
         """
         self._blocks += 1
         try:
@@ -123,9 +123,9 @@ class Slot:
             self._blocks -= 1
             if self._entered and not self._blocks:
                 self._ask(returning=True)
-        await self.regained()
+        await self.reacquired()
 
-    async def regained(self) -> None:
+    async def reacquired(self) -> None:
         """Wait while the slot is in the queue to get its places back."""
         await self._go.wait()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from fanfold.core.errors import FanfoldError
-from fanfold.core.secrets import Redactor, throughout
+from fanfold.core.secrets import Redactor, redact_values
 from fanfold.core.values import Json
 from fanfold.store.journal import reading
 from fanfold.store.runs import RunFolder
@@ -140,7 +140,7 @@ def _records(run: RunFolder) -> Iterator[Json]:
             elif kind == "RunOpened":  # Its settings may hold `--agents`, with the headers of MCP servers.
                 fields = {key: fields[key] for key in ("at", "folder", "base") if key in fields}
             at = datetime.fromtimestamp(float(fields.pop("at", 0)), UTC).isoformat(timespec="milliseconds")
-            yield {"event": _EVENTS[kind], "at": at, **throughout(fields, redact)}
+            yield {"event": _EVENTS[kind], "at": at, **redact_values(fields, redact)}
 
 
 def _mark(match: re.Match[str]) -> str:

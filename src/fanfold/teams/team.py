@@ -75,10 +75,10 @@ async def team(
         ok = await _record_decisions(coordinator, board)
     if left := [name + _AWAITS.get(i.status, "") for name, i in board.items.items() if not i.closed]:
         run.emit(RunFailed(Reason(Code.TEAM_UNFINISHED, f"the team did not finish {listing(left, 10)}")))
-    elif board.aside(LEAD):
+    elif board.is_retired(LEAD):
         run.emit(RunFailed(Reason(Code.TEAM_UNFINISHED, "the team's lead kept failing, or was stopped")))
     return {
-        "ok": ok and not (left or board.aside(LEAD)),
+        "ok": ok and not (left or board.is_retired(LEAD)),
         "summary": board.conclusion,
         "tasks": [{"name": name, "status": i.status, "owner": i.owner} for name, i in board.items.items()],
         "decisions": [{"by": d.by, "what": d.what, "why": d.why} for d in board.decisions.values()],
@@ -168,7 +168,7 @@ class Team:
 
     def _due(self, member: str) -> tuple[TurnKind, Item | None] | None:
         board, spec, letters = self.board, self._members[member], self._mail.waiting[member]
-        if board.aside(member) or member in board.open:
+        if board.is_retired(member) or member in board.open:
             return None
         if item := board.next_for(member, self._takers, self._programs, has_mail=bool(letters)):
             plans = self._plan_approval and item.cleared != member and not spec.read_only

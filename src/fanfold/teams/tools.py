@@ -123,8 +123,8 @@ class TeamTools(ToolSet):
             raise UsageError("bad_task", f"There is a task named {name} already. Choose another subject.")
         mates = [member for member in board.members if member != LEAD]
         owner = call.owner and call.owner.strip().lower()
-        if owner and (owner not in mates or board.aside(owner)):
-            able = listing([mate for mate in mates if not board.aside(mate)], 40)
+        if owner and (owner not in mates or board.is_retired(owner)):
+            able = listing([mate for mate in mates if not board.is_retired(mate)], 40)
             raise UsageError("no_recipient", f"{call.owner!r:.80} cannot own a task. These can: {able}.")
         boards, most = self._run.state.teams.values(), self._run.settings.max_delegated
         if sum(bool(item.listed.by) for each in boards for item in each.items.values()) >= most:

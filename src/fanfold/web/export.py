@@ -1,6 +1,6 @@
 """A run as one HTML file: the page, with the responses that it would have fetched from a server."""
 
-from fanfold.core.secrets import Redactor, throughout
+from fanfold.core.secrets import Redactor, redact_values
 from fanfold.runs.repository import prepare_export
 from fanfold.store.runs import RunFolder
 from fanfold.web.excerpts import TEXT_BYTES
@@ -28,4 +28,4 @@ def export(folder: RunFolder, state_text: StateText) -> bytes:
             f"agents/{agent}/diff": view.diff(agent, share),
         }
     # Prompts and diffs are stored unredacted, and this file is meant to be shared.
-    return page(throughout({"changes": whole, "answers": answers}, Redactor())).encode(errors="replace")
+    return page(redact_values({"changes": whole, "answers": answers}, Redactor())).encode(errors="replace")

@@ -13,7 +13,7 @@ from starlette.routing import Route
 from fanfold.core.errors import UsageError
 from fanfold.core.values import Json
 from fanfold.gateway.gateway import Gateway
-from fanfold.gateway.posted import read_posted
+from fanfold.gateway.http_message import parse_message
 from fanfold.web.http import error_response, json_response, read_body
 
 
@@ -36,7 +36,7 @@ class GatewayRoutes:
         gateway, wait = self._gateway, request.query_params.get("wait", "false").lower()
         if wait not in ("true", "1", "false", "0"):
             raise UsageError("bad_request", "`wait` is true or false.")
-        message = await gateway.intake.accept(read_posted(await read_body(request), secrets.token_hex(8)))
+        message = await gateway.intake.accept(parse_message(await read_body(request), secrets.token_hex(8)))
         route: Json = {"agent": message.agent, "session": message.session}
         if wait in ("false", "0"):
             return json_response({"id": message.id, **route}, 202)
@@ -63,11 +63,11 @@ class GatewayRoutes:
 
         async def stream(seen: int) -> AsyncIterator[Json]:
             while True:
-                news = store.news
+                new_event = store.new_event
                 events = await store.events(seen, request.query_params.get("session"))
                 for seen, event in events:
                     yield {"id": str(seen), "event": event["type"], "data": json.dumps(event)}
                 if not events:
-                    await news.wait()
+                    await new_event.wait()
 
         return EventSourceResponse(stream(await store.latest() if since is None else int(since)), sep="\n")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fanfold.core.secret_patterns import is_env_file, is_git_credential, secrets_in
-from fanfold.core.secrets import is_distinctive, is_secret, learn, secrets_of
+from fanfold.core.secrets import is_distinctive, is_secret, register_secrets, secrets_of
 from fanfold.trees.repository import Repository
 
 _LARGEST_BYTES = 2**20
@@ -47,7 +47,7 @@ def learn_secrets(repo: Repository) -> None:
                     while found.setdefault(unique, secret) != secret:
                         unique += "+"
     committed = {word for _, word in repo.find_words(list(filter(str.isprintable, found.values())))}
-    learn(repo.root, {label: secret for label, secret in found.items() if secret not in committed})
+    register_secrets(repo.root, {label: secret for label, secret in found.items() if secret not in committed})
 
 
 def _in_git_config(repo: Repository) -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.path_view import View
 from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, Place, Sink
-from fanfold.core.secrets import layered
+from fanfold.core.secrets import merge_env
 from fanfold.core.text import Capture
 from fanfold.isolation.guest.mounts import Mount, mounts_for, shows
 from fanfold.isolation.guest.shell import Exit, GuestStopped, Shell, Wiring
@@ -118,7 +118,7 @@ class GuestPlace:
             return 127
         try:
             root, folder = self.view.inside(self.root), self.view.inside(self.folder)
-            setup = _setup(root, folder, {**UNATTENDED, **layered(self._env, env)}, options.cpu_time)
+            setup = _setup(root, folder, {**UNATTENDED, **merge_env(self._env, env)}, options.cpu_time)
             if any("\0" in word for word in (setup, *argv)):
                 raise ValueError("an argument or a variable holds a null byte.")
             shell = await self._started()

@@ -5,10 +5,10 @@ from pydantic_core import from_json
 from fanfold.core.channel import DEFAULT_ACCOUNT, Inbound
 from fanfold.core.errors import UsageError
 from fanfold.core.options import Text
-from fanfold.gateway.keys import GivenPeer, Id, Ids, Keys, Name
+from fanfold.gateway.config import GivenPeer, Id, Ids, Keys, Name
 
 
-class Posted(Keys):
+class HttpMessage(Keys):
     channel: Name
     peer: GivenPeer
     text: Text
@@ -38,11 +38,11 @@ class Posted(Keys):
         )
 
 
-def read_posted(body: bytes, otherwise: str) -> Inbound:
+def parse_message(body: bytes, otherwise: str) -> Inbound:
     try:
         given = from_json(body.decode("utf-8-sig"))
     except ValueError as error:
         raise UsageError("bad_json", f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(given, dict):
         raise UsageError("bad_request", "The body must be a JSON object with channel, peer and text.")
-    return Posted.parse(given).inbound(otherwise)
+    return HttpMessage.parse(given).inbound(otherwise)

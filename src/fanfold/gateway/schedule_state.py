@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from fanfold.gateway.config import Schedule
 from fanfold.gateway.records import Answer, Thread
-from fanfold.gateway.schedules.config import Schedule
-from fanfold.gateway.schedules.times import cron_after, within
+from fanfold.gateway.times import cron_after, within
 
 BACKOFF = (30, 60, 300, 900, 3600)
 ALERT_AFTER = 3

@@ -1,1 +1,0 @@
-"""Work that starts on a timer: cron lines, intervals and heartbeats."""
