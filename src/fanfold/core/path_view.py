@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from fanfold.core.protocols import Mount, Place
@@ -88,3 +89,25 @@ def seen_folder(place: Place) -> Path:
 
 def seen_root(place: Place) -> Path:
     return view_of(place).inside(place.root)
+
+
+@dataclass(frozen=True, slots=True)
+class WrappedPlace:
+    """The base of a `Place` that has the files of `inner`, and its own `run`."""
+
+    inner: Place
+
+    @property
+    def folder(self) -> Path:
+        return self.inner.folder
+
+    @property
+    def root(self) -> Path:
+        return self.inner.root
+
+    @property
+    def view(self) -> View:
+        return view_of(self.inner)
+
+    def may_read(self, path: Path) -> bool:
+        return self.inner.may_read(path)

@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Called, CallRetried, Denied, Fetched
 from fanfold.core.model import ToolSpec
-from fanfold.core.path_view import View, view_of
+from fanfold.core.path_view import WrappedPlace
 from fanfold.core.protocols import CallingPlace, Place, Say, Sink, Terms, Work
 from fanfold.core.rights import AGENT, MCP
 from fanfold.core.secrets import Redactor
@@ -231,24 +231,11 @@ class AgentLink:
 
 
 @dataclass(frozen=True, slots=True)
-class _LinkedPlace:
+class _LinkedPlace(WrappedPlace):
     """Its commands can reach the link, and their output is a sign of life."""
 
-    inner: Place
     env: Mapping[str, str]
     watchdog: Watchdog
-
-    @property
-    def folder(self) -> Path:
-        return self.inner.folder
-
-    @property
-    def root(self) -> Path:
-        return self.inner.root
-
-    @property
-    def view(self) -> View:
-        return view_of(self.inner)
 
     async def run(
         self,
@@ -277,9 +264,6 @@ class _LinkedPlace:
     def writable(self) -> Sequence[Path] | None:
         """What a sandbox has granted besides the root, for a worker with a sandbox of its own."""
         return getattr(self.inner, "writable", None)
-
-    def may_read(self, path: Path) -> bool:
-        return self.inner.may_read(path)
 
     def _on_output(self, sink: Sink, data: bytes) -> None:
         self.watchdog.alive()

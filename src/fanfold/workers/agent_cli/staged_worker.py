@@ -11,8 +11,8 @@ from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
-from fanfold.core.path_view import View, view_of
-from fanfold.core.protocols import Assignment, Link, Outcome, Place, Sink, WorkerOptions
+from fanfold.core.path_view import WrappedPlace
+from fanfold.core.protocols import Assignment, Link, Outcome, Sink, WorkerOptions
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import Capture
@@ -37,10 +37,9 @@ class StagingError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class Stage(WrappedPlace):
     """A `Place` with the temporary files and variables for one attempt's CLI."""
 
-    inner: Place
     files: Path
     """The attempt's own folder for settings, inside its temp folder."""
     path: str
@@ -48,18 +47,6 @@ class Stage:
     sessions: Path
     """The agent's folder for sessions, which outlives the attempt."""
     env: dict[str, str | None] = field(default_factory=dict)
-
-    @property
-    def folder(self) -> Path:
-        return self.inner.folder
-
-    @property
-    def root(self) -> Path:
-        return self.inner.root
-
-    @property
-    def view(self) -> View:
-        return view_of(self.inner)
 
     async def run(
         self,
@@ -73,9 +60,6 @@ class Stage:
     ) -> int:
         env = {**(env or {}), **self.env}
         return await self.inner.run(argv, stdout=stdout, stderr=stderr, stdin=stdin, env=env, own=own)
-
-    def may_read(self, path: Path) -> bool:
-        return self.inner.may_read(path)
 
     def folders(self) -> list[Path]:
         """Where a CLI looks for a project's settings."""
