@@ -66,6 +66,7 @@ class Noticed(Event):
 
     text: str
     agent: str | None = None
+    about: Literal["flaky_check"] | None = None
 
 
 @dataclass(frozen=True, slots=True)

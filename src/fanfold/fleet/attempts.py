@@ -125,7 +125,7 @@ class Attempts:
         spec, feedback = self._agent.admitted, step.feedback
         if paths := list(step.ignored):
             more = [f"and {len(paths) - _MOST_ASKED} more"] if paths[_MOST_ASKED:] else []
-            feedback = self._run.redact(prompt("ignored", paths[:_MOST_ASKED] + more))
+            feedback = prompt("ignored", paths[:_MOST_ASKED] + more)
         started = AttemptStarted(
             state.id,
             number=state.attempt.number + 1 if state.attempt else 1,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Emit, Event, Noticed
@@ -105,10 +105,10 @@ class RunContext:
     def queue(self) -> MergeQueue:
         return MergeQueue(self.repo, self.state, self.emit, self.recorder.flush)
 
-    def notify_once(self, text: str, agent: str | None = None) -> None:
+    def notify_once(self, text: str, agent: str | None = None, about: Literal["flaky_check"] | None = None) -> None:
         text = self.redact(text)
         if all(notice.text != text for notice in self.state.notices):
-            self.emit(Noticed(text, agent))
+            self.emit(Noticed(text, agent, about))
 
     def log(self, agent: str, text: str) -> None:
         self.recorder.log(agent, self.redact(text).encode(errors="replace"))

@@ -260,7 +260,8 @@ class Startup:
             stack.callback(watching.cancel)
         if run.trees:
             run.trees.on_flaky = lambda check: run.notify_once(
-                f"The check `{one_line(check, 60)}` is flaky: it failed and then passed on the same tree."
+                f"The check `{one_line(check, 60)}` is flaky: it failed and then passed on the same tree.",
+                about="flaky_check",
             )
             await in_thread(_clear_ref_locks, run.repo, store.run)
             await in_thread(run.repo.pin, {run.refs.private("base"): preflight.base})

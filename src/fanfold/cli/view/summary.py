@@ -61,7 +61,7 @@ def exit_code(state: RunState) -> int:
 
 def _warnings(state: RunState, closing: bool, missed: bool) -> list[str]:
     """A closing summary omits notices already shown, except one of a flaky check."""
-    notices = [notice.text for notice in state.notices if missed or not closing or "is flaky" in notice.text]
+    notices = [each.text for each in state.notices if missed or not closing or each.about == "flaky_check"]
     flags = [
         f"{agent.name} {flag.message}."
         for agent in state.agents.values()
