@@ -152,3 +152,12 @@ def test_the_routing_example_says_what_the_page_shows(repo):
     (repo / "fanfold.toml").write_text(config)
     command, _, shown = session.partition("\n")
     assert fanfold(*command.split()[2:]).stdout == shown
+
+
+def test_the_architecture_page_names_only_files_and_types_that_exist():
+    page, source = (ROOT / "docs/concepts/architecture.md").read_text(), ROOT / "src/fanfold"
+    paths = re.findall(r"`(\w+/[\w/.]*)`", page)
+    assert len(paths) > 40
+    assert [path for path in paths if not ((source / path).exists() or (ROOT / path).exists())] == []
+    for name, path in re.findall(r"^\| `(\w+)` \| `(\S+\.py)` \|", page, re.MULTILINE):
+        assert f"class {name}" in (source / path).read_text()

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.events import AttemptStarted, Emit, Noticed, Snapshotted
 from fanfold.core.protocols import Outcome, Place
-from fanfold.executor.tree_lease import TreeLease
+from fanfold.core.refs import Refs
+from fanfold.executor.tree_lease import TreeLease, Trees
 from fanfold.executor.watchdog import Watchdog
 from fanfold.trees.repository import Repository
 
@@ -59,3 +61,25 @@ def open_conflicts(repo: Repository, started: AttemptStarted, commit: str | None
     if repo.tree_of(commit) == repo.tree_of(started.carried):
         return started.conflicts  # Some kinds leave no marker, such as a file changed here and deleted there.
     return repo.markers(commit, started.conflicts)
+
+
+def rescue_snapshots(trees: Trees, names: Refs, attempts: list[AttemptStarted]) -> list[Snapshotted]:
+    """The snapshots of attempts that a crash cut off. Blocks.
+
+    Work that is still only in its tree is left out, since a missing ref would read as no change.
+    """
+    trees.pool.rescue()
+    unsaved = {
+        started.agent
+        for started in attempts
+        if trees.pool.has_unsaved_work(Path(started.folder), names.attempt(started.agent, started.number))
+    }
+    refs = trees.repo.refs(names.prefix)
+    found = []
+    for started in attempts:
+        if started.start and started.agent not in unsaved:
+            commit = refs.get(names.attempt(started.agent, started.number), started.carried)
+            files = trees.repo.changes(started.start, commit) if commit else ()
+            conflicts = open_conflicts(trees.repo, started, commit)
+            found.append(Snapshotted(started.agent, started.start, commit, files, conflicts))
+    return found

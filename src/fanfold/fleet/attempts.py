@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
@@ -19,19 +18,16 @@ from fanfold.core.events import (
     Heartbeat,
     Placed,
     Progressed,
-    Snapshotted,
     Spent,
 )
 from fanfold.core.model import ToolSpec
-from fanfold.core.refs import Refs
 from fanfold.core.rights import AGENT
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.state import AgentState
 from fanfold.core.text import inert
 from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage
-from fanfold.executor.attempt import open_conflicts
+from fanfold.executor.attempt import rescue_snapshots
 from fanfold.executor.protocol import AttemptRequest, AttemptResult
-from fanfold.executor.tree_lease import Trees
 from fanfold.fleet import mail
 from fanfold.fleet.briefing import briefing, child_list, prompt
 from fanfold.fleet.children import Children
@@ -325,24 +321,5 @@ async def record_snapshots(run: RunContext, agents: Iterable[AgentState]) -> Non
     """Record the work of attempts that ended with no snapshot, as when the coordinator died."""
     attempts = [agent.attempt for agent in agents if agent.attempt and not agent.work]
     if run.trees:
-        for snapshot in await in_thread(_rescued, run.trees, run.refs, attempts):
+        for snapshot in await in_thread(rescue_snapshots, run.trees, run.refs, attempts):
             run.emit(snapshot)
-
-
-def _rescued(trees: Trees, names: Refs, attempts: list[AttemptStarted]) -> list[Snapshotted]:
-    """Work that is still only in its tree is left out: a missing ref would read as no change."""
-    trees.pool.rescue()
-    owed = {
-        started.agent
-        for started in attempts
-        if trees.pool.has_unsaved_work(Path(started.folder), names.attempt(started.agent, started.number))
-    }
-    refs = trees.repo.refs(names.prefix)
-    found = []
-    for started in attempts:
-        if started.start and started.agent not in owed:
-            commit = refs.get(names.attempt(started.agent, started.number), started.carried)
-            files = trees.repo.changes(started.start, commit) if commit else ()
-            conflicts = open_conflicts(trees.repo, started, commit)
-            found.append(Snapshotted(started.agent, started.start, commit, files, conflicts))
-    return found

@@ -105,7 +105,9 @@ class RunContext:
     def queue(self) -> MergeQueue:
         return MergeQueue(self.repo, self.state, self.emit, self.recorder.flush)
 
-    def notify_once(self, text: str, agent: str | None = None, about: Literal["flaky_check"] | None = None) -> None:
+    def notify_once(
+        self, text: str, agent: str | None = None, about: Literal["flaky_check"] | None = None
+    ) -> None:
         text = self.redact(text)
         if all(notice.text != text for notice in self.state.notices):
             self.emit(Noticed(text, agent, about))

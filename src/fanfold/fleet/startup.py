@@ -1,9 +1,8 @@
 """Opening a run, new or resumed, up to the point where its agents can start."""
 
 import asyncio
-import time
 from collections.abc import Collection, Coroutine, Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -26,6 +25,7 @@ from fanfold.fleet.coordinator import Coordinator, RunAgent, StartRules, no_repo
 from fanfold.fleet.preflight import Preflight, changed_what_passing_means
 from fanfold.fleet.resolve import TaskRegistry, resolve_settings, resolve_task
 from fanfold.fold.pull_requests import PullRequests
+from fanfold.fold.result_branch import clear_ref_locks
 from fanfold.roles import catalog
 from fanfold.roles.catalog import Catalog
 from fanfold.roles.instructions import project_instructions
@@ -45,7 +45,6 @@ from fanfold.trust.record import Request
 from fanfold.trust.vetting import VettedProject
 
 _HALT_SECONDS = 0.1
-_LOCK_SECONDS = 5  # Far longer than a live git holds the lock of a ref.
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,7 +262,7 @@ class Startup:
                 f"The check `{one_line(check, 60)}` is flaky: it failed and then passed on the same tree.",
                 about="flaky_check",
             )
-            await in_thread(_clear_ref_locks, run.repo, store.run)
+            await in_thread(clear_ref_locks, run.repo, store.run)
             await in_thread(run.repo.pin, {run.refs.private("base"): preflight.base})
         return run
 
@@ -307,17 +306,6 @@ async def _rebuild(run: RunContext, standing: Collection[str], why: str | None =
     why = why or f"Edited or removed since they landed: {listing(gone, 10)}"
     text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.rewind(kept)}."
     return Noticed(text + (" What you have applied stays in your checkout." if run.state.applied else ""))
-
-
-def _clear_ref_locks(repo: Repository, run: str) -> None:
-    """Git leaves lock files if it is killed along with the coordinator, and never removes them. Blocks."""
-    folder = repo.common_dir
-    branches = (folder / f"refs/heads/fanfold{joint}{run}.lock" for joint in "/-")
-    for lock in (*(folder / Refs(run).prefix).rglob("*.lock"), *branches):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            while 0 <= time.time() - lock.stat().st_mtime < _LOCK_SECONDS:
-                time.sleep(0.05)
-            lock.unlink()
 
 
 def _claim_folder(trees: Trees | None, locks: ExitStack) -> RunFolder:

@@ -1,12 +1,17 @@
 """The result branch, which shows the user a tip that has passed."""
 
+import time
+from contextlib import suppress
 from itertools import count
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Emit, Noticed, Published
+from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.trees.git import GitError
 from fanfold.trees.repository import Repository
+
+_LOCK_SECONDS = 5  # Far longer than a live git holds the lock of a ref.
 
 
 class ResultBranch:
@@ -53,3 +58,14 @@ class ResultBranch:
                 except GitError as error:
                     if error.code != "branch_in_use":
                         raise
+
+
+def clear_ref_locks(repo: Repository, run: str) -> None:
+    """Remove the locks on a run's branch and refs that git leaves if it is killed with the run. Blocks."""
+    folder = repo.common_dir
+    branches = (folder / f"refs/heads/fanfold{joint}{run}.lock" for joint in "/-")
+    for lock in (*(folder / Refs(run).prefix).rglob("*.lock"), *branches):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            while 0 <= time.time() - lock.stat().st_mtime < _LOCK_SECONDS:
+                time.sleep(0.05)
+            lock.unlink()
