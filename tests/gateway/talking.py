@@ -56,7 +56,7 @@ async def talking(options=None, **config):
         yield Talk(gateway)
 
 
-class Gate:
+class Latch:
     """Holds a script's replies back. The script runs in another thread."""
 
     def __init__(self):

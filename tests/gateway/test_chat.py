@@ -90,7 +90,7 @@ async def test_the_outbox_keeps_order_and_repeats_no_part(tmp_path, monkeypatch)
         async with asyncio.TaskGroup() as tasks:
             outbox = Outbox(store, {"c": before}, Redactor(), tasks)
             for text in ("a b c", "refused", "\x1b[2Ja-secret-of-some-length"):
-                outbox.post("reply", None, thread, text)
+                outbox.send("reply", None, thread, text)
             assert [await before.sent.get() for _ in "ab"] == ["a", "b"]
             while before.faults:
                 await store.flush()

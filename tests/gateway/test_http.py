@@ -75,7 +75,7 @@ def test_bad_requests_are_refused_with_their_cause_and_the_server_goes_on(repo, 
         assert (waiting.result().status_code, server.wait()) == (503, 0)
 
 
-def test_what_cannot_work_is_refused_before_anything_is_heard(repo, scripted):
+def test_what_cannot_work_is_refused_before_any_message_is_accepted(repo, scripted):
     scripted(lambda request: "")
     configure(repo, "bindings = [{agent = 'reviwer', match = {channel = 'x'}}]")
     assert "Did you mean 'reviewer'" in fanfold("serve", "--port", 0, code=2).stderr
@@ -113,7 +113,7 @@ def test_a_thousand_messages_survive_three_kills(repo, scripted, serve):
             until(lambda calls=calls: len(model.requests) >= calls)
             servers[-1].kill()
             servers[-1].wait()
-            # Finished: its reply had reached the session's memory, whether or not it had been posted.
+            # Finished: its reply had reached the session's memory, whether or not it had been sent.
             replies = stored("SELECT record ->> 'text' FROM memory WHERE record ->> 'native' = 'reply'")
             finished.append((len(model.requests), {text for (text,) in replies}))
             acknowledged += stored("SELECT count(*) FROM messages")[0]

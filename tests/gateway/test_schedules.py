@@ -28,7 +28,7 @@ class Over(BaseException):
 @pytest.fixture
 def keep(tmp_path, monkeypatch):
     """`keep(start, end, **keys)` runs one schedule on a clock that only sleeping and its jobs move."""
-    monkeypatch.setattr(scheduler, "NAP", 1_800)
+    monkeypatch.setattr(scheduler, "LONGEST_SLEEP", 1_800)
 
     async def between(start, end, *, takes=0, answers=(), **keys):
         now, until = (
@@ -41,7 +41,7 @@ def keep(tmp_path, monkeypatch):
             if (now := now + seconds) > until:
                 raise Over
 
-        async def carry_out(firing, thread):
+        async def run_job(firing, thread):
             fired.append((datetime.fromtimestamp(now, BERLIN), firing.key))
             await sleep(takes)
             return next(answers, Answer("fine"))
@@ -53,7 +53,7 @@ def keep(tmp_path, monkeypatch):
         seen, outbox = await store.latest(), Outbox(store, {}, Redactor(), None)
         with pytest.raises(BaseExceptionGroup) as ended:
             await scheduler.Scheduler(
-                config.under({}).schedules, store, carry_out, outbox, lambda: now, sleep
+                config.under({}).schedules, store, run_job, outbox, lambda: now, sleep
             ).run()
         assert ended.group_contains(Over)
         between.told = [event for _, event in await store.events(seen)]

@@ -10,23 +10,23 @@ from fanfold.core.values import Usage
 from fanfold.gateway import runs
 from fanfold.gateway.config import Config
 from fanfold.gateway.gateway import store_path
-from fanfold.gateway.limits import DailyBudget, LimitError, Rate
+from fanfold.gateway.limits import DailyBudget, LimitError, RateLimiter
 from fanfold.gateway.store import Store
 from fanfold.store.runs import list_runs
 from fanfold.testing import Call, Refuse
-from tests.gateway.talking import Gate, said_by_people, talking
+from tests.gateway.talking import Latch, said_by_people, talking
 from tests.running import checkout, eventually
 
 
-def held_at(word):
-    gate = Gate()
+def blocked_at(word):
+    latch = Latch()
 
     async def script(request):
         if request.last == word:
-            await gate.hold()
+            await latch.hold()
         return f"re {request.last}"
 
-    return gate, script
+    return latch, script
 
 
 async def test_a_session_remembers_across_restarts_and_runs_and_shares_nothing(repo, scripted, monkeypatch):
@@ -69,14 +69,14 @@ async def test_a_repeat_is_recognised_even_after_a_restart(repo, scripted):
 
 
 async def test_four_conversations_go_at_once_and_each_takes_one_turn_at_a_time(repo, scripted):
-    gate, script = held_at("a")
+    latch, script = blocked_at("a")
     model = scripted(script)
     async with talking() as talk:
         sent = [await talk.send(text, f"direct:u{n}") for n in range(6) for text in "ab"]
-        await eventually(lambda: len(gate.reached) == 4)
+        await eventually(lambda: len(latch.reached) == 4)
         assert (await talk.ask("!agents", "direct:other")).ok
         assert [request.last for request in model.requests] == ["a"] * 4
-        gate.open()
+        latch.open()
         assert [(await talk.answer(each)).text for each in sent] == ["re a", "re b"] * 6
 
 
@@ -85,15 +85,15 @@ async def test_four_conversations_go_at_once_and_each_takes_one_turn_at_a_time(r
     [("followup", [1, 1, 1], 3), ("collect", [1, 2], 2), ("steer", [3], 2), ("interrupt", [3], 2)],
 )
 async def test_queue_modes(repo, scripted, mode, replies, calls):
-    gate, script = held_at("first")
+    latch, script = blocked_at("first")
     model = scripted(script)
     async with talking() as talk:
         assert (await talk.ask(f"/queue {mode}")).ok
         sent = [await talk.send("first")]
-        await eventually(lambda: gate.reached)
+        await eventually(lambda: latch.reached)
         sent += await asyncio.gather(talk.send("second"), talk.send("third"))
         if mode != "interrupt":
-            gate.open()
+            latch.open()
         answers = [await talk.answer(each) for each in sent]
         events = (await talk.events("reply"))[1:]
     assert [len(event["messages"]) for event in events] == replies
@@ -103,23 +103,23 @@ async def test_queue_modes(repo, scripted, mode, replies, calls):
 
 
 async def test_people_who_share_a_session_each_get_their_own_answer(repo, scripted):
-    gate, script = held_at("first")
+    latch, script = blocked_at("first")
     scripted(script)
     async with talking(dm_scope="main", queue_mode="steer") as talk:
         await talk.send("first")
-        await eventually(lambda: gate.reached)
+        await eventually(lambda: latch.reached)
         await talk.send("second", "direct:u2")
-        gate.open()
+        latch.open()
         events = await talk.events("reply", 2)
     assert [(e["to"]["peer"]["id"], e["text"]) for e in events] == [("u1", "re first"), ("u2", "re second")]
 
 
 async def test_twenty_wait_and_stop_answers_them_all(repo, scripted):
-    gate, script = held_at("first")
+    latch, script = blocked_at("first")
     model = scripted(script)
     async with talking() as talk:
         sent = [await talk.send("first")]
-        await eventually(lambda: gate.reached)
+        await eventually(lambda: latch.reached)
         sent += [await talk.send("more") for _ in range(20)]
         with pytest.raises(LimitError, match="20 messages are waiting"):
             await talk.send("more")
@@ -131,20 +131,20 @@ async def test_twenty_wait_and_stop_answers_them_all(repo, scripted):
 
 
 async def test_a_turn_that_an_ending_cut_short_is_taken_at_the_next_start(repo, scripted):
-    gate, script = held_at("first")
+    latch, script = blocked_at("first")
     model = scripted(script)
     async with talking() as talk:
         await talk.ask("zero")
         sent = [await talk.send("first"), await talk.send("second")]
-        await eventually(lambda: gate.reached)
-    gate.open()
+        await eventually(lambda: latch.reached)
+    latch.open()
     async with talking() as talk:
         assert [(await talk.answer(each)).text for each in sent] == ["re first", "re second"]
     assert said_by_people(model.requests[-1]) == ["zero", "first", "second"]
 
 
 @pytest.mark.parametrize("record", ["kept", "gone"])
-async def test_an_answer_that_was_paid_for_but_not_posted_is_not_asked_for_again(repo, scripted, record):
+async def test_an_answer_that_was_paid_for_but_not_sent_is_not_asked_for_again(repo, scripted, record):
     model = scripted(lambda request: f"re {request.last}")
     async with talking() as talk:
         await talk.ask("zero")
@@ -189,7 +189,7 @@ async def test_the_budget_starts_afresh_at_midnight_in_its_zone(tmp_path):
     )
     daily_budget.add(Usage(10, 0, 1.0))
     with pytest.raises(LimitError) as refused:
-        daily_budget.vet()
+        daily_budget.check()
     assert refused.value.retry_after == 1_800
     now += 1_800
     assert daily_budget.today()[1].known_cost == 0
@@ -199,7 +199,7 @@ async def test_the_budget_starts_afresh_at_midnight_in_its_zone(tmp_path):
 @given(st.integers(1, 20), st.lists(st.tuples(st.floats(0, 20), st.sampled_from("ab")), max_size=100))
 def test_no_sender_passes_its_rate_and_the_stated_wait_is_enough(limit, steps):
     now = 0
-    rate, passed = Rate(limit, lambda: now), {"a": [], "b": []}
+    rate, passed = RateLimiter(limit, lambda: now), {"a": [], "b": []}
     for seconds, sender in steps:
         now += seconds
         if wait := rate.wait(sender):

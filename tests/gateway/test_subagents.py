@@ -5,7 +5,7 @@ import pytest
 
 from fanfold.store.runs import find_run, list_runs
 from fanfold.testing import Call, Shell
-from tests.gateway.talking import Gate, said_by_people, talking
+from tests.gateway.talking import Latch, said_by_people, talking
 from tests.repos import git
 from tests.running import checkout, eventually, fanfold, pid_in
 
@@ -86,18 +86,18 @@ async def test_status_comes_from_the_check_and_a_follow_up_goes_on_with_the_work
 
 
 async def test_a_sub_agent_goes_on_after_a_restart_and_is_announced_once(repo, scripted):
-    gate = Gate()
+    latch = Latch()
 
     async def script(request):
         if request.step and not is_conversation(request):
-            await gate.hold()
+            await latch.hold()
         return "Finished." if "ended early" in request.last else relay(request)
 
     scripted(script)
     async with talking() as talk:
         await talk.ask("start echo x >> log")
-        await eventually(lambda: gate.reached)
-    gate.open()
+        await eventually(lambda: latch.reached)
+    latch.open()
     async with talking() as talk:
         (result,) = await talk.events("result", 1)
     assert git(repo, "show", f"{result['branch']}:log") == "x"

@@ -1,1 +1,1 @@
-"""The gateway: a standing pool of agents behind chat, HTTP and a schedule."""
+"""The gateway: long-lived agents that answer chat and HTTP messages and run on schedules."""

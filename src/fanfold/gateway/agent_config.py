@@ -1,4 +1,4 @@
-"""Who takes a session's turns, and with which of the project's run options."""
+"""The role, rights and run options of each session's agent."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,7 @@ _FOR_CHANGES = (
 
 
 class AgentConfig:
-    """Roles and options are read once, so that no agent can change them later. Making it blocks."""
+    """Roles and options are read once, so that no agent can change them later. Creating it blocks."""
 
     def __init__(self, folder: Path, options: Mapping[str, Any], pr: str | None) -> None:
         self.options = dict(options)
@@ -40,15 +40,15 @@ class AgentConfig:
         return Work([], options, Source(session="*"))
 
     def own_run(self, session: Session) -> Work:
-        """A sub-agent's. It may last for months, so the limits on spend are each turn's instead."""
+        """A sub-agent's run. It may last for months, so spend is limited per turn instead."""
         spec = self.spec(session, "-", "-")
         options = {key: value for key, value in self.options.items() if key not in _SPEND}
-        depth = max(self.settings.max_depth - bool(session.parent), 1)
+        depth = max(self.settings.max_depth - (1 if session.parent else 0), 1)
         options |= {"read_only": spec.read_only, "max_depth": depth}
         return Work([], options, Source(session=session.key, pr=None if spec.read_only else self.pr))
 
     def limits(self, spent: Tally) -> Json:
-        """For a turn of an agent that has spent so much before it."""
+        """The spend limits of a turn whose agent has already used `spent`."""
         used = dict(zip(_SPEND, (spent.known_cost, spent.usage.tokens), strict=True))
         return {key: used[key] + self.options[key] for key in _SPEND if key in self.options}
 
@@ -56,7 +56,7 @@ class AgentConfig:
         return self.settings.max_depth > 1 and self.roles.find(role).rights.offers(AGENT)
 
     def spec(self, session: Session, prompt: str, name: str) -> Spec:
-        """A conversation only reads. A sub-agent has no right that its starter could not hand on."""
+        """A conversation is read-only. A sub-agent has at most the rights of the role that started it."""
         task = Task.parse({"prompt": prompt, "name": name, "role": session.agent})
         if not session.starter:
             spec = resolve_task(task, self.settings, self.roles)

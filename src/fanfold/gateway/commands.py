@@ -1,4 +1,4 @@
-"""What people can tell the gateway itself. No model is asked, and no turn is waited for."""
+"""Chat commands such as `!stop`. They call no model and do not wait for the current turn."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from fanfold.gateway.sessions import Sessions
 from fanfold.gateway.subagents import Subagents
 from fanfold.gateway.turns import Services
 
-# Slack keeps a message that starts with a slash for itself.
+# Slack intercepts messages that start with a slash, so `!` works too.
 _COMMAND = re.compile(r"[/!](help|agents|stop|new|queue|bind|unbind)(?:[ \t]+(\S{1,200}))?", re.IGNORECASE)
 _HELP = """\
 `!agents` lists this conversation's sub-agents.
@@ -20,8 +20,8 @@ _HELP = """\
 `!bind NAME` gives this thread to a sub-agent, or to a new agent in that role. `!unbind` takes it back."""
 
 
-def command_in(text: str) -> tuple[str, str] | None:
-    """A sentence that only starts like one is for the agent."""
+def parse_command(text: str) -> tuple[str, str] | None:
+    """The command and its argument. None for other text, even if it starts like a command."""
     found = _COMMAND.fullmatch(text.strip())
     if not found or (found[2] and found[1].lower() not in ("stop", "queue", "bind")):
         return None
@@ -34,31 +34,30 @@ class Commands:
         self._sessions = sessions
         self._subagents = Subagents(services, sessions)
 
-    def obey(self, command: str, argument: str, message: Message, home: Session, here: Session) -> str:
-        """`home` is the thread's conversation, and `here` that or the agent that the thread is bound to."""
+    def run(
+        self, command: str, argument: str, message: Message, conversation: Session, target: Session
+    ) -> str:
+        """`target` is the sub-agent that the thread is bound to, or else its `conversation`."""
         match command, argument.lower():
             case "agents", _:
-                return self._subagents.listing(home.key)
+                return self._subagents.listing(conversation.key)
             case "stop", "":
-                return (
-                    "Stopping."
-                    if self._sessions.stop(here)
-                    else "No turn is under way. `!agents` lists others."
-                )
+                if self._sessions.stop(target):
+                    return "Stopping."
+                return "No turn is under way. `!agents` lists others."
             case "stop", name:
-                named = (
-                    [self._subagents.find(home.key, name)] if name != "all" else self._subagents.of(home.key)
-                )
+                subagents, key = self._subagents, conversation.key
+                named = subagents.of(key) if name == "all" else [subagents.find(key, name)]
                 stopped = [str(each.name) for each in named if each and self._sessions.stop(each)]
                 return f"Stopping {', '.join(stopped)}." if stopped else "No such sub-agent is at work."
             case "new", _:
-                return self._forget(here)
+                return self._forget(target)
             case "queue", mode:
-                return self._choose(here, mode)
+                return self._set_queue_mode(target, mode)
             case "bind", name if name:
-                return self._bind(argument, message, home, here)
+                return self._bind(argument, message, conversation, target)
             case "unbind", _:
-                return self._unbind(here) if here.bound else "This thread is not bound."
+                return self._unbind(target) if target.bound else "This thread is not bound."
         return _HELP
 
     def _forget(self, session: Session) -> str:
@@ -67,7 +66,7 @@ class Commands:
         self._sessions.forget(session)
         return "The conversation starts afresh."
 
-    def _choose(self, session: Session, mode: str) -> str:
+    def _set_queue_mode(self, session: Session, mode: str) -> str:
         modes: tuple[QueueMode, ...] = get_args(QueueMode)
         if not (chosen := next((each for each in modes if each == mode), None)):
             raise UsageError("bad_option", f"Choose from: {', '.join(modes)}.")
@@ -75,19 +74,19 @@ class Commands:
         self._sessions.save(session)
         return f"The queue mode here is {chosen}."
 
-    def _bind(self, name: str, message: Message, home: Session, here: Session) -> str:
-        if here.bound:
-            raise UsageError("bound", f"This thread is bound to {here.name}. First `!unbind` it.")
-        if not (session := self._subagents.find(home.key, name)):
-            session = self._subagents.new(name, name, message.key, home)
-            # The role that the thread is routed to needs no leave from itself.
-            same = session.agent == self._services.agent_config.roles.find(home.agent).name
-            session.starter = None if same else session.starter
-            self._services.agent_config.spec(session, "-", "-")
+    def _bind(self, name: str, message: Message, conversation: Session, target: Session) -> str:
+        if target.bound:
+            raise UsageError("bound", f"This thread is bound to {target.name}. First `!unbind` it.")
+        if not (session := self._subagents.find(conversation.key, name)):
+            session = self._subagents.new(name, name, message.key, conversation)
+            # The role that the thread is routed to needs no right to delegate to itself.
+            if session.agent == self._services.agent_config.roles.find(conversation.agent).name:
+                session.starter = None
+            self._services.agent_config.spec(session, "-", "-")  # Raises if the role is not allowed.
         elif session.bound:
             raise UsageError("bound", f"{session.name} is bound to another thread.")
         session.bound = message.thread
-        self._sessions.save(home)
+        self._sessions.save(conversation)
         self._sessions.save(session)
         return f"This thread now talks to {session.name}, as {session.key}."
 

@@ -1,4 +1,4 @@
-"""The `[gateway]` table."""
+"""The `[gateway]` table, with its bindings, channels and schedules. OpenClaw's spellings work too."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -140,10 +140,6 @@ def parse_schedules(given: object) -> tuple[Schedule, ...]:
     return tuple(found.values())
 
 
-ScheduleList = Annotated[tuple[Schedule, ...], BeforeValidator(parse_schedules)]
-"""The type of the `schedules` key."""
-
-
 DmScope = Literal["main", "per-peer", "per-channel-peer", "per-account-channel-peer"]
 
 
@@ -170,7 +166,7 @@ class Chat(Keys):
     account: Name = DEFAULT_ACCOUNT
     api_url: Text | None = None
 
-    def hears(self, sender: str) -> bool:
+    def allows(self, sender: str) -> bool:
         return any(allowed in (ANY, sender.lower()) for allowed in map(str.lower, self.allow_from))
 
 
@@ -212,12 +208,12 @@ class Config(Keys):
     daily_tokens: Positive | None = None
     timezone: Zone = "UTC"
     channels: dict[Name, Annotated[Chat, BeforeValidator(Chat.nested)]] = {}  # noqa: RUF012
-    schedules: ScheduleList = ()
+    schedules: Annotated[tuple[Schedule, ...], BeforeValidator(parse_schedules)] = ()
 
     def under(self, options: Mapping[str, Any]) -> Self:
-        """A run's limit is also the day's, unless the day has its own. Or each message would renew it."""
-        twins = {"default_agent": "role", "daily_budget": "budget", "daily_tokens": "max_tokens"}
-        unset = {own: key for own, key in twins.items() if own not in self.model_fields_set}
+        """Default to the run's role and limits. Limits become daily, or each message would renew them."""
+        run_options = {"default_agent": "role", "daily_budget": "budget", "daily_tokens": "max_tokens"}
+        unset = {own: key for own, key in run_options.items() if own not in self.model_fields_set}
         given = {own: options[key] for own, key in unset.items() if key in options}
         zoned = (
             each.model_copy(update={"timezone": each.timezone or self.timezone}) for each in self.schedules

@@ -1,4 +1,4 @@
-"""Putting the gateway together, and keeping it going."""
+"""Starting the gateway: its lock, channels, preflight checks and background tasks."""
 
 import asyncio
 import fcntl
@@ -35,7 +35,7 @@ from fanfold.store.home import home, make_private, project_of
 from fanfold.store.projects import project_state
 
 KEPT_SECONDS = 30 * 86_400
-"""For answered messages, events and idle conversations."""
+"""Retention of answered messages, events and idle conversations."""
 _PRUNE_SECONDS = 3_600
 
 
@@ -47,7 +47,7 @@ class Gateway:
 
 
 def store_path(folder: Path) -> Path:
-    """Where sandboxed agents cannot read it."""
+    """The database is kept where sandboxed agents cannot read it."""
     return home() / "gateways" / project_state(project_of(folder)).name / "gateway.db"
 
 
@@ -61,7 +61,7 @@ async def open_gateway(
     redact: Redactor | None = None,
     say: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Gateway]:
-    """With `say`, everything is tried first and the first lines are said. A fault in it ends the block."""
+    """`say` turns on the preflight checks and shows their lines. A background error ends the block."""
     config, redact = config.under(options), redact or Redactor()
     async with AsyncExitStack() as stack:
         stack.enter_context(await in_thread(_lock, path := store_path(folder)))
@@ -107,9 +107,9 @@ async def _sign_in(config: Config, stack: AsyncExitStack) -> dict[str, Channel]:
 async def _preflight(
     folder: Path, config: Config, agent_config: AgentConfig, say: Callable[[str], None]
 ) -> None:
-    """Before any spend: every role and worker can run, and the budget can hold."""
+    """Before any spend: check that every role and worker can run, and that the budget can be enforced."""
 
-    def tell(event: Event) -> None:
+    def show(event: Event) -> None:
         if isinstance(event, Noticed) or (isinstance(event, Announced) and event.about != "limits"):
             say(event.text)
 
@@ -118,9 +118,8 @@ async def _preflight(
     named += [each.agent for each in config.schedules if each.agent]
     tasks = [Task(prompt="-", role=role) for role in dict.fromkeys(named)]
     limits: Json = {"budget": config.daily_budget, "max_tokens": config.daily_tokens, "dry_run": True}
-    async with Fleet(
-        tasks=tasks, folder=folder, on_event=tell, **agent_config.shared_run(1).options | limits
-    ):
+    options = agent_config.shared_run(1).options | limits
+    async with Fleet(tasks=tasks, folder=folder, on_event=show, **options):
         pass
     budget = Budget(config.daily_budget, config.daily_tokens)
     lanes = f"{config.conversations} conversations and {config.subagents} sub-agents at once"
@@ -142,32 +141,27 @@ async def _start(
     def tools_of(session: Session, asked: Message) -> SubagentTools | None:
         if not agent_config.may_delegate(session.agent):
             return None
-        return SubagentTools(services, sessions, session, asked, delete_after_run=config.delete_after_run)
+        return SubagentTools(services, sessions, session, asked)
 
     daily_budget = DailyBudget(store, config)
     runs = Runs(folder, daily_budget)
-    services = Services(
-        store,
-        redact,
-        agent_config,
-        runs,
-        SharedRun(runs, agent_config.shared_run(config.conversations), store, tasks),
-    )
+    shared_run = SharedRun(runs, agent_config.shared_run(config.conversations), store, tasks)
     outbox = Outbox(store, channels, redact, tasks)
-    sessions = Sessions(config, services, outbox, tasks, tools_of)
-    intake = Intake(config, services, sessions, outbox, daily_budget)
-    for part in (daily_budget, services.shared_run, outbox, sessions):
+    services = Services(config, store, redact, outbox, daily_budget, agent_config, runs, shared_run)
+    sessions = Sessions(services, tasks, tools_of)
+    intake = Intake(services, sessions)
+    for part in (daily_budget, shared_run, outbox, sessions):
         await part.load()
-    jobs = ScheduledJobs(services, sessions, daily_budget, config.default_agent)
-    tasks.create_task(Scheduler(config.schedules, store, jobs.carry_out, outbox).run())
+    jobs = ScheduledJobs(services, sessions)
+    tasks.create_task(Scheduler(config.schedules, store, jobs.run, outbox).run())
     tasks.create_task(_maintain(store, sessions))
     for channel in channels.values():
-        tasks.create_task(channel.listen(intake.hear))
+        tasks.create_task(channel.listen(intake.receive))
     return Gateway(intake, sessions, store)
 
 
 async def _maintain(store: Store, sessions: Sessions) -> None:
-    """A store that cannot be written ends the gateway, even while nobody asks anything."""
+    """Prune old data. Flushing each second makes a store error end the gateway even while it is idle."""
     while True:
         store.prune(before := time.time() - KEPT_SECONDS)
         sessions.expire(before)

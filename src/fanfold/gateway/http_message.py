@@ -1,4 +1,4 @@
-"""A message as a program posts it."""
+"""The body of `POST /v1/messages`."""
 
 from pydantic_core import from_json
 
@@ -21,11 +21,10 @@ class HttpMessage(Keys):
     team_id: Id | None = None
     sender: Id | None = None
 
-    def inbound(self, otherwise: str = "") -> Inbound:
-        """`otherwise` is its id if it has none."""
+    def inbound(self, default_id: str = "") -> Inbound:
         return Inbound(
             channel=self.channel,
-            id=self.id or otherwise,
+            id=self.id or default_id,
             peer=self.peer.peer,
             sender=self.sender or self.peer.id,
             text=self.text,
@@ -38,11 +37,11 @@ class HttpMessage(Keys):
         )
 
 
-def parse_message(body: bytes, otherwise: str) -> Inbound:
+def parse_message(body: bytes, default_id: str) -> Inbound:
     try:
         given = from_json(body.decode("utf-8-sig"))
     except ValueError as error:
         raise UsageError("bad_json", f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(given, dict):
         raise UsageError("bad_request", "The body must be a JSON object with channel, peer and text.")
-    return HttpMessage.parse(given).inbound(otherwise)
+    return HttpMessage.parse(given).inbound(default_id)

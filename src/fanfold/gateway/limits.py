@@ -1,4 +1,4 @@
-"""How much people may ask of the gateway: messages a minute, and spend a day."""
+"""The gateway's limits: messages a minute for each sender, and spend a day."""
 
 import time
 from collections import OrderedDict
@@ -10,7 +10,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.state import Tally
 from fanfold.core.values import Usage
 from fanfold.gateway.config import Config
-from fanfold.gateway.store import Store
+from fanfold.gateway.store import Kind, Store
 from fanfold.scheduling.limits import Budget
 
 _MINUTE = 60
@@ -24,25 +24,25 @@ class LimitError(UsageError):
         self.retry_after = retry_after
 
 
-class Rate:
-    """Each sender may use a minute's share at once, and gets it back evenly."""
+class RateLimiter:
+    """A token bucket for each sender, which holds one minute's allowance."""
 
-    def __init__(self, a_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._gap = _MINUTE / a_minute
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._gap = _MINUTE / per_minute
         self._clock = clock
-        self._rested: OrderedDict[Hashable, float] = OrderedDict()
-        """When each will have its whole share again."""
+        self._full_at: OrderedDict[Hashable, float] = OrderedDict()
+        """When each sender's bucket will be full again."""
 
     def wait(self, sender: Hashable) -> float:
-        """0, and one message counted, or else the seconds until one would be allowed."""
+        """Count one message and return 0, or return the seconds until one is allowed."""
         now = self._clock()
-        while self._rested and next(iter(self._rested.values())) <= now:
-            self._rested.popitem(last=False)
-        rested = max(self._rested.get(sender, now), now) + self._gap
-        if (wait := round(rested - now - _MINUTE, 6)) > 0:
+        while self._full_at and next(iter(self._full_at.values())) <= now:
+            self._full_at.popitem(last=False)
+        full_at = max(self._full_at.get(sender, now), now) + self._gap
+        if (wait := round(full_at - now - _MINUTE, 6)) > 0:
             return wait
-        self._rested[sender] = rested
-        self._rested.move_to_end(sender)
+        self._full_at[sender] = full_at
+        self._full_at.move_to_end(sender)
         return 0
 
 
@@ -59,7 +59,9 @@ class DailyBudget:
         self._spent = Tally()
 
     async def load(self) -> None:
-        self.add((await self._store.all("spend", Usage)).get(self._now().date().isoformat(), Usage()))
+        self.add(
+            (await self._store.all(Kind.DAILY_SPEND, Usage)).get(self._now().date().isoformat(), Usage())
+        )
 
     def today(self) -> tuple[Budget, Tally]:
         if (day := self._now().date()) > self._day:  # A clock that is set back brings no fresh budget.
@@ -70,14 +72,16 @@ class DailyBudget:
         _, spent = self.today()
         spent.replace(Usage(), more)
         if more.tokens or more.cost_usd:
-            self._store.put("spend", self._day.isoformat(), Usage(spent.usage.tokens, 0, spent.known_cost))
+            self._store.put(
+                Kind.DAILY_SPEND, self._day.isoformat(), Usage(spent.usage.tokens, 0, spent.known_cost)
+            )
 
-    def vet(self) -> None:
+    def check(self) -> None:
         budget, spent = self.today()
         if reason := budget.exhausted(spent):
             midnight = datetime.combine(self._day + timedelta(days=1), datetime.min.time(), self._zone)
-            said = reason.message
-            raise LimitError("budget", f"{said[0].upper()}{said[1:]}.", midnight.timestamp() - self._clock())
+            sentence = f"{reason.message[0].upper()}{reason.message[1:]}."
+            raise LimitError(reason.code, sentence, midnight.timestamp() - self._clock())
 
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self._clock(), self._zone)

@@ -1,4 +1,4 @@
-"""Getting what the gateway says to the thread that it is for."""
+"""Delivering replies to their threads, durably and with retries."""
 
 import asyncio
 import logging
@@ -14,17 +14,17 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.text import inert
 from fanfold.core.values import Json
 from fanfold.gateway.records import Letter, Thread
-from fanfold.gateway.store import Store
+from fanfold.gateway.store import Kind, Store
 
 CHAT_CHARS = 24_000
-"""More would flood a thread."""
+"""A chat reply is cut to this length, so that it does not flood the thread."""
 GIVE_UP_SECONDS = 86_400
 _LONGEST_WAIT = 300
 _log = logging.getLogger(__name__)
 
 
 class Outbox:
-    """Each thread's letters go in order. One thread that cannot be reached holds up no other."""
+    """Each thread's replies are sent in order. An unreachable thread delays no other."""
 
     def __init__(
         self, store: Store, channels: Mapping[str, Channel], redact: Redactor, tasks: asyncio.TaskGroup
@@ -36,58 +36,60 @@ class Outbox:
         self._queues: dict[Address, deque[Letter]] = {}
 
     async def load(self) -> None:
-        for letter in (await self._store.all("letter", Letter)).values():
-            self._queue(letter)
+        for reply in (await self._store.all(Kind.UNSENT_REPLY, Letter)).values():
+            self._enqueue(reply)
 
-    def post(self, kind: str, session: str | None, thread: Thread, text: str, **facts: object) -> None:
-        """It is stored with whatever else the caller writes before its next `await`."""
+    def send(self, kind: str, session: str | None, thread: Thread, text: str, **facts: object) -> None:
+        """The reply is stored in one transaction with the caller's other writes before its next `await`."""
         text = inert(self._redact(text))
-        self._store.tell(kind, session, **facts, to=described(thread.address), text=text)
+        self._store.add_event(kind, session, **facts, to=address_json(thread.address), text=text)
         if thread.chat:
             cut = f"\n\n[Cut: {len(text):,} characters in all.]" if len(text) > CHAT_CHARS else ""
-            letter = Letter(secrets.token_hex(8), thread.address, text[:CHAT_CHARS] + cut, time.time())
-            self._store.put("letter", letter.key, letter)
-            self._queue(letter)
+            reply = Letter(secrets.token_hex(8), thread.address, text[:CHAT_CHARS] + cut, time.time())
+            self._store.put(Kind.UNSENT_REPLY, reply.key, reply)
+            self._enqueue(reply)
 
-    def _queue(self, letter: Letter) -> None:
-        if letter.to.channel not in self._channels:
+    def _enqueue(self, reply: Letter) -> None:
+        if reply.to.channel not in self._channels:
             return  # It stays stored, for when the channel is configured again.
-        if letter.to not in self._queues:
-            self._queues[letter.to] = deque()
-            self._tasks.create_task(self._drain(letter.to))
-        self._queues[letter.to].append(letter)
+        if reply.to not in self._queues:
+            self._queues[reply.to] = deque()
+            self._tasks.create_task(self._drain(reply.to))
+        self._queues[reply.to].append(reply)
 
     async def _drain(self, to: Address) -> None:
         queue, channel = self._queues[to], self._channels[to.channel]
         while queue:
-            letter = queue.popleft()
+            reply = queue.popleft()
             try:
-                for part in (await in_thread(channel.split, letter.text))[letter.sent :]:
-                    await self._store.flush()  # Nothing is said that a stop could take back.
-                    await self._send(channel, letter, part)
-                    letter.sent += 1
-                    self._store.put("letter", letter.key, letter)
+                for part in (await in_thread(channel.split, reply.text))[reply.sent :]:
+                    await self._store.flush()  # Send nothing that a crash could roll back.
+                    await self._send_part(channel, reply, part)
+                    reply.sent += 1
+                    self._store.put(Kind.UNSENT_REPLY, reply.key, reply)
             except Undeliverable as error:
                 _log.warning("A reply to %s %s was not delivered: %s", to.channel, to.peer.id, error)
-                self._store.tell("undelivered", None, to=described(to), text=letter.text, why=error.message)
-            self._store.drop("letter", letter.key)
+                self._store.add_event(
+                    "undelivered", None, to=address_json(to), text=reply.text, why=error.message
+                )
+            self._store.drop(Kind.UNSENT_REPLY, reply.key)
         del self._queues[to]
 
-    async def _send(self, channel: Channel, letter: Letter, part: str) -> None:
+    async def _send_part(self, channel: Channel, reply: Letter, part: str) -> None:
         backoff = 1
         while True:
             try:
-                return await channel.send(letter.to, part, f"{letter.key}-{letter.sent}")
+                return await channel.send(reply.to, part, f"{reply.key}-{reply.sent}")
             except SendLater as error:
-                if time.time() - letter.at > GIVE_UP_SECONDS:
+                if time.time() - reply.at > GIVE_UP_SECONDS:
                     raise Undeliverable(f"Given up after a day. {error}") from None
                 wait = backoff if error.retry_after is None else error.retry_after
             await asyncio.sleep(min(wait, GIVE_UP_SECONDS) * random.uniform(1, 1.2))
             backoff = min(backoff * 2, _LONGEST_WAIT)
 
 
-def described(address: Address) -> Json:
-    """In the keys of a posted message."""
+def address_json(address: Address) -> Json:
+    """The address, with the keys of an HTTP message."""
     peer = {"kind": address.peer.kind, "id": address.peer.id}
     return {
         "channel": address.channel,

@@ -11,27 +11,27 @@ QueueMode = Literal["followup", "steer", "collect", "interrupt"]
 
 @dataclass(frozen=True, slots=True)
 class Thread:
-    """Where something was asked, and so where its answer goes."""
+    """Where a message came from, and so where its answer goes."""
 
     address: Address
     chat: bool = False
-    """It is reached through the channel that its address names. Any other is only told over HTTP."""
+    """Replies go to the chat channel in `address`. Otherwise they appear only in the HTTP event stream."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Message:
     key: str
-    """The same each time that it is delivered."""
+    """Identifies it across redeliveries."""
     id: str
     session: str
     agent: str
     thread: Thread
     text: str
     speaker: str | None = None
-    """Who said it, where several people may."""
+    """The sender's name, in a group conversation."""
     mode: QueueMode = "followup"
     quiet: bool = False
-    """Whoever sent it waits for the answer, and posts that."""
+    """No reply is sent: the scheduler waits for the answer and reports it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,13 +60,13 @@ class Turn:
     """The keys of the messages that it began with."""
     notes: list[str] = field(default_factory=list)
     steered: list[str] = field(default_factory=list)
-    """The keys of those that it has read since."""
+    """The keys of the messages that its agent has read since."""
     agent: str | None = None
     limits: Json | None = None
     """Its agent's `budget` and `max_tokens`."""
     first: bool = False
     begun: bool = False
-    """The session's memory holds a part of it."""
+    """Part of this turn is in the session's memory already."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -76,9 +76,9 @@ class Session:
     """Its role."""
     mode: QueueMode | None = None
     first: str | None = None
-    """What its conversation began with."""
+    """The first prompt of its conversation."""
     notes: list[str] = field(default_factory=list)
-    """What its next turn should know, though nobody has asked for one."""
+    """Notifications for its next turn. They do not start one."""
     turn: Turn | None = None
     run: str | None = None
     last: str | None = None
@@ -88,7 +88,7 @@ class Session:
     idle_since: float = 0
 
     name: str | None = None
-    """Set for a sub-agent, which has a run and a branch of its own. So are those that follow."""
+    """This and the fields below are for a sub-agent, which has its own run and branch."""
     parent: str | None = None
     starter: str | None = None
     """The role whose limits it inherits."""
@@ -99,11 +99,11 @@ class Session:
 
 @dataclass(slots=True)
 class Letter:
-    """A reply that a chat service has yet to take."""
+    """A reply that has not been sent to its chat service in full."""
 
     key: str
     to: Address
     text: str
     at: float
     sent: int = 0
-    """How many of its parts have gone."""
+    """How many of its parts have been sent."""

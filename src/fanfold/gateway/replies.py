@@ -1,7 +1,8 @@
-"""What a turn is told, and what people are told of its end. A status comes from evidence alone."""
+"""The text of a turn's prompt and of its reply. A status comes from the run's state, not from the agent."""
 
 from collections.abc import Sequence
 
+from fanfold.core.codes import Code
 from fanfold.core.refs import Refs
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line, plural
@@ -13,16 +14,20 @@ prompt = Prompts(__file__)
 
 
 def opening(messages: Sequence[Message], notes: Sequence[str] = ()) -> str:
-    said = [f"{each.speaker}: {each.text}" if each.speaker else each.text for each in messages]
-    return "\n\n".join([*notes, *said])
+    texts = [f"{each.speaker}: {each.text}" if each.speaker else each.text for each in messages]
+    return "\n\n".join([*notes, *texts])
 
 
 def failure(reason: Reason) -> Answer:
     return Answer(f"✗ failed: {reason.message}", "failed", reason)
 
 
-def answer_of(state: RunState, agent: AgentState, said: str, *, own_run: bool) -> Answer:
-    """The agent's words follow the runtime's. A conversation's that went well stand alone."""
+def crash(error: Exception) -> Answer:
+    return failure(Reason(Code.ERROR, f"fanfold crashed with {type(error).__name__}"))
+
+
+def answer_of(state: RunState, agent: AgentState, output: str, *, own_run: bool) -> Answer:
+    """The status, then the agent's output, quoted. A successful conversation turn gives only the output."""
     end = agent.end
     assert end
     reason = None if end.ok else end.reason or Reason(end.status, end.status)
@@ -36,19 +41,20 @@ def answer_of(state: RunState, agent: AgentState, said: str, *, own_run: bool) -
     elif agent.commit:
         facts += [f"Nothing of this has landed. It is kept on {Refs(state.run).task(agent.name)}."]
     facts += [f"! It {flag.message}." for flag in agent.flags]
-    text = "\n".join([*facts, *quoted(said)]) if reason or own_run else said or "(No answer.)"
+    text = "\n".join([*facts, *quoted(output)]) if reason or own_run else output or "(No answer.)"
     return Answer(text, status, reason, state.run, branch, state.verified if branch else None)
 
 
 def run_answer(state: RunState) -> Answer:
-    """Of a task file or a workflow."""
+    """The reply for a scheduled task file or workflow."""
     tasks = [agent for agent in state.agents.values() if agent.decides]
     failed = [agent for agent in tasks if not (agent.end and agent.end.ok)]
     mark = "✓" if state.status == "done" else "✗"
     facts = [
         f"{mark} {state.status}: {len(tasks) - len(failed):,} of {plural(len(tasks), 'task')} succeeded."
     ]
-    facts += [state.reason.message[:SUMMARY_CHARS]] if state.reason else []
+    if state.reason:
+        facts.append(state.reason.message[:SUMMARY_CHARS])
     facts += [one_line(f"{a.name}: {a.end.reason.message}") for a in failed[:10] if a.end and a.end.reason]
     facts += [_result(state) if state.published.branch else f"To read it: `fanfold show {state.run}`"]
     reason = None if state.status == "done" else state.reason or Reason(state.status, state.status)
@@ -66,9 +72,9 @@ def note(session: Session, answer: Answer) -> str:
     return f"{prompt('note')}\n{text[: 2 * SUMMARY_CHARS]}{cut}"
 
 
-def quoted(said: str) -> list[str]:
-    """So that an agent's words cannot pass for the runtime's."""
-    return [f"> {line}".rstrip() for line in said.strip().splitlines()]
+def quoted(output: str) -> list[str]:
+    """Quote an agent's output, so that it cannot pass for fanfold's own."""
+    return [f"> {line}".rstrip() for line in output.strip().splitlines()]
 
 
 def _result(state: RunState) -> str:

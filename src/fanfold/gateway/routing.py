@@ -1,4 +1,4 @@
-"""Which agent a message is for, and which session it belongs to. No model is asked."""
+"""Which agent a message is for, and which session it belongs to. No model is called."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -24,7 +24,7 @@ class Route:
     session: str
     tier: int
     binding: int | None
-    """Counted from 1, as is `tier`."""
+    """`binding` and `tier` are counted from 1."""
 
 
 def route(config: Config, message: Inbound) -> Route:
@@ -33,27 +33,30 @@ def route(config: Config, message: Inbound) -> Route:
     matches = [(tier, number) for number, tier in enumerate(tiers, 1) if isinstance(tier, int)]
     tier, number = min(matches) if matches else (len(TIERS), None)
     agent = config.bindings[number - 1].agent if number else config.default_agent
-    return Route(agent, key_of(agent, *_whose(config, message)), tier, number)
+    return Route(agent, key_of(agent, *_scope(config, message)), tier, number)
 
 
 def tier_of(match: Match, message: Inbound) -> int | str:
-    """The tier at which it matches, or else the key that rules it out."""
+    """The tier at which the message matches, or else the first key that it fails."""
     roles = {role.lower() for role in message.roles}
-    holds = {
+    checks = {
         "channel": _same(match.channel, message.channel),
         "accountId": match.account_id == ANY or _same(match.account_id, message.account),
-        "peer": not match.peer or any(_is(match.peer.peer, p) for p in (message.peer, message.parent_peer)),
+        "peer": not match.peer
+        or any(_same_peer(match.peer.peer, p) for p in (message.peer, message.parent_peer)),
         "guildId": not match.guild_id or _same(match.guild_id, message.guild),
         "roles": not match.roles or any(role.lower() in roles for role in match.roles),
         "teamId": not match.team_id or _same(match.team_id, message.team),
     }
-    if differs := next((key for key, held in holds.items() if not held), None):
+    if differs := next((key for key, same in checks.items() if not same), None):
         return differs
     if match.peer:
-        return 1 if _is(match.peer.peer, message.peer) else 2
+        return 1 if _same_peer(match.peer.peer, message.peer) else 2
     if match.guild_id:
         return 3 if match.roles else 4
-    return 5 if match.team_id else 7 if match.account_id == ANY else 6
+    if match.team_id:
+        return 5
+    return 7 if match.account_id == ANY else 6
 
 
 def key_of(agent: str, *parts: str) -> str:
@@ -66,7 +69,7 @@ def escaped(text: str) -> str:
     return quote(text, safe="@+=!#,", errors="surrogatepass").lower()
 
 
-def _whose(config: Config, message: Inbound) -> list[str]:
+def _scope(config: Config, message: Inbound) -> list[str]:
     channel, peer = escaped(message.channel), message.peer
     if peer.kind != "direct":
         thread = ["thread", escaped(message.thread)] if message.thread else []
@@ -93,7 +96,7 @@ def _same(wanted: str, given: str | None) -> bool:
     return given is not None and wanted.lower() == given.lower()
 
 
-def _is(wanted: Peer, given: Peer | None) -> bool:
+def _same_peer(wanted: Peer, given: Peer | None) -> bool:
     """The kinds `group` and `channel` match each other."""
     return bool(
         given and (wanted.kind == "direct") == (given.kind == "direct") and _same(wanted.id, given.id)

@@ -1,4 +1,4 @@
-"""When a schedule fires and what it then says, as pure functions of its state and the time."""
+"""When a schedule fires and what it then reports, as pure functions of its state and the time."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ ALERT_AFTER = 3
 GRACE = 300
 """Seconds that a firing may be late before it counts as missed."""
 REMEMBERED = 1000
-"""How many of a cron line's times are kept, so that a clock set back cannot bring them again."""
+"""How many past cron times are kept, so that they do not fire again if the clock is set back."""
 QUIET = "HEARTBEAT_OK"
 
 
@@ -19,9 +19,9 @@ QUIET = "HEARTBEAT_OK"
 class Firing:
     key: str
     schedule: Schedule
-    """As it was at the start, so that the key means one job whatever is edited later."""
+    """A copy from when the firing began, so that later edits do not change its job."""
     deaths: int = 0
-    """How often the gateway has died during it, counting the time under way."""
+    """How often the gateway has died during it. The stored value counts the current try in advance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +33,14 @@ class Notice:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class State:
+    """A stored format, as is `Firing`: rename no field."""
+
     schedule: Schedule | None = None
     """None once it is removed or disabled."""
 
     due: float = 0
     planned: float = 0
-    """What the clock said when `due` was chosen. If it says less now, it has been set back."""
+    """When `due` was chosen. An earlier time now means that the clock was set back."""
 
     retry: bool = False
     """`due` is the end of a backoff, not one of the schedule's own times."""
@@ -49,7 +51,7 @@ class State:
     firing: Firing | None = None
 
 
-def adopted(state: State, schedule: Schedule | None, now: float) -> State:
+def after_startup(state: State, schedule: Schedule | None, now: float) -> State:
     """The state under the configuration that the gateway has started with."""
     old = state.schedule
     if schedule is None or not schedule.enabled:
@@ -62,7 +64,7 @@ def adopted(state: State, schedule: Schedule | None, now: float) -> State:
     return _plan(state, schedule, after=now, anchor=now, now=now)
 
 
-def woken(state: State, now: float) -> State:
+def at_time(state: State, now: float) -> State:
     """The state at `now`. It holds a new firing if one is to start."""
     schedule = state.schedule
     if schedule is None or state.firing:
@@ -75,27 +77,27 @@ def woken(state: State, now: float) -> State:
         return state
     if (opening := _active(schedule, now)) > now:
         return replace(state, due=opening, planned=now, retry=False)
-    count = state.count + 1
+    count, served = state.count + 1, state.served
+    if schedule.cron and not state.retry:
+        served = (*served, state.due)[-REMEMBERED:]
     return replace(
         state,
-        # The time keeps keys apart from those that a deleted file had counted.
+        # The time keeps the key unique even if the store was deleted and the count restarted.
         firing=Firing(f"schedule:{schedule.name}:{count}:{now:.0f}", schedule),
         count=count,
-        served=(*state.served, state.due)[-REMEMBERED:]
-        if schedule.cron and not state.retry
-        else state.served,
+        served=served,
         due=state.due if now - state.due <= GRACE else now,  # An interval starts afresh from a missed time.
         planned=now,
     )
 
 
-def ended(state: State, answer: Answer, now: float) -> tuple[State, Notice | None]:
-    """The state once its firing has ended, and what to say. The times that passed meanwhile are dropped."""
+def after_firing(state: State, answer: Answer, now: float) -> tuple[State, Notice | None]:
+    """The state once its firing has ended, and what to report. Times that passed meanwhile are skipped."""
     firing, schedule = state.firing, state.schedule
     assert firing and schedule
     state = replace(state, firing=None)
     if schedule.model_dump() != firing.schedule.model_dump():
-        # What was edited says how it ended, but counts for nothing.
+        # The schedule was edited meanwhile: report the result, but count no failure.
         state = _plan(state, schedule, after=now, anchor=now, now=now)
         return state, _notice(firing.schedule, answer, 1, again=False)
     failures = 0 if answer.ok else state.failures + 1
@@ -144,5 +146,5 @@ def _notice(schedule: Schedule, answer: Answer, failures: int, again: bool) -> N
 
 
 def _is_quiet(answer: str) -> bool:
-    """Models dress the word in Markdown. Any other words beside it may be news, so they are posted."""
+    """Markdown around the word is ignored. Any other text may matter, so it is reported."""
     return answer.strip("*_`\"'.! \n").upper() in ("", QUIET)

@@ -1,4 +1,4 @@
-"""The loop that keeps the schedules."""
+"""Running the schedules: a loop for each, and the jobs that they start."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.state import RunState
 from fanfold.core.values import Reason
@@ -18,27 +19,26 @@ from fanfold.flows.workflow_lookup import locate
 from fanfold.flows.workflow_runner import run_workflow
 from fanfold.gateway import replies
 from fanfold.gateway.config import Schedule
-from fanfold.gateway.limits import DailyBudget
 from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Answer, Message, Thread
 from fanfold.gateway.routing import escaped, key_of
 from fanfold.gateway.runs import stored_run
-from fanfold.gateway.schedule_state import Firing, State, adopted, ended, woken
+from fanfold.gateway.schedule_state import Firing, State, after_firing, after_startup, at_time
 from fanfold.gateway.sessions import Sessions
-from fanfold.gateway.store import Store
+from fanfold.gateway.store import Kind, Store
 from fanfold.gateway.subagents import Subagents
 from fanfold.gateway.turns import Services
 
-NAP = 15
-"""The longest sleep. Timers neither count a suspension nor see the clock change, so it is read this often."""
-MOST_DEATHS = 4
+LONGEST_SLEEP = 15
+"""Timers miss suspensions and clock changes, so the wall clock is read at least this often."""
+MOST_CRASHES = 4
 _LIVE_SECONDS = 1
-_BEATS_REMEMBERED = 50
+_HEARTBEATS_REMEMBERED = 50
 _log = logging.getLogger(__name__)
 
 
 def check_schedules(schedules: Sequence[Schedule], folder: Path, channels: Container[str]) -> None:
-    """Blocks."""
+    """Refuse a schedule whose channel or file is missing. Blocks."""
     for schedule in (each for each in schedules if each.enabled):
         problem = None
         for thread in (schedule.thread, schedule.alert_thread):
@@ -58,91 +58,88 @@ class Scheduler:
         self,
         schedules: Sequence[Schedule],
         store: Store,
-        carry_out: Callable[[Firing, Thread], Awaitable[Answer]],
+        run_job: Callable[[Firing, Thread], Awaitable[Answer]],
         outbox: Outbox,
         clock: Callable[[], float] = time.time,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         self._schedules = {schedule.name: schedule for schedule in schedules}
         self._store = store
-        self._carry_out = carry_out
+        self._run_job = run_job
         self._outbox = outbox
         self._clock = clock
         self._sleep = sleep
 
     async def run(self) -> None:
-        """Until cancelled. A firing that this cuts off is taken up at the next start."""
-        stored = await self._store.all("schedule", State)
+        """Runs until cancelled. A firing that is interrupted resumes at the next start."""
+        stored = await self._store.all(Kind.SCHEDULE, State)
         async with asyncio.TaskGroup() as group:
             for name in {**stored, **self._schedules}:
-                state = adopted(stored.get(name, State()), self._schedules.get(name), self._clock())
-                group.create_task(self._keep(name, state))
+                state = after_startup(stored.get(name, State()), self._schedules.get(name), self._clock())
+                group.create_task(self._loop(name, state))
 
-    async def _keep(self, name: str, state: State) -> None:
-        """One schedule's steps, each stored before the next. As they come in turn, firings cannot overlap."""
+    async def _loop(self, name: str, state: State) -> None:
+        """One schedule's loop. Each state is stored before the next step, and firings cannot overlap."""
         while True:
-            self._store.put("schedule", name, state)
+            self._store.put(Kind.SCHEDULE, name, state)
             if firing := state.firing:
-                # A workflow runs in this process. One that ends it must not do so at every start.
-                self._store.put(
-                    "schedule", name, replace(state, firing=replace(firing, deaths=firing.deaths + 1))
-                )
+                # Count a crash in advance: a workflow that kills this process must not do so at every start.
+                crashed = replace(firing, deaths=firing.deaths + 1)
+                self._store.put(Kind.SCHEDULE, name, replace(state, firing=crashed))
                 try:
                     await self._store.flush()
                     answer = await self._fire(firing)
                 except asyncio.CancelledError:
-                    self._store.put("schedule", name, state)
+                    self._store.put(Kind.SCHEDULE, name, state)
                     raise
-                state, notice = ended(state, answer, self._clock())
+                state, notice = after_firing(state, answer, self._clock())
                 if notice:
-                    self._outbox.post(
+                    self._outbox.send(
                         notice.kind, None, notice.to, notice.text, schedule=name, **answer.facts
                     )
             elif state.schedule is None:
                 return
             else:
-                while (changed := woken(state, now := self._clock())) == state:
-                    await self._sleep(min(state.due - now, NAP))
+                while (changed := at_time(state, now := self._clock())) == state:
+                    await self._sleep(min(state.due - now, LONGEST_SLEEP))
                 state = changed
 
     async def _fire(self, firing: Firing) -> Answer:
-        if firing.deaths >= MOST_DEATHS:
-            return replies.failure(Reason("crashed", f"the gateway died {firing.deaths} times while it ran"))
+        if firing.deaths >= MOST_CRASHES:
+            return replies.failure(
+                Reason(Code.CRASHED, f"the gateway died {firing.deaths} times while it ran")
+            )
         try:
-            return await self._carry_out(firing, firing.schedule.thread)
+            return await self._run_job(firing, firing.schedule.thread)
         except FanfoldError as error:
             return replies.failure(Reason(error.code, error.message))
         except Exception as error:
             _log.exception("Schedule %s crashed", firing.schedule.name)
-            return replies.failure(Reason("error", f"fanfold crashed with {type(error).__name__}"))
+            return replies.crash(error)
 
 
 class ScheduledJobs:
-    """Given a firing again, as after a stop, it goes on with it or says how it ended."""
+    """Runs a prompt as a turn, and a task file or workflow as a run. A repeated firing is resumed."""
 
-    def __init__(
-        self, services: Services, sessions: Sessions, daily_budget: DailyBudget, default_agent: str
-    ) -> None:
+    def __init__(self, services: Services, sessions: Sessions) -> None:
         self._services = services
         self._store = services.store
         self._sessions = sessions
-        self._daily_budget = daily_budget
-        self._default_agent = default_agent
 
-    async def carry_out(self, firing: Firing, thread: Thread) -> Answer:
+    async def run(self, firing: Firing, thread: Thread) -> Answer:
         if not firing.schedule.run:
             return await self._prompt(firing, thread)
         async with self._sessions.subagent_lane:
-            return replies.run_answer(await self._run(firing))
+            return replies.run_answer(await self._run_file(firing))
 
     async def _prompt(self, firing: Firing, thread: Thread) -> Answer:
         schedule, text = firing.schedule, str(firing.schedule.prompt)
         if not await self._store.find(firing.key):
-            self._daily_budget.vet()
-            agent = schedule.agent or self._default_agent
+            self._services.daily_budget.check()
+            agent = schedule.agent or self._services.config.default_agent
             if schedule.heartbeat:
                 session = self._sessions.get(key_of(agent, "cron", escaped(schedule.name)), agent)
-                if session.turns >= _BEATS_REMEMBERED:
+                if session.turns >= _HEARTBEATS_REMEMBERED:
                     self._sessions.forget(session)
                 text += f"\n\n{replies.prompt('heartbeat')}"
             else:
@@ -160,27 +157,29 @@ class ScheduledJobs:
             self._sessions.submit(session, message)
         return await self._sessions.answer(firing.key)
 
-    async def _run(self, firing: Firing) -> RunState:
+    async def _run_file(self, firing: Firing) -> RunState:
         schedule, agent_config, runs = firing.schedule, self._services.agent_config, self._services.runs
-        key, run = (await self._store.all("errand", tuple[str, str])).get(schedule.name, (None, None))
+        key, run = (await self._store.all(Kind.SCHEDULED_RUN, tuple[str, str])).get(
+            schedule.name, (None, None)
+        )
         if folder := await in_thread(stored_run, run if key == firing.key else None):
             while await in_thread(folder.is_live):  # A person has resumed it meanwhile.
                 await asyncio.sleep(_LIVE_SECONDS)
             state = await in_thread(folder.read)
-            if not (state.reason and state.reason.code in ("coordinator_died", "interrupted")):
+            if not (state.reason and state.reason.code in (Code.COORDINATOR_DIED, Code.INTERRUPTED)):
                 return state
             work = await in_thread(read_again, state, {}, as_recorded=True)
         else:
-            self._daily_budget.vet()
+            self._services.daily_budget.check()
             flags = {"arg": schedule.args} if schedule.args else {}
             source = Source(schedule.run, flags=flags, pr=agent_config.pr, by_project=True)
             work = await in_thread(source.read, runs.folder, (), agent_config.options)
             work = replace(work, options=overlay(work.options, {"dry_run": False}))
 
-        def named(run: str) -> None:
-            self._store.put("errand", schedule.name, (firing.key, run))
+        def on_open(run: str) -> None:
+            self._store.put(Kind.SCHEDULED_RUN, schedule.name, (firing.key, run))
 
-        async with runs.open(work, named, folder.run if folder else None) as fleet:
+        async with runs.open(work, on_open, folder.run if folder else None) as fleet:
             if work.main:
                 await run_workflow(fleet, work.main)
         return state_of(fleet)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from fanfold.core.cancellation import finish
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.values import Reason
 from fanfold.gateway import replies
-from fanfold.gateway.config import Config
 from fanfold.gateway.limits import LimitError
-from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Answer, Message, Session, Turn
+from fanfold.gateway.store import Kind
 from fanfold.gateway.turns import ActiveTurn, Services
 from fanfold.tools.toolset import ToolSet
 
@@ -24,30 +24,29 @@ QUIET_SECONDS = 0.5
 """How long `collect` waits for more."""
 MOST_UNANSWERED = 10_000
 _MOST_NOTES = 32
-_STOPPED = Answer("✗ stopped on request", "stopped", Reason("stopped", "stopped on request"))
+_STOPPED = Answer("✗ stopped on request", "stopped", Reason(Code.STOPPED, "stopped on request"))
 _log = logging.getLogger(__name__)
 
 ToolsOf = Callable[[Session, Message], ToolSet | None]
 
 
 def next_turn(waiting: Sequence[Message]) -> list[Message]:
-    """Always the first. Others join it only in order, and only if one answer can serve them all."""
+    """The messages that the next turn takes: the first, and those after it that can share its answer."""
     first = waiting[0]
-    alike = list(takewhile(lambda other: together(first, other), waiting))
-    joins = [other.mode != "followup" for other in alike[1:]]
-    # An interruption takes along all that it has overtaken.
-    overtaken = max((at for at, other in enumerate(alike) if other.mode == "interrupt"), default=0)
-    return alike[: 1 + overtaken + len(list(takewhile(bool, joins[overtaken:])))]
+    alike = list(takewhile(lambda other: share_answer(first, other), waiting))
+    # An interrupting message brings along all those before it.
+    end = 1 + max((at for at, other in enumerate(alike) if other.mode == "interrupt"), default=0)
+    return [*alike[:end], *takewhile(lambda other: other.mode != "followup", alike[end:])]
 
 
-def together(one: Message, other: Message) -> bool:
+def share_answer(one: Message, other: Message) -> bool:
     return one is other or (one.thread == other.thread and not (one.quiet or other.quiet))
 
 
 @dataclass(slots=True)
 class _Queue:
     messages: list[Message] = field(default_factory=list)
-    """All that are unanswered, those of the turn included."""
+    """All unanswered messages, including the current turn's."""
     arrived_at: float = 0
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     active_turn: ActiveTurn | None = None
@@ -55,27 +54,21 @@ class _Queue:
 
 
 class Sessions:
-    def __init__(
-        self, config: Config, services: Services, outbox: Outbox, tasks: asyncio.TaskGroup, tools_of: ToolsOf
-    ) -> None:
-        self._config = config
+    def __init__(self, services: Services, tasks: asyncio.TaskGroup, tools_of: ToolsOf) -> None:
         self._services = services
         self._store = services.store
-        self._outbox = outbox
+        self._outbox = services.outbox
         self._tasks = tasks
         self._tools_of = tools_of
-        self._lanes = asyncio.Semaphore(config.conversations), asyncio.Semaphore(config.subagents)
+        self._conversation_lane = asyncio.Semaphore(services.config.conversations)
+        self.subagent_lane = asyncio.Semaphore(services.config.subagents)
         self._queues: dict[str, _Queue] = {}
         self._answers: dict[str, asyncio.Future[Answer]] = {}
         self._all: dict[str, Session] = {}
         self.subagents: dict[str, Session] = {}
 
-    @property
-    def subagent_lane(self) -> asyncio.Semaphore:
-        return self._lanes[True]
-
     async def load(self) -> None:
-        self._all = await self._store.all("session", Session)
+        self._all = await self._store.all(Kind.SESSION, Session)
         self.subagents = {key: session for key, session in self._all.items() if session.name}
         for message in await self._store.unanswered():
             self._enqueue(message)
@@ -97,7 +90,7 @@ class Sessions:
     def _remove(self, session: Session) -> None:
         del self._all[session.key]
         self.subagents.pop(session.key, None)
-        self._store.drop("session", session.key)
+        self._store.drop(Kind.SESSION, session.key)
         self._store.forget(session.key)
 
     def get(self, key: str, agent: str) -> Session:
@@ -107,7 +100,7 @@ class Sessions:
         self._all[session.key] = session
         if session.name:
             self.subagents[session.key] = session
-        self._store.put("session", session.key, session)
+        self._store.put(Kind.SESSION, session.key, session)
 
     def busy(self, session: Session) -> bool:
         return bool((queue := self._queues.get(session.key)) and queue.messages)
@@ -122,31 +115,30 @@ class Sessions:
             self.save(session)
         self._store.add(message)
         queue = self._enqueue(message)
-        if queue.active_turn and queue.task and all(together(message, each) for each in queue.messages):
+        if queue.active_turn and queue.task and all(share_answer(message, each) for each in queue.messages):
             if message.mode == "steer" and all(each.mode == "steer" for each in self._waiting(session)):
                 queue.active_turn.steer(message)
             elif message.mode == "interrupt" and not queue.active_turn.answered:
                 queue.task.cancel()
 
     async def answer(self, key: str) -> Answer:
-        """Of a message that has been taken. It returns once the answer is stored."""
-        if coming := self._answers.get(key):
-            await asyncio.shield(coming)
+        """Wait until the answer to an accepted message is stored, and return it."""
+        if pending := self._answers.get(key):
+            await asyncio.shield(pending)
         found = await self._store.find(key)
         assert found and found[1]
         return found[1]
 
     def stop(self, session: Session) -> bool:
-        """End its turn and drop what waits. Returns whether there was anything to stop."""
+        """End the session's turn and drop its waiting messages. Returns whether there were any."""
         if not (queue := self._queues.get(session.key)) or not queue.messages:
             return False
-        ending = (
-            queue.active_turn and queue.active_turn.answered
-        )  # It has been paid for, so it is let through.
-        if queue.task and not ending:
+        # An answer that has been paid for is still delivered.
+        answered = queue.active_turn and queue.active_turn.answered
+        if queue.task and not answered:
             queue.task.cancel()
-        if dropped := self._waiting(session) if ending else list(queue.messages):
-            if session.turn and not ending:
+        if dropped := self._waiting(session) if answered else list(queue.messages):
+            if session.turn and not answered:
                 session.turn, session.notes = None, [*session.notes, replies.prompt("stopped")]
             self._conclude(session, dropped, _STOPPED)
         return True
@@ -178,26 +170,24 @@ class Sessions:
                 and (left := queue.arrived_at + QUIET_SECONDS - time.monotonic()) > 0
             ):
                 await asyncio.sleep(left)
-            async with self._lanes[bool(session.name)]:
+            async with self.subagent_lane if session.name else self._conversation_lane:
                 if queue.messages:
                     await self._take_turn(session, queue)
         del self._queues[session.key]
 
     async def _idle(self, session: Session, queue: _Queue) -> bool:
-        """Whether to look at its queue again. An idle sub-agent is archived in the end."""
+        """Whether to check the queue again. A sub-agent waits for messages until it is archived."""
         if not session.name or session.bound:
             return False
-        left = (
-            0 if session.delete_after_run else session.idle_since + self._config.archive_after - time.time()
-        )
-        if left > 0:
+        left = session.idle_since + self._services.config.archive_after - time.time()
+        if left > 0 and not session.delete_after_run:
             queue.woken.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
                     await queue.woken.wait()
             return True
         self._remove(session)
-        self._store.tell("archived", session.parent, subagent=session.key, run=session.run)
+        self._store.add_event("archived", session.parent, subagent=session.key, run=session.run)
         return False
 
     async def _take_turn(self, session: Session, queue: _Queue) -> None:
@@ -210,10 +200,10 @@ class Sessions:
         queue.active_turn = ActiveTurn(
             self._services, session, asked, lambda: self._tools_of(session, asked[-1])
         )
-        task = queue.task = asyncio.create_task(self._guarded(queue.active_turn))
+        task = queue.task = asyncio.create_task(self._answer_or_failure(queue.active_turn))
         try:
             await asyncio.wait([task])
-        finally:  # The gateway is ending. The turn stays stored, and is taken up at the next start.
+        finally:  # The gateway is ending. The turn stays stored, and resumes at the next start.
             task.cancel()
             await finish(asyncio.wait([task]))
             queue.task = queue.active_turn = None
@@ -222,24 +212,25 @@ class Sessions:
         session.turn = None
         if task.cancelled():  # It was interrupted. The next turn answers its messages too.
             session.notes = turn.notes + session.notes
-            session.first = None if turn.first and not turn.begun else session.first
+            if turn.first and not turn.begun:
+                session.first = None
             self.save(session)
             return
         served = [message for message in queue.messages if message.key in turn.asked + turn.steered]
         self._conclude(session, served, task.result())
 
-    async def _guarded(self, active_turn: ActiveTurn) -> Answer:
-        await self._store.flush()  # Nothing is spent on a turn that a stop could take back.
+    async def _answer_or_failure(self, active_turn: ActiveTurn) -> Answer:
+        await self._store.flush()  # Spend nothing on a turn that a crash could roll back.
         try:
             return await active_turn.take()
         except FanfoldError as error:
             return replies.failure(Reason(error.code, self._services.redact(error.message)))
         except Exception as error:
             _log.exception("A turn crashed")
-            return replies.failure(Reason("error", f"fanfold crashed with {type(error).__name__}"))
+            return replies.crash(error)
 
     def _conclude(self, session: Session, served: Sequence[Message], answer: Answer) -> None:
-        """With no `await`, so that the turn's end and its reply are stored together."""
+        """Answer `served`. There is no `await`, so the turn's end and its reply are stored atomically."""
         queue = self._queues[session.key]
         for message in served:
             queue.messages.remove(message)
@@ -252,10 +243,10 @@ class Sessions:
         for thread in dict.fromkeys(message.thread for message in served if not message.quiet):
             if announced:
                 text = replies.announcement(session, answer)
-                self._outbox.post("result", session.parent, thread, text, subagent=session.key, **facts)
+                self._outbox.send("result", session.parent, thread, text, subagent=session.key, **facts)
             else:
                 ids = [message.id for message in served if message.thread == thread]
-                self._outbox.post("reply", session.key, thread, answer.text, messages=ids, **facts)
+                self._outbox.send("reply", session.key, thread, answer.text, messages=ids, **facts)
         if announced and (parent := self._all.get(session.parent or "")):
             parent.notes = [*parent.notes, replies.note(session, answer)][-_MOST_NOTES:]
             self.save(parent)

@@ -1,4 +1,4 @@
-"""The gateway's file: its messages, sessions, outbox, schedules and events."""
+"""The gateway's SQLite database: its messages, sessions, outbox, schedules and events."""
 
 import asyncio
 import json
@@ -31,6 +31,17 @@ MIGRATIONS = [
 ]
 
 
+class Kind:
+    """The kinds of row in `records`. The values are stored, so change none."""
+
+    SESSION = "session"
+    SCHEDULE = "schedule"
+    SCHEDULED_RUN = "errand"
+    SHARED_RUN = "hall"
+    DAILY_SPEND = "spend"
+    UNSENT_REPLY = "letter"
+
+
 class Store(Writer):
     def __init__(self, path: Path) -> None:
         super().__init__(path, MIGRATIONS, "fanfold serve")
@@ -49,7 +60,7 @@ class Store(Writer):
         self.execute("DELETE FROM records WHERE kind = ? AND name = ?", kind, name)
 
     async def all(self, kind: str, shape: type[T]) -> dict[str, T]:
-        """In the order in which they were first put."""
+        """The records of a kind, by name, in insertion order."""
         rows = await self.query("SELECT name, body FROM records WHERE kind = ? ORDER BY rowid", kind)
         return {name: _value(shape, body) for name, body in rows}
 
@@ -71,18 +82,18 @@ class Store(Writer):
     def forget(self, session: str) -> None:
         self.execute("DELETE FROM memory WHERE agent = ?", session)
 
-    def tell(self, kind: str, session: str | None, **facts: object) -> None:
+    def add_event(self, kind: str, session: str | None, **facts: object) -> None:
         now = time.time()
         body = json.dumps({"type": kind, "at": now, "session": session, **facts})
         self.execute("INSERT INTO events (at, session, body) VALUES (?, ?, ?)", now, session, body)
-        told, self.new_event = self.new_event, asyncio.Event()
-        told.set()
+        current, self.new_event = self.new_event, asyncio.Event()
+        current.set()
 
     async def latest(self) -> int:
         return int((await self.query("SELECT coalesce(max(seq), 0) FROM events"))[0][0])
 
     async def events(self, after: int, session: str | None = None) -> list[tuple[int, Json]]:
-        """The next few."""
+        """The next page of events, with their numbers."""
         rows = await self.query(
             "SELECT seq, body FROM events WHERE seq > ? AND coalesce(session = ?, ? IS NULL) "
             "ORDER BY seq LIMIT 100",

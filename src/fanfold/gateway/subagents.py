@@ -28,13 +28,11 @@ class Subagents:
         return next((each for each in self.of(parent) if name.lower() in (each.name, each.key)), None)
 
     def new(self, role: str | None, label: str, cause: str, parent: Session | None = None) -> Session:
-        """One `cause` always gives the same key. Nothing is stored yet."""
+        """An unsaved sub-agent. Its key derives from `cause`, so a repeated request gives the same one."""
         role = self._agent_config.roles.find(role).name
         siblings = self.of(parent.key) if parent else []
-        if (
-            sum(map(self._sessions.busy, siblings)) >= (most := self._agent_config.settings.max_delegated)
-            and parent
-        ):
+        most = self._agent_config.settings.max_delegated
+        if parent and sum(map(self._sessions.busy, siblings)) >= most:
             raise UsageError("spawn_refused", f"{most} sub-agents of this conversation are at work already.")
         return Session(
             key=key_of(role, "subagent", str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(cause)))),
@@ -63,23 +61,14 @@ class FollowUp(FollowUpCall):
 
 
 class SubagentTools(DelegationTools):
-    """One turn's delegation tools. A call that is made again, as after a stop, does nothing more."""
+    """One turn's delegation tools. They are idempotent, since a resumed turn may repeat a call."""
 
-    def __init__(
-        self,
-        services: Services,
-        sessions: Sessions,
-        session: Session,
-        asked: Message,
-        *,
-        delete_after_run: bool,
-    ) -> None:
+    def __init__(self, services: Services, sessions: Sessions, session: Session, asked: Message) -> None:
         self._services = services
         self._sessions = sessions
         self._subagents = Subagents(services, sessions)
         self._session = session
         self._asked = asked
-        self._delete_after_run = delete_after_run
         self._sent: set[str] = set()
         roles = services.agent_config.roles
         kinds = "".join(f"\n- {line}" for line in role_lines(roles, roles.find(session.agent).rights))
@@ -96,10 +85,10 @@ class SubagentTools(DelegationTools):
     async def spawn(self, call: Agent) -> str:
         key = self._key(call)
         child = self._subagents.new(call.subagent_type, call.description or call.prompt, key, self._session)
-        child.delete_after_run = call.delete_after_run or self._delete_after_run
+        child.delete_after_run = call.delete_after_run or self._services.config.delete_after_run
         self._services.agent_config.spec(child, call.prompt, "-")  # Raises if the role is not allowed.
         self._send(child, call.prompt, key)
-        self._services.store.tell("spawned", child.parent, subagent=child.key, name=child.name)
+        self._services.store.add_event("spawned", child.parent, subagent=child.key, name=child.name)
         return f"{child.name} works in the background, as {child.key}. {prompt('spawned')}"
 
     async def follow_up(self, call: FollowUp) -> str:

@@ -1,4 +1,4 @@
-"""Times as people write them: intervals, cron lines, zones and hours of the day."""
+"""Parsing and evaluating intervals, cron lines, time zones and ranges of hours."""
 
 import re
 from datetime import datetime, time
@@ -71,7 +71,7 @@ def zone_name(given: str) -> str:
     raise ValueError(f"must be an IANA time zone, such as {example!r}")
 
 
-# Stored as it can be typed, since a bare number is refused.
+# Serialised with its unit, since a bare number would be refused when read back.
 Interval = Annotated[int, BeforeValidator(interval), PlainSerializer(lambda seconds: f"{seconds}s")]
 Zone = Annotated[str, AfterValidator(zone_name)]
 

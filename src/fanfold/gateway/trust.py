@@ -17,8 +17,8 @@ from fanfold.trust.record import Request
 _NOT_WHAT_OR_HOW_OFTEN = {"name", "enabled", "timezone", "missed"}
 
 
-def _under(key: str) -> Rule:
-    """The gateway takes this key in place of the run option `key`."""
+def _capped_by(key: str) -> Rule:
+    """The rule for a gateway key that replaces the run option `key`: the user's value is its ceiling."""
 
     def rule(given: Given) -> Iterator[Request]:
         if (own := replace(given, key=key).own) is not None:
@@ -84,9 +84,9 @@ def _scheduled_file(name: str, baseline: Baseline) -> Iterator[Request]:
 
 GATEWAY: Mapping[str, Rule] = {
     **dict.fromkeys(("queue_mode", "archive_after", "delete_after_run", "rate_limit", "timezone"), harmless),
-    **dict.fromkeys(("conversations", "subagents"), _under("jobs")),
-    "daily_budget": _under("budget"),
-    "daily_tokens": _under("max_tokens"),
+    **dict.fromkeys(("conversations", "subagents"), _capped_by("jobs")),
+    "daily_budget": _capped_by("budget"),
+    "daily_tokens": _capped_by("max_tokens"),
     "default_agent": role,
     "bindings": _bindings,
     "dm_scope": _dm_scope,

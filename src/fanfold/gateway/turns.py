@@ -14,26 +14,32 @@ from fanfold.core.values import Json, Reason
 from fanfold.fleet import Agent, Conversation, Coordinator, Spec, coordinator_of, digest_of, state_of
 from fanfold.gateway import replies
 from fanfold.gateway.agent_config import AgentConfig
+from fanfold.gateway.config import Config
+from fanfold.gateway.limits import DailyBudget
+from fanfold.gateway.outbox import Outbox
 from fanfold.gateway.records import Answer, Message, Session, Turn
 from fanfold.gateway.runs import Runs, SharedRun, stored_run
-from fanfold.gateway.store import Store
+from fanfold.gateway.store import Kind, Store
 from fanfold.store.database import Memory
 from fanfold.tools.toolset import ToolSet
 
 
 @dataclass(frozen=True, slots=True)
 class Services:
-    """What every turn works with."""
+    """What the parts of one gateway share."""
 
+    config: Config
     store: Store
     redact: Redactor
+    outbox: Outbox
+    daily_budget: DailyBudget
     agent_config: AgentConfig
     runs: Runs
     shared_run: SharedRun
 
 
 class _Memory(Memory):
-    """Kept in the gateway's file, so that it outlasts any run."""
+    """A session's memory. It is kept in the gateway's store, so that it outlasts any run."""
 
     def __init__(self, services: Services, session: str, begin: Callable[[], None]) -> None:
         super().__init__(services.store, services.redact, session)
@@ -45,7 +51,7 @@ class _Memory(Memory):
 
 
 class ActiveTurn:
-    """A turn while it is being taken. After a stop, taking it again goes on from what is stored."""
+    """A turn in progress. After a restart, it continues from the stored `Turn`."""
 
     def __init__(
         self,
@@ -62,7 +68,7 @@ class ActiveTurn:
         self._tools = tools
         self._agent: Agent | None = None
         self._offered: dict[int, str] = {}
-        """The keys of messages that the agent has been sent, by their numbers in its mail."""
+        """The keys of messages that the agent has been sent, by their numbers in its inbox."""
         self._early: list[Message] = []
 
     @property
@@ -70,7 +76,7 @@ class ActiveTurn:
         return bool(self._agent and self._agent.state.end)
 
     def steer(self, message: Message) -> None:
-        """It counts as part of this turn only once the agent has read it."""
+        """Send the agent a message. It counts as part of this turn only once the agent has read it."""
         if not (agent := self._agent):
             self._early.append(message)
         elif agent.listening and not agent.state.end:
@@ -85,18 +91,18 @@ class ActiveTurn:
     async def take(self) -> Answer:
         session, services = self._session, self._services
         if not session.name:
-            if earlier := await in_thread(self._answered_before_a_stop):
+            if earlier := await in_thread(self._answer_before_restart):
                 return earlier
             async with services.shared_run.join() as coordinator:
-                agent, said = await self._work(coordinator)
-            return replies.answer_of(coordinator.run.state, agent, said, own_run=False)
+                agent, output = await self._work(coordinator)
+            return replies.answer_of(coordinator.run.state, agent, output, own_run=False)
         resume = session.run if await in_thread(stored_run, session.run) else None
         work = services.agent_config.own_run(session)
-        async with services.runs.open(work, self._note_run, resume) as fleet:
-            agent, said = await self._work(coordinator_of(fleet))
-        return replies.answer_of(state_of(fleet), agent, said, own_run=True)
+        async with services.runs.open(work, self._set_run, resume) as fleet:
+            agent, output = await self._work(coordinator_of(fleet))
+        return replies.answer_of(state_of(fleet), agent, output, own_run=True)
 
-    def _answered_before_a_stop(self) -> Answer | None:
+    def _answer_before_restart(self) -> Answer | None:
         if not (self._turn.agent and (folder := stored_run(self._session.run))):
             return None
         state = folder.read()
@@ -110,9 +116,9 @@ class ActiveTurn:
         run, session, turn = coordinator.run, self._session, self._turn
         own = digest_of(session.key, turn.asked)
         turn.agent = turn.agent or self._unfinished(run.state) or own
-        goes_on = run.state.history.get(turn.agent) if turn.agent != own else None
-        spec = self._spec(run.state, goes_on)
-        opening = self._opening(goes_on)
+        continued = run.state.history.get(turn.agent) if turn.agent != own else None
+        spec = self._spec(run.state, continued)
+        opening = self._opening(continued)
         tools = None if session.name else self._tools()
         conversation = Conversation(
             coordinator=coordinator,
@@ -128,12 +134,12 @@ class ActiveTurn:
                 its_spec = self._services.agent_config.spec(session, earlier.task["prompt"], earlier.name)
                 await conversation.restore(earlier, replace(its_spec, repairs=0))
         session.last = turn.agent
-        self._note_run(run.state.run)
+        self._set_run(run.state.run)
         agent = self._agent = conversation.start(turn.agent, spec, opening, tools, begun=turn.begun)
         state, listeners = agent.state, self._services.runs.listeners
-        if goes_on and state.last_message != run.redact(news := replies.opening(self._asked, turn.notes)):
+        if continued and state.last_message != run.redact(news := replies.opening(self._asked, turn.notes)):
             agent.tell(news)
-        listeners[state.id] = self._note
+        listeners[state.id] = self._on_event
         try:
             for message in self._early:
                 self.steer(message)
@@ -146,29 +152,31 @@ class ActiveTurn:
         return state, await run.recorder.read_output(state.id) if state.answered else ""
 
     def _unfinished(self, state: RunState) -> str | None:
-        """A sub-agent whose work has not landed goes on with that work."""
+        """The id of a sub-agent's last agent, if its work has not landed. This turn continues that work."""
         last = state.history.get(self._session.last or "") if self._session.name else None
         return last.id if last and not (last.id in state.landed or (last.end and last.end.ok)) else None
 
-    def _spec(self, state: RunState, goes_on: AgentState | None) -> Spec:
+    def _spec(self, state: RunState, continued: AgentState | None) -> Spec:
         session, turn, agent_config = self._session, self._turn, self._services.agent_config
         known = state.history.get(str(turn.agent))
         name = known.name if known else session.name or "turn"
         if not known and (state.history or not session.name):
             name += f"-{len(state.history) + 1}"
-        asked = goes_on.task["prompt"] if goes_on else "\n\n".join(message.text for message in self._asked)
+        asked = (
+            continued.task["prompt"] if continued else "\n\n".join(message.text for message in self._asked)
+        )
         spec = agent_config.spec(session, asked, name)
         if turn.limits is None:
             turn.limits = agent_config.limits(known.subtree if known else Tally())
         return replace(spec, task=spec.task.model_copy(update=turn.limits))
 
-    def _opening(self, goes_on: AgentState | None) -> str:
-        """What the turn is told. That of a session's first turn becomes its first prompt instead."""
+    def _opening(self, continued: AgentState | None) -> str:
+        """The turn's opening message. In a session's first turn it becomes the first prompt instead."""
         session, turn = self._session, self._turn
-        opening: str = goes_on.task["prompt"] if goes_on else replies.opening(self._asked, turn.notes)
+        opening: str = continued.task["prompt"] if continued else replies.opening(self._asked, turn.notes)
         if session.first is None:
             session.first, turn.first = opening, True
-        return "" if turn.first or (goes_on and opening == session.first) else opening
+        return "" if turn.first or (continued and opening == session.first) else opening
 
     def _situation(self, spec: Spec, tools: ToolSet | None) -> str | None:
         if self._session.name and not spec.read_only:
@@ -176,7 +184,7 @@ class ActiveTurn:
         names = ["conversation", "delegating"] if tools else ["conversation"]
         return "\n\n".join(map(replies.prompt, names))
 
-    def _note(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if isinstance(event, Delivered):
             self._turn.steered += [self._offered[n] for n in event.numbers if n in self._offered]
             self._save()
@@ -186,9 +194,9 @@ class ActiveTurn:
             self._turn.begun = True
             self._save()
 
-    def _note_run(self, run: str) -> None:
+    def _set_run(self, run: str) -> None:
         self._session.run = run
         self._save()
 
     def _save(self) -> None:
-        self._services.store.put("session", self._session.key, self._session)
+        self._services.store.put(Kind.SESSION, self._session.key, self._session)

@@ -41,7 +41,7 @@ class DiscordChannel:
     async def send(self, to: Address, part: str, key: str) -> None:
         if not self._client:
             raise SendLater("Discord is not signed in to yet.")
-        await self._client.post(to, part, hashlib.sha256(key.encode()).hexdigest()[:_NONCE_CHARS])
+        await self._client.send(to, part, hashlib.sha256(key.encode()).hexdigest()[:_NONCE_CHARS])
 
     async def aclose(self) -> None:
         if self._client:

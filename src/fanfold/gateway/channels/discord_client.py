@@ -27,7 +27,7 @@ class DiscordClient(discord.Client):
     def __init__(self, options: ChannelOptions) -> None:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
         trace = aiohttp.TraceConfig()
-        trace.on_request_end.append(_forestall_retry)
+        trace.on_request_end.append(_prevent_retry)
         super().__init__(
             intents=discord.Intents(guilds=True, messages=True, message_content=True),
             allowed_mentions=discord.AllowedMentions.none(),
@@ -37,13 +37,13 @@ class DiscordClient(discord.Client):
             guild_ready_timeout=0,
         )
         self._options = options
-        self._heard: asyncio.Queue[discord.Message] = asyncio.Queue()
+        self._received: asyncio.Queue[discord.Message] = asyncio.Queue()
 
     async def sign_in(self, token: str) -> None:
         # The SDK keeps both addresses for the whole process, and takes neither as an argument.
         Route.BASE = (self._options.api_url or _USUAL_API).rstrip("/")
         try:
-            async with _calling():
+            async with _api_call():
                 await self.login(token)
                 _, url, _ = await self.http.get_bot_gateway()
         except Undeliverable as error:
@@ -54,23 +54,23 @@ class DiscordClient(discord.Client):
 
     async def on_message(self, message: discord.Message) -> None:
         if from_person(message):
-            self._heard.put_nowait(message)
+            self._received.put_nowait(message)
 
     async def listen(self, deliver: Deliver) -> None:
         connecting = asyncio.create_task(self._stay_connected())
-        passing = asyncio.create_task(self._pass_on(deliver))
+        delivering = asyncio.create_task(self._deliver_all(deliver))
         try:
             await asyncio.wait([connecting])
             connecting.result()
         finally:
-            passing.cancel()
-            await finish(asyncio.gather(_end(connecting), passing, return_exceptions=True))
+            delivering.cancel()
+            await finish(asyncio.gather(_end(connecting), delivering, return_exceptions=True))
 
-    async def post(self, to: Address, text: str, nonce: str) -> None:
+    async def send(self, to: Address, text: str, nonce: str) -> None:
         target = to.thread or to.peer.id
         if not target.isdecimal():
             raise Undeliverable(f"{one_line(target)!r} is not a Discord id, which is a number.")
-        async with _calling():
+        async with _api_call():
             place: discord.abc.Messageable = self.get_partial_messageable(int(target))
             if to.peer.kind == "direct" and not to.thread:
                 place = await self.create_dm(discord.Object(target))
@@ -96,10 +96,10 @@ class DiscordClient(discord.Client):
                 _log.warning("Discord's socket did not answer. Connecting again.")
                 await asyncio.sleep(5)
 
-    async def _pass_on(self, deliver: Deliver) -> None:
+    async def _deliver_all(self, deliver: Deliver) -> None:
         while True:
-            message = await self._heard.get()
-            # Discord will not send it again, so this is the only place to try again from.
+            message = await self._received.get()
+            # Discord does not redeliver a message, so storing it is retried here.
             for pause in (*_STORE_PAUSES, None):
                 try:
                     await self._store(message, deliver)
@@ -115,10 +115,10 @@ class DiscordClient(discord.Client):
         place: object = message.channel
         if isinstance(place, discord.PartialMessageable):  # Not in the cache, so it may be a thread.
             with suppress(Undeliverable):
-                async with _calling():
+                async with _api_call():
                     place = await self.fetch_channel(place.id)
-        if heard := inbound(message, place, self.user.id, self._options.account):
-            await deliver(heard)
+        if parsed := inbound(message, place, self.user.id, self._options.account):
+            await deliver(parsed)
 
 
 async def _end(connecting: asyncio.Task[None]) -> None:
@@ -127,7 +127,7 @@ async def _end(connecting: asyncio.Task[None]) -> None:
         await asyncio.wait([connecting], timeout=1)
 
 
-async def _forestall_retry(_: aiohttp.ClientSession, __: object, sent: aiohttp.TraceRequestEndParams) -> None:
+async def _prevent_retry(_: aiohttp.ClientSession, __: object, sent: aiohttp.TraceRequestEndParams) -> None:
     """The SDK retries a 429 or a 5xx and has no switch for that, so this raises before it sees one."""
     response = sent.response
     if "Upgrade" in sent.headers or (response.status != 429 and response.status < 500):
@@ -142,7 +142,7 @@ async def _forestall_retry(_: aiohttp.ClientSession, __: object, sent: aiohttp.T
 
 
 @asynccontextmanager
-async def _calling() -> AsyncIterator[None]:
+async def _api_call() -> AsyncIterator[None]:
     """The SDK's errors hold the request and so the token. None is passed on, even as a cause."""
     try:
         async with asyncio.timeout(_TIMEOUT):
@@ -156,7 +156,7 @@ async def _calling() -> AsyncIterator[None]:
         raise failure(f"Discord answered {one_line(str(error))}.") from None
     except (aiohttp.ClientError, OSError) as error:
         raise SendLater(f"Discord did not answer: {one_line(str(error)) or type(error).__name__}.") from None
-    except (AttributeError, KeyError, TypeError, ValueError):  # How the SDK fails on a body that is not its.
+    except (AttributeError, KeyError, TypeError, ValueError):  # How the SDK fails on an unexpected body.
         raise SendLater("Discord's answer could not be read.") from None
 
 

@@ -41,7 +41,7 @@ class SlackChannel:
         """Slack documents no way to drop a repeat, so `key` is not used."""
         if not self._client:
             raise SendLater("Slack is not signed in to yet.")
-        await self._client.post(to, escape(part))
+        await self._client.send(to, escape(part))
 
     async def aclose(self) -> None:
         if self._client:

@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 _TIMEOUT = 30
 _LONGEST_PAUSE = 30
 _POLL = 0.25  # The SDK calls no listener when a socket breaks.
-_PASSING = {
+_TRANSIENT_ERRORS = {
     "fatal_error",
     "internal_error",
     "message_limit_exceeded",
@@ -38,14 +38,13 @@ _PASSING = {
 
 
 class _Socket(SocketModeClient):
-    """One connection, whose frames wait in order.
+    """One connection, whose frames are queued in order.
 
-    Left alone, the SDK handles each frame in a task of its own, and retries a spent address or a revoked
-    token for ever.
+    By default the SDK handles frames concurrently, and retries a used URL or a revoked token for ever.
     """
 
     def __init__(self, web: AsyncWebClient, url: str) -> None:
-        # Its log would show the address, which holds a ticket.
+        # The SDK's log would show the URL, which holds a ticket.
         silent = logging.Logger("slack_sdk", logging.CRITICAL)
         super().__init__("", logger=silent, web_client=web, auto_reconnect_enabled=False)
         self.wss_uri = url
@@ -55,7 +54,7 @@ class _Socket(SocketModeClient):
         self._frames.put_nowait(message)
 
     async def next_frame(self) -> Json | None:
-        """None once the connection is lost and all that it brought has been read."""
+        """None once the connection is lost and all its frames have been read."""
         while not self._frames.empty() or await self.is_connected():
             try:
                 async with asyncio.timeout(_POLL):
@@ -92,7 +91,7 @@ class SlackClient:
         while True:
             began = time.monotonic()
             try:
-                await self._hear(await self._socket_url(), deliver)
+                await self._receive(await self._socket_url(), deliver)
             except SendLater as error:
                 pause = max(pause, error.retry_after or 1)
                 _log.warning("%s Connecting again in %.0f s.", error, pause)
@@ -102,7 +101,7 @@ class SlackClient:
             await asyncio.sleep(pause)
             pause = min(pause * 2 or 0.25, _LONGEST_PAUSE)
 
-    async def post(self, to: Address, text: str) -> None:
+    async def send(self, to: Address, text: str) -> None:
         channel = await self._direct_channel(to.peer.id) if to.peer.kind == "direct" else to.peer.id
         await _call(
             self._web.chat_postMessage(
@@ -131,8 +130,8 @@ class SlackClient:
                 "credentials", f"{error} Check that SLACK_APP_TOKEN has the scope connections:write."
             ) from None
 
-    async def _hear(self, url: str, deliver: Deliver) -> None:
-        """Until this connection ends."""
+    async def _receive(self, url: str, deliver: Deliver) -> None:
+        """Deliver messages until this connection ends."""
         socket = _Socket(self._web, url)
         try:
             async with asyncio.timeout(_TIMEOUT):
@@ -142,14 +141,14 @@ class SlackClient:
                     if frame.get("reason") == "link_disabled":
                         raise UsageError("credentials", "Socket Mode is off. Turn it on for the Slack app.")
                     return
-                if "envelope_id" in frame and await self._stored(frame, deliver):
+                if "envelope_id" in frame and await self._try_deliver(frame, deliver):
                     await socket.send_socket_mode_response({"envelope_id": frame["envelope_id"]})
         except (aiohttp.ClientError, OSError) as error:
             raise SendLater(f"The socket to Slack failed: {type(error).__name__}.") from None
         finally:
             await finish(socket.close())  # type: ignore[no-untyped-call]
 
-    async def _stored(self, envelope: Json, deliver: Deliver) -> bool:
+    async def _try_deliver(self, envelope: Json, deliver: Deliver) -> bool:
         try:
             if message := inbound(envelope.get("payload", {}), self._bot, self._account):
                 await deliver(message)
@@ -177,7 +176,7 @@ def _refusal(response: AsyncSlackResponse | aiohttp.ClientResponse) -> SendLater
     status = response.status_code
     code = response.data.get("error") if isinstance(response.data, dict) else None
     message = f"Slack answered {one_line(str(code or f'HTTP {status}'))}."
-    if status in (408, 429) or status >= 500 or code in _PASSING or (status == 200 and not code):
+    if status in (408, 429) or status >= 500 or code in _TRANSIENT_ERRORS or (status == 200 and not code):
         wait = response.headers.get("Retry-After", "")
         return SendLater(message, float(wait) if wait.isdecimal() else None)
     return Undeliverable(message)

@@ -1,4 +1,4 @@
-"""Slack's events and markup, in the gateway's terms."""
+"""Converting Slack's events and markup to the gateway's messages."""
 
 import html
 import re

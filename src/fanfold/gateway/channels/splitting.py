@@ -56,7 +56,7 @@ def split(text: str, limit: int, escape: Callable[[str], str] = str) -> list[str
 
 
 def _cut(text: str, start: int, furthest: int) -> tuple[int, int]:
-    """Where a part ends and the next begins. It takes at least half of its room, so the time is linear."""
+    """Where a part ends and the next begins. A part fills at least half its room, so the time is linear."""
     for gap in ("\n\n", "\n", " "):
         if (found := text.rfind(gap, (start + furthest + 1) // 2, furthest + len(gap))) >= 0:
             return found, found + len(gap)
