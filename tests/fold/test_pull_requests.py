@@ -100,7 +100,7 @@ async def test_each_task_gets_a_branch_with_only_what_it_needs(repo, hub):
 
 
 @pytest.mark.thorough
-def test_a_delivery_that_cannot_work_is_refused_first_and_one_that_fails_can_be_resumed(repo, hub, marks):
+def test_a_pull_request_that_cannot_work_is_refused_first_and_one_that_fails_can_be_resumed(repo, hub, marks):
     command = ["run", "-t", 'echo x >> "$MARKS/ran"; touch a', "--worker", "shell", "--pr", "each"]
     git(repo, "switch", "-qc", "unpushed")
     assert "has no branch unpushed" in fanfold(*command, code=2).stderr

@@ -40,7 +40,7 @@ async def stay(slot):
         await asyncio.Event().wait()
 
 
-async def aside(slot, until):
+async def release(slot, until):
     async with slot.released():
         await until.wait()
 
@@ -70,16 +70,16 @@ async def test_a_hold_admits_one_agent_and_returning_parents(start):
         assert second.done()
 
 
-async def test_wide_open_lets_new_agents_through_without_a_lane_but_not_parents(start):
+async def test_admit_all_lets_new_agents_through_without_a_lane_but_not_parents(start):
     admission, over = Admission({"run": 1}), asyncio.Event()
     async with slot(admission) as parent:
-        back = await start(aside(parent, over))
+        back = await start(release(parent, over))
         worker = await start(stay(slot(admission)))
         queued = await start(visit(slot(admission)))
         admission.admit_all()
         over.set()
         async with slot(admission) as late:
-            await aside(late, over)
+            await release(late, over)
             await quiet()
             assert (queued.done(), back.done()) == (True, False)
             worker.cancel()
@@ -90,13 +90,13 @@ async def test_wide_open_lets_new_agents_through_without_a_lane_but_not_parents(
 async def test_of_overlapping_blocks_only_the_last_waits(start):
     admission, ends = Admission({"run": 1}), [asyncio.Event() for _ in range(3)]
     async with slot(admission) as parent:
-        first, second = [await start(aside(parent, end)) for end in ends[:2]]
+        first, second = [await start(release(parent, end)) for end in ends[:2]]
         child = await start(stay(slot(admission)))
         ends[0].set()
         ends[1].set()
         await quiet()
         assert (first.done(), second.done()) == (True, False)
-        third = await start(aside(parent, ends[2]))
+        third = await start(release(parent, ends[2]))
         assert second.done()
         ends[2].set()
         await quiet()
@@ -132,7 +132,7 @@ async def test_a_place_granted_to_a_task_that_is_cancelled_before_it_wakes_passe
 async def test_a_block_that_outlives_its_slot_takes_nothing(start):
     admission, over = Admission({"run": 1}), asyncio.Event()
     async with slot(admission) as parent:
-        block = await start(aside(parent, over))
+        block = await start(release(parent, over))
     over.set()
     await quiet()
     assert block.done()

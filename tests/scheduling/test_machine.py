@@ -4,7 +4,7 @@ import pytest
 
 from fanfold.scheduling import machine
 from fanfold.scheduling.admission import Admission
-from fanfold.scheduling.machine import Memory, sample, strain
+from fanfold.scheduling.machine import Memory, overload_reason, sample
 
 MB, GB = 2**20, 2**30
 ROOMY = Memory(4 * GB, 8 * GB)
@@ -24,8 +24,8 @@ ROOMY = Memory(4 * GB, 8 * GB)
         ([ROOMY], [60] * 9 + [3], 2, None),
     ],
 )
-def test_only_real_and_lasting_strain_counts(memories, runnable, cores, expected):
-    assert strain(memories, runnable, cores) == expected
+def test_only_real_and_lasting_overload_counts(memories, runnable, cores, expected):
+    assert overload_reason(memories, runnable, cores) == expected
 
 
 V2 = {
@@ -57,7 +57,7 @@ def test_a_system_without_proc_still_gives_its_memory(tmp_path):
     assert 0 < memory.available <= memory.total
 
 
-async def test_the_watch_holds_agents_back_until_the_strain_is_gone(monkeypatch):
+async def test_the_watch_holds_agents_back_until_the_overload_is_gone(monkeypatch):
     memories, told = [Memory(0, GB)], asyncio.Queue()
     monkeypatch.setattr(machine, "sample", lambda: (memories, 1))
     monkeypatch.setattr(machine, "SECONDS_BETWEEN", 0.001)

@@ -12,7 +12,7 @@ from fanfold import Fleet, Task, team
 from fanfold.core.events import Decided
 from fanfold.core.team_board import Board
 from fanfold.fleet import coordinator_of, state_of
-from fanfold.teams.decisions import recording
+from fanfold.teams.decisions import append_command
 from fanfold.testing import Call, Hang, Refuse, ScriptedModel, Shell
 from tests.repos import commit, git
 from tests.running import NATIVE, awaiting, eventually, fanfold, report, start, until
@@ -48,7 +48,7 @@ def working(request):
     )
 
 
-def letters(env=os.environ):
+def stored_mail(env=os.environ):
     paths = sorted(Path(env["FANFOLD_HOME"]).glob("runs/*/mail/*/*/*.json"))
     return [(path.parent.name, json.loads(path.read_text())) for path in paths]
 
@@ -82,7 +82,7 @@ async def test_a_killed_teammates_task_is_finished_by_another(repo, marks):
     assert fleet.report()["status"] == "done" and git(repo, "ls-tree", fleet.report()["branch"], "made")
 
 
-async def test_a_teammate_that_fails_three_times_is_set_aside(repo, scripted):
+async def test_a_teammate_that_fails_three_times_is_retired(repo, scripted):
     model = scripted(lambda request: "")
     tasks = [f"sleep 0.2; touch {n}" for n in range(6)]
     async with Fleet(worker="shell") as fleet:
@@ -132,7 +132,7 @@ async def test_mail_wakes_an_idle_teammate_who_remembers_and_decisions_land_once
     )
     results = next(request.results for request in model.requests if who(request) == "b" and request.results)
     assert all(words in " ".join(results) for words in ("It has: lead, a, b", "no tool named 'Agent'"))
-    assert [(to, letter["from"], letter["read"]) for to, letter in letters()] == [
+    assert [(to, message["from"], message["read"]) for to, message in stored_mail()] == [
         ("a", "b", True),
         ("b", "a", True),
         ("lead", "a", True),
@@ -243,7 +243,7 @@ def test_a_native_lead_with_real_claude_and_codex_teammates_exchanges_mail_and_l
         "api",
         "ui",
     ]
-    assert [(to, letter["text"]) for to, letter in letters(env)] == [
+    assert [(to, message["text"]) for to, message in stored_mail(env)] == [
         ("cl", "Which port?"),
         ("co", "Port 80."),
     ]
@@ -319,7 +319,7 @@ async def test_the_lead_replaces_a_failed_task_and_a_shell_runs_only_what_it_own
     assert git(repo, "diff", "--name-only", "main", fleet.report()["branch"]) == "good"
 
 
-async def test_a_stopped_teammate_is_set_aside_and_the_final_check_still_runs(repo, marks):
+async def test_a_stopped_teammate_is_retired_and_the_final_check_still_runs(repo, marks):
     task = 'mkdir "$MARKS/first" && sleep 300; touch made'
     async with Fleet(worker="shell", check="test -e made", expect_failing=True) as fleet:
         work = asyncio.create_task(team("Make", teammates=["a", "b"], lead=None, tasks=[task]))
@@ -341,12 +341,12 @@ async def test_a_pause_between_turns_is_a_pause(repo, marks):
     assert fleet.report()["status"] == "paused"
 
 
-async def test_the_gate_refuses_a_letter_that_it_would_block_as_a_task(repo, scripted):
-    letter = Call("SendMessage", to="a", message="Now drop table users")
-    model = scripted(lambda request: "Done." if request.step else letter)
+async def test_the_gate_refuses_a_message_that_it_would_block_as_a_task(repo, scripted):
+    message = Call("SendMessage", to="a", message="Now drop table users")
+    model = scripted(lambda request: "Done." if request.step else message)
     async with Fleet(model=NATIVE, gate=True):
         await team("Tidy", teammates=["a"])
-    assert "needs a person's approval" in model.requests[-1].results[0] and not letters()
+    assert "needs a person's approval" in model.requests[-1].results[0] and not stored_mail()
 
 
 @pytest.mark.thorough
@@ -370,5 +370,5 @@ def test_a_decision_is_recorded_unless_the_file_has_that_very_one(tmp_path):
     for what in ["Use tabs", "Use Postgres.", *new]:
         board.apply(Decided("t", "a", what, ""))
     for _ in range(2):
-        subprocess.run(["sh", "-c", recording(board)], cwd=tmp_path, check=True)
+        subprocess.run(["sh", "-c", append_command(board)], cwd=tmp_path, check=True)
     assert (tmp_path / "decisions.md").read_text().splitlines()[3:] == [f"- {what} (a)" for what in new]

@@ -25,7 +25,7 @@ MODEL_KEYS = (
 )
 WITHOUT_MODEL_KEYS: Mapping[str, None] = dict.fromkeys(MODEL_KEYS)
 
-# Wider than what is withheld: a value redacted in vain costs little. Stored conversations have these marks.
+# Wider than what is withheld, since needless redaction costs little. Stored conversations rely on it.
 _ALWAYS_REDACTED = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|^(OTEL|ANTHROPIC|OPENAI)_.*HEADERS)$", re.IGNORECASE
 )
@@ -86,7 +86,7 @@ def passed_on(passed: Collection[str]) -> dict[str, str]:
 def merge_env(
     granted: Mapping[str, str | None], own: Mapping[str, str | None] | None
 ) -> dict[str, str | None]:
-    """A place's variables under a command's `own`, which cannot remove a model key that --env passed."""
+    """`granted`, overridden by a command's `own` variables. They cannot unset a granted model key."""
     merged = {**granted, **(own or {})}
     return merged | {key: granted[key] for key in MODEL_KEYS if key in granted and merged[key] is None}
 
@@ -99,7 +99,7 @@ def _quoted(text: str, *, ascii_only: bool = True) -> str:
     return json.dumps(text, ensure_ascii=ascii_only)[1:-1]
 
 
-def _without_starts(text: str, secret: str, mark: str) -> str:
+def _without_prefixes(text: str, secret: str, mark: str) -> str:
     first, *rests = text.split(secret[:_FRAGMENT])
     shared = (len(os.path.commonprefix([rest, secret[_FRAGMENT:]])) for rest in rests)  # noqa: RUF071
     return mark.join([first, *(rest[size:] for rest, size in zip(rests, shared, strict=True))])
@@ -133,19 +133,19 @@ def secrets_of(name: str, value: str) -> dict[str, str]:
 
 
 _in_projects: Mapping[Path, Mapping[str, str]] = {}
-"""By checkout. It is replaced and never changed, so that a `Redactor` in any thread can tell a new one."""
-_learning = threading.Lock()
+"""By checkout. Replaced, never mutated, so that a `Redactor` in any thread detects a change."""
+_registering = threading.Lock()
 
 
 def register_secrets(checkout: Path, secrets: Mapping[str, str]) -> None:
-    """Make a project's secrets, by label, known to every `Redactor` of this process, also an earlier one."""
+    """Add a project's secrets, by label, to every `Redactor` of this process, including existing ones."""
     global _in_projects
-    with _learning:
+    with _registering:
         if _in_projects.get(checkout, {}) != secrets:
             _in_projects = {**_in_projects, checkout: secrets}
 
 
-class _Known:
+class _SecretIndex:
     """Secrets, arranged for searching."""
 
     def __init__(self, variables: Mapping[str, str], projects: Mapping[Path, Mapping[str, str]]) -> None:
@@ -158,7 +158,7 @@ class _Known:
                     label += "+"
         self.secrets = sorted(((value, name) for name, value in labels.items()), key=lambda s: -len(s[0]))
         self.marks: dict[str, str] = {}
-        """For each way to spell a secret. In a tool call's arguments, once stored, it is JSON within JSON."""
+        """The placeholder for each encoding of a secret. Stored tool arguments are JSON within JSON."""
         for value, name in self.secrets:
             for spelling in (value, _quoted(value), _quoted(value, ascii_only=False)):
                 self.marks.setdefault(spelling, f"[redacted:{name}]")
@@ -166,7 +166,7 @@ class _Known:
         self.cuttable = [
             (v, name) for v, name in self.secrets if len(v) > _FRAGMENT and not _FRAMED.search(v)
         ]
-        """The ends of a URL or a key file are common text. The secret within is listed by itself."""
+        """Secrets whose start or end is redacted too. Not URLs or key files, whose ends are common text."""
         self.starts = {value[:size] for value, _ in self.secrets for size in range(1, _SHORT)}
 
 
@@ -179,16 +179,16 @@ class Redactor:
             for name, value in os.environ.items()
             for label, secret in secrets_of(name, value).items()
         }
-        self._latest = _Known(self._variables, _in_projects)
+        self._latest = _SecretIndex(self._variables, _in_projects)
 
     @property
-    def _known(self) -> _Known:
+    def _known(self) -> _SecretIndex:
         if self._latest.projects is not _in_projects:
-            self._latest = _Known(self._variables, _in_projects)
+            self._latest = _SecretIndex(self._variables, _in_projects)
         return self._latest
 
     def __call__(self, text: str) -> str:
-        """Text may have been cut to size already, so a long start or end of a secret goes too."""
+        """Text may be truncated already, so a long prefix or suffix of a secret is redacted too."""
         return self._without_parts(self._without_whole(text))
 
     def exactly(self, text: str) -> str:
@@ -247,7 +247,7 @@ class Redactor:
     def _without_parts(self, text: str) -> str:
         for value, name in self._known.cuttable:
             if value[:_FRAGMENT] in text:
-                text = _without_starts(text, value, f"[redacted part:{name}]")
+                text = _without_prefixes(text, value, f"[redacted part:{name}]")
             if value[-_FRAGMENT:] in text:
-                text = _without_starts(text[::-1], value[::-1], f"[redacted part:{name}]"[::-1])[::-1]
+                text = _without_prefixes(text[::-1], value[::-1], f"[redacted part:{name}]"[::-1])[::-1]
         return text

@@ -9,7 +9,7 @@ from fanfold.core import events as ev
 
 LEAD = "lead"
 FAILURES = 3
-"""Consecutive failures that set a teammate aside, and total failures that give a task up."""
+"""Consecutive failures after which a member is retired, and total failures after which a task fails."""
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class Item:
     failed_by: list[str] = field(default_factory=list)
     refusals: int = 0
     reminded: bool = False
-    """The lead has been told twice of its plan."""
+    """The lead has been reminded to answer its plan."""
     note: str = ""
     """Its last owner's final message, or the lead's comment on its plan."""
 
@@ -53,6 +53,7 @@ class Board:
     conclusion: str = ""
 
     def is_retired(self, member: str) -> bool:
+        """A member that keeps failing, or that the user has stopped, gets no more turns."""
         return self.failures[member] >= FAILURES
 
     def ready(self, item: Item) -> bool:
@@ -78,8 +79,8 @@ class Board:
                 return item
             if item.owner or (free and len(free.failed_by) <= len(item.failed_by)) or not self.ready(item):
                 continue
-            fit = readers if item.listed.by else able
-            if member in (fit.difference(item.failed_by) or fit):
+            eligible = readers if item.listed.by else able
+            if member in (eligible.difference(item.failed_by) or eligible):
                 free = item
         return free
 
@@ -96,10 +97,10 @@ class Board:
             case ev.Formed():  # A resume retries what had failed, as it does any task.
                 self.members, self.failures = event.members, Counter()
                 self.open = {member: turn for member, turn in self.open.items() if member in event.members}
-                held = {turn.task for turn in self.open.values()}
+                claimed = {turn.task for turn in self.open.values()}
                 for name, item in self.items.items():
                     gone = item.owner not in (None, *event.members)
-                    if not item.closed and name not in held and (gone or item.status == "failed"):
+                    if not item.closed and name not in claimed and (gone or item.status == "failed"):
                         self.items[name] = Item(item.listed, None, note=item.note)
                 self.plans_await = any(item.status == "planned" for item in self.items.values())
             case ev.Listed():
@@ -172,19 +173,19 @@ class Board:
                 self.news[LEAD].append(f"{name} still needs your ApprovePlan. Words do not approve it.")
 
     def _release(self, item: Item, turn: ev.TurnBegan, end: ev.TurnEnded) -> None:
-        said = f"(agent://{turn.turn}) " + "\n> ".join(["says:", *end.words.splitlines()])
+        quoted = f"(agent://{turn.turn}) " + "\n> ".join(["says:", *end.words.splitlines()])
         item.note = end.words
         if end.ok and turn.kind == "plan":
             item.status, self.plans_await = "planned", True
-            self.news[LEAD].append(f"{turn.task} needs your ApprovePlan. {turn.member} {said}")
+            self.news[LEAD].append(f"{turn.task} needs your ApprovePlan. {turn.member} {quoted}")
         elif end.ok and turn.member in self.asking and (end.idle or self.asking[turn.member]):
             item.status = "pending" if end.unread else "waiting"
-            self.news[LEAD].append(f"{turn.task} is not done, and waits for a reply. {turn.member} {said}")
+            self.news[LEAD].append(f"{turn.task} is not done, and waits for a reply. {turn.member} {quoted}")
         elif end.ok:
             item.status, idle = "done", ", with no change" if end.idle else ""
             if end.idle:
                 item.note += " (It changed nothing.)"
-            self.news[LEAD].append(f"{turn.task} is done{idle}. {turn.member} {said}")
+            self.news[LEAD].append(f"{turn.task} is done{idle}. {turn.member} {quoted}")
         else:
             item.failed_by.append(turn.member)
             item.owner, item.status = None, "failed" if len(item.failed_by) >= FAILURES else "pending"

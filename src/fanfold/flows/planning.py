@@ -40,8 +40,8 @@ class Plan(BaseModel):
     tasks: list[Step] = Field(min_length=1, max_length=MOST_TASKS)
 
     @model_validator(mode="after")
-    def _sound(self) -> Self:
-        """A fault goes back to the planner, as any answer that does not fit does."""
+    def _check_paths_and_order(self) -> Self:
+        """An error here is sent back to the planner, like any other schema violation."""
         for path in (path for step in self.tasks for path in step.owns):
             if path.startswith(("/", "~")) or {"..", ".git"} & set(PurePosixPath(path).parts):
                 raise ValueError(f"{path!r} is not a path within the project")
@@ -57,7 +57,7 @@ class Plan(BaseModel):
 
     def ordered(self) -> list[Task]:
         """Longest chain first. Of two tasks that own the same path, one comes after the other."""
-        tasks = _kept_apart(self._sorted())
+        tasks = _serialise_overlaps(self._sorted())
         chain = chains(tasks)
         return sorted(tasks, key=lambda task: -chain[str(task.name)])
 
@@ -96,8 +96,8 @@ async def write_plan(goal: str, path: Path, flags: Mapping[str, Any], *, has_che
     if not has_check and found.shared_check:
         options["check"] = found.shared_check
     run, tasks = coordinator_of(current()).run, await in_thread(found.ordered)
-    said = await in_thread(_save, path, task_file(goal, tasks, options))
-    run.emit(Announced(f"{plural(len(tasks), 'task')} {said} {path}"))
+    outcome = await in_thread(_save, path, task_file(goal, tasks, options))
+    run.emit(Announced(f"{plural(len(tasks), 'task')} {outcome} {path}"))
     return f"To run the plan: fanfold run {shlex.quote(str(path))}"
 
 
@@ -131,20 +131,20 @@ def task_file(goal: str, tasks: Sequence[Task], options: dict[str, Any]) -> str:
     return f"# {one_line(goal, 500)}\n{text}"
 
 
-def _kept_apart(tasks: list[Task]) -> list[Task]:
+def _serialise_overlaps(tasks: list[Task]) -> list[Task]:
     """`tasks` has prerequisites first. Every new `after` points backwards in it, so none makes a cycle."""
-    place = {str(task.name): index for index, task in enumerate(tasks)}
+    position = {str(task.name): index for index, task in enumerate(tasks)}
     clashes = defaultdict(set)
     for first, second, _ in overlaps([task.model_copy(update={"after": ()}) for task in tasks]):
-        clashes[max(place[first], place[second])].add(min(place[first], place[second]))
-    above: list[set[int]] = []
+        clashes[max(position[first], position[second])].add(min(position[first], position[second]))
+    ancestors: list[set[int]] = []
     for index, task in enumerate(tasks):
-        after = [place[name] for name in task.after]
-        above.append(set(after).union(*(above[other] for other in after)))
+        after = [position[name] for name in task.after]
+        ancestors.append(set(after).union(*(ancestors[other] for other in after)))
         for other in sorted(clashes[index], reverse=True):
-            if other not in above[index]:
+            if other not in ancestors[index]:
                 after.append(other)
-                above[index] |= {other, *above[other]}
+                ancestors[index] |= {other, *ancestors[other]}
         if len(after) > len(task.after):
             tasks[index] = task.model_copy(update={"after": tuple(tasks[other].name for other in after)})
     return tasks

@@ -21,7 +21,7 @@ _prompt = Prompts(__file__)
 REQUEST_BYTES = 48_000
 _LABEL_BYTES = 400
 _LEAST_ROOM = 2_000
-_FOR_FAILURES = 600
+_FAILED_NAMES_BYTES = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,19 +65,15 @@ async def reduce(
     room = room_for(prompt, max_bytes or min(REQUEST_BYTES, run.settings.context_window or REQUEST_BYTES))
     texts, failed = await _texts(fleet, answers)
     if run.resolve({**keys, "prompt": prompt, "name": "-"}, "reduce").worker == "shell":
-        # A command has no context to overflow, and may be counting.
+        # A command has no context to overflow, and may count duplicates, so it gets every answer.
         given = shlex.quote("".join(text.removesuffix("\n") + "\n" for _, text in texts if text))
-        return await _last(fleet, f"printf %s {given} | (\n{prompt}\n)", keys, failed)
+        return await _final_answer(fleet, f"printf %s {given} | (\n{prompt}\n)", keys, failed)
     batches = groups(distinct(texts), room)
     while len(batches) > 1:
-        handles = [
-            _spawn(
-                fleet,
-                _prompt("reduce_part", task=prompt, most=room // 3, answers=_joined(batch)),
-                keys | {"schema": None},
-            )
-            for batch in batches
+        requests = [
+            _prompt("reduce_part", task=prompt, most=room // 3, answers=_joined(batch)) for batch in batches
         ]
+        handles = [_spawn(fleet, request, keys | {"schema": None}) for request in requests]
         parts = []
         for batch, receipt in zip(batches, await parallel(handle.wait() for handle in handles), strict=True):
             names = tuple(dict.fromkeys(name for part in batch for name in part.names))
@@ -93,16 +89,17 @@ async def reduce(
         batches = groups(parts, room)
     if not batches:
         return Reduced(failed=tuple(failed), reason=Reason("no_answers", "there is no answer to combine"))
-    named = listing(list(failed), 20).encode()[:_FOR_FAILURES].decode(errors="ignore")
+    named = listing(list(failed), 20).encode()[:_FAILED_NAMES_BYTES].decode(errors="ignore")
     missing = (
         f"{plural(len(failed), 'more input')} failed. Say that they are missing: {named}" if failed else ""
     )
-    return await _last(
+    return await _final_answer(
         fleet, _prompt("reduce", task=prompt, answers=_joined(batches[0]), missing=missing), keys, failed
     )
 
 
 async def reduce_all(prompt: str) -> str | None:
+    """For --reduce: wait for the run's tasks, and combine their answers."""
     coordinator = coordinator_of(current())
     ids = [coordinator.tasks.ids[str(task.name)] for task in coordinator.tasks.initial]
     receipts = await parallel(Handle(coordinator, agent).wait() for agent in ids)
@@ -117,15 +114,17 @@ async def reduce_all(prompt: str) -> str | None:
 
 def room_for(prompt: str, max_bytes: int = REQUEST_BYTES) -> int:
     """The bytes that one request has for answers."""
-    words = max(
-        size(_prompt(name, task=prompt, answers="", most=max_bytes, missing=" " * (_FOR_FAILURES + 100)))
+    overhead = max(
+        size(
+            _prompt(name, task=prompt, answers="", most=max_bytes, missing=" " * (_FAILED_NAMES_BYTES + 100))
+        )
         for name in ("reduce", "reduce_part")
     )
-    if max_bytes - words < _LEAST_ROOM:
+    if max_bytes - overhead < _LEAST_ROOM:
         raise UsageError(
             "bad_prompt", f"The prompt to reduce with leaves no room for answers in {max_bytes:,} bytes."
         )
-    return max_bytes - words
+    return max_bytes - overhead
 
 
 async def _texts(fleet: Fleet, answers: Iterable[object]) -> tuple[list[tuple[str, str]], dict[str, None]]:
@@ -149,7 +148,7 @@ async def _output(fleet: Fleet, receipt: Receipt) -> str:
     return (await fleet.read(str(receipt.output))).replace("\0", "")
 
 
-async def _last(fleet: Fleet, prompt: str, keys: dict[str, Any], failed: Iterable[str]) -> Reduced:
+async def _final_answer(fleet: Fleet, prompt: str, keys: dict[str, Any], failed: Iterable[str]) -> Reduced:
     receipt = await _spawn(fleet, prompt, keys).wait()
     if not receipt.ok:
         return Reduced(failed=tuple(failed), reason=receipt.reason)
@@ -176,7 +175,7 @@ def distinct(answers: Iterable[tuple[str, str]]) -> list[Part]:
 
 
 def groups(parts: Sequence[Part], room: int) -> list[list[Part]]:
-    """In order, each of at most `room` bytes. A part that is too long for one is split."""
+    """Pack `parts`, in order, into groups of at most `room` bytes. A part that is too long is split."""
     packed: list[list[Part]] = []
     left = 0
     for part in parts:

@@ -19,14 +19,14 @@ _LOG_CHARS = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Remaining:
-    """None is no limit."""
+    """The dollars and tokens that a run may still spend. None is no limit."""
 
     usd: float | None
     tokens: int | None
 
 
 def spawn(task: str | Task, /, **keys: Any) -> Handle:
-    """Queue a task, and go on."""
+    """Queue a task without waiting for it."""
     return current().spawn(task, **keys)
 
 
@@ -42,8 +42,8 @@ async def parallel(awaitables: Iterable[Awaitable[T]]) -> list[T]:
         tasks.extend(map(asyncio.ensure_future, awaitables))
         return await asyncio.gather(*tasks)
     finally:
-        if going := [task for task in tasks if task.cancel()]:
-            await finish(asyncio.wait(going))
+        if cancelled := [task for task in tasks if task.cancel()]:
+            await finish(asyncio.wait(cancelled))
 
 
 async def pipeline(items: Iterable[Any], *stages: Callable[[Any], Any]) -> list[Any]:

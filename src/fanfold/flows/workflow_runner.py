@@ -1,4 +1,4 @@
-"""Running a workflow, a planner or the reduce step of a map to its end."""
+"""Running a workflow, a planner or a reduce step as the main program of a run."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ async def run_workflow(fleet: Fleet, main: Callable[[], Awaitable[Any]]) -> None
     coordinator = coordinator_of(fleet)
     run, agents = coordinator.run, coordinator.agents
 
-    async def to_its_end() -> None:
+    async def run_main() -> None:
         value = await main()
         try:
             text = to_json(value, fallback=str, inf_nan_mode="null").decode()
@@ -38,7 +38,7 @@ async def run_workflow(fleet: Fleet, main: Callable[[], Awaitable[Any]]) -> None
 
     watching = asyncio.create_task(_end_if_spinning(coordinator))
     try:
-        await coordinator.unless_stopped(to_its_end())
+        await coordinator.unless_stopped(run_main())
     except FanfoldError as error:
         if isinstance(error, UsageError) and not agents:
             raise
@@ -55,9 +55,9 @@ async def _end_if_spinning(coordinator: Coordinator) -> None:
     while True:
         await asyncio.sleep(_SPIN_SECONDS)
         latest = islice(reversed(coordinator.agents.values()), _SPIN_AGENTS)
-        held = sum(
+        blocked = sum(
             agent.state.status in ("paused", "blocked") and not agent.state.attempt for agent in latest
         )
-        if held >= _SPIN_AGENTS - 1:
+        if blocked >= _SPIN_AGENTS - 1:
             coordinator.cancel_own_work()
             return

@@ -21,7 +21,7 @@ from fanfold.fleet import RunContext, coordinator_of, current
 from fanfold.flows.workflow_code import allow_imports
 from fanfold.flows.workflow_lookup import BUILT_IN
 
-_OURS = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[1]
 
 
 class _Interrupted(BaseException):
@@ -29,16 +29,18 @@ class _Interrupted(BaseException):
 
 
 class Arguments(dict[str, Any]):
+    """A workflow's --arg values. It records which keys the script reads."""
+
     def __init__(self, given: Mapping[str, Any]) -> None:
         super().__init__(given)
-        self.asked: set[str] = set()
+        self.accessed: set[str] = set()
 
     def __getitem__(self, key: str) -> Any:
-        self.asked.add(key)
+        self.accessed.add(key)
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        self.asked.add(key)
+        self.accessed.add(key)
         return super().get(key, default)
 
     def __missing__(self, key: str) -> Any:
@@ -59,12 +61,12 @@ class Script:
         """Whatever it raises becomes a `FanfoldError` that says where."""
         given, task = Arguments(arguments), asyncio.current_task()
         if self.path.parent == BUILT_IN:  # Each reads all its arguments before it first waits.
-            asyncio.get_running_loop().call_soon(_tell_unused, given, coordinator_of(current()).run)
+            asyncio.get_running_loop().call_soon(_warn_unused, given, coordinator_of(current()).run)
         try:
             with _interruptible(self.path):
                 return await self.main(*([given] if inspect.signature(self.main).parameters else []))
         except _Interrupted:
-            return await asyncio.Future()  # Until the loop, which has the signal too, cancels this.
+            return await asyncio.Future()  # The event loop got the signal too, and will cancel this.
         except asyncio.CancelledError as error:
             if task and task.cancelling():
                 raise
@@ -79,9 +81,9 @@ class Script:
             raise FanfoldError("workflow_failed", _described(error, self.path)) from None
 
 
-def _tell_unused(given: Arguments, run: RunContext) -> None:
-    for key in given.keys() - given.asked:
-        run.notify_once(f"This workflow has no --arg {key}. {suggestion(key, sorted(given.asked))}")
+def _warn_unused(given: Arguments, run: RunContext) -> None:
+    for key in given.keys() - given.accessed:
+        run.notify_once(f"This workflow has no --arg {key}. {suggestion(key, sorted(given.accessed))}")
 
 
 @contextmanager
@@ -90,8 +92,8 @@ def _interruptible(script: Path) -> Iterator[None]:
         for above, _ in traceback.walk_stack(frame) if frame else ():
             if above.f_code.co_filename == str(script):
                 raise _Interrupted
-            if Path(above.f_code.co_filename).is_relative_to(_OURS):
-                return  # Our own code never blocks, and must not be cut in half.
+            if Path(above.f_code.co_filename).is_relative_to(_PACKAGE):
+                return  # Our own code never blocks, and must not be interrupted.
 
     before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -102,13 +104,13 @@ def _interruptible(script: Path) -> Iterator[None]:
 
 
 def load(path: Path, modules: Iterable[str] | None = None) -> Script:
-    """This runs the script's top level, as an import would. Of its neighbours, only `modules` can load."""
+    """Run the script's top level, as an import would. It may import only `modules` from its folder."""
     text = path.read_bytes()
     name = path.stem if "." not in path.stem and path.parent != BUILT_IN else "__workflow__"
     name = "__workflow__" if name in sys.modules or name in sys.stdlib_module_names else name
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
-    sys.dont_write_bytecode = True  # Importing its neighbours must leave nothing in the user's checkout.
+    sys.dont_write_bytecode = True  # Leave no __pycache__ in the user's checkout.
     sys.path.append(str(path.parent))
     if modules is not None:
         allow_imports(path.parent, modules)
@@ -138,7 +140,7 @@ def _described(error: BaseException, path: Path) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename == str(path) or not Path(frame.filename).is_relative_to(_OURS)
+        if frame.filename == str(path) or not Path(frame.filename).is_relative_to(_PACKAGE)
     ]
     lines = [*traceback.format_exception_only(error), *traceback.format_list(frames[-4:])]
     return f"{path.name} raised {''.join(lines).strip()}"[:4_000]

@@ -42,7 +42,7 @@ class PullRequests:
         self._redact = Redactor()
 
     async def prepare(self, repo: Repository, base: str, onto: str | None, emit: Emit) -> None:
-        """Find out now, before any spend, what would stop a pull request from `base` onto that branch."""
+        """Before any spend, check that a pull request from `base` onto the branch `onto` can be opened."""
         if not await in_thread(shutil.which, "gh"):
             raise UsageError("gh_missing", "--pr needs the GitHub CLI, and `gh` is not on PATH.")
         if not onto:
@@ -53,17 +53,17 @@ class PullRequests:
         self._remote = _remote_of(repo, onto)
         self._target = onto.removeprefix(f"{self._remote}/")
         try:
-            there = await self._run("git", "ls-remote", "--", self._remote, f"refs/heads/{self._target}")
+            listed = await self._run("git", "ls-remote", "--", self._remote, f"refs/heads/{self._target}")
             await self._gh("list", "--limit=1", "--json=url")
         except FanfoldError as error:
             raise UsageError(
                 "pr_refused", f"--pr would not work, so nothing was started. {error.message}"
             ) from None
-        if not there:
+        if not listed:
             raise UsageError(
                 "bad_base", f"{self._remote} has no branch {self._target} to propose onto. Push it."
             )
-        theirs = await in_thread(repo.resolve, there.split()[0])
+        theirs = await in_thread(repo.resolve, listed.split()[0])
         if theirs and not await in_thread(repo.is_ancestor, base, theirs):
             emit(Noticed(f"Your commits that {self._remote}/{self._target} lacks will be pushed too."))
         what = "a pull request for each task" if self._each else "a pull request"
@@ -95,16 +95,12 @@ class PullRequests:
         return None
 
     async def _propose_alone(self, checker: Checker, agent: AgentState, deferred_check: str | None) -> None:
-        """Propose one task on the base, with only its prerequisites. If that fails, its own commit."""
+        """Propose one task on the base, with only its prerequisites. If that fails, propose its commit."""
         state, repo = self._state, self._repo
         branch = f"{state.published.branch}--{ref_part(agent.name)}"
         needed = _with_prerequisites(state, agent)
-        checks = [
-            check
-            for check in dict.fromkeys([state.opened.settings.get("check"), agent.task.get("check")])
-            if check
-        ]
-        checks = [check for check in checks if check != deferred_check]
+        given = dict.fromkeys([state.opened.settings.get("check"), agent.task.get("check")])
+        checks = [check for check in given if check and check != deferred_check]
         commit, clean = str(state.opened.base), True
         for each in needed:
             message = await in_thread(repo.message_of, str(each.commit))
@@ -113,14 +109,11 @@ class PullRequests:
         others = [each.name for each in needed[:-1]]
         note = f"It also holds the {len(others)} that it comes after." if others else ""
         if not clean or await checker.check(commit, checks):
-            commit, note = (
-                str(agent.commit),
-                "It does not stand alone, so it also holds work that landed before it.",
-            )
+            commit = str(agent.commit)
+            note = "It does not stand alone, so it also holds work that landed before it."
         await in_thread(repo.pin, {Refs(state.run).private(f"proposed/{agent.id}"): commit})
-        await self._propose(
-            branch, commit, [agent], pull_request_text.body(state, commit, checks, needed, note=note)
-        )
+        body = pull_request_text.body(state, commit, checks, needed, note=note)
+        await self._propose(branch, commit, [agent], body)
 
     async def _propose(self, branch: str, commit: str, agents: Sequence[AgentState], body: str) -> None:
         repo, before = self._repo, self._state.proposals.get(branch)
@@ -133,38 +126,38 @@ class PullRequests:
         )
         if found:
             raise FanfoldError(
-                "secret",
-                f"{self._redact(branch)} holds the secret {listing(found)}, so it was not pushed."
+                Code.SECRET,
+                f"{branch} holds the secret {listing(found)}, so it was not pushed."
                 " Edit or remove the task that added it.",
             )
         # Only what this run has pushed may be replaced. Anyone's later commit there makes the push fail.
         ref = f"refs/heads/{branch}"
-        there = (await self._run("git", "ls-remote", "--", self._remote, ref)).partition("\t")[0]
-        lease = [f"--force-with-lease={ref}:{there}"] if there in self._state.pushed else []
+        listed = (await self._run("git", "ls-remote", "--", self._remote, ref)).partition("\t")[0]
+        lease = [f"--force-with-lease={ref}:{listed}"] if listed in self._state.pushed else []
         self._emit(Pushing(commit))
         await self._flush()
         await self._run("git", "push", "--quiet", *lease, "--", self._remote, f"{commit}:{ref}")
-        words = [f"--title={self._redact(pull_request_text.title(agents))}", "--body-file=-"]
+        arguments = [f"--title={self._redact(pull_request_text.title(agents))}", "--body-file=-"]
         if opened := json.loads(await self._gh("list", f"--head={branch}", "--json=url")):
             url = opened[0]["url"]
-            await self._gh("edit", url, *words, stdin=self._redact(body))
+            await self._gh("edit", url, *arguments, stdin=self._redact(body))
         else:
-            said = await self._gh(
-                "create", f"--head={branch}", f"--base={self._target}", *words, stdin=self._redact(body)
+            output = await self._gh(
+                "create", f"--head={branch}", f"--base={self._target}", *arguments, stdin=self._redact(body)
             )
-            url = inert(said).rpartition("\n")[2]
+            url = inert(output).rpartition("\n")[2]
         self._emit(Proposed(branch, commit, url))
         self._emit(Announced(f"pull request {url}"))
         await self._flush()
 
     async def _gh(self, *arguments: str, stdin: str = "") -> str:
-        """Of several remotes gh would prefer `upstream`, where the branch is not."""
+        """Run `gh pr`. With several remotes, name ours: gh would prefer `upstream`."""
         url = self._repo.config[f"remote.{self._remote}.url"]
         choose = len(_remotes(self._repo)) > 1 and ":" in url and "GH_REPO" not in os.environ
         return await self._run("gh", "pr", *arguments, stdin=stdin, env={"GH_REPO": url} if choose else {})
 
     async def _run(self, *argv: str, stdin: str = "", env: dict[str, str] | None = None) -> str:
-        """With the user's own credentials, settings and hooks: LFS uploads from a hook."""
+        """Run a command with the user's own credentials, settings and hooks. Git LFS needs its hook."""
         output, errors, root = Capture(2**20), Capture(4_000), self._repo.root
         name = " ".join(argv[: 3 if argv[0] == "gh" else 2])
         try:
@@ -177,10 +170,10 @@ class PullRequests:
                     env=_ENV | (env or {}),
                 )
         except TimeoutError:
-            raise FanfoldError("pr_failed", f"`{name}` did not end in {_SECONDS} s.") from None
+            raise FanfoldError(Code.PR_FAILED, f"`{name}` did not end in {_SECONDS} s.") from None
         if code:
             raise FanfoldError(
-                "pr_failed", f"`{name}` failed: {ending(inert(self._redact(errors.text())), 1_000)}"
+                Code.PR_FAILED, f"`{name}` failed: {ending(inert(self._redact(errors.text())), 1_000)}"
             )
         return output.text().strip()
 
@@ -193,9 +186,8 @@ def _remote_of(repo: Repository, onto: str) -> str:
     remotes = _remotes(repo)
     keys = (f"branch.{onto}.pushremote", "remote.pushdefault", f"branch.{onto}.remote")
     wanted = [onto.partition("/")[0] if "/" in onto else None, *map(repo.config.get, keys), "origin"]
-    if remote := next(
-        (name for name in wanted if name in remotes), remotes[0] if len(remotes) == 1 else None
-    ):
+    only = remotes[0] if len(remotes) == 1 else None
+    if remote := next((name for name in wanted if name in remotes), only):
         return remote
     have = f"Choose one of {listing(remotes)} with `git config remote.pushDefault`" if remotes else "Add one"
     raise UsageError("no_remote", f"--pr needs a remote to push to. {have}.")

@@ -1,1 +1,1 @@
-"""Who may start, and when: lanes, budgets, the throttle and the limits on delegation."""
+"""When an agent may start: concurrency lanes, machine load, budgets and the limits on delegation."""

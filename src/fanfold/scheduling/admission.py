@@ -1,4 +1,4 @@
-"""The one point that every agent passes before it works."""
+"""Admission control: every agent acquires a `Slot` here before it works."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -24,46 +24,46 @@ class Admission:
         on_wait: Callable[[str], None],
         chain: int = 0,
     ) -> "Slot":
-        """`on_wait` hears of any cause but the run's own limit, and "" when that cause is gone.
+        """`on_wait` gets any cause of a wait but the run's own limit, and "" when that cause is gone.
 
-        `chain` is the longest run of tasks that come after this one.
+        `chain` is the length of the longest chain of tasks that depend on this one.
         """
         return Slot(self, lanes, priority, depth, chain, on_wait)
 
     def hold(self, reason: str | None) -> None:
         """While there is a reason, a new agent is admitted only when no other is at work."""
         self._lanes.hold = reason
-        self._settle()
+        self._grant()
 
     def admit_all(self) -> None:
-        """From now on let every new agent through, with no lane, so that it can see the pause and end."""
-        self._lanes.wide_open = True
-        self._settle()
+        """For a pause: admit every new agent, with no lane, so that it sees the pause and ends."""
+        self._lanes.admits_all = True
+        self._grant()
 
     def _join(self, slot: "Slot", returning: bool) -> None:
         slot._ticket = self._lanes.join(slot._lanes, slot._priority, slot._depth, returning, slot._chain)
         self._slots[slot._ticket] = slot
-        self._settle()
+        self._grant()
 
     def _leave(self, slot: "Slot") -> None:
         ticket, slot._ticket = slot._ticket, None
         if ticket:
             del self._slots[ticket]
             self._lanes.leave(ticket)
-            self._settle()
+            self._grant()
 
-    def _settle(self) -> None:
+    def _grant(self) -> None:
         # A place belongs to the slot from this moment, not from when its task wakes, so a cancellation
         # in between finds it and gives it back.
-        news = []
+        updates = []
         for ticket in self._lanes.admit():
             slot = self._slots[ticket]
             slot._lanes = ticket.lanes
-            slot._go.set()
-            news.append((slot, ""))
-        news += [(self._slots[ticket], reason) for ticket, reason in self._lanes.reasons()]
-        for slot, reason in news:
-            slot._tell(reason)
+            slot._granted.set()
+            updates.append((slot, ""))
+        updates += [(self._slots[ticket], reason) for ticket, reason in self._lanes.reasons()]
+        for slot, reason in updates:
+            slot._report_wait(reason)
 
 
 class Slot:
@@ -86,16 +86,16 @@ class Slot:
         self._on_wait = on_wait
         self._reason = ""
         self._ticket: Ticket | None = None
-        self._go = asyncio.Event()  # Clear just while the ticket waits.
+        self._granted = asyncio.Event()  # Clear only while the ticket is queued.
         self._entered = False
         self._blocks = 0
 
     async def __aenter__(self) -> Self:
         try:
-            self._ask(returning=False)
-            await self._go.wait()
+            self._request(returning=False)
+            await self._granted.wait()
         except BaseException:
-            self._give_up()
+            self._release()
             raise
         self._entered = True
         return self
@@ -105,39 +105,39 @@ class Slot:
 
     def leave(self) -> None:
         self._entered = False
-        self._give_up()
+        self._release()
 
     @asynccontextmanager
     async def released(self) -> AsyncIterator[None]:
-        """Lend the places to others, as a parent must while it waits for children.
+        """Release the places for the block, as a parent must while it waits for children.
 
-        Of overlapping blocks only the last to end takes the places back. One that ends by an exception asks
-        for them but does not wait: a caller that catches it and works on should await `reacquired` first.
+        If blocks overlap, the last to end reacquires them. A block that raises queues for them but does
+        not wait: a caller that catches the exception and continues should await `reacquired` first.
         """
         self._blocks += 1
         try:
-            self._give_up()
-            self._tell("")
+            self._release()
+            self._report_wait("")
             yield
         finally:
             self._blocks -= 1
             if self._entered and not self._blocks:
-                self._ask(returning=True)
+                self._request(returning=True)
         await self.reacquired()
 
     async def reacquired(self) -> None:
         """Wait while the slot is in the queue to get its places back."""
-        await self._go.wait()
+        await self._granted.wait()
 
-    def _ask(self, returning: bool) -> None:
-        self._go.clear()
+    def _request(self, returning: bool) -> None:
+        self._granted.clear()
         self._admission._join(self, returning)
 
-    def _give_up(self) -> None:
-        self._go.set()
+    def _release(self) -> None:
+        self._granted.set()
         self._admission._leave(self)
 
-    def _tell(self, reason: str) -> None:
+    def _report_wait(self, reason: str) -> None:
         if reason != self._reason:
             self._reason = reason
             self._on_wait(reason)

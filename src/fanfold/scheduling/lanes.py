@@ -1,7 +1,7 @@
-"""Who is admitted next. A state machine with no I/O and no clock.
+"""Which agent is admitted next. A state machine with no I/O and no clock.
 
-Tickets that need the same lanes wait in one line, so a decision looks only at the front of each line and a
-full lane holds up nobody who does not need it. There are about as many lines as roles, however many wait.
+Tickets that need the same lanes share a queue, so a decision looks only at the front of each queue, and a
+full lane blocks only the tickets that need it. There are about as many queues as roles.
 """
 
 import heapq
@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 
 RUN = "run"
-PATIENCE = 64  # How often the oldest ticket of a line is overtaken before it goes first.
-FRONT = 32  # How many tickets of a line learn why they wait.
+PATIENCE = 64  # How often the oldest ticket of a queue is overtaken before it goes first.
+FRONT = 32  # How many tickets of a queue are told why they wait.
 
 
 @dataclass(eq=False, slots=True)
@@ -21,11 +21,12 @@ class Ticket:
 
     lanes: tuple[str, ...]
     returning: bool
+    """Its agent has released its places, and wants them back."""
     number: int
 
 
 @dataclass(slots=True)
-class _Line:
+class _Queue:
     by_age: OrderedDict[Ticket, None] = field(default_factory=OrderedDict)
     by_rank: list[tuple[tuple[int, ...], Ticket]] = field(default_factory=list)
     overtaken: int = 0
@@ -48,10 +49,10 @@ class Lanes:
     def __init__(self, limits: Mapping[str, int]) -> None:
         self._limits = dict(limits)
         self.hold: str | None = None
-        self.wide_open = False
+        self.admits_all = False
         self._admitted: set[Ticket] = set()
         self._used: Counter[str] = Counter()
-        self._lines: dict[tuple[tuple[str, ...], bool], _Line] = {}
+        self._queues: dict[tuple[tuple[str, ...], bool], _Queue] = {}
         self._numbers = count()
 
     def join(
@@ -59,9 +60,9 @@ class Lanes:
     ) -> Ticket:
         narrowest_first = sorted(set(lanes), key=lambda lane: (lane == RUN, lane[:5] != "role:", lane))
         ticket = Ticket(tuple(narrowest_first), returning, next(self._numbers))
-        line = self._lines.setdefault((ticket.lanes, returning), _Line())
-        line.by_age[ticket] = None
-        heapq.heappush(line.by_rank, ((-priority, not returning, -depth, -chain, ticket.number), ticket))
+        queue = self._queues.setdefault((ticket.lanes, returning), _Queue())
+        queue.by_age[ticket] = None
+        heapq.heappush(queue.by_rank, ((-priority, not returning, -depth, -chain, ticket.number), ticket))
         return ticket
 
     def leave(self, ticket: Ticket) -> None:
@@ -70,19 +71,21 @@ class Lanes:
             self._admitted.remove(ticket)
             self._used.subtract(ticket.lanes)
         else:
-            self._take_out(ticket)
+            self._dequeue(ticket)
 
     def admit(self) -> list[Ticket]:
-        """Admit everyone who can go now. One who is let through a wide open gate has no lanes left."""
+        """Admit every ticket that can go now. Under `admits_all`, new tickets are admitted with no lanes."""
         admitted = []
-        if self.wide_open:
-            for ticket in [t for (_, back), line in self._lines.items() if not back for t in line.by_age]:
-                self._take_out(ticket)
+        if self.admits_all:
+            for ticket in [
+                t for (_, returning), queue in self._queues.items() if not returning for t in queue.by_age
+            ]:
+                self._dequeue(ticket)
                 ticket.lanes = ()
                 admitted.append(ticket)
             self._admitted.update(admitted)
         while chosen := self._choose():
-            self._take_out(chosen)
+            self._dequeue(chosen)
             self._admitted.add(chosen)
             self._used.update(chosen.lanes)
             self._count_overtaking(chosen)
@@ -90,42 +93,42 @@ class Lanes:
         return admitted
 
     def reasons(self) -> Iterator[tuple[Ticket, str]]:
-        """Why those at the front wait, where that is or just was more than the run's own limit."""
-        for (lanes, returning), line in self._lines.items():
-            before, line.reason = line.reason, self._reason(lanes, returning)
-            if before or line.reason:
-                yield from ((ticket, line.reason) for ticket in islice(line.by_age, FRONT))
+        """Why the first tickets of each queue wait, if the cause is, or just was, not the run's own limit."""
+        for (lanes, returning), queue in self._queues.items():
+            before, queue.reason = queue.reason, self._reason(lanes, returning)
+            if before or queue.reason:
+                yield from ((ticket, queue.reason) for ticket in islice(queue.by_age, FRONT))
 
     def _choose(self) -> Ticket | None:
-        lines = self._moving_lines()
-        kept: dict[str, int] = {}
-        overdue = (line.oldest for line in lines if line.overtaken >= PATIENCE)
+        queues = self._eligible_queues()
+        reserved: dict[str, int] = {}
+        overdue = (queue.oldest for queue in queues if queue.overtaken >= PATIENCE)
         for ticket in sorted(overdue, key=lambda ticket: ticket.number):
-            if (full := self._first_full(ticket.lanes, kept)) is None:
+            if (full := self._first_full(ticket.lanes, reserved)) is None:
                 return ticket
-            # Its lanes may never have room at the same moment, so it collects places, narrowest first.
-            # Keeping one in every lane would idle a place in the run for as long as its role is busy.
+            # Its lanes may never have room at the same moment, so it reserves places, narrowest first.
+            # Reserving one in every lane would idle a place in the run for as long as its role is busy.
             for lane in ticket.lanes[: ticket.lanes.index(full) + 1]:
-                kept[lane] = kept.get(lane, 0) + 1
-        ready = [line.best for line in lines if self._first_full(line.oldest.lanes, kept) is None]
+                reserved[lane] = reserved.get(lane, 0) + 1
+        ready = [queue.best for queue in queues if self._first_full(queue.oldest.lanes, reserved) is None]
         return min(ready)[1] if ready else None
 
     def _count_overtaking(self, admitted: Ticket) -> None:
-        """To be overtaken is to see a later ticket take the very place that one waits for."""
-        for line in self._moving_lines():
-            oldest = line.oldest
+        """A ticket is overtaken when a later one is admitted to the lane that it waits for."""
+        for queue in self._eligible_queues():
+            oldest = queue.oldest
             if oldest.number < admitted.number and self._first_full(oldest.lanes, {}) in admitted.lanes:
-                line.overtaken += 1
+                queue.overtaken += 1
 
-    def _moving_lines(self) -> list[_Line]:
-        return [line for (_, returning), line in self._lines.items() if not self._held_back(returning)]
+    def _eligible_queues(self) -> list[_Queue]:
+        return [queue for (_, returning), queue in self._queues.items() if not self._held_back(returning)]
 
     def _held_back(self, returning: bool) -> bool:
         return bool(self.hold and self._admitted and not returning)
 
-    def _first_full(self, lanes: tuple[str, ...], kept: Mapping[str, int]) -> str | None:
+    def _first_full(self, lanes: tuple[str, ...], reserved: Mapping[str, int]) -> str | None:
         for lane in lanes:
-            if lane in self._limits and self._used[lane] + kept.get(lane, 0) >= self._limits[lane]:
+            if lane in self._limits and self._used[lane] + reserved.get(lane, 0) >= self._limits[lane]:
                 return lane
         return None
 
@@ -137,11 +140,11 @@ class Lanes:
             return ""
         return f"{full.replace(':', ' ', 1)} is limited to {self._limits[full]}"
 
-    def _take_out(self, ticket: Ticket) -> None:
-        line = self._lines[ticket.lanes, ticket.returning]
-        if ticket is line.oldest:
-            # Each waits its own turn, or a long queue would fall due together and priorities would end.
-            line.overtaken = 0
-        del line.by_age[ticket]
-        if not line.by_age:
-            del self._lines[ticket.lanes, ticket.returning]
+    def _dequeue(self, ticket: Ticket) -> None:
+        queue = self._queues[ticket.lanes, ticket.returning]
+        if ticket is queue.oldest:
+            # Count afresh for the next, or a long queue would be overdue at once and defeat priorities.
+            queue.overtaken = 0
+        del queue.by_age[ticket]
+        if not queue.by_age:
+            del self._queues[ticket.lanes, ticket.returning]

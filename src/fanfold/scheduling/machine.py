@@ -30,7 +30,7 @@ class Memory:
     total: int
 
 
-def strain(memories: list[Memory], runnable: list[float], cores: int) -> str | None:
+def overload_reason(memories: list[Memory], runnable: list[float], cores: int) -> str | None:
     """Why no agent should start, from each limit on memory and the latest lengths of the run queue."""
     if any(memory.available < min(memory.total * SPARE_SHARE, ENOUGH_SPARE) for memory in memories):
         return "the machine is short of memory"
@@ -45,7 +45,7 @@ async def watch(admission: Admission) -> None:
     while True:
         memories, queue = await in_thread(sample)
         runnable.append(queue)
-        admission.hold(strain(memories, list(runnable), os.cpu_count() or 1))
+        admission.hold(overload_reason(memories, list(runnable), os.cpu_count() or 1))
         await asyncio.sleep(SECONDS_BETWEEN)
 
 

@@ -1,4 +1,4 @@
-"""A team's decisions, as its members are told them and as the project keeps them."""
+"""A team's decisions, as text for its members and as entries in the project's decisions.md."""
 
 import re
 import shlex
@@ -15,8 +15,8 @@ def decisions_of(board: Board) -> str:
     return text and f"The team's decisions:\n{text[-RECEIPTS_CHARS:]}"
 
 
-def recording(board: Board) -> str:
-    """A command that adds to the file each decision that it lacks."""
+def append_command(board: Board) -> str:
+    """A shell command that appends each decision that the file lacks."""
     quoted = ((shlex.quote(_pattern(each)), shlex.quote(_line(each))) for each in board.decisions.values())
     adding = (f"grep -qiE -e {pattern} {FILE} || printf '%s\\n' {line} >> {FILE}" for pattern, line in quoted)
     start = f"[ -s {FILE} ] || printf '# Decisions\\n\\n' > {FILE}"
@@ -29,6 +29,6 @@ def _line(decision: Decided) -> str:
 
 
 def _pattern(decision: Decided) -> str:
-    """For grep: an entry that `decision_key` takes for the same one, whoever made it."""
+    """A grep pattern for an entry with the same `decision_key`, by any author."""
     words = (re.sub(r"[.[\\()*+?{|^$]", r"\\\g<0>", word) for word in decision.what.rstrip(".! ").split())
     return rf"^ *[-*] +{' +'.join(words)}[.!]*( +\([a-z0-9-]+(: .*)?\))?[[:space:]]*$"

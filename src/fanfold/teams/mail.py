@@ -1,4 +1,4 @@
-"""A team's mail: posting it to mailbox files, and handing it to its members' turns."""
+"""A team's mail: writing it to mailbox files, and delivering it to members' turns."""
 
 import asyncio
 from itertools import islice
@@ -22,7 +22,7 @@ class TeamMail:
         self._board = board
         self._boxes = Mailboxes(run.recorder.folder.mail(team), board.members)
         self.waiting: dict[str, list[Letter]] = {member: [] for member in board.members}
-        self._handed: list[tuple[str, int]] = []
+        self._delivered: list[tuple[str, int]] = []
         self._sending = asyncio.Lock()  # Calls in one reply run at once, and their order must hold.
         # Each message costs its reader a model call, and two agents can thank each other for ever.
         self._messages_left = (
@@ -47,27 +47,27 @@ class TeamMail:
         return readers
 
     async def collect(self) -> None:
-        """Look for new messages, which `fanfold send` also writes."""
-        handed, self._handed = self._handed, []
+        """Read new messages from the mailboxes, which `fanfold send` also writes to."""
+        delivered, self._delivered = self._delivered, []
         last = {name: box[-1].number if box else self._board.read[name] for name, box in self.waiting.items()}
 
-        def look() -> dict[str, list[Letter]]:
-            for reader, number in handed:
+        def read() -> dict[str, list[Letter]]:
+            for reader, number in delivered:
                 self._boxes.mark_read(reader, number)
             room = {name: MOST_UNREAD - len(self.waiting[name]) for name in last}
             return {name: list(islice(self._boxes.after(name, last[name]), room[name])) for name in last}
 
-        for name, letters in (await in_thread(look)).items():
-            self.waiting[name] += letters
+        for name, messages in (await in_thread(read)).items():
+            self.waiting[name] += messages
 
     def take(self, member: str) -> str:
-        """As much as one turn should get. Record it before any `await`, so that it arrives once."""
+        """Take one turn's worth of mail. Record it before any `await`, so that it is delivered once."""
         box, texts, room = self.waiting[member], list[str](), RECEIPTS_CHARS
         while box and (not texts or len(box[0].text) <= room):
-            letter = box.pop(0)
-            room -= len(letter.text)
-            texts.append(attributed(letter.text, None if letter.sender == USER else letter.sender))
-            self._handed.append((member, letter.number))
+            message = box.pop(0)
+            room -= len(message.text)
+            texts.append(attributed(message.text, None if message.sender == USER else message.sender))
+            self._delivered.append((member, message.number))
         if texts:
-            self._run.emit(Handed(self._team, member, self._handed[-1][1]))
+            self._run.emit(Handed(self._team, member, self._delivered[-1][1]))
         return self._run.redact("\n\n".join(texts))

@@ -21,7 +21,7 @@ Keys = Mapping[str, Any]
 async def members_of(
     coordinator: Coordinator, lead: Keys | None, teammates: Mapping[str, Keys] | Iterable[str]
 ) -> dict[str, Spec]:
-    """Raises `UsageError` now if any of them could not work, before the others spend."""
+    """Resolve each member's spec. Raises `UsageError` before any spend if one of them cannot run."""
     run = coordinator.run
     given = list(teammates.items()) if isinstance(teammates, Mapping) else [(name, {}) for name in teammates]
     names = [name for name, _ in given]
@@ -34,7 +34,8 @@ async def members_of(
                 f"A teammate cannot be named {name!r}. Give each its own short name, in lower case.",
             )
     members = {}
-    for name, keys in ([(LEAD, {"role": LEAD, **lead})] if lead is not None else []) + given:
+    everyone = given if lead is None else [(LEAD, {"role": LEAD, **lead}), *given]
+    for name, keys in everyone:
         if unknown := set(keys) - set(_KEYS):
             raise UsageError(
                 "bad_team", f"{name} has the key {unknown.pop()!r}. Choose from: {', '.join(_KEYS)}."
@@ -46,22 +47,21 @@ async def members_of(
         await run.check_worker(spec, None)
         # A teammate's failed task goes to another teammate instead, if there is one.
         retries = spec.retries if name == LEAD or len(given) == 1 else 0
-        # Even one that only reads must see what the team has merged, and not the user's folder.
+        # Even a read-only member needs its own tree, to see what the team has merged.
         members[name] = replace(spec, retries=retries, role=replace(spec.role, own_tree=True))
     return members
 
 
 def turn_spec(member: Spec, turn: TurnBegan, board: Board, name: str, goal: str) -> Spec:
-    """Only a turn at a task may write."""
+    """The spec of one turn. Only a turn that works on a task may write."""
     listed = board.items[turn.task].listed if turn.task else None
     text = listed.prompt if listed else goal if turn.member == LEAD else "Read your mail"
     if listed and listed.subject and not member.is_program:
         text = f"{listed.subject}\n\n{text}"
     writes = turn.kind == "work" and not member.read_only
-    keys = {"prompt": text, "name": name, "read_only": None if writes else True}
-    task = Task.parse(
-        member.task.given() | keys | {"check": listed.check if listed and turn.kind == "work" else None}
-    )
+    check = listed.check if listed and turn.kind == "work" else None
+    keys = {"prompt": text, "name": name, "read_only": None if writes else True, "check": check}
+    task = Task.parse(member.task.given() | keys)
     first = turn.member == LEAD and next(iter(board.turns)) == turn.turn
     risk = rate(text) if turn.kind == "work" or first else None
     return replace(member, task=task, name=name, read_only=not writes, risk=risk)

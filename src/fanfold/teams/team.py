@@ -30,7 +30,7 @@ from fanfold.fleet import (
 )
 from fanfold.formats.prompts import Prompts
 from fanfold.roles import DEFAULT_ROLE
-from fanfold.teams.decisions import decisions_of, recording
+from fanfold.teams.decisions import append_command, decisions_of
 from fanfold.teams.mail import TeamMail
 from fanfold.teams.members import Keys, members_of, turn_spec
 from fanfold.teams.tools import TeamTools, tasks_of
@@ -67,10 +67,10 @@ async def team(
         if unknown := set(task.given()).difference(_TASK_KEYS):
             raise UsageError("bad_team", f"A team's task cannot have {min(unknown)!r}, as {task.name} does.")
     in_order = [given[index] for index in prerequisites_first(given)]
-    working = Team(coordinator, goal, members, plan_approval=plan_approval, nested=nested)
-    await working.work(in_order)
-    board = working.board
-    ok = not (board.open or working.held_back)
+    runner = Team(coordinator, goal, members, plan_approval=plan_approval, nested=nested)
+    await runner.work(in_order)
+    board = runner.board
+    ok = not (board.open or runner.held_back)
     if board.decisions and ok and run.trees and not run.settings.read_only:
         ok = await _record_decisions(coordinator, board)
     if left := [name + _AWAITS.get(i.status, "") for name, i in board.items.items() if not i.closed]:
@@ -86,9 +86,9 @@ async def team(
 
 
 async def _record_decisions(coordinator: Coordinator, board: Board) -> bool:
-    """Add them to the project's file, as a shell task that is checked and queued like any other."""
+    """Add the decisions to the project's file, in a shell task that is checked and queued like any other."""
     name = coordinator.tasks.name(Task(prompt="decisions")).name
-    keys = {"prompt": recording(board), "name": name, "worker": "shell", "role": DEFAULT_ROLE}
+    keys = {"prompt": append_command(board), "name": name, "worker": "shell", "role": DEFAULT_ROLE}
     agent = coordinator.start(replace(coordinator.run.resolve(keys, "record"), role=Role()))
     return (await Handle(coordinator, agent.state.id).wait()).ok
 
@@ -111,10 +111,12 @@ class Team:
         self._id = digest_of(run.state.run, goal)
         if self._id in run.state.formed:
             raise UsageError("bad_team", "This run has had a team with that goal already.")
-        self._takers = [name for name, spec in members.items() if name != LEAD and not spec.role.read_only]
-        self._takers = self._takers or [name for name in members if name != LEAD]
+        self._task_takers = [
+            name for name, spec in members.items() if name != LEAD and not spec.role.read_only
+        ]
+        self._task_takers = self._task_takers or [name for name in members if name != LEAD]
         self._programs = [name for name, spec in members.items() if spec.is_program]
-        writes = any(members[name].role.edits and not members[name].read_only for name in self._takers)
+        writes = any(members[name].role.edits and not members[name].read_only for name in self._task_takers)
         run.emit(Formed(self._id, tuple(members), writes))
         self.board = run.state.teams[self._id]
         self._conversations = {name: self._conversation(name, nested) for name in members}
@@ -122,7 +124,7 @@ class Team:
         """A pause or a stop kept a member from a turn that it was due."""
         self._mail = TeamMail(run, self._id, self.board)
         self._namer = Namer(agent.name for agent in run.state.history.values())
-        self._going: dict[str, Agent] = {}
+        self._active: dict[str, Agent] = {}
         self._woken = asyncio.Event()
 
     async def work(self, tasks: Sequence[Task]) -> None:
@@ -135,27 +137,27 @@ class Team:
         while True:
             self._woken.clear()
             await self._mail.collect()
-            for member, agent in list(self._going.items()):
+            for member, agent in list(self._active.items()):
                 if agent.state.end:
-                    self._end_turn(self._going.pop(member))
+                    self._end_turn(self._active.pop(member))
                 elif agent.listening and not agent.state.inbox and self._mail.waiting[member]:
                     agent.tell(self._mail.take(member))
             for member in sorted(self._members, key=lambda name: name == LEAD):
-                if not (due := self._due(member)):
+                if not (due := self._next_turn(member)):
                     continue
                 if run.state.stopping or run.state.pausing:
                     self.held_back = True
                     self._coordinator.cut_short()
                 else:
                     self._begin(member, *due)
-            if not (self._going or self._woken.is_set()):
+            if not (self._active or self._woken.is_set()):
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(_MAIL_SECONDS):
                     await self._woken.wait()
 
     async def _restore(self) -> None:
-        """After a resume: open turns go on, and work that a rebuild took back lands again, in order."""
+        """After a resume: continue open turns, and land again, in order, any work that a rebuild undid."""
         run, board = self._run, self.board
         for turn in [turn for turn in board.turns.values() if turn.member in self._members]:
             if board.open.get(turn.member) is not turn:
@@ -164,25 +166,24 @@ class Team:
                 if end and end.status in ("done", "failed") and not end.ok:
                     run.emit(TurnEnded(self._id, turn.turn, False, "its work no longer merges"))
         for member, turn in board.open.items():
-            self._going[member] = self._start(turn)
+            self._active[member] = self._start(turn)
 
-    def _due(self, member: str) -> tuple[TurnKind, Item | None] | None:
-        board, spec, letters = self.board, self._members[member], self._mail.waiting[member]
+    def _next_turn(self, member: str) -> tuple[TurnKind, Item | None] | None:
+        board, spec, mail = self.board, self._members[member], self._mail.waiting[member]
         if board.is_retired(member) or member in board.open:
             return None
-        if item := board.next_for(member, self._takers, self._programs, has_mail=bool(letters)):
+        if item := board.next_for(member, self._task_takers, self._programs, has_mail=bool(mail)):
             plans = self._plan_approval and item.cleared != member and not spec.read_only
             return "plan" if plans else "work", item
-        if (
-            member == LEAD
-            and (
-                board.plans_await or (board.news[LEAD] and not self._going) or LEAD not in self._have_begun()
-            )
-        ) or (letters and not spec.is_program):
+        if (member == LEAD and self._lead_is_needed()) or (mail and not spec.is_program):
             return "talk", None
         return None
 
-    def _have_begun(self) -> set[str]:
+    def _lead_is_needed(self) -> bool:
+        has_news = self.board.news[LEAD] and not self._active
+        return bool(self.board.plans_await or has_news or LEAD not in self._started_members())
+
+    def _started_members(self) -> set[str]:
         return {turn.member for turn in self.board.turns.values()}
 
     def _begin(self, member: str, kind: TurnKind, item: Item | None) -> None:
@@ -190,19 +191,18 @@ class Team:
         news = "\n\n".join(board.news[member])
         parts = [
             news if len(news) <= RECEIPTS_CHARS else f"[earlier news is cut] …{news[-RECEIPTS_CHARS:]}",
-            "" if member in self._have_begun() else decisions_of(board),
+            "" if member in self._started_members() else decisions_of(board),
             "" if self._members[member].is_program else self._mail.take(member),
             tasks_of(board) if member == LEAD else "",
-            self._asked(member, kind, item),
+            self._instruction(member, kind, item),
         ]
         opening = "\n\n".join(filter(None, parts))
         turn_id = digest_of(self._id, len(board.turns))
-        self._run.emit(
-            turn := TurnBegan(self._id, turn_id, member, kind, item.listed.task if item else None, opening)
-        )
-        self._going[member] = self._start(turn)
+        turn = TurnBegan(self._id, turn_id, member, kind, item.listed.task if item else None, opening)
+        self._run.emit(turn)
+        self._active[member] = self._start(turn)
 
-    def _asked(self, member: str, kind: TurnKind, item: Item | None) -> str:
+    def _instruction(self, member: str, kind: TurnKind, item: Item | None) -> str:
         if not item:
             return _prompt("team_lead_turn" if member == LEAD else "team_talk")
         upstream = [
@@ -235,8 +235,8 @@ class Team:
         return turn_spec(self._members[turn.member], turn, self.board, name, self._goal)
 
     def _tools(self, turn: TurnBegan) -> TeamTools:
-        creates = turn.member == LEAD or not self._members[turn.member].role.rights.limited
-        return TeamTools(self._run, turn, self._mail, self._woken.set, creates=creates)
+        may_create = turn.member == LEAD or not self._members[turn.member].role.rights.limited
+        return TeamTools(self._run, turn, self._mail, self._woken.set, may_create=may_create)
 
     def _start(self, turn: TurnBegan) -> Agent:
         conversation = self._conversations[turn.member]
@@ -252,9 +252,11 @@ class Team:
             return
         if end.reason and end.reason.code == Code.REVIEW_FAILED:
             return
-        words = state.answer.summary if end.ok and state.answer else end.reason.message if end.reason else ""
+        summary = (
+            state.answer.summary if end.ok and state.answer else end.reason.message if end.reason else ""
+        )
         if state.commit and not end.ok:
-            words += f" (The work so far is the commit {state.commit}.)"
+            summary += f" (The work so far is the commit {state.commit}.)"
         unread = tuple(message.text for message in state.inbox.values())
         idle = end.ok and not (state.commit or agent.spec.read_only)
-        self._run.emit(TurnEnded(self._id, state.id, end.ok, words, unread, idle, end.by_user))
+        self._run.emit(TurnEnded(self._id, state.id, end.ok, summary, unread, idle, end.by_user))

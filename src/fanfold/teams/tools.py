@@ -72,7 +72,7 @@ _TOOLS: dict[type[BaseModel], str] = {
 
 
 class TeamTools(ToolSet):
-    """The tools of one turn. A limited role `creates` no task, since that would lend it another's rights."""
+    """One turn's tools. A limited role may not create tasks, which would run with a teammate's rights."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class TeamTools(ToolSet):
         team_mail: TeamMail,
         wake: Callable[[], None],
         *,
-        creates: bool,
+        may_create: bool,
     ) -> None:
         self._run = run
         self._team = turn.team
@@ -90,30 +90,30 @@ class TeamTools(ToolSet):
         self._agent = turn.turn
         self._mail = team_mail
         self._wake = wake
-        lacks: list[type[BaseModel]] = [TaskClaim] if self._me == LEAD else [ApprovePlan, TaskCancel]
-        if not creates:
-            lacks.append(TaskCreate)
-        super().__init__({tool: text for tool, text in _TOOLS.items() if tool not in lacks})
+        omitted: list[type[BaseModel]] = [TaskClaim] if self._me == LEAD else [ApprovePlan, TaskCancel]
+        if not may_create:
+            omitted.append(TaskCreate)
+        super().__init__({tool: text for tool, text in _TOOLS.items() if tool not in omitted})
 
     async def run(self, call: BaseModel) -> str:
         match call:
             case TaskCreate():
-                said = self._create(call)
+                result = self._create(call)
             case TaskClaim(task=name):
-                said = self._claim(name)
+                result = self._claim(name)
             case TaskCancel():
-                said = self._cancel(call)
+                result = self._cancel(call)
             case SendMessage():
-                said = await self._send(call)
+                result = await self._send(call)
             case Decide():
-                said = self._decide(call)
+                result = self._decide(call)
             case ApprovePlan():
-                said = self._approve(call)
+                result = self._approve(call)
             case _:
                 return "\n\n".join(filter(None, [tasks_of(self._board), decisions_of(self._board)]))
         self._wake()
         await self._run.recorder.flush()
-        return said
+        return result
 
     def _create(self, call: TaskCreate) -> str:
         board, name, text = self._board, slug(call.subject, words=6), self._run.redact(call.description)
@@ -121,10 +121,10 @@ class TeamTools(ToolSet):
             if known.listed.prompt == text:  # The same call, made again after a stop.
                 return f"{name} is on the list already."
             raise UsageError("bad_task", f"There is a task named {name} already. Choose another subject.")
-        mates = [member for member in board.members if member != LEAD]
+        teammates = [member for member in board.members if member != LEAD]
         owner = call.owner and call.owner.strip().lower()
-        if owner and (owner not in mates or board.is_retired(owner)):
-            able = listing([mate for mate in mates if not board.is_retired(mate)], 40)
+        if owner and (owner not in teammates or board.is_retired(owner)):
+            able = listing([teammate for teammate in teammates if not board.is_retired(teammate)], 40)
             raise UsageError("no_recipient", f"{call.owner!r:.80} cannot own a task. These can: {able}.")
         boards, most = self._run.state.teams.values(), self._run.settings.max_delegated
         if sum(bool(item.listed.by) for each in boards for item in each.items.values()) >= most:
@@ -158,7 +158,7 @@ class TeamTools(ToolSet):
 
     async def _send(self, call: SendMessage) -> str:
         vet_message(call.message, RECEIPTS_CHARS)
-        if self._run.settings.gate:  # A message can hold the same instruction as a task that it would block.
+        if self._run.settings.gate:  # A message can carry an instruction that --gate blocks in a task.
             check_request(self._run, self._run.state.history[self._agent], rate(call.message))
         readers = await self._mail.send(self._me, call.to, call.message)
         if call.needsReply is not False:
@@ -189,7 +189,7 @@ class TeamTools(ToolSet):
 
 
 def tasks_of(board: Board) -> str:
-    """Unfinished ones first, so that a cut loses the least."""
+    """The task list as text. Unfinished tasks come first, since a long list is cut."""
     items = sorted(board.items.values(), key=lambda item: item.closed)
     lines = [
         f"- {item.listed.task}: {item.status}"
@@ -198,5 +198,6 @@ def tasks_of(board: Board) -> str:
         + (f", after {listing(item.listed.after)}" if item.listed.after else "")
         for item in items[:100]
     ]
-    more = [f"And {len(items) - 100:,} more."] if items[100:] else []
-    return "\n".join(["The task list:", *lines, *more]) if items else "The task list is empty."
+    if len(items) > 100:
+        lines.append(f"And {len(items) - 100:,} more.")
+    return "\n".join(["The task list:", *lines]) if items else "The task list is empty."

@@ -1,4 +1,4 @@
-"""Telling a person when attempts keep failing."""
+"""Alerting the user when attempts keep failing: a notice, and the --alert command."""
 
 import asyncio
 import json

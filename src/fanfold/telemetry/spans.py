@@ -18,7 +18,7 @@ _PROVIDERS = {"google": "gcp.gen_ai"}
 
 
 @dataclass(slots=True)
-class _Open:
+class _AgentSpan:
     span: Span
     since: float
     """When its phase began, or its latest check ended."""
@@ -27,7 +27,7 @@ class _Open:
     reports_each_call: bool = False
     spend: dict[int, Usage] = field(default_factory=dict)
     call: ev.Called | None = None
-    """The latest, kept back until it is known whether it was denied."""
+    """The latest tool call. Its span waits until it is known whether the call was denied."""
 
 
 class Spans:
@@ -38,7 +38,7 @@ class Spans:
         self._later = later
         self._outer = get_current()
         self._root: Span | None = None
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _AgentSpan] = {}
         self._contexts: dict[str | None, Context] = {}
         """The parent context for each agent's spans, and under None that for the run's."""
 
@@ -46,15 +46,15 @@ class Spans:
         match event:
             case ev.RunOpened():
                 self._run = event.run
-                about = {"gen_ai.operation.name": "invoke_workflow", "fanfold.run": event.run}
-                self._root = self._start("invoke_workflow", self._outer, event.at, about)
+                attributes = {"gen_ai.operation.name": "invoke_workflow", "fanfold.run": event.run}
+                self._root = self._start("invoke_workflow", self._outer, event.at, attributes)
                 self._contexts[None] = set_span_in_context(self._root)
             case ev.Spawned() if self._root:
                 self._spawned(event)
             case ev.RunClosed():
                 self._closed(event)
             case _ if agent := self._open.get(getattr(event, "agent", "")):
-                self._note_of(agent, event)
+                self._agent_event(agent, event)
 
     def abandon(self) -> None:
         """End what is still open, as when the base fails its check."""
@@ -62,21 +62,19 @@ class Spans:
 
     def _spawned(self, event: ev.Spawned) -> None:
         name = one_line(self._redact(event.name))
-        about = {
+        attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.id": event.agent,
             "gen_ai.agent.name": name,
             "fanfold.run": self._run,
             "fanfold.duty": event.duty,
         }
-        above = self._contexts.get(event.parent, self._contexts[None])
-        span = self._start(f"invoke_agent {name}", above, event.at, about)
-        self._open[event.agent], self._contexts[event.agent] = (
-            _Open(span, event.at),
-            set_span_in_context(span),
-        )
+        parent = self._contexts.get(event.parent, self._contexts[None])
+        span = self._start(f"invoke_agent {name}", parent, event.at, attributes)
+        self._open[event.agent] = _AgentSpan(span, event.at)
+        self._contexts[event.agent] = set_span_in_context(span)
 
-    def _note_of(self, agent: _Open, event: ev.Event) -> None:
+    def _agent_event(self, agent: _AgentSpan, event: ev.Event) -> None:
         match event:
             case ev.AttemptStarted():
                 self._attempt_started(agent, event)
@@ -96,28 +94,31 @@ class Spans:
                 self._tool(agent, "denied")
             case ev.Checked(result=result):
                 command = one_line(self._redact(result.command))
-                about: _Attributes = {"fanfold.check.command": command, "process.exit.code": result.exit_code}
-                span = self._start("check", self._contexts[event.agent], agent.since, about)
+                attributes: _Attributes = {
+                    "fanfold.check.command": command,
+                    "process.exit.code": result.exit_code,
+                }
+                span = self._start("check", self._contexts[event.agent], agent.since, attributes)
                 self._end(span, event.at, "check_failed" if result.exit_code else None)
                 agent.since = event.at
             case ev.Ended():
                 self._ended(event)
 
-    def _attempt_started(self, agent: _Open, event: ev.AttemptStarted) -> None:
+    def _attempt_started(self, agent: _AgentSpan, event: ev.AttemptStarted) -> None:
         provider, model = event.provider, event.model
         agent.reports_each_call = bool(model and is_native(model))
         agent.model = {
             "gen_ai.provider.name": provider and _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model.partition(":")[2] if model and is_native(model) else model,
         }
-        about: _Attributes = {
+        attributes: _Attributes = {
             "fanfold.worker": event.worker,
             "fanfold.role": event.role,
             "fanfold.attempts": event.number,
         }
-        agent.span.set_attributes(_known({**agent.model, **about}))
+        agent.span.set_attributes(_without_none({**agent.model, **attributes}))
 
-    def _spent(self, agent: _Open, event: ev.Spent) -> None:
+    def _spent(self, agent: _AgentSpan, event: ev.Spent) -> None:
         before, now = agent.spend.get(event.attempt, Usage()), event.usage
         agent.spend[event.attempt] = now
         if agent.reports_each_call:
@@ -125,28 +126,30 @@ class Spans:
             call = Usage(
                 now.input_tokens - before.input_tokens, now.output_tokens - before.output_tokens, cost
             )
-            about = {"gen_ai.operation.name": "chat", **agent.model, **_usage(call)}
+            attributes = {"gen_ai.operation.name": "chat", **agent.model, **_usage(call)}
             name = f"chat {agent.model['gen_ai.request.model']}"
-            self._end(
-                self._start(name, self._contexts[event.agent], event.at, about, SpanKind.CLIENT), event.at
-            )
+            span = self._start(name, self._contexts[event.agent], event.at, attributes, SpanKind.CLIENT)
+            self._end(span, event.at)
 
-    def _tool(self, agent: _Open, error: str | None = None) -> None:
+    def _tool(self, agent: _AgentSpan, error: str | None = None) -> None:
         if call := agent.call:
-            about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.tool}
-            span = self._start(f"execute_tool {call.tool}", self._contexts[call.agent], call.at, about)
+            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.tool}
+            span = self._start(f"execute_tool {call.tool}", self._contexts[call.agent], call.at, attributes)
             self._end(span, call.at, error)
         agent.call = None
 
     def _ended(self, event: ev.Ended) -> None:
         agent = self._open.pop(event.agent)
         self._tool(agent)
-        about = {"fanfold.status": event.status, "fanfold.merge": event.merge, "fanfold.reused": event.reused}
+        attributes = {
+            "fanfold.status": event.status,
+            "fanfold.merge": event.merge,
+            "fanfold.reused": event.reused,
+        }
         usage = _usage(sum(agent.spend.values(), Usage())) if agent.spend else {}
-        agent.span.set_attributes(_known({**about, **usage}))
-        self._end(
-            agent.span, event.at, None if event.ok else event.reason.code if event.reason else event.status
-        )
+        agent.span.set_attributes(_without_none({**attributes, **usage}))
+        code = event.reason.code if event.reason else event.status
+        self._end(agent.span, event.at, None if event.ok else code)
 
     def _closed(self, event: ev.RunClosed) -> None:
         for agent in list(self._open):
@@ -158,12 +161,19 @@ class Spans:
         self._root = None
 
     def _start(
-        self, name: str, above: Context, at: float, about: _Attributes, kind: SpanKind = SpanKind.INTERNAL
+        self,
+        name: str,
+        parent: Context,
+        at: float,
+        attributes: _Attributes,
+        kind: SpanKind = SpanKind.INTERNAL,
     ) -> Span:
-        return self._tracer.start_span(name, above, kind, _known(about), start_time=_nanoseconds(at))
+        return self._tracer.start_span(
+            name, parent, kind, _without_none(attributes), start_time=_nanoseconds(at)
+        )
 
     def _end(self, span: Span, at: float, error: str | None = None) -> None:
-        """An error has its code alone, for a message may quote an agent."""
+        """Only an error's code is recorded, since its message may quote an agent."""
         if error:
             span.set_attribute("error.type", error)
             span.set_status(StatusCode.ERROR)
@@ -178,7 +188,7 @@ def _usage(usage: Usage) -> _Attributes:
     }
 
 
-def _known(attributes: _Attributes) -> dict[str, str | int | float]:
+def _without_none(attributes: _Attributes) -> dict[str, str | int | float]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 

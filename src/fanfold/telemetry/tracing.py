@@ -31,7 +31,7 @@ async def start_tracing(emit: Emit, stack: AsyncExitStack) -> Emit | None:
         return None
     try:
         found = await in_thread(_provider)
-    except Exception as error:  # An exporter may raise anything at a setting that it dislikes.
+    except Exception as error:  # An exporter may raise anything for a bad setting.
         why = f"they need {needs_extra('otel')}" if isinstance(error, ImportError) else one_line(str(error))
         emit(Noticed(f"OTEL_* variables ask for traces, but none are sent: {why}"))
         return None
@@ -103,7 +103,7 @@ def _exporter(name: str) -> "SpanExporter":
 
 
 class _Sender:
-    """Ends spans in a thread that exit does not wait for: a provider may export then and there."""
+    """Ends spans in a daemon thread, since a provider may export synchronously when a span ends."""
 
     def __init__(self, last: _Job) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
