@@ -105,7 +105,7 @@ async def test_firings_never_overlap_and_one_that_a_stop_cut_off_keeps_its_key(k
 
 
 async def test_a_firing_that_keeps_killing_the_gateway_is_given_up(keep):
-    for _ in range(scheduler.MOST_DEATHS):
+    for _ in range(scheduler.MOST_CRASHES):
         assert await keep("2026-01-01 00:00", "2026-01-01 00:11", every="10m", takes=9_999)
     assert await keep("2026-01-01 00:11", "2026-01-01 00:12", every="10m") == []
     assert "died 4 times" in keep.told[0]["text"]
