@@ -9,7 +9,7 @@ import fanfold
 from fanfold.models import prices
 
 _USED = re.compile(
-    r"fanfold\.(cli|fleet|flows|models|workers|isolation|tools)\b(?!.*(acp|mcp|spans|enter|hook|pump))"
+    r"fanfold\.(cli|runs|fleet|executor|flows|models|workers|isolation|tools)\b(?!.*(acp|mcp|spans|enter|hook))"
 )
 
 for name in (

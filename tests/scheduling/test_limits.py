@@ -8,9 +8,9 @@ from fanfold.core import events as ev
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Terms
 from fanfold.core.settings import Settings
-from fanfold.core.state import RunState
+from fanfold.core.state import RunState, Tally
 from fanfold.core.values import Usage
-from fanfold.scheduling.limits import Limits
+from fanfold.scheduling.limits import Budget, Limits
 
 
 class Run:
@@ -149,3 +149,12 @@ def test_an_agent_is_held_exactly_when_a_budget_above_it_is_spent(spends):
     assert bool(run.limits.hold_on(run["child"])) == (subtree >= 100 or total >= 200)
     assert bool(run.limits.hold_on(run["other"])) == bool(run.state.pausing) == (total >= 200)
     assert run.limits.left_for(run["child"]) == (None, min(100 - subtree, 200 - total))
+
+
+@given(st.integers(1, 30), st.integers(1, 30))
+def test_a_budget_warns_from_four_fifths_and_is_spent_at_the_whole(dimes, calls):
+    spent, budget = Tally(), Budget(usd=dimes / 10, tokens=10**6)
+    for _ in range(calls):
+        spent.replace(Usage(), Usage(1, 1, 0.1))
+    assert bool(budget.exhausted(spent)) == (calls >= dimes)
+    assert bool(budget.warning(spent)) == (4 * dimes <= 5 * calls < 5 * dimes)

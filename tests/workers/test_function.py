@@ -15,7 +15,7 @@ from fanfold import Fleet
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Grants, IsolationOptions, WorkerOptions
 from fanfold.core.values import Reason, Usage
-from fanfold.isolation.coordinator import TaskIsolation, ThreadIsolation, still_running
+from fanfold.isolation.in_process import TaskIsolation, ThreadIsolation, still_running
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.testing.worker_conformance import RecordingLink
 from fanfold.workers.function.inspection import check_function, identity

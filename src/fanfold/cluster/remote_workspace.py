@@ -14,6 +14,7 @@ from fanfold.cluster.report_receiver import RemoteAttempt, ReportReceiver
 from fanfold.cluster.temporal import Lost
 from fanfold.cluster.wire import Wire, value_of
 from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Noticed, Snapshotted
 from fanfold.core.protocols import Outcome
@@ -166,7 +167,7 @@ class RemoteWorkspace:
             failure = Reason(error.code, error.message)
             if isinstance(error, Lost):
                 lost = f"its node{f' {node}' if node else ''} was lost"
-                failure = Reason("crashed", f"{lost}, with any of its latest changes: {error}")
+                failure = Reason(Code.CRASHED, f"{lost}, with any of its latest changes: {error}")
         if failure or earlier:  # It may have pushed its result and died before it could say so.
             refs = await self._exchange.listed(f"work/{name}", f"work/{name}-*", f"text/{name}")
         await self._exchange.fetch(refs.values())
@@ -190,7 +191,7 @@ class RemoteWorkspace:
             await finish(attempt.reporter.answer(final.result))
             self._lease.adopt(fetched)
             return None
-        return failure or Reason("crashed", f"its node {attempt.agent.node} ended it")
+        return failure or Reason(Code.CRASHED, f"its node {attempt.agent.node} ended it")
 
     def _snapshot(self, request: AttemptRequest, work: str | None, kept: dict[str, str]) -> Snapshotted:
         """What it changed is read here from the commit, and not taken from the node."""

@@ -12,6 +12,7 @@ from fanfold.cluster.messages import Directive, Report, ToolCall, Update
 from fanfold.cluster.temporal import DEAD_SECONDS, Lost
 from fanfold.cluster.wire import Wire, plain
 from fanfold.core.cancellation import finish
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Event, Snapshotted
 from fanfold.core.values import Json, Reason, Usage
@@ -23,7 +24,7 @@ IDLE_SECONDS = 15
 UNREACHABLE_SECONDS = 600
 """How long an attempt that needs its coordinator waits for it."""
 _REPORT_SECONDS = 5
-_UNREACHABLE = Reason("unavailable", "its node could not reach the run's coordinator")
+_UNREACHABLE = Reason(Code.UNAVAILABLE, "its node could not reach the run's coordinator")
 
 
 class ReportSender:

@@ -1,6 +1,6 @@
 """The codes in a `Reason`, and how the run treats each. They are stored and reported, so rename none.
 
-A worker may give any other code, which fails its task.
+A reason may also carry the code of an error, or one of a worker's own. Such a code fails its task.
 """
 
 import errno
@@ -18,7 +18,15 @@ class Code(StrEnum):
     QUOTA = auto()
     TIMEOUT = auto()
     REPEATING = auto()
+    MAX_TURNS = auto()
     DENIED = auto()
+    ROLE_UNENFORCED = auto()
+    TOOL_ERROR = auto()
+    MODEL_ERROR = auto()
+    EXIT_CODE = auto()
+    NO_RESULT = auto()
+    NO_ANSWER = auto()
+    NO_PLUGIN = auto()
     ERROR = auto()
 
     # The work was judged and will not do.
@@ -31,6 +39,12 @@ class Code(StrEnum):
     REVIEW_FAILED = auto()
     CONFLICT = auto()
     REJECTED = auto()
+
+    # The work is flagged for a person to look at.
+    FLAKY_CHECK = auto()
+    WEAKENS_TESTS = auto()
+    EDITS_CHECK = auto()
+    LARGE_FILE = auto()
 
     # The agent was held back.
     PAUSED = auto()
@@ -61,6 +75,7 @@ class Code(StrEnum):
     NOTHING_LANDED = auto()
     FINAL_CHECK_FAILED = auto()
     TEAM_UNFINISHED = auto()
+    NO_ANSWERS = auto()
     PR_FAILED = auto()
 
 

@@ -184,7 +184,7 @@ class AgentState:
                 self.plan = event.plan
             case ev.Collected() if self.end and event.conflicts:
                 reason = Reason(
-                    "conflict", f"conflicts with its parent's files in {listing(event.conflicts, 20)}"
+                    Code.CONFLICT, f"conflicts with its parent's files in {listing(event.conflicts, 20)}"
                 )
                 self.end = replace(self.end, merge="conflict", reason=reason)
             case ev.Collected() if self.end:

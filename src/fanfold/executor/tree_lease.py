@@ -19,7 +19,7 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.values import CheckResult
 from fanfold.executor.checks import TIMED_OUT, Checker, CommandResult, OnResult, run_command
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
-from fanfold.isolation.coordinator import still_running
+from fanfold.isolation.in_process import still_running
 from fanfold.store.home import make_private
 from fanfold.store.projects import project_state
 from fanfold.store.runtime import plain_root

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Outcome
 from fanfold.core.values import Reason
@@ -46,7 +47,7 @@ class Watchdog:
         except FanfoldError as error:
             return Outcome(failure=self._tripped or Reason(error.code, error.message))
         except Exception as error:
-            return Outcome(failure=self._tripped or Reason("crashed", f"the worker raised {error!r}"))
+            return Outcome(failure=self._tripped or Reason(Code.CRASHED, f"the worker raised {error!r}"))
         finally:
             self._limit = None
             self._count()
@@ -85,7 +86,7 @@ class Watchdog:
         now = self._count()
         quiet = now - self._active
         if self.left <= 0:
-            return self.trip(Reason("timeout", "ran out of time; allow more with --timeout"))
+            return self.trip(Reason(Code.TIMEOUT, "ran out of time; allow more with --timeout"))
         if quiet >= self._stall:
             code, what = _STALLS[self.stage]
             return self.trip(Reason(code, f"{what} for {self._stall:g} s; allow more with --stall"))

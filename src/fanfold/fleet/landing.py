@@ -136,7 +136,7 @@ class Landing:
         earlier = self._state.checks
         if not result.exit_code and any(e.exit_code and replace(e, exit_code=0) == result for e in earlier):
             command = one_line(result.command, 60)
-            self._flag(Reason("flaky_check", f"passed `{command}`, which is flaky, at a second try"))
+            self._flag(Reason(Code.FLAKY_CHECK, f"passed `{command}`, which is flaky, at a second try"))
         if result not in earlier:
             self._run.emit(Checked(self._state.id, result))
             tree = (result.tree or "-")[:7]

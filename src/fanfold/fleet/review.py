@@ -37,7 +37,7 @@ async def review(coordinator: Coordinator, author: Agent) -> Review | Judged:
     patch = await in_thread(run.repo.patch, str(own.work.start), own.commit)
     digest = hashlib.sha256(patch).hexdigest()
     shown = await in_thread(lambda: run.redact(_fitted(patch.decode(errors="replace").replace("\0", ""))))
-    flags = [f"It {flag.message}." for flag in own.flags if flag.code != "flaky_check"]
+    flags = [f"It {flag.message}." for flag in own.flags if flag.code != Code.FLAKY_CHECK]
     text = prompt(
         "review",
         flags,

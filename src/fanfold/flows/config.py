@@ -17,11 +17,11 @@ from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.formats.settings_file import read_toml
 from fanfold.formats.textfile import TextFile, read_text
-from fanfold.models import is_native
 from fanfold.store.home import project_of
 from fanfold.trust.baseline import Baseline
 from fanfold.trust.keys import settings_requests, task_requests
 from fanfold.trust.record import Request, Trust
+from fanfold.workers.selection import implied_worker
 
 _OUR_TABLE = re.compile(
     r"""^[ \t\[]*+["']?tool["']?[ \t]*\.[ \t]*["']?fanfold["']?[ \t]*(?:[\].=]|$)""", re.MULTILINE
@@ -164,7 +164,7 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         given = {key: value for key, value in layer.items() if value is not None}
-        worker, lower = _worker(given), _worker(merged)
+        worker, lower = implied_worker(given), implied_worker(merged)
         if worker and lower and worker != lower:
             merged.pop("model", None)
         if worker:
@@ -173,11 +173,6 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
             given["arg"] = merged["arg"] | given["arg"]
         merged |= given
     return merged
-
-
-def _worker(layer: Mapping[str, Any]) -> str | None:
-    """The worker that `layer` selects, by name or by its model."""
-    return layer.get("worker") or ("native" if "model" in layer and is_native(layer["model"]) else None)
 
 
 def project_folders(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural, size
@@ -88,7 +89,7 @@ async def reduce(
             parts.append(Part(kept, names, combined=True))
         batches = groups(parts, room)
     if not batches:
-        return Reduced(failed=tuple(failed), reason=Reason("no_answers", "there is no answer to combine"))
+        return Reduced(failed=tuple(failed), reason=Reason(Code.NO_ANSWERS, "there is no answer to combine"))
     named = listing(list(failed), 20).encode()[:_FAILED_NAMES_BYTES].decode(errors="ignore")
     missing = (
         f"{plural(len(failed), 'more input')} failed. Say that they are missing: {named}" if failed else ""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
+from fanfold.core.codes import Code
 from fanfold.core.text import listing, plural
 from fanfold.core.values import Reason
 from fanfold.trees.case_insensitive import collisions
@@ -76,9 +77,9 @@ def flags(repo: Repository, start: str, commit: str, checks: Sequence[str]) -> t
         faults += weakenings(*repo.changed_lines(start, commit, [item.path for item in tests]))
         if faults:
             where = "" if deleted else f" in {listing([shown(item.path) for item in tests if item.old])}"
-            found.append(Reason("weakens_tests", ", ".join(faults) + where))
+            found.append(Reason(Code.WEAKENS_TESTS, ", ".join(faults) + where))
     if edited := list(_run_by(checks, repo.prefix, changed, lines)):
-        found.append(Reason("edits_check", f"edits {listing(edited)}, which the check runs"))
+        found.append(Reason(Code.EDITS_CHECK, f"edits {listing(edited)}, which the check runs"))
     return tuple(found)
 
 
@@ -88,7 +89,7 @@ def large_files(repo: Repository, written: Sequence[Difference]) -> Reason | Non
     if not (large := sorted((pair for pair in sizes if pair[0] >= LARGE), reverse=True)):
         return None
     named = [f"{shown(path)} ({size / 10**6:,.0f} MB)" for size, path in large]
-    return Reason("large_file", f"commits {plural(len(large), 'large file')}: {listing(named)}")
+    return Reason(Code.LARGE_FILE, f"commits {plural(len(large), 'large file')}: {listing(named)}")
 
 
 def case_collisions(repo: Repository, commit: str, written: Sequence[Difference]) -> Reason | None:

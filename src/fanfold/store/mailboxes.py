@@ -1,4 +1,4 @@
-"""Mailboxes: a folder for each reader, and a JSON file for each letter. Any number of processes may post."""
+"""Mailboxes: a folder for each reader, and a JSON file for each message. Any number of processes may post."""
 
 import json
 import os
@@ -15,18 +15,18 @@ from fanfold.store.home import make_private, replace_file
 
 MESSAGE_BYTES = 2**20
 USER = "(user)"
-"""The sender of the user's own letters. No member can have that name."""
+"""The sender of the user's own messages. No member can have that name."""
 
 
 @dataclass(frozen=True, slots=True)
-class Letter:
+class StoredMessage:
     number: int
     sender: str
     text: str
 
 
 class Mailboxes:
-    """Letters are numbered from 1 with no gap, and each appears whole or not at all. Every method blocks."""
+    """Messages are numbered from 1 with no gap, and each appears whole or not at all. Every method blocks."""
 
     def __init__(self, folder: Path, readers: Collection[str]) -> None:
         self._folder = folder
@@ -41,9 +41,9 @@ class Mailboxes:
     def post(self, sender: str, reader: str, text: str) -> None:
         self.vet(reader)
         box = make_private(self._folder / reader)
-        letter = {"from": sender, "text": text, "timestamp": datetime.now(UTC).isoformat(), "read": False}
+        message = {"from": sender, "text": text, "timestamp": datetime.now(UTC).isoformat(), "read": False}
         with tempfile.NamedTemporaryFile(dir=box, prefix=".") as draft:
-            draft.write(_encoded(letter))
+            draft.write(_encoded(message))
             draft.flush()
             for number in count(self._last.get(reader, 0) + 1):
                 try:
@@ -53,11 +53,11 @@ class Mailboxes:
                 self._last[reader] = number
                 return
 
-    def after(self, reader: str, last: int) -> Iterator[Letter]:
+    def after(self, reader: str, last: int) -> Iterator[StoredMessage]:
         for number in count(last + 1):
             try:
-                letter = json.loads(self._path(reader, number).read_bytes())
-                yield Letter(number, str(letter["from"]), str(letter["text"]))
+                message = json.loads(self._path(reader, number).read_bytes())
+                yield StoredMessage(number, str(message["from"]), str(message["text"]))
             except FileNotFoundError:
                 return
             except (ValueError, LookupError, TypeError):
@@ -79,5 +79,5 @@ def vet_message(text: str, most: int = MESSAGE_BYTES) -> None:
         raise UsageError("bad_message", f"A message must hold 1 to {most:,} bytes, not {size(text):,}.")
 
 
-def _encoded(letter: dict[str, object]) -> bytes:
-    return (json.dumps(letter, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+def _encoded(message: dict[str, object]) -> bytes:
+    return (json.dumps(message, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")

@@ -9,7 +9,7 @@ from fanfold.core.events import Handed
 from fanfold.core.team_board import Board
 from fanfold.core.values import RECEIPTS_CHARS
 from fanfold.fleet import MOST_UNREAD, RunContext, attributed, inbox_full
-from fanfold.store.mailboxes import USER, Letter, Mailboxes
+from fanfold.store.mailboxes import USER, Mailboxes, StoredMessage
 
 EVERYONE = "*"
 _MESSAGES_A_TASK = 8
@@ -21,7 +21,7 @@ class TeamMail:
         self._team = team
         self._board = board
         self._boxes = Mailboxes(run.recorder.folder.mail(team), board.members)
-        self.waiting: dict[str, list[Letter]] = {member: [] for member in board.members}
+        self.waiting: dict[str, list[StoredMessage]] = {member: [] for member in board.members}
         self._delivered: list[tuple[str, int]] = []
         self._sending = asyncio.Lock()  # Calls in one reply run at once, and their order must hold.
         # Each message costs its reader a model call, and two agents can thank each other for ever.
@@ -51,7 +51,7 @@ class TeamMail:
         delivered, self._delivered = self._delivered, []
         last = {name: box[-1].number if box else self._board.read[name] for name, box in self.waiting.items()}
 
-        def read() -> dict[str, list[Letter]]:
+        def read() -> dict[str, list[StoredMessage]]:
             for reader, number in delivered:
                 self._boxes.mark_read(reader, number)
             room = {name: MOST_UNREAD - len(self.waiting[name]) for name in last}

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.gc_tuning import bulk_import
 from fanfold.core.model import (
     Message,
@@ -179,7 +180,7 @@ def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> 
             text = ""
             results.append(message)
             if message.status == "refused":
-                refused = Reason("denied", one_line(message.text, 500))
+                refused = Reason(Code.DENIED, one_line(message.text, 500))
             if message.write and message.status != "error":
                 denied = refused if message.status == "refused" else None
     if denied or refused:
@@ -187,5 +188,5 @@ def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> 
     # Not for read-only tasks: an empty search also fails, and they have no diff to overrule the doubt.
     if results and results[-1].status == "error" and not read_only:
         last = one_line(results[-1].text, 500)
-        return Outcome(text, doubt=Reason("tool_error", f"The last tool call failed: {last}"))
-    return Outcome(text, doubt=None if text.strip() else Reason("no_answer", "The model gave no answer."))
+        return Outcome(text, doubt=Reason(Code.TOOL_ERROR, f"The last tool call failed: {last}"))
+    return Outcome(text, doubt=None if text.strip() else Reason(Code.NO_ANSWER, "The model gave no answer."))

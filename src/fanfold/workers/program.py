@@ -4,6 +4,7 @@ import codecs
 import signal
 from collections.abc import Callable
 
+from fanfold.core.codes import Code
 from fanfold.core.protocols import Link
 from fanfold.core.role import Enforcement
 from fanfold.core.text import Capture, ending, one_line
@@ -57,7 +58,7 @@ def exit_reason(program: str, code: int, words: str) -> Reason | None:
                 return Reason(cause, with_output(f"{program} passed a limit", last))
     if code < 0:
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        return Reason("crashed", with_output(f"{program} was killed by {name}", words))
+        return Reason(Code.CRASHED, with_output(f"{program} was killed by {name}", words))
     if code:
-        return Reason("exit_code", with_output(f"{program} exited with code {code}", words))
+        return Reason(Code.EXIT_CODE, with_output(f"{program} exited with code {code}", words))
     return None

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
+from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Called, CallRetried, Denied, Fetched
 from fanfold.core.model import ToolSpec
@@ -148,7 +149,7 @@ class AgentLink:
             call = one_line(f"{tool} {arguments}", 120)
             self.watchdog.trip(
                 Reason(
-                    "repeating", f"made the same calls, with the same results, {LOOP_ROUNDS} times: {call}"
+                    Code.REPEATING, f"made the same calls, with the same results, {LOOP_ROUNDS} times: {call}"
                 )
             )
         elif not self._terms.permits_each_call and (reason := self._reporter.halt_reason()):

@@ -21,8 +21,8 @@ from fanfold.executor.link.client import MESSAGE_BYTES, TASKS_BYTES, VARIABLE, c
 from fanfold.store.runtime import RuntimeFolder
 from fanfold.workers.selection import AGENT_CLIS
 
-_PUMP = (sys.executable, "-I", "-S", str(Path(__file__).with_name("pump.py")))
-_HOOK = (*_PUMP[:-1], str(Path(__file__).with_name("hook.py")))
+_MCP_PROXY = (sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_proxy.py")))
+_HOOK = (*_MCP_PROXY[:-1], str(Path(__file__).with_name("hook.py")))
 _ENDED = UsageError("link_closed", "The attempt that this shell belongs to has ended, so its link is closed.")
 _REFUSAL = (
     "fanfold: an agent may not start {name}, which would spend outside the run's limits. "
@@ -124,7 +124,7 @@ class LinkServer:
         path = f"{programs}{os.pathsep}{path or os.environ.get('PATH', os.defpath)}"
         self._served[token] = _Served(link, converses)
         try:
-            yield Access({VARIABLE: f"{folder.socket}#{token}", "PATH": path}, list(_PUMP))
+            yield Access({VARIABLE: f"{folder.socket}#{token}", "PATH": path}, list(_MCP_PROXY))
         finally:
             await _cancel_all(self._served.pop(token).connections)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fanfold.core.channel import Address, ChannelOptions, Deliver, SendLater
-from fanfold.gateway.channels.preparing import load_sdk, take_tokens
+from fanfold.gateway.channels.requirements import load_sdk, take_tokens
 from fanfold.gateway.channels.slack_events import escape
 from fanfold.gateway.channels.splitting import split
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.path_view import view_of
 from fanfold.core.rights import CHANGING, WRITES
 from fanfold.core.text import Capture, one_line
@@ -81,7 +82,7 @@ class AcpReader(Reader):
             for tool, arguments in self._unasked.pop():
                 if why := await self.link.vet(tool, arguments):
                     what = f"{self.program} did not ask before a call that its role forbids. {why}"
-                    self.stopped = Reason("role_unenforced", f"{what} Use another --worker for this role.")
+                    self.stopped = Reason(Code.ROLE_UNENFORCED, f"{what} Use another --worker for this role.")
                     self.wakeup.set()
 
     async def _refuses(self, call: Json) -> bool:

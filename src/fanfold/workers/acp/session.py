@@ -14,6 +14,7 @@ from acp.client import ClientSideConnection
 from pydantic import ValidationError
 
 from fanfold.core.cancellation import finish
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.path_view import seen_folder, seen_root
 from fanfold.core.protocols import Assignment, Link, Outcome
@@ -81,7 +82,7 @@ class _Session:
                 await self._set_up(offered)
         except TimeoutError:
             words = f"{reader.program} opened no session in {START_SECONDS:g} s. Does it speak ACP?"
-            return reader.stop(Reason("no_result", words))
+            return reader.stop(Reason(Code.NO_RESULT, words))
         reader.update_record(worker="acp", session=self._id, briefing=self._digest)
         await self._store()
         self._client.session = self._id
@@ -108,7 +109,7 @@ class _Session:
     async def _end(self, turn: asyncio.Task[None]) -> None:
         """Ask the agent to cancel first, so that it saves its session and reports its usage."""
         if not turn.done():
-            self._reader.stop(Reason("stopped", "Its attempt was cancelled."))  # Nothing more is allowed.
+            self._reader.stop(Reason(Code.STOPPED, "Its attempt was cancelled."))  # Nothing more is allowed.
             await self._connection.cancel(session_id=self._id)
             await asyncio.wait([turn], timeout=_SECONDS_TO_CANCEL)
             turn.cancel()

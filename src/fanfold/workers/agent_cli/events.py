@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from fanfold.core.codes import Code
 from fanfold.core.path_view import seen_folder
 from fanfold.core.protocols import Assignment, Link, Outcome
 from fanfold.core.text import Capture, ending, one_line
@@ -225,7 +226,9 @@ class Reader(ABC):
 
     def out_of_turns(self) -> Reason:
         limit = self.assignment.max_turns
-        return Reason("max_turns", f"{self.program} had not finished after {limit} turns. Raise --max-turns.")
+        return Reason(
+            Code.MAX_TURNS, f"{self.program} had not finished after {limit} turns. Raise --max-turns."
+        )
 
     def stop(self, reason: Reason | None) -> None:
         self.stopped = self.stopped or reason
@@ -242,26 +245,26 @@ class Reader(ABC):
             return (
                 self._explained(words, self.error_code if self.error else None)
                 or exit_reason(self.program, code, words)
-                or Reason("model_error", with_output(f"{self.program} reported an error", words))
+                or Reason(Code.MODEL_ERROR, with_output(f"{self.program} reported an error", words))
             )
         if self.answer is None:
-            silent = Reason("no_result", with_output(f"{self.program} exited without a result", words))
+            silent = Reason(Code.NO_RESULT, with_output(f"{self.program} exited without a result", words))
             return self._explained(words) or silent
         if _ONLY_A_LIMIT.fullmatch(self.answer.strip()):
             return self._reason(failure_code(self.answer) or "rate_limited", self.answer)
         if self.denied_write:
-            return Reason("denied", with_output(f"{self.program} was denied a write", self.denied_write))
+            return Reason(Code.DENIED, with_output(f"{self.program} was denied a write", self.denied_write))
         return None
 
     def _doubt(self) -> Reason | None:
         if self.denied_other:
-            return Reason("denied", with_output(f"{self.program} was denied an action", self.denied_other))
+            return Reason(Code.DENIED, with_output(f"{self.program} was denied an action", self.denied_other))
         # Not for read-only tasks: an empty search also fails, and they have no diff to overrule the doubt.
         if self.failed_command and not self.assignment.read_only:
             statement = f"The last command that {self.program} ran failed"
-            return Reason("tool_error", with_output(statement, self.failed_command))
+            return Reason(Code.TOOL_ERROR, with_output(statement, self.failed_command))
         if self.answer is not None and not self.answer.strip():
-            return Reason("no_answer", f"{self.program} gave an empty answer.")
+            return Reason(Code.NO_ANSWER, f"{self.program} gave an empty answer.")
         return None
 
     def _explained(self, words: str, known: str | None = None) -> Reason | None:

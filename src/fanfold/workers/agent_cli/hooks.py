@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Callable, Sequence
 
+from fanfold.core.codes import Code
 from fanfold.core.rights import WRITES
 from fanfold.core.role import Enforcement, Role, limits_of
 from fanfold.core.text import one_line
@@ -102,7 +103,7 @@ class Hooks:
 
 def hook_not_run(program: str, role: Role) -> Reason:
     return Reason(
-        "role_unenforced",
+        Code.ROLE_UNENFORCED,
         f"{program} does not run fanfold's hook, so the limits of the role {role.name} would not hold. "
         "A managed policy or a variable may turn hooks off. Use another --worker for this role.",
     )

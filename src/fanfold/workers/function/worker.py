@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, CallingPlace, Link, Outcome, Terms
 from fanfold.core.role import Enforcement, Role
@@ -57,7 +58,9 @@ class CallableWorker:
         code = await place.call(work, hear=receiver.receive, output=output.write)
         if failure := exit_reason(name, code, output.text()):
             return Outcome(failure=failure)
-        return receiver.outcome or Outcome(failure=Reason("no_result", f"{name} exited without returning."))
+        return receiver.outcome or Outcome(
+            failure=Reason(Code.NO_RESULT, f"{name} exited without returning.")
+        )
 
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""

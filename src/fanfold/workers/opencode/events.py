@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fanfold.core.codes import Code
 from fanfold.core.path_view import seen_folder
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
@@ -97,7 +98,7 @@ class OpenCodeReader(StagedReader):
                 self._said = []
                 if not self._plugin_loaded:
                     self.stop(
-                        Reason("no_plugin", "opencode did not load fanfold's plugin, so it has no tools.")
+                        Reason(Code.NO_PLUGIN, "opencode did not load fanfold's plugin, so it has no tools.")
                     )
             case "text":
                 self._said.append(event["part"]["text"])

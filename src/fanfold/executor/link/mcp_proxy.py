@@ -1,6 +1,6 @@
 """The MCP server that an agent CLI starts. It only joins its stdin and stdout to the agent's link.
 
-Usage: `python -I -S pump.py`, with FANFOLD_LINK set. One runs for every CLI agent: it imports little.
+Usage: `python -I -S mcp_proxy.py`, with FANFOLD_LINK set. One runs for every CLI agent: it imports little.
 """
 
 import os

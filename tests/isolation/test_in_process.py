@@ -2,7 +2,7 @@ import pytest
 
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import IsolationOptions, Needs
-from fanfold.isolation.coordinator import TaskIsolation, ThreadIsolation
+from fanfold.isolation.in_process import TaskIsolation, ThreadIsolation
 from fanfold.testing.isolation_conformance import IsolationConformance
 
 
