@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.measuring import FANFOLD, environment, measure
-from fanfold.store.runtime import runtime_root
+from fanfold.store.runtime_folder import runtime_root
 
 AGENTS, PACKAGES, FILES, FILE_BYTES = 8, 200, 100, 15_000
 USE = f"node -e \"require('package{PACKAGES - 1}')\""

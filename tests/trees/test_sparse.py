@@ -2,8 +2,8 @@
 
 import pytest
 
-from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
+from fanfold.trees.repository_warnings import problems
 from tests.repos import commit, git
 from tests.running import fanfold, task_file
 from tests.trees.support import REF, on_disk, paths, sh

@@ -1,7 +1,7 @@
 import pytest
 
 from fanfold.trees.pool import TreePool
-from fanfold.trees.readiness import problems
+from fanfold.trees.repository_warnings import problems
 from tests.repos import git, make_repo
 from tests.trees.support import on_disk, paths, said, sh
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from fanfold.core.errors import UsageError
 from fanfold.core.role import Role
-from fanfold.core.routes import Route
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
+from fanfold.core.task_routes import Route
 from fanfold.fleet import resolve_task
 from fanfold.flows.config import read_settings, stated_settings
 from fanfold.flows.source import Source

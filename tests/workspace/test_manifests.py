@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fanfold.workspace import builds, python_requirements
-from fanfold.workspace.node import NodePackages
+from fanfold.workspace.nodejs import NodePackages
 from fanfold.workspace.python import Environment
 from tests.workspace.projects import write
 

@@ -1,6 +1,6 @@
 import sys
 
-from fanfold.cli.target import find_live
+from fanfold.cli.run_arguments import find_live
 from fanfold.core.errors import UsageError
 
 

@@ -1,5 +1,5 @@
 from fanfold.cli.output import print_exactly, warn
-from fanfold.cli.target import find_target
+from fanfold.cli.run_arguments import find_target
 from fanfold.core.state import AgentState, RunState
 from fanfold.runs.repository import require_repository
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from fanfold.cli.closed_pipes import reader_left
 from fanfold.cli.output import warn
-from fanfold.cli.target import Target, find_target
+from fanfold.cli.run_arguments import Target, find_target
 from fanfold.core.text import inert, one_line
 from fanfold.store.monitor import RunMonitor
 

@@ -1,5 +1,5 @@
 from fanfold.cli.output import say
-from fanfold.cli.target import find_live, not_going, resume_hint
+from fanfold.cli.run_arguments import find_live, not_going, resume_hint
 from fanfold.runs.client import NotGoing, RunClient
 
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from fanfold.cli.output import say
-from fanfold.cli.target import find_target, latest_live, not_going
+from fanfold.cli.run_arguments import find_target, latest_live, not_going
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.runs.client import NotGoing, RunClient
 from fanfold.store.runs import find_run

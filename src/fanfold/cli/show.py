@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fanfold.cli.output import print_exactly, print_json, print_value, say
-from fanfold.cli.target import SCHEME, Target, find_target
+from fanfold.cli.run_arguments import SCHEME, Target, find_target
 from fanfold.cli.view.rows import elapsed, state_text, table
 from fanfold.cli.view.summary import print_summary
 from fanfold.cli.view.units import spend

@@ -1,7 +1,7 @@
 import asyncio
 
 from fanfold.cli.output import say
-from fanfold.cli.target import find_live, find_target, latest_live, not_going, resume_hint
+from fanfold.cli.run_arguments import find_live, find_target, latest_live, not_going, resume_hint
 from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState

@@ -23,7 +23,7 @@ from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, plural
 from fanfold.executor.protocol import ExecutorContext, Placement, Requirements, WorkspaceRequest
 from fanfold.trees.exchange import Exchange, address_of
-from fanfold.trees.readiness import left_behind
+from fanfold.trees.repository_warnings import left_behind
 
 _FOR_NODES = {
     *("setup", "timeout", "stall", "max_delegated"),

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
 from fanfold.core.options import Amount, Count, Options, Positive, Text, Texts
 from fanfold.core.role import TIERS
-from fanfold.core.routes import Route
+from fanfold.core.task_routes import Route
 
 
 def _lanes(limits: dict[str, int]) -> dict[str, int]:

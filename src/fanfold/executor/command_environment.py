@@ -16,7 +16,7 @@ from fanfold.core.secrets import passed_on, withheld
 from fanfold.core.settings import Settings
 from fanfold.store.home import home, make_private, project_of
 from fanfold.store.projects import project_state
-from fanfold.store.runtime import RuntimeFolder, plain_root, runtime_root
+from fanfold.store.runtime_folder import RuntimeFolder, plain_root, runtime_root
 from fanfold.trees import disk, location
 from fanfold.trees.repository import Repository
 from fanfold.workspace import layers

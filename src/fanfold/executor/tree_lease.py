@@ -22,13 +22,13 @@ from fanfold.executor.command_environment import CommandEnvironment, Confinement
 from fanfold.isolation.in_process import still_running
 from fanfold.store.home import make_private
 from fanfold.store.projects import project_state
-from fanfold.store.runtime import plain_root
+from fanfold.store.runtime_folder import plain_root
 from fanfold.trees.pool import TreePool
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
-from fanfold.workspace.fallbacks import Fallbacks
 from fanfold.workspace.grants import WorkspaceSpec
 from fanfold.workspace.preparation import Preparation
+from fanfold.workspace.preparation_fallbacks import Fallbacks
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")

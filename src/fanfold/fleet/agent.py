@@ -20,7 +20,7 @@ from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec
 from fanfold.scheduling.admission import Slot
 from fanfold.store.database import Memory
-from fanfold.tools.toolset import ToolSet
+from fanfold.tools.lent_tools import ToolSet
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

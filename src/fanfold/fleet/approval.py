@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from fanfold.core.attention import awaits_approval
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Noticed, Rated
@@ -10,6 +9,7 @@ from fanfold.core.risk import Risk, is_document, rate
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing
 from fanfold.core.values import Reason
+from fanfold.core.waiting_for_user import awaits_approval
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec, reviewer_for
 

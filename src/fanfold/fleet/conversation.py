@@ -10,7 +10,7 @@ from fanfold.fleet.agent import Agent, Turn
 from fanfold.fleet.coordinator import Coordinator
 from fanfold.fleet.resolve import Spec
 from fanfold.store.database import Memory
-from fanfold.tools.toolset import ToolSet
+from fanfold.tools.lent_tools import ToolSet
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fanfold.core.attention import awaits_approval
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Approved, CutShort, Ended, Spawned, Stopping
@@ -15,6 +14,7 @@ from fanfold.core.graph import chains
 from fanfold.core.names import Namer
 from fanfold.core.state import AgentState
 from fanfold.core.values import Json, Reason
+from fanfold.core.waiting_for_user import awaits_approval
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.fleet.agent import Agent, Turn
 from fanfold.fleet.context import RunContext

@@ -27,7 +27,7 @@ from fanfold.fleet.briefing import child_list, prompt, receipts
 from fanfold.fleet.children import Children
 from fanfold.roles.catalog import Catalog
 from fanfold.roles.inheritance import may_start
-from fanfold.tools.toolset import ToolSet, parse_arguments
+from fanfold.tools.lent_tools import ToolSet, parse_arguments
 
 _CHARS_A_TOKEN = 4
 _ROLES_CHARS = 6_000

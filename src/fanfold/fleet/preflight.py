@@ -34,8 +34,8 @@ from fanfold.fleet.resolve import (
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.limits import Limits
 from fanfold.trees import checkout
-from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
+from fanfold.trees.repository_warnings import problems
 from fanfold.workspace.project_secrets import learn_secrets
 from fanfold.workspace.withholding import Withholding
 

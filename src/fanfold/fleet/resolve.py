@@ -14,10 +14,10 @@ from fanfold.core.names import Namer
 from fanfold.core.options import suggestion
 from fanfold.core.risk import Risk, rate
 from fanfold.core.role import Role
-from fanfold.core.routes import route_for
 from fanfold.core.schemas import as_json_schema
 from fanfold.core.settings import Settings
 from fanfold.core.task import MAX_TASKS, Task
+from fanfold.core.task_routes import route_for
 from fanfold.core.text import one_line
 from fanfold.core.values import Duty
 from fanfold.executor.checks import CHECKING

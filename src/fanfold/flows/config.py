@@ -18,9 +18,9 @@ from fanfold.core.text import listing
 from fanfold.formats.settings_file import read_toml
 from fanfold.formats.textfile import TextFile, read_text
 from fanfold.store.home import project_of
-from fanfold.trust.baseline import Baseline
 from fanfold.trust.keys import settings_requests, task_requests
 from fanfold.trust.record import Request, Trust
+from fanfold.trust.user_baseline import Baseline
 from fanfold.workers.selection import implied_worker
 
 _OUR_TABLE = re.compile(

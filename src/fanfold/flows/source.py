@@ -10,10 +10,10 @@ from typing import Any
 from fanfold.core.errors import UsageError
 from fanfold.core.events import RunOpened
 from fanfold.core.options import suggestion
-from fanfold.core.routes import route_for
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
+from fanfold.core.task_routes import route_for
 from fanfold.core.values import Json
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.map_output import vet_output
@@ -21,8 +21,8 @@ from fanfold.flows.map_tasks import map_items, map_tasks
 from fanfold.flows.taskfile import TaskFile, read_task_file
 from fanfold.flows.workflow_lookup import BUILT_IN, locate, named, needs_trust
 from fanfold.roles import DEFAULT_ROLE
-from fanfold.trust.baseline import is_projects
 from fanfold.trust.record import Request, Trust
+from fanfold.trust.user_baseline import is_projects
 
 
 @dataclass(frozen=True, slots=True)

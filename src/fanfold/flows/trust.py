@@ -14,11 +14,11 @@ from fanfold.formats import json_nodes
 from fanfold.formats.textfile import read_text
 from fanfold.store.home import project_of
 from fanfold.trees.git import Git
-from fanfold.trust.baseline import is_repository
 from fanfold.trust.keys import SETTINGS, harmless
 from fanfold.trust.paths import named_paths, path_requests
 from fanfold.trust.record import Request
 from fanfold.trust.roles import role_requests
+from fanfold.trust.user_baseline import is_repository
 
 _WRITTEN = (".md", ".markdown", ".txt")
 _STRUCTURED = (".yaml", ".yml", *json_nodes.SUFFIXES)

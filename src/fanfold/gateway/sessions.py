@@ -17,7 +17,7 @@ from fanfold.gateway.limits import LimitError
 from fanfold.gateway.records import Answer, Message, Session, Turn
 from fanfold.gateway.store import Kind
 from fanfold.gateway.turns import ActiveTurn, Services
-from fanfold.tools.toolset import ToolSet
+from fanfold.tools.lent_tools import ToolSet
 
 MOST_WAITING = 20
 QUIET_SECONDS = 0.5

@@ -21,7 +21,7 @@ from fanfold.gateway.records import Answer, Message, Session, Turn
 from fanfold.gateway.runs import Runs, SharedRun, stored_run
 from fanfold.gateway.store import Kind, Store
 from fanfold.store.database import Memory
-from fanfold.tools.toolset import ToolSet
+from fanfold.tools.lent_tools import ToolSet
 
 
 @dataclass(frozen=True, slots=True)

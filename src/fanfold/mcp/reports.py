@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from fanfold.core.attention import needs
 from fanfold.core.report import receipt_json, report
 from fanfold.core.state import RunState
 from fanfold.core.values import Json
+from fanfold.core.waiting_for_user import needs
 
 MOST_CHARS = 24_000
 _LEAST_SHARE = 1_000

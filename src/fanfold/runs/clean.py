@@ -16,7 +16,7 @@ from fanfold.runs.repository import repository_at, repository_of
 from fanfold.store import journal
 from fanfold.store.projects import Location
 from fanfold.store.runs import RunFolder, list_runs
-from fanfold.store.runtime import RuntimeFolder
+from fanfold.store.runtime_folder import RuntimeFolder
 from fanfold.trees import disk
 from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.git import GitError

@@ -9,7 +9,7 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.values import Json
 from fanfold.store.runs import RunFolder
-from fanfold.store.runtime import RuntimeFolder
+from fanfold.store.runtime_folder import RuntimeFolder
 
 _REQUEST_BYTES = 2**23
 _REPLY_SECONDS = 30

@@ -221,7 +221,7 @@ class RunFolder:
 
 def summarise(state: "RunState", project: Path) -> Json:
     """What `ps` shows. A copy is kept beside the journal, so that listing runs opens no journal."""
-    from fanfold.core.attention import needs
+    from fanfold.core.waiting_for_user import needs
 
     usage, tasks = state.total.usage, [agent for agent in state.agents.values() if not agent.parent]
     return {

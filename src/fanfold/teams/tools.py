@@ -16,7 +16,7 @@ from fanfold.fleet import RunContext, check_request
 from fanfold.store.mailboxes import vet_message
 from fanfold.teams.decisions import decisions_of
 from fanfold.teams.mail import TeamMail
-from fanfold.tools.toolset import ToolSet
+from fanfold.tools.lent_tools import ToolSet
 
 MOST_DECISIONS = 200
 

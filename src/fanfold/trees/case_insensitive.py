@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.repository import Repository
+from fanfold.trees.tracked_files import Listing, with_parents
 
 _MOST_ARGUMENTS = 500
 

@@ -12,11 +12,11 @@ from fanfold.trees import disk
 from fanfold.trees.case_insensitive import Spellings
 from fanfold.trees.generated import is_cache, is_install, is_installed, may_be_handmade
 from fanfold.trees.git import joined, listed
-from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.mirror import FOLDER
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.referenced_files import ReferencedFiles
 from fanfold.trees.setup_output import SetupOutput
+from fanfold.trees.tracked_files import Listing, with_parents
 from fanfold.trees.working_files import WorkingFiles
 
 _MOST_COMPARED = 20_000  # Ignored files, in the search for a tracked one that was moved among them.

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 
 from fanfold.trees import disk
 from fanfold.trees.generated import is_cache, is_install
-from fanfold.trees.included import Included
-from fanfold.trees.listing import Listing
+from fanfold.trees.included_files import Included
 from fanfold.trees.mirror import FOLDER, stamp
+from fanfold.trees.tracked_files import Listing
 from fanfold.trees.working_files import WorkingFiles
 
 _MANIFEST = re.compile(

@@ -13,10 +13,10 @@ from fanfold.core.values import FileChange
 from fanfold.trees import disk
 from fanfold.trees.git import Git, complaint, joined, listed, shown
 from fanfold.trees.leaks import Leak, Scanner, read, without
-from fanfold.trees.listing import Listing
 from fanfold.trees.new_files import NewFiles
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.setup_output import SetupOutput
+from fanfold.trees.tracked_files import Listing
 from fanfold.trees.working_files import WorkingFiles
 
 IGNORED = "-ignored"

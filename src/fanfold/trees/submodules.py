@@ -9,12 +9,12 @@ from pathlib import Path
 
 from fanfold.trees import disk
 from fanfold.trees.git import GitError, listed, shown
-from fanfold.trees.listing import Listing, list_tree
 from fanfold.trees.new_files import NewFiles
 from fanfold.trees.private_git import PrivateGit
 from fanfold.trees.repository import Repository
 from fanfold.trees.setup_output import SetupOutput
 from fanfold.trees.snapshot import set_aside
+from fanfold.trees.tracked_files import Listing, list_tree
 from fanfold.trees.working_files import WorkingFiles
 
 

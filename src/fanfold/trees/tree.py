@@ -12,7 +12,6 @@ from fanfold.trees import disk, location
 from fanfold.trees.generated import is_cache, is_install
 from fanfold.trees.git import shown, tree_error
 from fanfold.trees.leaks import Scanner, with_trailer
-from fanfold.trees.listing import Listing, list_tree, with_parents
 from fanfold.trees.locks import Locks
 from fanfold.trees.mirror import Original
 from fanfold.trees.private_git import PrivateGit, copy_setup_files, copy_tool_files
@@ -21,6 +20,7 @@ from fanfold.trees.setup_output import SetupOutput
 from fanfold.trees.snapshot import IGNORED, Snapshot, Stored, write_tree
 from fanfold.trees.stashes_and_branches import keep_stashes_and_branches
 from fanfold.trees.submodules import Submodules
+from fanfold.trees.tracked_files import Listing, list_tree, with_parents
 from fanfold.trees.working_files import FileTime, WorkingFiles
 from fanfold.trees.written_files import WrittenFiles
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fanfold.trees import disk
 from fanfold.trees.case_insensitive import Spellings
-from fanfold.trees.listing import Listing
+from fanfold.trees.tracked_files import Listing
 
 _CLOCK_STEP_NS = 2 * 10**9  # The coarsest timestamp resolution of any file system.
 

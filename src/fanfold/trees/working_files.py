@@ -14,8 +14,8 @@ from pathlib import Path
 from fanfold.trees import disk
 from fanfold.trees.case_insensitive import Spellings
 from fanfold.trees.git import GitError, joined
-from fanfold.trees.listing import Listing
 from fanfold.trees.repository import Difference, Repository
+from fanfold.trees.tracked_files import Listing
 from fanfold.trees.untracked import walker_for
 
 CONVERSION_KEY = re.compile(r"filter\..+|core\.(autocrlf|eol|attributesfile|checkroundtripencoding)")

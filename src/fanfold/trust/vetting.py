@@ -8,10 +8,10 @@ from fanfold.core.settings import Settings
 from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.roles.catalog import Catalog
-from fanfold.trust.baseline import Baseline, is_unconfined
 from fanfold.trust.paths import named_paths, path_requests
 from fanfold.trust.record import Request, Trust
 from fanfold.trust.roles import role_requests
+from fanfold.trust.user_baseline import Baseline, is_unconfined
 
 
 class VettedProject:

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from fanfold.core.attention import awaits_approval
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
+from fanfold.core.waiting_for_user import awaits_approval
 
 MOST_LISTED = 200
 _VALUE_CHARS = 200_000

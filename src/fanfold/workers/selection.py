@@ -10,9 +10,9 @@ from typing import Any
 
 from fanfold.core.errors import UsageError
 from fanfold.core.role import TIERS, Role
-from fanfold.core.routes import Route
 from fanfold.core.settings import Settings
 from fanfold.core.task import Task
+from fanfold.core.task_routes import Route
 from fanfold.models import PREFIXES, is_native
 
 AGENT_CLIS = ("claude", "codex", "gemini", "opencode")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from fanfold.trees import disk, mirror
-from fanfold.trees.listing import list_tree
 from fanfold.trees.mirror import Original
 from fanfold.trees.repository import Repository
+from fanfold.trees.tracked_files import list_tree
 from fanfold.workspace import layers
 from fanfold.workspace.build_folders import BuildFolder, SourceTimes
 

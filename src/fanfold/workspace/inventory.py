@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from fanfold.core.secret_patterns import is_env_file
-from fanfold.trees import included
+from fanfold.trees import included_files
 from fanfold.trees.generated import is_cache
 from fanfold.trees.repository import Repository
 from fanfold.workspace import build_folders, python
@@ -89,7 +89,7 @@ class Inventory:
             *self.programs,
             *self._allowed,
             *borrowed,
-            *included.matches(self._repo),
+            *included_files.matches(self._repo),
         }
         shown |= {folder.path for folder in self.build_folders}
         parents = {str(parent) for path in shown for parent in PurePosixPath(path).parents}

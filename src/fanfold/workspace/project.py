@@ -17,7 +17,7 @@ from fanfold.workspace import build_folders, cmake, python, secret_files, setup_
 from fanfold.workspace.base_output import BaseOutput
 from fanfold.workspace.builds import Build
 from fanfold.workspace.inventory import Inventory
-from fanfold.workspace.node import NodePackages
+from fanfold.workspace.nodejs import NodePackages
 from fanfold.workspace.other_checkouts import counterpart
 from fanfold.workspace.python import Environment
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fanfold.trees import mirror
-from fanfold.trees.listing import list_tree
 from fanfold.trees.mirror import Original
+from fanfold.trees.tracked_files import list_tree
 from fanfold.trees.working_files import FileTime
 from fanfold.workspace import builds, cmake, layers, python_requirements
 from fanfold.workspace.build_folders import BuildFolder

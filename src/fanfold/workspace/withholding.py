@@ -10,7 +10,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.secret_patterns import is_env_file
 from fanfold.core.secrets import MODEL_KEYS, withheld
 from fanfold.core.text import listing, one_line
-from fanfold.trees import included
+from fanfold.trees import included_files
 from fanfold.trees.repository import Repository
 from fanfold.workspace.project_secrets import untracked_files, variables_in
 
@@ -53,7 +53,7 @@ class Missing:
 
     @property
     def remedy(self) -> str:
-        return f"add {self.name} to {included.RULES}" if self.is_file else f"--env {self.name}"
+        return f"add {self.name} to {included_files.RULES}" if self.is_file else f"--env {self.name}"
 
     @property
     def removal(self) -> str:
@@ -76,7 +76,7 @@ class Withholding:
         self._variables = [Missing(name, False, (name,)) for name in sorted(names)]
         ignored = untracked_files(repo, only_ignored=True)
         files = [path for path in ignored if is_env_file(path) or _SETTINGS_FILE.search(path)]
-        copied = set(included.matches(repo)) if files else set()
+        copied = set(included_files.matches(repo)) if files else set()
         spellings = {path: _spellings(path) for path in files[:_MOST_PATTERNS] if path not in copied}
         code = "\n".join(
             self._grep([*names, *(word for words in spellings.values() for word in words)]).values()
@@ -94,7 +94,7 @@ class Withholding:
         if files and (paths := [one_line(each.name) for each in self._used if each.is_file]):
             notices.append(
                 f"Hidden, though the code mentions it: {listing(paths, 10)}. "
-                f"To pass a file, name it in {included.RULES}."
+                f"To pass a file, name it in {included_files.RULES}."
             )
         return notices
 

@@ -10,10 +10,10 @@ from rich.text import Text
 from fanfold.cli.tui.keyboard import Pasted
 from fanfold.cli.tui.pager import Page, diff_page, log_page
 from fanfold.cli.view.frame import agent_rows, totals
-from fanfold.core.attention import awaits_approval
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
+from fanfold.core.waiting_for_user import awaits_approval
 from fanfold.runs.client import RunClient
 
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "page down", "b": "page up"}

@@ -14,7 +14,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line
 from fanfold.store.runs import RunFolder
-from fanfold.store.runtime import RuntimeFolder
+from fanfold.store.runtime_folder import RuntimeFolder
 
 MOST_PANES = 6
 

@@ -18,7 +18,7 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Link
 from fanfold.core.values import Json
 from fanfold.executor.link.client import MESSAGE_BYTES, TASKS_BYTES, VARIABLE, check_size
-from fanfold.store.runtime import RuntimeFolder
+from fanfold.store.runtime_folder import RuntimeFolder
 from fanfold.workers.selection import AGENT_CLIS
 
 _MCP_PROXY = (sys.executable, "-I", "-S", str(Path(__file__).with_name("mcp_proxy.py")))

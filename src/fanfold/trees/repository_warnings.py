@@ -8,10 +8,10 @@ from pathlib import Path
 from fanfold.core.errors import UsageError
 from fanfold.core.text import inert
 from fanfold.trees.git import listed, shown
-from fanfold.trees.included import RULES, matches
-from fanfold.trees.listing import Listing, list_tree
+from fanfold.trees.included_files import RULES, matches
 from fanfold.trees.repository import Repository
 from fanfold.trees.submodules import Submodule, Unfilled, find_submodules
+from fanfold.trees.tracked_files import Listing, list_tree
 
 _LFS_RULE = re.compile(rb"^[ \t]*[^#\s].*[ \t]filter=lfs(?!\S)", re.MULTILINE)
 _LFS_ABSENT = re.compile(r"^filepath: (.*)\n(?:.+\n)*?download: false$", re.MULTILINE)

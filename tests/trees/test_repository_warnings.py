@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from fanfold.core.errors import UsageError
-from fanfold.trees.readiness import problems
 from fanfold.trees.repository import Repository
+from fanfold.trees.repository_warnings import problems
 from tests.repos import commit, git
 from tests.running import require
 from tests.trees.support import REF, sh

@@ -1,7 +1,7 @@
 import random
 
-from fanfold.trees.listing import list_tree
 from fanfold.trees.repository import Repository
+from fanfold.trees.tracked_files import list_tree
 
 
 def test_a_listing_made_from_the_last_is_the_same_as_a_new_one(project, repo):

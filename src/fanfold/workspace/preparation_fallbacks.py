@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fanfold.core.errors import UsageError
 from fanfold.core.text import listing
-from fanfold.trees.included import RULES
+from fanfold.trees.included_files import RULES
 from fanfold.workspace import setup_command, variables
 from fanfold.workspace.project import Choices, Mode, Project
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from fanfold.trees import disk
 from fanfold.trees.generated import CACHES, INSTALLS
 from fanfold.trees.git import joined
-from fanfold.trees.listing import Listing, with_parents
 from fanfold.trees.mirror import FOLDER, Mirror, Original, stamp
 from fanfold.trees.repository import Repository
+from fanfold.trees.tracked_files import Listing, with_parents
 from fanfold.trees.working_files import WorkingFiles
 
 RULES = ".worktreeinclude"

@@ -1,6 +1,6 @@
 import pytest
 
-from fanfold.trees.readiness import problems
+from fanfold.trees.repository_warnings import problems
 from tests.repos import commit
 from tests.trees.support import paths, said, sh
 
