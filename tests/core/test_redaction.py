@@ -4,10 +4,11 @@ from fanfold.core import events as ev
 from fanfold.core.redaction import FREE_TEXT, redacted
 from fanfold.core.values import Reason, Review
 
-# Ids, names, paths, commands and options. A resume needs them exactly as they were.
+# Ids, names, paths, commands, options and prompts. An agent or a resume needs them exactly as they were.
 VERBATIM = """about after agent arbiter base branch by carried check code commit conflicts duty files folder
 head ignored kind member members merge model name nickname node onto owner parent phase prompt provider result
-risk role run sender settings sha256 source start status tag task tasks team tool turn worker"""
+risk role run sender settings sha256 source start status tag task tasks team tool turn worker
+feedback opening"""
 
 
 def hide(text):
@@ -33,6 +34,17 @@ def test_text_is_redacted_in_every_shape():
         assert repr(safe) == repr(event).replace("hunter2", "[redacted]") != repr(event)
 
 
-def test_a_command_that_a_resume_runs_again_is_kept():
-    landed = ev.Landed("a", "c", check="test hunter2")
-    assert redacted(landed, hide) is landed
+def test_a_number_that_is_a_secret_is_redacted():
+    returned = redacted(
+        ev.Returned({"pin": 1234, "count": 12}), lambda text: text.replace("1234", "[redacted]")
+    )
+    assert returned.value == {"pin": "[redacted]", "count": 12}
+
+
+def test_what_a_shell_or_a_model_is_given_again_is_kept():
+    for event in (
+        ev.Landed("a", "c", check="test hunter2"),
+        ev.Judged("a", "failed", feedback="`test hunter2` fails"),
+        ev.TurnBegan("t", "a", "one", "work", "sort", "Sort by hunter2"),
+    ):
+        assert redacted(event, hide) is event

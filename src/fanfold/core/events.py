@@ -468,7 +468,7 @@ class Reserved(TeamEvent):
 
 @dataclass(frozen=True, slots=True)
 class TurnBegan(TeamEvent):
-    """`turn` is the id of the agent that takes it, and `opening` what that is told."""
+    """A member's turn has begun. `turn` is its agent's id, and `opening` its first message."""
 
     turn: str
     member: str

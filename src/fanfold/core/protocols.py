@@ -132,7 +132,7 @@ class Place(Protocol):
 
     @property
     def folder(self) -> Path:
-        """Where commands start, by this machine's name for it, which is valid for them too."""
+        """The working folder of commands, as a path on this machine that is also valid inside the place."""
 
     @property
     def root(self) -> Path:

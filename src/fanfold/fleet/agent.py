@@ -28,14 +28,14 @@ class Turn:
     """What an agent has besides its spec when it takes one turn of a `Conversation`."""
 
     member: str | None
-    """Whose turn it is. With a name, the turn's failure does not fail the run."""
+    """The teammate's name, or the session's key. If it is set, a failed turn does not fail the run."""
     memory: Memory
     first_prompt: str
     """What the conversation began with."""
     opening: str
     """What this turn is told."""
     begun: bool
-    """The memory is known to hold a part of this turn."""
+    """This turn was interrupted after some of it was stored in `memory`."""
     folder: Path | None
     """Where the last turn worked."""
     tools: ToolSet | None
@@ -140,7 +140,7 @@ class Agent:
         return Ended(self.state.id, "done", merge="merged", reused=self.state.started_at is None)
 
     def finished_earlier(self) -> Ended | None:
-        """Its end, if nothing is left to do. A child is only ever started again to do more."""
+        """Its result from before a resume, if that can be reused. A restarted child always has more to do."""
         earlier = self.state.earlier_end
         to_land = self.state.commit and self.spec.task.land
         if earlier and earlier.ok and not (earlier.merge or self.parent or to_land):

@@ -254,5 +254,5 @@ def coordinator_of(fleet: Fleet) -> Coordinator:
 
 
 def require_if_unconfined(fleet: Fleet, requests: Sequence[Request]) -> None:
-    """`requests` are behind some of its options, and need trust before any task leaves the sandbox."""
+    """Name the project's settings that need trust if any task runs outside the sandbox."""
     fleet._startup.if_unconfined = requests

@@ -21,6 +21,7 @@ from fanfold.core.events import (
     Spent,
 )
 from fanfold.core.model import ToolSpec
+from fanfold.core.redaction import redacted_value
 from fanfold.core.rights import AGENT
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.state import AgentState
@@ -121,7 +122,7 @@ class Attempts:
         spec, feedback = self._agent.admitted, step.feedback
         if paths := list(step.ignored):
             more = [f"and {len(paths) - _MOST_ASKED} more"] if paths[_MOST_ASKED:] else []
-            feedback = prompt("ignored", paths[:_MOST_ASKED] + more)
+            feedback = self._run.redact(prompt("ignored", paths[:_MOST_ASKED] + more))
         started = AttemptStarted(
             state.id,
             number=state.attempt.number + 1 if state.attempt else 1,
@@ -297,7 +298,7 @@ class _Reporter:
             reason and Reason(reason.code, inert(run.redact(reason.message))[:SUMMARY_CHARS])
             for reason in (outcome.failure, outcome.doubt, hook)
         )
-        value = json.loads(run.redact(json.dumps(outcome.value)))
+        value = redacted_value(json.loads(json.dumps(outcome.value)), run.redact)
         if (schema := spec.task.schema) is not None and not failure:
             try:
                 value = await in_thread(
@@ -305,7 +306,7 @@ class _Reporter:
                 )
             except MisfitError as misfit:
                 value, objection = None, objection or Reason(Code.INVALID_RESULT, str(misfit))
-        # An agent that only answers has no diff to show that a denied call did not stop it.
+        # A read-only agent has no diff as evidence, so accept its answer despite a denied call.
         answered = summary and (result.did_some or value is not None)
         if (spec.read_only or not spec.role.edits) and answered and doubt and doubt.code == Code.DENIED:
             doubt = None

@@ -65,7 +65,7 @@ class Landing:
         if not (run.trees and repairing and agent.work and whole) or agent.work is whole:
             return
         if await self._secrets(whole, await self._written(whole)):
-            return  # The file with the secret was the whole change.
+            return  # Never restore a commit that holds a secret.
         await in_thread(run.repo.pin, {run.refs.task(agent.name): whole.commit})
         run.emit(replace(whole, at=time.time()))
 
@@ -83,7 +83,7 @@ class Landing:
         scanner = Scanner(self._run.repo, str(work.start), self._run.redact)
         if not (leaks := await in_thread(scanner.in_change, work.commit, written)):
             return None
-        lines = [one_line(f"{leak.secret} in {leak.path}", 300) for leak in leaks[:50]]
+        lines = [one_line(self._run.redact(f"{leak.secret} in {leak.path}"), 300) for leak in leaks[:50]]
         reason = Reason(Code.SECRET, f"its change holds a secret: {listing(lines, 10)}")
         return Judged(self._state.id, "failed", reason, feedback=prompt("secret", lines))
 

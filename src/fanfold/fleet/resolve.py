@@ -52,7 +52,7 @@ class Spec:
     notice: str | None = None
     duty: Duty | None = None
     risk: Risk | None = None
-    """None with a duty, because that prompt quotes other agents."""
+    """Agents that fanfold starts itself are not rated, since their prompts quote other agents."""
 
     @property
     def is_program(self) -> bool:

@@ -113,7 +113,7 @@ async def _consult(coordinator: Coordinator, author: Agent, spec: Spec, start: s
     name = known.name if known else f"{own.name}/{spec.name}{f'-{count + 1}' if count else ''}"
     agent = coordinator.start(replace(spec, name=name), agent_id, parent=author, commit=start)
     run.emit(Progressed(own.id, "waiting", what))
-    # The slot goes to it and comes back, with no moment at which a new task could take it.
+    # The author lends its slot directly and gets it back, so that no queued task takes it.
     agent.keep_slot_until.append(back := asyncio.get_running_loop().create_future())
     try:
         await asyncio.wait([agent.queued])

@@ -15,6 +15,8 @@ from fanfold.formats.nodes import Node, duplicate_key
 from fanfold.formats.textfile import TOO_MANY, TextFile, read_text
 from fanfold.formats.yaml_nodes import read_yaml
 
+TEXT_SUFFIXES = (".md", ".markdown", ".txt")
+DATA_SUFFIXES = (".yaml", ".yml", *json_nodes.SUFFIXES)
 Parsed = TypeVar("Parsed", bound=Options)
 
 _TYPED = ("schema", "agents")
@@ -47,10 +49,10 @@ def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
     file = read_text(path)
     if not file.text.strip():
         raise file.fault(1, "The file is empty. Write a task on each line.")
-    sniff = file.suffix not in (".md", ".markdown", ".txt", ".yaml", ".yml", *json_nodes.SUFFIXES)
+    sniff = file.suffix not in TEXT_SUFFIXES + DATA_SUFFIXES
     if file.suffix in json_nodes.SUFFIXES or (sniff and json_nodes.looks_like_json(file.text)):
         options, entries = _from_nodes(file, json_nodes.read_json(file))
-    elif file.suffix in (".yaml", ".yml") or (sniff and _looks_like_yaml(file.text)):
+    elif file.suffix in DATA_SUFFIXES or (sniff and _looks_like_yaml(file.text)):
         options, entries = _from_nodes(file, read_yaml(file))
     else:
         options, entries = _from_markdown(file, finished)

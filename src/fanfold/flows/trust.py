@@ -7,10 +7,9 @@ from pathlib import Path
 
 from fanfold.core.errors import UsageError
 from fanfold.flows.config import Layer, baseline_of, layer_requests, read_layers
-from fanfold.flows.taskfile import read_task_file
+from fanfold.flows.taskfile import DATA_SUFFIXES, TEXT_SUFFIXES, read_task_file
 from fanfold.flows.workflow_code import code_of
 from fanfold.flows.workflow_lookup import project_workflows
-from fanfold.formats import json_nodes
 from fanfold.formats.textfile import read_text
 from fanfold.store.home import project_of
 from fanfold.trees.git import Git
@@ -20,8 +19,6 @@ from fanfold.trust.record import Request
 from fanfold.trust.roles import role_requests
 from fanfold.trust.user_baseline import is_repository
 
-_WRITTEN = (".md", ".markdown", ".txt")
-_STRUCTURED = (".yaml", ".yml", *json_nodes.SUFFIXES)
 _NAMES = "|".join(key.replace("_", "[-_]") for key, rule in SETTINGS.items() if rule is not harmless)
 _KEY = re.compile(rf"""\b(?:{_NAMES})["']?[ \t]*:""", re.IGNORECASE)
 _MOST_BYTES = 2**20
@@ -50,7 +47,7 @@ def task_file_requests(file: Path, folder: Path, layers: Sequence[Layer]) -> Ite
 def _likely_task_files(project: Path) -> Iterator[Path]:
     """Files that may set options. One that is missed is shown after a run of it has been refused."""
     if is_repository(project):
-        kinds = [f":(icase)*{suffix}" for suffix in (*_WRITTEN, *_STRUCTURED)]
+        kinds = [f":(icase)*{suffix}" for suffix in (*TEXT_SUFFIXES, *DATA_SUFFIXES)]
         sign = r"""^.{0,3}---|(tasks|prompt)["']? *:"""
         search = ("grep", "-zliE", "--recurse-submodules", "-e", sign, "--", *kinds)
         files = [project / name for name in Git(project).fields(*search, ok=(0, 1, 128))]
@@ -58,9 +55,9 @@ def _likely_task_files(project: Path) -> Iterator[Path]:
         files = sorted(project.iterdir())
     for file in files:
         with suppress(UsageError):
-            if file.suffix.lower() in (*_WRITTEN, *_STRUCTURED) and file.is_file():
+            if file.suffix.lower() in (*TEXT_SUFFIXES, *DATA_SUFFIXES) and file.is_file():
                 text = read_text(str(file), _MOST_BYTES).text.lstrip()
-                if file.suffix.lower() in _WRITTEN:  # Only its front matter can set a key.
+                if file.suffix.lower() in TEXT_SUFFIXES:  # Only its front matter can set a key.
                     text = text.partition("\n---")[0] if text.startswith("---") else ""
                 if _KEY.search(text):
                     yield file
