@@ -121,7 +121,7 @@ async def test_cleaning_a_run_away_gives_back_only_what_it_did_not_use(repo, scr
     for _ in range(2):
         run = (await tools.spawn(takes.Spawn(tasks=["Go."])))["run"]
         assert (await tools.wait(takes.Wait(run=run)))["status"] == "done"
-        await eventually(lambda: not tools._launch_of(run)._held.limits)  # noqa: B023
+        await eventually(lambda: not tools._launch_of(run)._last_claim.limits)  # noqa: B023
         find_run(run, repo).delete()
     with pytest.raises(UsageError, match="Only the user can raise it"):
         await tools.spawn(takes.Spawn(tasks=["Go."]))
