@@ -172,9 +172,39 @@ def test_a_script_that_retries_for_ever_ends_at_a_limit(repo, tmp_path):
     assert report("run", flow, "--worker", "shell", "--max-agents", 2, code=3)["status"] == "paused"
 
 
-def test_ctrl_c_reaches_a_script_that_blocks(repo, marks, tmp_path):
-    text = f"import time\nasync def main():\n    open('{marks}/in', 'w')\n    time.sleep(300)"
-    with start("run", script(tmp_path, text), "--worker", "shell") as process:
-        until((marks / "in").exists)
-        process.send_signal(signal.SIGINT)
+BLOCKING = """
+import asyncio, os, signal, time
+
+class Finalized:
+    def __del__(self):
+        os.kill(os.getpid(), signal.SIGINT)
+
+async def interrupted():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+async def blocked():
+    time.sleep(100)
+
+async def main():
+    try:
+        {signal}
+        time.sleep(100)
+    finally:
+        time.sleep(0.5)
+        open({cleaned!r}, "w").close()
+"""
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        pytest.param("os.kill(os.getpid(), signal.SIGINT)", id="in the script"),
+        pytest.param("Finalized()", id="in a finalizer, which swallows exceptions"),
+        pytest.param("await asyncio.gather(interrupted(), blocked())", id="before another task blocks"),
+    ],
+)
+def test_a_signal_ends_a_script_that_blocks_and_lets_it_clean_up(repo, tmp_path, sent):
+    flow = script(tmp_path, BLOCKING.format(signal=sent, cleaned=str(tmp_path / "cleaned")))
+    with start("run", flow, "--worker", "shell") as process:
         assert process.wait(60) == 130
+    assert (tmp_path / "cleaned").exists()

@@ -4,14 +4,12 @@ import asyncio
 import hashlib
 import inspect
 import json
-import signal
 import sys
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from fanfold.core.errors import FanfoldError, UsageError
@@ -19,13 +17,10 @@ from fanfold.core.options import OptionError, suggestion
 from fanfold.core.settings import Settings
 from fanfold.fleet import RunContext, coordinator_of, current
 from fanfold.flows.workflow_code import allow_imports
+from fanfold.flows.workflow_interrupt import Interrupted, interruptible
 from fanfold.flows.workflow_lookup import BUILT_IN
 
 _PACKAGE = Path(__file__).parents[1]
-
-
-class _Interrupted(BaseException):
-    """Ends a blocking call of the script's, during which the event loop cannot handle a signal."""
 
 
 class Arguments(dict[str, Any]):
@@ -63,9 +58,9 @@ class Script:
         if self.path.parent == BUILT_IN:  # Each reads all its arguments before it first waits.
             asyncio.get_running_loop().call_soon(_warn_unused, given, coordinator_of(current()).run)
         try:
-            with _interruptible(self.path):
+            with interruptible(self.path, _PACKAGE):
                 return await self.main(*([given] if inspect.signature(self.main).parameters else []))
-        except _Interrupted:
+        except Interrupted:
             return await asyncio.Future()  # The event loop got the signal too, and will cancel this.
         except asyncio.CancelledError as error:
             if task and task.cancelling():
@@ -84,23 +79,6 @@ class Script:
 def _warn_unused(given: Arguments, run: RunContext) -> None:
     for key in given.keys() - given.accessed:
         run.notify_once(f"This workflow has no --arg {key}. {suggestion(key, sorted(given.accessed))}")
-
-
-@contextmanager
-def _interruptible(script: Path) -> Iterator[None]:
-    def on_signal(number: int, frame: FrameType | None) -> None:
-        for above, _ in traceback.walk_stack(frame) if frame else ():
-            if above.f_code.co_filename == str(script):
-                raise _Interrupted
-            if Path(above.f_code.co_filename).is_relative_to(_PACKAGE):
-                return  # Our own code never blocks, and must not be interrupted.
-
-    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def load(path: Path, modules: Iterable[str] | None = None) -> Script:
