@@ -312,8 +312,8 @@ class Outcome:
     failure: Reason | None = None
     """Set when the attempt failed whatever its diff holds.
 
-    The run retries `crashed`, `rate_limited` and `unavailable`, and pauses on `credentials` and `quota`.
-    Any other code fails the task.
+    The run retries `crashed`, `rate_limited` and `unavailable`, and waits out an outage, or a limit that has
+    `resets_at`. It pauses on `credentials` and any other `quota`. Any other code fails the task.
     """
 
     doubt: Reason | None = None
@@ -321,6 +321,12 @@ class Outcome:
 
     value: object = None
     """The answer as JSON values, from a worker that gives one."""
+
+    resets_at: float | None = None
+    """With `quota` or `rate_limited`: when the provider will serve again, in seconds since the epoch."""
+
+    http_status: int | None = None
+    """With `unavailable`: that of the last response, so 200 for a reply that broke off. None if none came."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
