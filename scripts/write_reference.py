@@ -55,7 +55,7 @@ TOPICS = {
     "reference/workers.md#web-tools": "--allow-fetch --searxng",
     "concepts/limits.md#budgets": "--budget --max-tokens",
     "concepts/limits.md#lanes-and-priorities": "--lanes",
-    "concepts/limits.md#retries-and-fallbacks": "--fallback --stall --alert --retries",
+    "concepts/limits.md#retries-and-fallbacks": "--fallback --stall --max-wait --alert --retries",
     "concepts/limits.md#delegation": "--max-delegated --max-depth",
     "concepts/security.md#isolation": "--isolation",
     "concepts/security.md#memory-and-cpu": "--memory --cpus --cpu-time",

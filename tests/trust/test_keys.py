@@ -56,6 +56,7 @@ def test_every_key_is_classified(known, classified):
         ("", 'cluster = "127.0.0.1:1"', "cluster"),
         ("", 'exchange = "elsewhere"', "exchange"),
         ("", 'alert = "true"', "alert"),
+        ("", 'notify = "true"', "notify"),
         ("", 'isolation = "thread"', "isolation"),
         ('isolation = "vm"', 'isolation = "sandbox"', "isolation"),
         ('isolation = "process"', 'check = "true"', "check"),
@@ -75,9 +76,10 @@ def test_every_key_is_classified(known, classified):
             (f"{key} = 2", f"{key} = 3", key)
             for key in (
                 *("jobs", "budget", "max_tokens", "max_agents", "max_delegated", "max_depth", "max_turns"),
-                *("timeout", "stall", "retries", "repairs", "cpus", "cpu_time"),
+                *("timeout", "stall", "max_wait", "retries", "repairs", "cpus", "cpu_time"),
             )
         ],
+        ("max_wait = 0", "max_wait = 1", "max_wait"),
         ('memory = "1GB"', 'memory = "2GB"', "memory"),
         *[
             (f"{key} = true", f"{key} = false", key)

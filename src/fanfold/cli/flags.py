@@ -67,8 +67,13 @@ class ResumeFlags:
         How many of a kind work at once, as role:NAME=N or provider:NAME=N. May be repeated.
     stall
         Seconds of silence before an attempt counts as stalled. Default: 900.
+    max_wait
+        The longest that a run waits for a usage limit to reset or an outage to end before it pauses.
+        0 never waits. Default: 21600, six hours.
     alert
         A command to run after three failures in a row.
+    notify
+        A command to run when the run ends or needs you. It gets the JSON report on stdin.
     withhold_key
         Hide exported API keys from agent CLIs, so that they bill your login.
     isolation
@@ -145,7 +150,9 @@ class ResumeFlags:
     max_depth: Annotated[int | None, Parameter(metavar="N")] = None
     lanes: Annotated[list[str] | None, Parameter(metavar="LANE=N")] = None
     stall: Annotated[float | None, Parameter(metavar="SECONDS")] = None
+    max_wait: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     alert: Annotated[str | None, Parameter(metavar="CMD")] = None
+    notify: Annotated[str | None, Parameter(metavar="CMD")] = None
     withhold_key: Switch = None
     isolation: Annotated[str | None, Parameter(metavar="LEVEL")] = None
     allow_write: Annotated[list[FileName] | None, Parameter(metavar="PATH")] = None

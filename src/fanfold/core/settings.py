@@ -87,6 +87,7 @@ class Settings(Options):
     max_turns: Positive = 100
     timeout: Amount = 3600
     stall: Amount = 900
+    max_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 6 * 3600
     retries: Count = 2
     repairs: Count = 2
     review: Text | None = None
@@ -94,5 +95,6 @@ class Settings(Options):
     arbiter: Text | None = None
     gate: bool = False
     alert: Text | None = None
+    notify: Text | None = None
     arg: dict[str, Any] = {}  # noqa: RUF012
     dry_run: bool = False

@@ -213,7 +213,7 @@ SETTINGS: Mapping[str, Rule] = {
     **dict.fromkeys(("model", "tiers", "context_window", "base"), harmless),
     **dict.fromkeys(("check", "setup"), _sandboxed_command),
     **dict.fromkeys(("jobs", "budget", "max_tokens", "max_agents", "max_delegated", "max_depth"), ceiling),
-    **dict.fromkeys(("max_turns", "timeout", "stall", "retries", "repairs"), ceiling),
+    **dict.fromkeys(("max_turns", "timeout", "stall", "max_wait", "retries", "repairs"), ceiling),
     **dict.fromkeys(("memory", "cpus", "cpu_time"), ceiling),
     **dict.fromkeys(("withhold_key", "no_network", "read_only", "gate", "dry_run"), _only_on),
     **dict.fromkeys(("expect_failing", "include_dirty"), _only_off),
@@ -238,6 +238,7 @@ SETTINGS: Mapping[str, Rule] = {
     "cluster": always("sends the work to other machines"),
     "exchange": always("pushes your code to that remote"),
     "alert": _host_command,
+    "notify": _host_command,
 }
 
 
