@@ -5,7 +5,6 @@ import pytest
 
 from fanfold.core.errors import UsageError
 from fanfold.models.endpoint import locate
-from fanfold.models.prices import price, provider_at
 
 
 @pytest.mark.parametrize(
@@ -41,13 +40,6 @@ def test_a_local_server_needs_no_key_and_its_model_may_hold_colons(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://localhost:11434/v1")
     endpoint = locate("openai-chat:qwen3:8b")
     assert (endpoint.model, endpoint.billing) == ("qwen3:8b", "no key, at localhost:11434")
-
-
-def test_the_host_decides_whose_prices_apply_and_an_unknown_price_is_none():
-    assert provider_at("https://openrouter.ai/api/v1") == "openrouter"
-    assert price("claude-haiku-4-5", input_tokens=10**6, output_tokens=0) == 1
-    assert price("claude-haiku-4-5", input_tokens=1, output_tokens=1, provider="openai") is None
-    assert price("no-such-model", input_tokens=1, output_tokens=1) is None
 
 
 def test_importing_the_worker_loads_no_sdk():

@@ -1,10 +1,28 @@
 """What tokens cost, from the list prices that ship with genai-prices."""
 
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
+
+# Claude's name inside any seller's id: `claude-opus-4-1`, `claude-opus-4.1` or the older `claude-3-5-haiku`.
+_VERSION = r"(?P<major>\d\d?)(?:[-.](?P<minor>\d\d?))?(?!\d)"
+_CLAUDE = (
+    re.compile(rf"claude-(?P<line>[a-z]+)-{_VERSION}"),
+    re.compile(rf"claude-{_VERSION}-(?P<line>[a-z]+)"),
+)
+_BEDROCK = re.compile(r"\banthropic\.claude-")
+_SELL_CLAUDE = (None, "anthropic", "aws", "azure", "google")
+
+
+class _Listing(NamedTuple):
+    name: str
+    seller: "Provider"
+    info: "ModelInfo"
 
 
 def load() -> None:
@@ -27,7 +45,7 @@ def price(
 
     if not (found := _find(model, provider)):
         return None
-    seller, info = found
+    _, seller, info = found
     usage = Usage(
         # genai-prices raises if the parts exceed the whole, as they do where a server counts them apart.
         input_tokens=max(input_tokens, cache_read_tokens + cache_write_tokens),
@@ -49,7 +67,7 @@ def has_price(model: str, provider: str | None = None) -> bool:
 
 def context_window(model: str, provider: str | None) -> int | None:
     found = _find(model, provider)
-    return found[1].context_window if found else None
+    return found.info.context_window if found else None
 
 
 def provider_at(url: str) -> str | None:
@@ -62,11 +80,36 @@ def provider_at(url: str) -> str | None:
         return None
 
 
+def priced_model(model: str, provider: str | None = None) -> str | None:
+    """The name in the price list that `model` counts as, or None if it has no price.
+
+    Claude is also found by its ids on Bedrock, Vertex and Foundry. A Claude that is newer than the list
+    counts as the latest earlier version of its line, which keeps a budget enforceable.
+    """
+    found = _find(model, provider)
+    return found.name if found else None
+
+
 @lru_cache(maxsize=256)
-def _find(model: str, provider: str | None) -> "tuple[Provider, ModelInfo] | None":
+def _find(model: str, provider: str | None) -> _Listing | None:
     from genai_prices.data_snapshot import get_snapshot
 
-    try:
-        return get_snapshot().find_provider_model(model, None, provider, None)
-    except LookupError:
-        return None
+    for name, seller in _candidates(model.lower(), provider):
+        with suppress(LookupError):
+            return _Listing(name, *get_snapshot().find_provider_model(name, None, seller, None))
+    return None
+
+
+def _candidates(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
+    """The names and sellers under which `model` may be listed, the closest first."""
+    if provider is None and _BEDROCK.search(model):
+        yield model.rpartition("/")[2], "aws"  # An ARN ends with the id. Bedrock's regions cost more.
+    yield model, provider
+    claude = next(filter(None, (pattern.search(model) for pattern in _CLAUDE)), None)
+    if not claude or provider not in _SELL_CLAUDE:
+        return
+    line, newest = claude["line"], (int(claude["major"]), int(claude["minor"] or 0))
+    for major in range(newest[0], 2, -1):
+        for minor in range(newest[1] if major == newest[0] else 9, -1, -1):
+            version = f"{major}-{minor}" if minor else f"{major}"
+            yield f"claude-{line}-{version}" if major > 3 else f"claude-{version}-{line}", "anthropic"
