@@ -59,7 +59,10 @@ async def _plugins() -> list[Finding]:
         options = options_from(settings, Path.cwd())
     except UsageError as error:
         return [(BROKEN, "settings", error.message)]
-    plugins, isolations = Plugins(worker_options(settings)), Isolations(replace(options, allow_write=()))
+    plugins, isolations = (
+        Plugins(worker_options(settings, Path.cwd())),
+        Isolations(replace(options, allow_write=())),
+    )
     levels = sorted(
         {*available("isolation"), *filter(None, [settings.isolation])},
         key=lambda name: (*LADDER, name).index(name),

@@ -345,6 +345,8 @@ class WorkerOptions:
     """The URL of a SearXNG server for `WebSearch`, instead of the provider's own search."""
     context_window: int | None = None
     """The model's context in tokens, where the user has stated it."""
+    folder: Path | None = None
+    """Where the run starts, in the user's own checkout. A worker may read the user's settings there."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

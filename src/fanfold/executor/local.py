@@ -33,7 +33,9 @@ class LocalExecutor:
 
     async def prepare(self, announce: Callable[[str], None]) -> None:
         context, stack = self._context, self._stack
-        self._plugins = plugins.Plugins(plugins.worker_options(context.settings), context.functions)
+        self._plugins = plugins.Plugins(
+            plugins.worker_options(context.settings, context.folder), context.functions
+        )
         stack.push_async_callback(self._plugins.aclose)
         options = await in_thread(isolations.options_from, context.settings, context.folder)
         self._isolations = isolations.Isolations(options)

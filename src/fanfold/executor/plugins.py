@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from fanfold.core.cancellation import in_thread
@@ -14,13 +15,14 @@ from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.workers.selection import PYTHON
 
 
-def worker_options(settings: Settings) -> WorkerOptions:
+def worker_options(settings: Settings, folder: Path | None = None) -> WorkerOptions:
     return WorkerOptions(
         withhold_key=settings.withhold_key,
         no_network=settings.no_network,
         allow_fetch=settings.allow_fetch,
         searxng=settings.searxng,
         context_window=settings.context_window,
+        folder=folder,
     )
 
 
