@@ -17,6 +17,7 @@ from fanfold.testing import ScriptedModel
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo
 from tests.serving import serve as serve
+from tests.subscription import subscribed as subscribed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -15,6 +15,8 @@ class Code(StrEnum):
     RATE_LIMITED = auto()
     UNAVAILABLE = auto()
     CREDENTIALS = auto()
+    LOGIN_RENEWED = auto()
+    """The login was refused and has been renewed since. The agent goes on, and this is no retry."""
     QUOTA = auto()
     TIMEOUT = auto()
     REPEATING = auto()

@@ -102,7 +102,7 @@ def next_action(
         return _after_verdict(agent, tries.verdict, policy)
     if tries.arbitrations:
         return Judge()
-    if tries.attempts and agent.failure and not tries.retrying:
+    if tries.attempts and agent.failure and not (tries.retrying or agent.failure.code == Code.LOGIN_RENEWED):
         return _after_failure(agent, agent.failure, policy, pausing)
     if attempt := _continuation(agent, policy) if tries.attempts else _first_attempt(agent, policy):
         return attempt

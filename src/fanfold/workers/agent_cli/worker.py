@@ -7,6 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ from fanfold.core.values import Json
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import prices
 from fanfold.workers.agent_cli.events import JsonLines, Reader
+from fanfold.workers.agent_cli.login import Login, LoginKeeper, Variables
 from fanfold.workers.agent_cli.model_access import shared_secrets
 from fanfold.workers.program import Stream
 
@@ -45,6 +47,8 @@ class CliWorker(ABC):
         self.options = options
         self._path = self.program
         self._shared: dict[str, bool] = {}
+        self._keeper: LoginKeeper | None = None
+        self._login_secrets: list[str] = []
 
     @abstractmethod
     async def terms(self) -> Terms: ...
@@ -62,7 +66,16 @@ class CliWorker(ABC):
     @property
     def hidden(self) -> list[str]:
         """The secrets that are for the CLI alone, and not for its commands."""
-        return [name for name, shared in self._shared.items() if not shared]
+        return [name for name, shared in self._shared.items() if not shared] + self._login_secrets
+
+    async def keep_login(self, login: Login) -> LoginKeeper:
+        """From here on, no run of the CLI but the keeper's can renew `login`."""
+        self._keeper = LoginKeeper(login)
+        self._login_secrets = [name for name in await self._keeper.variables() if name in MODEL_KEYS]
+        return self._keeper
+
+    async def login_variables(self) -> Variables:
+        return await self._keeper.variables() if self._keeper else {}
 
     async def find_hidden(self, place: Place) -> None:
         """Find out which secrets to hide. This is done once, as it is the same in every place of a run."""
@@ -92,13 +105,19 @@ class CliWorker(ABC):
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         await self.find_hidden(assignment.place)
+        launch = partial(self._resume_or_start, assignment, link)
+        return await self._keeper.attempt(assignment, link, launch) if self._keeper else (await launch({}))[0]
+
+    async def _resume_or_start(
+        self, assignment: Assignment, link: Link, login: Variables
+    ) -> tuple[Outcome, bool]:
         if resumed := last_record(assignment, self.program):
-            reader, code = await self._launch(assignment, link, resumed)
+            reader, code = await self._launch(assignment, link, resumed, login)
             if reader.record or reader.answer or code <= 0:
-                return reader.outcome(code)
+                return reader.outcome(code), reader.replied
             link.log(f"{self.program} could not resume its session, so it starts afresh.\n")
-        reader, code = await self._launch(assignment, link, None)
-        return reader.outcome(code)
+        reader, code = await self._launch(assignment, link, None, login)
+        return reader.outcome(code), reader.replied
 
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""
@@ -107,6 +126,7 @@ class CliWorker(ABC):
     async def ask(self, *arguments: str, env: Mapping[str, str | None]) -> tuple[str, str]:
         """Run the CLI with arguments that call no model. Returns its output, up to a timeout."""
         stdout, stderr = Capture(2**16), Capture(2**16)
+        env = {**env, **await self.login_variables()}
         scratch = await in_thread(tempfile.TemporaryDirectory, prefix="fanfold-", ignore_cleanup_errors=True)
         folder = Path(scratch.name)
         try:
@@ -136,7 +156,9 @@ class CliWorker(ABC):
                 billing += f", through {urlsplit(url).netloc.rpartition('@')[2] or 'a custom base URL'}"
         return Terms(billing=billing, notices=notices)
 
-    async def _launch(self, assignment: Assignment, link: Link, resumed: Json | None) -> tuple[Reader, int]:
+    async def _launch(
+        self, assignment: Assignment, link: Link, resumed: Json | None, login: Variables
+    ) -> tuple[Reader, int]:
         briefing = inert(assignment.briefing)
         digest = hashlib.sha256(briefing.encode()).hexdigest()
         fits = len(briefing.encode()) <= _BRIEFING_BYTES
@@ -157,10 +179,16 @@ class CliWorker(ABC):
         async with AsyncExitStack() as permit:
             await permit.enter_async_context(link.permit())
             link.doing(f"Starting {self.program}")
-            return reader, await self._follow(reader, arguments, prompt, label, permit)
+            return reader, await self._follow(reader, arguments, prompt, label, permit, login)
 
     async def _follow(
-        self, reader: Reader, arguments: Sequence[str], prompt: str, label: Json, permit: AsyncExitStack
+        self,
+        reader: Reader,
+        arguments: Sequence[str],
+        prompt: str,
+        label: Json,
+        permit: AsyncExitStack,
+        login: Variables,
     ) -> int:
         """Run the CLI until it exits or `reader` stops it."""
         lines = JsonLines(reader.read, reader.stray_output)
@@ -193,6 +221,7 @@ class CliWorker(ABC):
                 stderr=Stream(reader.stray_output).write,
                 # Otherwise even `git status` rewrites the index of a folder that is only being read.
                 env=self._launch_environment()
+                | dict(login)
                 | ({"GIT_OPTIONAL_LOCKS": "0"} if reader.assignment.read_only else {}),
             )
         )

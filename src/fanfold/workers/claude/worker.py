@@ -36,20 +36,16 @@ from fanfold.workers.claude.events import (
     needs_hook,
     priced_model,
 )
+from fanfold.workers.claude.login import LOGIN_TOKEN, ClaudeLogin, claude_home
 
 _BILLED_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 _SUBSCRIPTION = "subscription login"
-_LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 # Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
 _READING = ("Read", "Glob", "Grep")
 _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _ALIASES = ("default", "best", "haiku", "sonnet", "opus", "opusplan", "fable")
 _OFFLINE_SHELL = str(Path(__file__).with_name("offline-shell"))
 _CLOUDS = {"BEDROCK": AWS, "MANTLE": AWS, "ANTHROPIC_AWS": AWS, "VERTEX": GOOGLE_CLOUD, "FOUNDRY": AZURE}
-_RENEWAL_NOTICE = (
-    "In a sandbox claude cannot renew its login. If it expires, use `claude` once and resume the run. "
-    "A token from `claude setup-token` lasts longer."
-)
 _OFFLINE_NOTICE = (
     "With --no-network, claude runs without the project's .claude settings, "
     "and each of its commands has a loopback of its own."
@@ -74,10 +70,10 @@ class ClaudeWorker(CliWorker):
                     "The claude worker needs bubblewrap to keep its commands off the network. "
                     "Install it, or leave out --no-network.",
                 )
+        keeper = await self.keep_login(ClaudeLogin(self._path))
         terms, by_subscription = await self._billing()
+        keeper.pays = by_subscription and not os.environ.get(LOGIN_TOKEN)
         notices = [*terms.notices, *([_OFFLINE_NOTICE] if offline else [])]
-        if by_subscription and not os.environ.get(_LOGIN_TOKEN):
-            notices.append(_RENEWAL_NOTICE)
         priced = await in_thread(_is_priced, self.options.model)
         reads = () if offline else _INSTRUCTIONS
         return replace(terms, priced=priced, needs=needs(offline), reads=reads, notices=tuple(notices))
@@ -96,7 +92,7 @@ class ClaudeWorker(CliWorker):
     async def _billing(self) -> tuple[Terms, bool]:
         """Who pays, and whether that is a subscription login."""
         # Ask without the keys, to learn which login it would use instead.
-        said, _ = await self.ask("auth", "status", env=self.environment() | drop_keys_except(_LOGIN_TOKEN))
+        said, _ = await self.ask("auth", "status", env=self.environment() | drop_keys_except(LOGIN_TOKEN))
         try:
             status = dict(json.loads(said))
         except (ValueError, TypeError):
@@ -150,7 +146,7 @@ class ClaudeWorker(CliWorker):
         ]
 
     def environment(self) -> dict[str, str | None]:
-        return drop_keys_except(_LOGIN_TOKEN, *(() if self.options.withhold_key else _BILLED_KEYS)) | {
+        return drop_keys_except(LOGIN_TOKEN, *(() if self.options.withhold_key else _BILLED_KEYS)) | {
             **self._access,
             **hide_from_commands(self.hidden, "CLAUDE_ENV_FILE"),
             "CLAUDECODE": None,  # Set when fanfold itself runs under Claude Code.
@@ -172,15 +168,11 @@ def _mcp_config(command: Sequence[str]) -> str:
     return json.dumps({"mcpServers": {MCP_SERVER: server}})
 
 
-def _home() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-
-
 def model_access() -> dict[str, str]:
     """Blocking. A cloud's credentials are given only if the model is reached through that cloud."""
     env, helper = dict(os.environ), ""
     with suppress(OSError, ValueError, TypeError):
-        settings = dict(json.loads((_home() / "settings.json").read_bytes()))
+        settings = dict(json.loads((claude_home() / "settings.json").read_bytes()))
         helper = str(settings.get("apiKeyHelper"))
         env |= settings.get("env", {})
     clouds = (
@@ -193,16 +185,12 @@ def model_access() -> dict[str, str]:
 
 
 def needs(offline: bool = False) -> Needs:
-    """Only its sessions are writable: even a new file in its home could be executed later.
-
-    As a result it cannot take the lock in its home that it needs to renew a login. A lock private to the
-    sandbox would let many agents spend the same single-use refresh token.
-    """
+    """Only its sessions are writable: even a new file in its home could be executed later."""
     return Needs(
         program="claude",
-        state=(_home() / "projects",),
-        conversations=(_home() / "projects",),
-        credentials=(_home(), Path.home() / ".claude.json", Path.home() / "Library/Keychains"),
+        state=(claude_home() / "projects",),
+        conversations=(claude_home() / "projects",),
+        credentials=(claude_home(), Path.home() / ".claude.json", Path.home() / "Library/Keychains"),
         own_sandbox=offline,
     )
 
@@ -212,7 +200,7 @@ def _is_priced(chosen: str | None) -> bool:
     model = chosen or os.environ.get("ANTHROPIC_MODEL")
     if not model:
         with suppress(OSError, ValueError, LookupError, TypeError):
-            model = str(json.loads((_home() / "settings.json").read_bytes())["model"] or "")
+            model = str(json.loads((claude_home() / "settings.json").read_bytes())["model"] or "")
     model = re.sub(r"\[\w+\]$", "", model or "default")  # A suffix such as [1m] sets the context's size.
     model = os.environ.get(f"ANTHROPIC_DEFAULT_{model.upper()}_MODEL") or model
     return model.lower() in _ALIASES or ("claude" in model and priced_model(model) is not None)

@@ -40,6 +40,7 @@ from fanfold.workers.agent_cli.worker import (
 )
 from fanfold.workers.codex.events import CodexReader, codex_home
 from fanfold.workers.codex.hooks import READING, hook_states, listed_hooks, reads_by_shell
+from fanfold.workers.codex.login import CodexLogin
 from fanfold.workers.codex.mount_points import keep_mount_points
 
 _BILLED_KEY = "CODEX_API_KEY"  # With its own provider, Codex ignores OPENAI_API_KEY.
@@ -124,7 +125,9 @@ class CodexWorker(CliWorker):
     async def terms(self) -> Terms:
         self._config = await in_thread(_read_config)
         provider, needed = self._config.model_provider, await in_thread(needs)
-        terms = replace(await self._billing(), provider=provider, needs=needed, reads=_INSTRUCTIONS)
+        keeper = await self.keep_login(CodexLogin(self._path))
+        terms, keeper.pays = await self._billing()
+        terms = replace(terms, provider=provider, needs=needed, reads=_INSTRUCTIONS)
         if not (model := self.options.model or self._config.model):
             return terms
         return replace(terms, priced=await in_thread(has_price, model, "openai"))
@@ -162,28 +165,27 @@ class CodexWorker(CliWorker):
         hooks = hook_settings(assignment.hook_command, *events)
         given = _overrides({"features.hooks": True} | {f"hooks.{event}": hooks[event] for event in hooks})
         asking = [self._path, "app-server", *given, *_overrides(_databases())]
-        found = await listed_hooks(assignment.place, asking, self.environment())
+        found = await listed_hooks(assignment.place, asking, self.environment() | dict(CodexLogin.env))
         alone = assignment.read_only or self.options.no_network
         if not (states := hook_states(found, ours=len(hooks), alone=alone)):
             reason = hook_not_run(self.program, assignment.role)
             raise FanfoldError(reason.code, reason.message)
         return [command, *given, *_overrides({"hooks.state": states}), *arguments]
 
-    async def _billing(self) -> Terms:
+    async def _billing(self) -> tuple[Terms, bool]:
+        """Who pays, and whether that is a subscription login."""
         config, provider = self._config, self._config.provider
         online = config.sandbox_workspace_write.network_access and not self.options.no_network
         notices = [_TURNS] if online else [_TURNS, _NO_NETWORK]
         if provider.env_key or not provider.requires_openai_auth:
             key = provider.env_key
             paid = f", API key in {key}{'' if self._passes(key) else ' (missing)'}" if key else ""
-            return self.billed(
-                None, one_line(f"provider {config.model_provider}{paid}"), provider.base_url, *notices
-            )
+            billing = one_line(f"provider {config.model_provider}{paid}")
+            return self.billed(None, billing, provider.base_url, *notices), False
         said = "".join(await self.ask("login", "status", env=self.environment() | drop_keys_except()))
         login = next((login for sign, login in _LOGINS.items() if sign in said), None)
-        return self.billed(
-            _BILLED_KEY if self._passes(_BILLED_KEY) else None, login, provider.base_url, *notices
-        )
+        key = _BILLED_KEY if self._passes(_BILLED_KEY) else None
+        return self.billed(key, login, provider.base_url, *notices), not key and login == _LOGINS["ChatGPT"]
 
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         config, place = self._config, assignment.place
@@ -252,10 +254,9 @@ def needs() -> Needs:
         home.mkdir(exist_ok=True)
         # It opens this file for writing at every start, and fills it if it is empty.
         (home / "installation_id").open("a").close()
-    login = ["auth.json"] if (home / "auth.json").exists() else []  # It renews its login in place.
     return Needs(
         program="codex",
-        state=tuple(home / name for name in (*_STATE, *login)),
+        state=tuple(home / name for name in _STATE),
         credentials=(home, daemon),
         own_sandbox=True,
     )

@@ -1,0 +1,168 @@
+"""Keeping a CLI's subscription login alive while many agents use it.
+
+A refresh token works once, so a renewal that is not saved logs the user out everywhere. Agents are therefore
+kept from renewing. The CLI itself does it for all of them, in the process of `renewal.py`.
+"""
+
+import asyncio
+import os
+import pickle
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+from typing import ClassVar
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
+from fanfold.core.protocols import Assignment, Link, Outcome
+from fanfold.core.secrets import MODEL_KEYS
+from fanfold.core.values import Reason
+from fanfold.workers.program import with_output
+
+Variables = Mapping[str, str | None]
+Launch = Callable[[Variables], Awaitable[tuple[Outcome, bool]]]
+"""Runs an attempt with these variables. Gives its outcome, and whether the model ever replied."""
+
+RENEWAL_SECONDS = 120
+_TRIES = 2
+"""Renewals for one agent with no reply in between. After that the account is at fault, not the token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """The access token of a saved login."""
+
+    value: str = field(repr=False)
+    expires_at: float
+    env: Variables = field(default_factory=dict, repr=False, compare=False)
+    """What gives it to an agent without the means to renew it."""
+
+
+@dataclass
+class Login(ABC):
+    """The login of the CLI at `path`. It is pickled for the renewal's process."""
+
+    path: str
+
+    program: ClassVar[str]
+    log_in: ClassVar[str]
+    """The command with which a person logs in again."""
+    margin: ClassVar[float] = 300
+    """The CLI renews a token this many seconds before it expires."""
+    env: ClassVar[Variables] = {}
+    """For agents, whether or not the login can be read."""
+
+    @abstractmethod
+    def folder(self) -> Path:
+        """Where the CLI saves its login."""
+
+    @abstractmethod
+    def saved(self) -> Token | None:
+        """None if there is no login that expires, or it cannot be read. Blocking."""
+
+    @abstractmethod
+    def renew(self, stale: Token | None) -> Reason | None:
+        """Have the CLI renew `stale`, with no model call, and say why if it did not. Blocking."""
+
+    def variables(self, token: Token | None) -> dict[str, str | None]:
+        return {**self.env, **(token.env if token else {})}
+
+    def refused(self) -> Reason:
+        return Reason(
+            Code.CREDENTIALS, f"{self.program}'s login has ended. Log in again with `{self.log_in}`."
+        )
+
+    def unreachable(self, words: str = "") -> Reason:
+        return Reason(Code.UNAVAILABLE, with_output(f"{self.program} could not renew its login", words))
+
+
+class LoginKeeper:
+    """Renews a login before an attempt if it is due, and after one that the service refused."""
+
+    def __init__(self, login: Login, *, pays: bool = True) -> None:
+        self.login = login
+        self.pays = pays
+        """Whether the login is what pays. If a key does, the login is only kept from agents."""
+        self._renewing: asyncio.Task[Reason | None] | None = None
+        self._renewed: Token | None = None
+
+    async def variables(self) -> dict[str, str | None]:
+        """For a run of the CLI that needs no fresh token."""
+        return self.login.variables(await in_thread(self.login.saved))
+
+    async def attempt(self, assignment: Assignment, link: Link, launch: Launch) -> Outcome:
+        login, token = self.login, await in_thread(self.login.saved)
+        # A token that is short-lived from the start would otherwise be renewed for every attempt.
+        margin = 0 if token == self._renewed else login.margin
+        if self.pays and token and token.expires_at - margin < time.time():
+            failure = await self._renew(token, time.time(), link)
+            token = await in_thread(login.saved)
+            if failure and not (token and token.expires_at > time.time()):
+                return Outcome(failure=failure)
+        began = time.time()
+        outcome, replied = await launch(login.variables(token))
+        if not (self.pays and outcome.failure and outcome.failure.code == Code.CREDENTIALS):
+            return outcome
+        last = assignment.memory[-1] if assignment.memory and not replied else {}
+        if (tries := last.get("renewals", 0)) >= _TRIES:
+            return outcome
+        if failure := await self._renew(token, began, link):
+            return replace(outcome, failure=failure)
+        await link.remember({"worker": "login", "renewals": tries + 1})
+        return replace(outcome, failure=Reason(Code.LOGIN_RENEWED, "its login had to be renewed"))
+
+    async def _renew(self, stale: Token | None, since: float, link: Link) -> Reason | None:
+        """Agents that ask during a renewal share its result."""
+        link.doing(f"Renewing {self.login.program}'s login")
+        if not self._renewing or self._renewing.done():
+            self._renewing = asyncio.create_task(self._run_renewal(stale, since))
+        return await asyncio.shield(self._renewing)
+
+    async def _run_renewal(self, stale: Token | None, since: float) -> Reason | None:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "fanfold.workers.agent_cli.renewal"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name not in MODEL_KEYS},
+            start_new_session=True,
+        )
+        said, errors = await process.communicate(pickle.dumps((self.login, stale, since)))
+        if not said:
+            words = errors.decode(errors="replace")
+            return Reason(Code.CRASHED, with_output(f"The renewal of {self.login.program}'s login", words))
+        failure: Reason | None = pickle.loads(said)
+        if not failure:
+            self._renewed = await in_thread(self.login.saved)
+        return failure
+
+
+@contextmanager
+def refusing_server(status_for: Callable[[str], int]) -> Iterator[str]:
+    """The URL of a model API on loopback that refuses each call, with a status chosen by its token.
+
+    Some CLIs renew a login only on the way to a model call.
+    """
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_error(status_for(self.headers.get("Authorization", "").removeprefix("Bearer ")))
+
+        def log_message(self, format: str, *args: object) -> None:
+            return
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+
+
+def without_proxy_for_loopback() -> dict[str, str]:
+    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [others, "127.0.0.1"])))
