@@ -105,11 +105,8 @@ class NamespaceHolder:
                         self._info.setblocking(False)
                         info = json.loads(self._info.recv(4096))  # It was written before `cat` began.
                     return [str(info["child-pid"]), str(info["mnt-namespace"])]
-        errors = [
-            line
-            for line in output.decode(errors="replace").splitlines()
-            if line.startswith(("bwrap:", "overlay:"))
-        ]
+        lines = output.decode(errors="replace").splitlines()
+        errors = [line for line in lines if line.startswith(("bwrap:", "overlay:"))] or lines[-1:]
         raise UnavailableError(" ".join(errors) or "bwrap failed without a word")
 
     def end(self) -> None:

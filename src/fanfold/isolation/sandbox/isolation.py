@@ -18,6 +18,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from fanfold.core.cancellation import in_thread
@@ -26,6 +27,7 @@ from fanfold.core.protocols import Grants, Guarantee, IsolationOptions, Needs, P
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.isolation.sandbox.backend import Backend, UnavailableError
 from fanfold.isolation.sandbox.bubblewrap import Bubblewrap
+from fanfold.isolation.sandbox.diagnosis import Machine, diagnose
 from fanfold.isolation.sandbox.hints import hint_for
 from fanfold.isolation.sandbox.landlock import Landlock
 from fanfold.isolation.sandbox.policy import Policy, resolve_policy
@@ -36,6 +38,12 @@ _TAIL = 8192
 _TOP = Path("/")
 _Confine = Callable[[], Awaitable[Sequence[str]]]
 """Starts the sandbox if it is not running, and returns the prefix for a command."""
+
+
+class _Choice(NamedTuple):
+    backend: Backend
+    passed_over: tuple[str, ...] = ()
+    """Notices about a better back end that does not work here."""
 
 
 class SandboxPlace:
@@ -101,7 +109,7 @@ class SandboxIsolation:
     def __init__(self, options: IsolationOptions = IsolationOptions()) -> None:
         self._options = options
         self._plain = ProcessIsolation(replace(options, allow_write=(), allow_read=(), no_network=False))
-        self._chosen: dict[bool, Backend] = {}
+        self._chosen: dict[bool, _Choice] = {}
         self._choosing = asyncio.Lock()
         self._resolving = asyncio.Lock()
 
@@ -112,18 +120,19 @@ class SandboxIsolation:
                     "isolation_option", f"--allow-write {path}: there is nothing there. Create it first."
                 )
         plain = await self._plain.prepare(needs)
-        backend = await self._backend(needs)
+        backend, passed_over = await self._choice(needs)
         offline = self._options.no_network
         return Guarantee(
             description=f"{backend.name}: writes are confined{', no network' if offline else ''}",
             confines_writes=True,
             mounts=backend.mounts,
-            notices=(*plain.notices, *backend.notices(network=not offline)),
+            notices=(*plain.notices, *backend.notices(network=not offline), *passed_over),
         )
 
     @asynccontextmanager
     async def open(self, root: Path, folder: Path, grants: Grants = Grants()) -> AsyncIterator[Place]:
-        async with self._open(await self._backend(grants.needs), root, folder, grants) as place:
+        backend, _ = await self._choice(grants.needs)
+        async with self._open(backend, root, folder, grants) as place:
             yield place
 
     @asynccontextmanager
@@ -170,28 +179,44 @@ class SandboxIsolation:
                 )
         return policy
 
-    async def _backend(self, needs: Needs) -> Backend:
+    async def _choice(self, needs: Needs) -> _Choice:
         async with self._choosing:
             if needs.own_sandbox not in self._chosen:
                 self._chosen[needs.own_sandbox] = await self._choose(needs)
             return self._chosen[needs.own_sandbox]
 
-    async def _choose(self, needs: Needs) -> Backend:
-        reasons = []
+    async def _choose(self, needs: Needs) -> _Choice:
+        reasons: list[str] = []
+        diagnosis = None
         backends: list[Backend] = [Seatbelt()] if sys.platform == "darwin" else [Bubblewrap(), Landlock()]
-        probe = Grants(read_only=True, needs=Needs(own_sandbox=needs.own_sandbox))
         for backend in backends:
-            output = bytearray()
-            try:
-                async with self._open(backend, _TOP, _TOP, probe) as place:
-                    if await place.run(["/bin/sh", "-c", ":"], stdout=output.extend) == 0:
-                        return backend
-                reasons.append(f"{backend.name}: {output.decode(errors='replace').strip()}")
-            except FanfoldError as error:
-                reasons.append(f"{backend.name}: {error.__cause__}")
+            if (reason := await self._failure(backend, needs)) is None:
+                if not diagnosis:
+                    return _Choice(backend)
+                return _Choice(backend, (f"bubblewrap cannot be used ({reasons[0]}). {diagnosis.advice}",))
+            reasons.append(reason)
+            if isinstance(backend, Bubblewrap):
+                diagnosis = diagnose(reason, await in_thread(Machine.read))
+        who = needs.program or "commands"
+        why = "; ".join(f"{each.name}: {reason}" for each, reason in zip(backends, reasons, strict=True))
+        if diagnosis and diagnosis.stops_others and needs.own_sandbox:
+            # Unlike `isolation_missing`, this has no fallback: the agent would spend, and run no command.
+            raise UsageError(
+                "isolation_blocked",
+                f"There is no sandbox for {who} here, and its own would fail too ({why}). {diagnosis.advice}",
+            )
         raise UsageError(
             "isolation_missing",
-            f"There is no sandbox for {needs.program or 'commands'} here ({'; '.join(reasons)}). On Linux, "
-            "install the package bubblewrap and let it make user namespaces. Or run with "
-            "--isolation process, which confines nothing.",
+            f"There is no sandbox for {who} here ({why}), and --isolation process confines nothing."
+            + (f" {diagnosis.advice}" if diagnosis else ""),
         )
+
+    async def _failure(self, backend: Backend, needs: Needs) -> str | None:
+        """Why `backend` cannot run a command here, or None if it can."""
+        probe, output = Grants(read_only=True, needs=Needs(own_sandbox=needs.own_sandbox)), bytearray()
+        try:
+            async with self._open(backend, _TOP, _TOP, probe) as place:
+                failed = await place.run(["/bin/sh", "-c", ":"], stdout=output.extend)
+        except FanfoldError as error:
+            return str(error.__cause__)
+        return output.decode(errors="replace").strip() if failed else None

@@ -31,7 +31,7 @@ class Landlock:
             gaps.append("commands can reach ssh-agent, the session bus and container engines")
         if not network:
             gaps.append("--no-network takes loopback away too")
-        return (f"Under Landlock here, {'; '.join(gaps)}. Install bubblewrap to avoid this.",)
+        return (f"Under Landlock here, {'; '.join(gaps)}.",)
 
     @asynccontextmanager
     async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
