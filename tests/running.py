@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -13,15 +12,15 @@ import psutil
 import pytest
 
 from fanfold import Fleet, Task
+from tests.preloaded import FANFOLD as FANFOLD
+from tests.preloaded import run_fanfold
 from tests.repos import git
 
-FANFOLD = [sys.executable, "-m", "fanfold"]
 NATIVE = "openai-chat:gpt-4o-mini"
 
 
 def fanfold(*args, code=0, **options):
-    options.setdefault("input", "")
-    done = subprocess.run([*FANFOLD, *map(str, args)], capture_output=True, text=True, **options)
+    done = run_fanfold(*args, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr
     return done

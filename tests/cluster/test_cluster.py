@@ -16,6 +16,7 @@ from fanfold.testing import Call, ScriptedModel, Shell
 from fanfold.testing.executor_conformance import ExecutorConformance
 from tests.agent_clis import TOOLS
 from tests.cluster.bed import Bed, temporal_program, without_temporal
+from tests.preloaded import run_fanfold
 from tests.repos import commit, git
 from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, start, task_file, until
 
@@ -140,7 +141,7 @@ class TestCommands:
     def test_stop_reaches_the_nodes_of_a_dead_coordinator(self, bed, repo, tmp_path):
         tasks = task_file(tmp_path, {"a": "test -e half && exit; touch half; echo resting; sleep 600"})
         running = start("run", tasks, *bed.flags)
-        until(lambda: "resting" in subprocess.run([*FANFOLD, "logs"], capture_output=True, text=True).stdout)
+        until(lambda: "resting" in run_fanfold("logs").stdout)
         running.kill()
         running.communicate()
         assert "resume it first" in fanfold("clean").stdout

@@ -20,6 +20,7 @@ from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
 from tests.gateway.talking import talking
 from tests.in_process import command
 from tests.mcp.test_tools import host
+from tests.preloaded import run_fanfold
 from tests.repos import commit
 from tests.running import FANFOLD, fanfold, report
 from tests.trust.asking import DRY, ONE_TASK, lacking, refusal, role_file, set_own, trust
@@ -91,7 +92,7 @@ def test_once_trusted_it_runs_until_the_trust_is_revoked(repo, mark, case):
     files, args, named = clone_that_asks(case, mark)
     commit(repo, files)
     trust()
-    done = subprocess.run([*FANFOLD, *args], capture_output=True, text=True, input="")
+    done = run_fanfold(*args)
     assert mark.exists(), done.stderr
     command("trust", "--revoke")
     assert named in refusal(*args)

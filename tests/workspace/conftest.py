@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,8 +12,9 @@ import pytest
 from fanfold.trees import disk
 from tests.images import container_options as container_options
 from tests.images import python_container_options as python_container_options
+from tests.preloaded import run_fanfold
 from tests.repos import make_repo
-from tests.running import FANFOLD, task_file
+from tests.running import task_file
 from tests.sandboxes import choose
 
 TOOLS = "ar as cc cmake ctest gcc gh java ld make npm ranlib zsh"
@@ -73,9 +73,7 @@ def run(repo, isolation, outside):
 
     def run(tasks, *flags, may_refuse=False, **options):
         file = task_file(outside, tasks, **isolation, **options)
-        done = subprocess.run(
-            [*FANFOLD, "run", file, "--json", *flags], input="", capture_output=True, text=True
-        )
+        done = run_fanfold("run", file, "--json", *flags)
         assert "fanfold/cli/" not in done.stderr and done.stdout, done.stderr
         result = json.loads(done.stdout)
         assert may_refuse or "error" not in result, result["error"]["message"]
