@@ -1,6 +1,7 @@
 """Every test gets a home folder, a state folder and a git identity of its own, and no real key."""
 
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -21,6 +22,7 @@ from tests.subscription import subscribed as subscribed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+_homes = itertools.count()
 
 # Under `nohup` or `&` these are ignored, and would be by every program that a test starts and signals.
 # A handler, unlike SIG_IGN, is not handed on.
@@ -46,7 +48,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("home")
+    # A numbered folder would list all those of the earlier tests.
+    folder = tmp_path_factory.mktemp(f"home{next(_homes)}", numbered=False)
     for name in list(os.environ):
         if name.startswith(
             (

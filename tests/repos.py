@@ -14,7 +14,7 @@ def commit(folder, files, message="Change"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     git(folder, "add", "-A")
-    git(folder, "commit", "-qm", message)
+    git(folder, "-c", "maintenance.auto=false", "commit", "-qm", message)
     return git(folder, "rev-parse", "HEAD")
 
 
