@@ -102,7 +102,7 @@ def users_config():
 
 
 @both
-async def test_in_the_sandbox_it_writes_uses_the_link_and_takes_a_follow_up(name, replying, tree, tmp_path):
+async def test_in_the_sandbox_it_writes_uses_the_link_and_goes_on_elsewhere(name, replying, tree, tmp_path):
     schema = {"type": "object", "properties": {"word": {"type": "string"}}}
     link = LendingLink(tools=[ToolSpec("Agent", "Ask.", schema), ToolSpec("mcp__db__find", "Find.", schema)])
     lent = [Call(f"{LENT[name]}{tool.name}", word="this") for tool in link.tools]
@@ -124,20 +124,18 @@ async def test_in_the_sandbox_it_writes_uses_the_link_and_takes_a_follow_up(name
     assert [tool for tool, _ in link.asked] == ["Write", "Agent", "mcp__db__find", "Bash"]
     assert (link.usage.input_tokens, link.usage.output_tokens) == (300, 60) and link.usage.cost_usd
 
-    model, later = replying("Two."), LendingLink()
-    outcome = await sandboxed(name, tree, later, memory=link.memory, follow_up="More.")
-    assert (outcome, later.usage.tokens) == (Outcome("Two."), 120), later.transcript
-    assert [(request.prompt, request.last, request.turn) for request in model.requests] == [
-        ("Go.", "More.", 3)
-    ]
+    other, later = make_repo(tmp_path / "other", {"b": ""}), LendingLink()
+    model = replying(Shell("touch here"), "Two.")
+    outcome = await sandboxed(name, other, later, memory=link.memory, follow_up="More.")
+    assert (outcome, later.usage.tokens) == (Outcome("Two."), 240), later.transcript
+    first, _ = model.requests
+    assert (first.prompt, first.last, first.turn) == ("Go.", "More.", 3) and (other / "here").exists()
 
 
 @both
-@pytest.mark.parametrize("landlock", [False, True])
-async def test_a_session_goes_on_in_another_tree(name, landlock, replying, tree, tmp_path):
+async def test_under_landlock_a_session_goes_on_in_another_tree(name, replying, tree, tmp_path):
     replying("One.")
-    if landlock:
-        Path(os.environ["PATH"].split(os.pathsep)[0], "bwrap").unlink()
+    Path(os.environ["PATH"].split(os.pathsep)[0], "bwrap").unlink()
     await sandboxed(name, tree, link := LendingLink())
     other, model = make_repo(tmp_path / "other", {"b": ""}), replying(Shell("touch here"), "Two.")
     outcome = await sandboxed(name, other, LendingLink(), memory=link.memory, follow_up="More.")

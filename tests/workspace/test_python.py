@@ -213,8 +213,11 @@ def test_an_untracked_file_that_git_does_not_ignore_is_no_part_of_the_install(ru
 
 
 @under(*SANDBOXES)
-@pytest.mark.parametrize("editable", ["pth", "finder"])
-@pytest.mark.parametrize("making", ["git worktree add -q", "git clone -q .", "cp -a ."])
+@pytest.mark.parametrize(
+    "making, editable",
+    # An active environment and a copied one, each with both kinds of install. A clone differs only in `.git`.
+    [("git worktree add -q", "pth"), ("git clone -q .", "finder"), ("cp -a .", "pth"), ("cp -a .", "finder")],
+)
 def test_an_environment_that_leads_to_another_checkout_of_the_project_runs_the_trees_code(
     run, repo, monkeypatch, making, editable
 ):
