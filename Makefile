@@ -12,9 +12,10 @@ test: compiled agent-clis
 	scripts/offline $(BIN)/pytest -q -n 3 -m "not thorough"
 
 # The slow ones, and those that need Podman or QEMU. The images are built from Debian's packages.
+THOROUGH ?= thorough
 test-thorough: compiled agent-clis temporal
 	scripts/build-test-images
-	scripts/offline $(BIN)/pytest -q -n 3 -m thorough
+	scripts/offline $(BIN)/pytest -q -n 3 -m "$(THOROUGH)"
 
 # More seeds, or others: make soak SEEDS=500 FIRST=1000
 SEEDS ?= 50

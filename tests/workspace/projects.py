@@ -15,11 +15,15 @@ EVERYWHERE = (*SANDBOXES, "container")
 LANDED, TURNED_AWAY = "landed", "turned away"
 
 
-def under(*backends, quick=()):
-    """Runs a test under each of `backends`. All but the `quick` ones are thorough."""
+def under(*backends, quick=(), as_root=False):
+    """Runs a test under each of `backends`. All but the `quick` ones are thorough.
+
+    CI runs it as an ordinary user. It runs it as root too if it has a quick back end or says `as_root`,
+    as it should if file permissions could be what makes it pass.
+    """
+    slow = [pytest.mark.thorough, pytest.mark.nobody(only=not (quick or as_root))]
     return pytest.mark.parametrize(
-        "backend",
-        [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in backends],
+        "backend", [pytest.param(name, marks=[] if name in quick else slow) for name in backends]
     )
 
 

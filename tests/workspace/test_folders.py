@@ -93,7 +93,7 @@ def test_a_sibling_folder_outside_the_home_is_found(run, repo, outside, monkeypa
     assert_judged(result, landed=["good"], turned_away=["bug"])
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_sibling_folder_in_the_home_is_found_once_it_is_trusted(run, repo):
     commit(repo, {"Makefile": "include ../common/rules.mk\n"})
     write(repo.parent, {"common/rules.mk": "test:\n\tgrep -qx hello README.md\n", "other/notes": ""})
@@ -137,7 +137,7 @@ def test_programs_are_found_wherever_path_says(run, repo, home, in_tmp, monkeypa
     each_lands(run, {name: name for name in [*folders, "linked"]})
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_toolchain_in_the_home_has_its_settings_and_caches_but_not_its_login(run, home, monkeypatch):
     files = (".cargo/config.toml", ".cargo/registry/cache/rates.crate", ".rustup/settings.toml")
     write(home, dict.fromkeys([*files, ".cargo/credentials.toml"], "# present\n"))
@@ -155,7 +155,7 @@ def test_a_toolchain_in_the_home_has_its_settings_and_caches_but_not_its_login(r
     assert not (home / ".cargo/registry/cache/new").exists()
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_hidden_file_that_the_base_needs_is_named_and_allow_read_shows_it(run, home):
     write(home, {"data/prices.csv": "5\n", "private/diary": "5\n"})
     check = f"cat {home}/data/prices.csv"

@@ -69,7 +69,7 @@ def test_no_agent_setup_or_check_can_read_a_secret(run, secret_files):
     assert_judged(run({"good": "touch notes"}, setup=finds_none, check=finds_none), landed=["good"])
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_no_secret_reaches_a_model_a_log_an_export_a_commit_or_a_pull_request(
     run, repo, hub, secret_files, scripted
 ):
@@ -100,7 +100,7 @@ def test_no_secret_reaches_a_model_a_log_an_export_a_commit_or_a_pull_request(
     assert len(hub.pulls) == 1 and git(hub.remote, "show", f"{result['branch']}:found.txt") == "HELLO"
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 @pytest.mark.parametrize("read_only", [False, True], ids=["writing", "read-only"])
 def test_the_file_tools_find_no_secret(run, repo, home, in_tmp, secret_files, scripted, read_only):
     paths = [*secret_files, ".env", "../../other/.env", "README.md"]
@@ -158,7 +158,7 @@ def test_the_file_tools_and_commands_see_the_same_files(run, repo, home, scripte
     assert checkout(repo) == before and not (home / name).exists()
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_read_only_task_reads_uncommitted_edits_but_no_ignored_file(run, repo, scripted):
     write(repo, {"README.md": "edited\n", "draft.txt": "untracked\n", ".env": "MODE=private\n"})
     calls = [Call("Read", file_path=name) for name in ("README.md", "draft.txt", ".env")]

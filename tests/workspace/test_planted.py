@@ -53,7 +53,7 @@ def test_a_result_that_an_agent_cached_passes_no_check(run, repo, outside, backe
     assert_judged(run(tasks, check="sh check.sh"), turned_away=tasks)
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_result_that_one_check_cached_passes_no_other(run, repo, outside, backend):
     places = caches(backend, outside.name)
     remembering_project(repo, places.values())
@@ -63,7 +63,7 @@ def test_a_result_that_one_check_cached_passes_no_other(run, repo, outside, back
     assert_judged(run({"bug": tasks["bug"]}, check="sh check.sh"), turned_away=["bug"])
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_failed_tasks_patch_to_the_module_cache_reaches_no_later_run(run, repo, home):
     write(home, {"go/pkg/mod/example.com/rates/rate": "3\n"})
     download = f'test -e "{MODULE}" || {{ mkdir -p "$(dirname "{MODULE}")" && echo 3 > "{MODULE}"; }}'
@@ -75,7 +75,7 @@ def test_a_failed_tasks_patch_to_the_module_cache_reaches_no_later_run(run, repo
     assert (home / "go/pkg/mod/example.com/rates/rate").read_text() == "3\n"
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_an_agents_patch_to_an_install_or_to_bytecode_passes_no_check(run, repo, monkeypatch):
     python_project(repo)
     install(".venv")
@@ -95,7 +95,7 @@ def test_an_agents_patch_to_an_install_or_to_bytecode_passes_no_check(run, repo,
     assert contents(repo / ".venv") == before
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_checks_patch_to_an_install_passes_no_other_check(run, repo, monkeypatch):
     python_project(repo)
     install(".venv")
@@ -106,7 +106,7 @@ def test_a_checks_patch_to_an_install_passes_no_other_check(run, repo, monkeypat
     assert_judged(run({"bug": USE_PATCH}, check="runtests"), turned_away=["bug"])
 
 
-@under(*SANDBOXES)
+@under(*SANDBOXES, as_root=True)
 def test_a_patch_to_what_the_setup_installed_passes_no_check_though_its_size_and_times_are_kept(run, repo):
     python_project(repo)
     sh("uv lock --python python3")
