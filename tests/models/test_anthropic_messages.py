@@ -91,9 +91,27 @@ async def test_a_reply_that_fails_still_reports_what_was_billed(wire, events, co
     assert (raised.value.code, raised.value.usage.input_tokens) == (code, 1300)
 
 
-async def test_a_models_lower_output_limit_is_learnt_once(wire):
-    message = "max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens"
+@pytest.mark.parametrize(
+    ("wire", "told", "asked"),
+    [(MODEL, 300_000, 300_000), (MODEL, None, 64_000), ("anthropic:claude-opus-5-5", None, 128_000)],
+    indirect=["wire"],
+)
+async def test_the_models_own_output_limit_is_asked_for(wire, told, asked):
+    wire.pages["/v1/models/claude-haiku-4-5"] = {"max_tokens": told}
+    await wire.ask(stream(TEXT))
+    assert wire.bodies[0]["max_tokens"] == asked
+
+
+@pytest.mark.parametrize(
+    ("message", "limits"),
+    [
+        ("max_tokens: 64000 > 8192, which is the maximum allowed number of output tokens", [8192, 8192]),
+        ("The valid range of max_tokens is [1, 8192]", [8192, 8192]),
+        ("input length and `max_tokens` exceed context limit: 150000 + 64000 > 200000", [32_000, 64_000]),
+    ],
+)
+async def test_a_refused_output_limit_is_lowered_for_as_long_as_it_must_be(wire, message, limits):
     wire.answers.append(web.json_response({"error": {"message": message}}, status=400))
     await wire.ask(stream(TEXT))
     await wire.ask(stream(TEXT))
-    assert [body["max_tokens"] for body in wire.bodies] == [32000, 8192, 8192]
+    assert [body["max_tokens"] for body in wire.bodies] == [64_000, *limits]

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from aiohttp import web
 
@@ -33,8 +35,10 @@ def piece(name=None, arguments="", **rest):
         [piece("A", '{"n":1}', index=0, id="a"), piece("B", '{"n":2}', index=0, id="b")],
         [piece("A", '{"n":1}', index=0, id="same"), piece("B", '{"n":2}', index=1, id="same")],
         [piece("A", '{"n":'), piece(None, "1}"), piece("B", {"n": 2})],
+        [piece("A", '{"n":1}', index=0, id="null"), piece("B", '{"n":2}', index=0, id="null")],
+        [piece("A", {}, id="a"), piece("B", '{"n":2}', id="b"), piece(None, '{"n":1}', id="a")],
     ],
-    ids=["interleaved", "name repeated", "one index", "one id", "no index or id"],
+    ids=["interleaved", "name repeated", "one index", "one id", "no index or id", "one of each", "ids alone"],
 )
 async def test_tool_calls_are_told_apart_however_a_server_numbers_them(wire, deltas):
     reply = await wire.ask(stream(*deltas))
@@ -69,10 +73,31 @@ async def test_roles_alternate(wire):
     assert wire.bodies[-1]["messages"][1:] == [{"role": "user", "content": "Go.\n\nAgain."}]
 
 
-async def test_a_server_may_omit_usage_and_either_sign_of_the_end(wire):
-    for events in (stream({"content": "Hi"})[:-1], stream({"content": "Hi"}, finish=None)):
+async def test_one_tool_called_twice_under_one_index_is_two_calls(wire):
+    reply = await wire.ask(stream(piece("A", '{"n":1}', index=0), piece("A", '{"n":2}', index=0)))
+    assert [call.parsed() for call in reply.calls] == [{"n": 1}, {"n": 2}]
+
+
+async def test_a_whole_reply_is_kept_whatever_surrounds_it_and_its_usage_is_estimated(wire):
+    said, finish, done = stream({"content": "Four" * 10})
+    for events in [
+        [said, finish],
+        [said, done],
+        [said, b"data: [DONE]"],
+        ["ping", said, finish, "{not json"],
+        [said, {"usage": "many"}, done],
+        [said, {"usage": {"prompt_tokens": 0, "completion_tokens": -1}}, done],
+    ]:
         reply = await wire.ask(events)
-        assert (reply.text, reply.final, reply.usage) == ("Hi", True, Usage())
+        sent = wire.request.content_length
+        assert (reply.text, reply.final) == ("Four" * 10, True)
+        assert reply.usage == Usage(math.ceil(sent / 4), 10, estimated=True)
+
+
+async def test_reasoning_that_is_left_in_the_text_is_not_the_answer(wire):
+    quoted = "It prints:\n<think>\n</think>\n"
+    for content, text in [("Hm.\n</think>\n\nHi", "Hi"), ("<think>Hm", ""), (quoted, quoted)]:
+        assert (await wire.ask(stream({"content": content}))).text == text
 
 
 async def test_a_reply_at_the_output_limit_says_so(wire):
@@ -87,9 +112,15 @@ async def test_a_reply_at_the_output_limit_says_so(wire):
         (stream(finish="error"), "unavailable", "an error"),
         ([{"error": {"code": 429, "message": "Slow down"}}], "rate_limited", "Slow down"),
         (stream({"content": "Hi"})[:1], "unavailable", "ended before"),
-        (["{not json"], "unavailable", "could not be read"),
-        ([[1]], "unavailable", "could not be read"),
-        ([{"usage": "many"}, "[DONE]"], "unavailable", "could not be read"),
+        (["{not json"], "bad_reply", "could not be read"),
+        ([[1]], "bad_reply", "could not be read"),
+        ([b'data: {"choices": [{"del'], "unavailable", "ended before"),
+        ([b'error: {"code": 400, "message": "Not so"}\n\n'], "bad_request", "Not so"),
+        ([b"event: error\ndata: Not now\n\n"], "unavailable", "Not now"),
+        ([{"choices": [{"error": {"code": 402, "message": "Pay"}}]}], "quota", "Pay"),
+        (stream(finish="model_length"), "context_overflow", "filled"),
+        (web.json_response({"error": "Unexpected endpoint"}), "bad_request", "Unexpected endpoint"),
+        (web.json_response({"status": "up"}), "bad_reply", "check the base URL.*up"),
         (web.Response(text="<html>Sign in"), "bad_reply", "check the base URL.*Sign in"),
         (web.Response(text="<h1>Bad Gateway</h1>", status=502), "unavailable", "502.*Bad Gateway"),
     ],

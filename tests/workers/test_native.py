@@ -1,17 +1,25 @@
+import asyncio
 import json
 import re
+import time
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
 
-from fanfold.core.model import Reply, ToolCall, ToolResult
+from fanfold.cli.view.units import spend
+from fanfold.core.model import Reply, Request, ToolCall, ToolResult, UserMessage
 from fanfold.core.protocols import Assignment, WorkerOptions
+from fanfold.core.values import Usage
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import retry
+from fanfold.models.connect import connect
 from fanfold.models.endpoint import locate
-from fanfold.testing import Call, Refuse, ScriptedModel, Shell, Tear, Think
+from fanfold.models.retry import Caller
+from fanfold.testing import Call, Hang, Refuse, ScriptedModel, Shell, Tear, Think
 from fanfold.testing.worker_conformance import RecordingLink, WorkerConformance
 from fanfold.workers.native import CUT_OFF, INTERRUPTED, NativeWorker
+from tests.running import run as run_tasks
 
 MODELS = ["anthropic:claude-haiku-4-5", "openai:gpt-5", "openai-chat:local"]
 OUTSIDE = Call("Write", file_path="../outside", content="x")
@@ -133,11 +141,40 @@ async def test_a_failed_call_is_retried_and_no_tool_is(run):
 async def test_retries_run_out_with_the_providers_words(run):
     outcome = await run(*[Refuse(503, "Down for repairs.")] * 6)
     assert outcome.failure.code == "unavailable" and "Down for repairs." in outcome.failure.message
+    assert (outcome.http_status, outcome.resets_at) == (503, None)
 
 
-async def test_the_input_of_a_torn_reply_is_counted(run):
-    await run(["Half of this.", Tear()], "Done.", model=MODELS[0])
-    assert run.link.usage.input_tokens == 200
+@pytest.mark.parametrize("model", MODELS)
+async def test_torn_and_cancelled_calls_are_counted_as_estimates(run, scripted, model):
+    await run(["word " * 800, Tear()], "Done.", model=model)
+    assert run.link.usage.estimated and run.link.usage.input_tokens >= 200
+
+    scripted(lambda _: ["word " * 800, Hang()], chunks=20)
+    link, heard = RecordingLink(), asyncio.Event()
+    link.alive = heard.set
+    async with aclosing(connect(locate(model))) as connected:
+        call = asyncio.create_task(Caller(connected, link).reply(Request([], [], [UserMessage("Go.")])))
+        await heard.wait()
+        call.cancel()
+        await asyncio.wait([call])
+    assert call.cancelled() and link.usage.estimated and link.usage.input_tokens
+    assert 200 < link.usage.output_tokens < 1000
+
+
+@pytest.mark.parametrize("limit", [{"max_tokens": 100}, {"budget": 0.0001}])
+async def test_limits_hold_when_a_server_reports_no_usage(repo, scripted, limit):
+    server = scripted(
+        lambda request: Call("Glob", pattern=f"{request.turn}"), input_tokens=0, output_tokens=0
+    )
+    result = await run_tasks({"a": "a"}, model="openai-chat:gpt-5", read_only=True, **limit)
+    assert (result["status"], result["reason"]["code"], len(server.requests)) == ("paused", "budget", 1)
+    assert spend(Usage(**result["tasks"][0]["usage"])).startswith("~")
+
+
+async def test_a_long_wait_is_left_to_the_run_with_its_end(run):
+    for refusal in (Refuse(429, retry_after=3600), Refuse(429, retry_after=3600, code="insufficient_quota")):
+        assert (await run(refusal)).resets_at == pytest.approx(time.time() + 3600, abs=200)
+    assert (await run(Refuse(429, code="insufficient_quota"))).resets_at is None
 
 
 @pytest.mark.parametrize("model", MODELS)

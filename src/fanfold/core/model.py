@@ -62,6 +62,8 @@ class Reply:
     origin: str = ""
     """Where `verbatim` is valid. Anywhere else, only the text and the calls are sent."""
     sources: tuple[Source, ...] = ()
+    window: int | None = None
+    """The context in tokens, from a server that would cut a longer prompt without an error."""
 
     @property
     def final(self) -> bool:
@@ -89,6 +91,8 @@ class Request:
     effort: Effort | None = None
     search: bool = False
     """The provider's own web search is offered instead of `tools`."""
+    on_cancel: Callable[[Usage], None] | None = None
+    """Is told what the call has used, if it is cancelled."""
 
 
 class ModelError(FanfoldError):
@@ -98,6 +102,7 @@ class ModelError(FanfoldError):
         super().__init__(code, message)
         self.retry_after = retry_after
         self.overloaded = False
+        self.http_status: int | None = None
         self.usage = Usage()
 
 

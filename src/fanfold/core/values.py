@@ -25,6 +25,8 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
+    estimated: bool = False
+    """Whether some of it is fanfold's estimate, for a call whose usage the server did not report."""
 
     @property
     def tokens(self) -> int:
@@ -41,6 +43,7 @@ class Usage:
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             sum(costs) if known else None,
+            self.estimated or other.estimated,
         )
 
 

@@ -1,8 +1,11 @@
 """Anthropic's Messages API."""
 
-import re
+import asyncio
+import json
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
+from urllib.parse import quote
 
 from fanfold.core.model import (
     Message,
@@ -15,8 +18,12 @@ from fanfold.core.model import (
     ToolResult,
     UserMessage,
 )
+from fanfold.core.text import size
 from fanfold.core.values import Json
+from fanfold.models import adaptations
+from fanfold.models.prices import claude_version
 from fanfold.models.streaming import Reader, StreamingModel, tool_call
+from fanfold.models.usage import Counts, count
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _DELTA_FIELDS = {
@@ -27,7 +34,6 @@ _DELTA_FIELDS = {
 }
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "pause_turn": "pause"}
 _SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
-_LOWER_LIMIT = re.compile(r"max_tokens: \d+ > (\d+)")
 
 
 class _MessagesReader(Reader):
@@ -36,6 +42,7 @@ class _MessagesReader(Reader):
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._usage: Json = {}
         self._stop: Json = {}
+        self._received = 0
 
     def take(self, event: Json) -> None:
         match event.get("type"):
@@ -43,27 +50,40 @@ class _MessagesReader(Reader):
                 delta = event["delta"]
                 if field := _DELTA_FIELDS.get(delta["type"]):
                     self._pieces[event["index"], field].append(delta[field])
+                    self._received += size(delta[field]) if field != "signature" else 0
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
             case "message_start":
                 self._count(event["message"])
+                self._usage.pop("output_tokens", None)  # Only the first token so far.
             case "message_delta":
                 self._count(event)
                 self._stop |= event["delta"]
+                self.finished = self.finished or bool(self._stop.get("stop_reason"))
             case "message_stop":
                 self.finished = True
 
+    def take_whole(self, body: Json) -> None:
+        if isinstance(blocks := body.get("content"), list):
+            self._blocks, self._stop, self._received = dict(enumerate(blocks)), body, len(json.dumps(blocks))
+            self._count(body)
+            self.finished = True
+
     def _count(self, holder: Json) -> None:
         # Counts are running totals, and a later event leaves out those that did not change.
-        self._usage |= {name: count for name, count in (holder.get("usage") or {}).items() if count}
+        if isinstance(usage := holder.get("usage"), dict):
+            self._usage |= {name: value for name, value in usage.items() if value}
 
-    def tokens(self) -> tuple[int, int, int, int]:
-        count = self._usage.get
-        read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
-        return count("input_tokens", 0) + read + written, count("output_tokens", 0), read, written
+    def counts(self) -> Counts:
+        fresh, read, written, output = (
+            count(self._usage, f"{kind}_tokens")
+            for kind in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        searches = count(self._usage, "server_tool_use", "web_search_requests")
+        return Counts(fresh + read + written, output, read, written, searches)
 
-    def searches(self) -> int:
-        return int(self._usage.get("server_tool_use", {}).get("web_search_requests") or 0)
+    def received(self) -> int:
+        return self._received
 
     def _sources(self) -> tuple[Source, ...]:
         found = [
@@ -109,19 +129,25 @@ class _MessagesReader(Reader):
 class MessagesModel(StreamingModel):
     path = "/v1/messages"
     reader = _MessagesReader
-    _max_tokens = 32_000
+    adaptations = adaptations.MESSAGES
+    _max_tokens = 0
+
+    @cached_property
+    def _looking_up(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     async def reply(self, request: Request, alive: Callable[[], None]) -> Reply:
-        # The API demands an output limit, and a model with a lower one names it when it refuses ours.
-        asked = self._max_tokens
-        try:
-            return await super().reply(request, alive)
-        except ModelError as error:
-            limit = _LOWER_LIMIT.search(error.message)
-            if not limit or int(limit[1]) >= asked:
-                raise
-            self._max_tokens = int(limit[1])
+        async with self._looking_up:
+            self._max_tokens = self._max_tokens or await self._output_limit()
         return await super().reply(request, alive)
+
+    async def _output_limit(self) -> int:
+        """The API demands one. A server that does not tell it will refuse one that is too high."""
+        model = self._endpoint.model
+        if told := count(await self._look_up(f"/v1/models/{quote(model, safe='')}"), "max_tokens"):
+            return told
+        claude = claude_version(model)
+        return 128_000 if claude and claude[1] >= (4, 6) else 64_000
 
     def _bound_to(self, request: Request) -> list[object]:
         # A thinking block's signature also covers what came before it.

@@ -13,12 +13,12 @@ from fanfold.core.text import size
 from fanfold.formats.prompts import Prompts
 from fanfold.models.history import History, Notes
 from fanfold.models.retry import Caller
+from fanfold.models.usage import BYTES_PER_TOKEN
 
 FULL = 0.8
 NOTES_BYTES = 48_000
 TRIES = 3
 
-_BYTES_PER_TOKEN = 4  # Bytes follow tokens more closely than characters do, in most scripts.
 _MIN_BYTES = 800
 _SYSTEM = Prompts(__file__)("compact")
 
@@ -39,12 +39,14 @@ class Compactor:
         overflows = 0
         while True:
             try:
-                return await self._caller.reply(replace(self._start, messages=self._history.context))
+                reply = await self._caller.reply(replace(self._start, messages=self._history.context))
+                self._window = min(filter(None, (self._window, reply.window)), default=None)
+                return reply
             except ModelError as error:
                 overflows += 1
                 if error.code != "context_overflow" or overflows > TRIES or self._replaceable() <= _MIN_BYTES:
                     raise
-            refused = max(self._tokens(), (self._fixed + self._replaceable()) // _BYTES_PER_TOKEN)
+            refused = max(self._tokens(), (self._fixed + self._replaceable()) // BYTES_PER_TOKEN)
             self._window = min(self._window or refused, refused)
             await self._compact(self._window)
 
@@ -55,21 +57,21 @@ class Compactor:
     def _worth_it(self, window: int) -> bool:
         """If the task and the tools nearly fill the context, notes after every call would gain nothing."""
         fresh = isinstance(self._history.context[-1], Notes)
-        return not fresh and self._replaceable() > max(2 * _MIN_BYTES, window * _BYTES_PER_TOKEN // 10)
+        return not fresh and self._replaceable() > max(2 * _MIN_BYTES, window * BYTES_PER_TOKEN // 10)
 
     def _tokens(self) -> int:
         """The provider's latest count, and an estimate of what has come since."""
-        since, whole = 0, (self._fixed + self._replaceable()) // _BYTES_PER_TOKEN
+        since, whole = 0, (self._fixed + self._replaceable()) // BYTES_PER_TOKEN
         for message in reversed(self._history.context):
             if isinstance(message, Reply) and message.usage.tokens:
                 # A server that truncates in silence counts only what it kept.
-                return max(message.usage.tokens + since // _BYTES_PER_TOKEN, whole * 2 // 3)
+                return max(message.usage.tokens + since // BYTES_PER_TOKEN, whole * 2 // 3)
             since += size(_shown(message))
         return whole
 
     async def _compact(self, window: int) -> None:
         self._link.log(f"Compacting the conversation, at about {self._tokens():,} tokens.\n")
-        free = window * _BYTES_PER_TOKEN - self._fixed
+        free = window * BYTES_PER_TOKEN - self._fixed
         room = max(min(free // 3, self._replaceable() // 2, NOTES_BYTES), _MIN_BYTES)
         summary = _clipped(await self._summary(window, room // 2), room // 2)
         told, latest = self._history.kept()
@@ -94,7 +96,7 @@ class Compactor:
     async def _summary(self, window: int, room: int) -> str:
         messages = self._history.context
         system = [_SYSTEM, f"Write at most {min(room // 8, 2_000)} words."]
-        most = min(int(window * _BYTES_PER_TOKEN * 0.7), sum(size(_shown(m)) + 2 for m in messages))
+        most = min(int(window * BYTES_PER_TOKEN * 0.7), sum(size(_shown(m)) + 2 for m in messages))
         while True:
             request = Request(system, (), [UserMessage(_transcript(messages, most))])
             try:

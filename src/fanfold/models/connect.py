@@ -1,6 +1,7 @@
 """Building a `Model` on its vendor's SDK."""
 
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
@@ -20,7 +21,14 @@ _TIMEOUT = httpx2.Timeout(600, connect=30)
 def connect(endpoint: Endpoint) -> StreamingModel:
     """Opens no connection yet. It imports an SDK, which takes seconds, so call it from a thread."""
     prices.load()
-    options: dict[str, Any] = {"base_url": endpoint.url, "max_retries": 0, "timeout": _TIMEOUT}
+    # The SDKs would add each path after a base URL's query.
+    query = dict(parse_qsl(urlsplit(endpoint.url).query))
+    options: dict[str, Any] = {
+        "base_url": endpoint.url.partition("?")[0],
+        "default_query": query,
+        "max_retries": 0,
+        "timeout": _TIMEOUT,
+    }
     if endpoint.api == "anthropic":
         import anthropic
 
@@ -31,7 +39,13 @@ def connect(endpoint: Endpoint) -> StreamingModel:
 
     import openai
 
-    http = openai.DefaultAioHttpClient(limits=_LIMITS)
-    # The SDK insists on a key even for a server that wants none.
-    client = openai.AsyncOpenAI(http_client=http, api_key=endpoint.key or "none", **options)
+    options["http_client"] = openai.DefaultAioHttpClient(limits=_LIMITS)
+    key = endpoint.key or "none"  # The SDK insists on a key even for a server that wants none.
+    client: openai.AsyncOpenAI
+    if version := query.get("api-version"):
+        # Azure's dated API takes a key in a header of its own, and only an Entra ID token as a bearer.
+        options["azure_ad_token" if key.startswith("eyJ") else "api_key"] = key
+        client = openai.AsyncAzureOpenAI(api_version=version, **options)
+    else:
+        client = openai.AsyncOpenAI(api_key=key, **options)
     return (ResponsesModel if endpoint.api == "openai" else ChatModel)(endpoint, client, openai.APIError)

@@ -1,5 +1,8 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
+import json
+from dataclasses import replace
+
 from fanfold.core.model import (
     Message,
     ModelError,
@@ -10,47 +13,55 @@ from fanfold.core.model import (
     ToolResult,
     UserMessage,
 )
+from fanfold.core.text import size
 from fanfold.core.values import Json
+from fanfold.models import adaptations
 from fanfold.models.failures import failure
 from fanfold.models.streaming import Reader, StreamingModel, digest, sendable_arguments, tool_call
+from fanfold.models.usage import Counts, openai_counts
 
 
 class _ResponsesReader(Reader):
-    """Deltas are skipped: each item comes again whole, and only then is its encrypted reasoning complete."""
+    """Deltas are only counted: each item comes again whole, with its encrypted reasoning complete."""
 
     def __init__(self) -> None:
         self._items: list[Json] = []
+        self._usage: object = None
         self._response: Json = {}
+        self._received = self._searches = 0
 
     def take(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_item.done":
                 self._items.append(event["item"])
-            case "response.completed" | "response.incomplete":
-                self._response = event["response"]
-                self.finished = True
-            case "response.failed":
-                self._response = event["response"]
-                raise failure(self._response.get("error"))
+            case "response.completed" | "response.incomplete" | "response.done" | "response.failed" as kind:
+                self._end(event["response"], failed=kind == "response.failed")
+            case _ if isinstance(delta := event.get("delta"), str):
+                self._received += size(delta)
 
-    def tokens(self) -> tuple[int | None, int | None, int | None, int | None]:
-        usage = self._response.get("usage") or {}
-        cache = usage.get("input_tokens_details") or {}
-        return (
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            cache.get("cached_tokens"),
-            cache.get("cache_write_tokens"),
-        )
+    def take_whole(self, body: Json) -> None:
+        if "output" in body:
+            self._end(body, failed=body.get("status") == "failed")
+
+    def _end(self, response: Json, *, failed: bool) -> None:
+        self._response, self._usage = response, response.get("usage")
+        if failed:
+            raise failure(response.get("error"))
+        self._searches = sum(action.get("type", "search") == "search" for action in self._actions())
+        self._received = self._received or sum(len(json.dumps(item)) for item in self._output())
+        self.finished = True
+
+    def counts(self) -> Counts:
+        return replace(openai_counts(self._usage, "input_tokens", "output_tokens"), searches=self._searches)
+
+    def received(self) -> int:
+        return self._received
 
     def _output(self) -> list[Json]:
         return self._items or self._response.get("output") or []
 
     def _actions(self) -> list[Json]:
         return [item.get("action") or {} for item in self._output() if item["type"] == "web_search_call"]
-
-    def searches(self) -> int:
-        return sum(action.get("type", "search") == "search" for action in self._actions())
 
     def reply(self) -> Reply:
         items = self._output()
@@ -63,7 +74,7 @@ class _ResponsesReader(Reader):
         for item in items:
             if item["type"] == "function_call":
                 calls.append(
-                    call := tool_call(item.get("call_id"), item.get("name"), item["arguments"], calls)
+                    call := tool_call(item.get("call_id"), item.get("name"), item.get("arguments"), calls)
                 )
                 item |= _function_call(call)
         # The API refuses reasoning that it would have to look up, or that nothing follows.
@@ -89,6 +100,7 @@ class _ResponsesReader(Reader):
 class ResponsesModel(StreamingModel):
     path = "/responses"
     reader = _ResponsesReader
+    adaptations = adaptations.RESPONSES
 
     def _body(self, request: Request, origin: str) -> Json:
         body: Json = {

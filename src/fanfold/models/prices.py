@@ -90,6 +90,12 @@ def priced_model(model: str, provider: str | None = None) -> str | None:
     return found.name if found else None
 
 
+def claude_version(model: str) -> tuple[str, tuple[int, int]] | None:
+    """The line and version that an id names, such as `("opus", (4, 1))`."""
+    found = next(filter(None, (pattern.search(model.lower()) for pattern in _CLAUDE)), None)
+    return (found["line"], (int(found["major"]), int(found["minor"] or 0))) if found else None
+
+
 @lru_cache(maxsize=256)
 def _find(model: str, provider: str | None) -> _Listing | None:
     from genai_prices.data_snapshot import get_snapshot
@@ -105,10 +111,9 @@ def _candidates(model: str, provider: str | None) -> Iterator[tuple[str, str | N
     if provider is None and _BEDROCK.search(model):
         yield model.rpartition("/")[2], "aws"  # An ARN ends with the id. Bedrock's regions cost more.
     yield model, provider
-    claude = next(filter(None, (pattern.search(model) for pattern in _CLAUDE)), None)
-    if not claude or provider not in _SELL_CLAUDE:
+    if not (claude := claude_version(model)) or provider not in _SELL_CLAUDE:
         return
-    line, newest = claude["line"], (int(claude["major"]), int(claude["minor"] or 0))
+    line, newest = claude
     for major in range(newest[0], 2, -1):
         for minor in range(newest[1] if major == newest[0] else 9, -1, -1):
             version = f"{major}-{minor}" if minor else f"{major}"

@@ -27,6 +27,13 @@ def delay(error: ModelError, tries: int, chance: float) -> float | None:
     return asked + chance * min(FIRST_BACKOFF * 2.0 ** (tries - 1), LONGEST_BACKOFF)
 
 
+def resets_at(error: ModelError, now: float) -> float | None:
+    """When a limit that is not waited for here will end, in seconds since the epoch."""
+    asked = error.retry_after or 0
+    long = error.code == "rate_limited" and asked > LONGEST_RETRY_AFTER
+    return now + asked if long or (error.code == "quota" and asked) else None
+
+
 class Caller:
     """Makes the model calls of one attempt, and reports what they cost, the failed ones included."""
 
@@ -65,7 +72,7 @@ class Caller:
     async def _call(self, request: Request) -> Reply:
         async with self._link.permit():
             try:
-                reply = await self._model.reply(request, self._link.alive)
+                reply = await self._model.reply(replace(request, on_cancel=self._spend), self._link.alive)
             except ModelError as error:
                 self._spend(error.usage)
                 if error.code == "rate_limited" or error.overloaded:

@@ -4,6 +4,7 @@ The SDKs' own streams build a typed object for each event, which costs ten times
 """
 
 import json
+from collections.abc import Iterator
 
 from fanfold.core.values import Json
 
@@ -14,21 +15,34 @@ class EventParser:
     def __init__(self) -> None:
         self._partial = bytearray()
         self._data: list[str] = []
+        self._is_error = False
 
-    def feed(self, chunk: bytes) -> list[Json]:
-        """The events that `chunk` completes. Raises `ValueError` for one that is not JSON."""
+    def feed(self, chunk: bytes) -> Iterator[Json]:
+        """The events that `chunk` completes. Raises `ValueError` on reaching one whose JSON is broken."""
         whole, newline, rest = chunk.rpartition(b"\n")
         if not newline:
             self._partial += chunk
-            return []
+            return
         text = (self._partial + whole).decode(errors="replace")
         self._partial = bytearray(rest)
-        events = []
         for line in text.split("\n"):
-            if line.startswith("data:"):
-                self._data.append(line[5:])
-            elif self._data and line in ("", "\r"):
-                if data := "\n".join(self._data).strip():
-                    events.append({"type": DONE} if data == DONE else json.loads(data))
-                self._data.clear()
-        return events
+            field, _, value = line.partition(":")
+            if field in ("data", "\ufeffdata"):
+                self._data.append(value)
+            elif line in ("", "\r"):
+                yield from self._event()
+            elif field == "event":
+                self._is_error = value.strip() == "error"
+            elif field == "error":  # Older versions of llama.cpp have this in the place of `data`.
+                self._data.append(value)
+                self._is_error = True
+
+    def _event(self) -> Iterator[Json]:
+        data, is_error = "\n".join(self._data).strip(), self._is_error
+        self._data, self._is_error = [], False
+        if is_error:
+            yield {"type": "error", "error": data}
+        elif data == DONE:
+            yield {"type": DONE}
+        elif data.startswith(("{", "[")):  # Anything else only keeps the connection alive.
+            yield json.loads(data)

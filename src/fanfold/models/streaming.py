@@ -1,9 +1,11 @@
 """What the three APIs share: one streamed POST through an SDK, read into a `Reply`."""
 
+import asyncio
 import json
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any, ClassVar
@@ -15,13 +17,15 @@ from fanfold.core.model import ModelError, Reply, Request, ToolCall
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.models import prices
+from fanfold.models.adaptations import Adaptation, adaptation
 from fanfold.models.endpoint import Endpoint
 from fanfold.models.failures import failure
 from fanfold.models.sse import EventParser
+from fanfold.models.usage import Counts, usage_of
 
 STREAM_BYTES = 128 * 2**20
 
-_MAX_TOKENS = 10**12
+_LOOK_UP_SECONDS = 5
 _BROKEN_CONNECTION = (httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
@@ -32,25 +36,35 @@ class Reader(ABC):
     finished = False
     """Whether the event that ends a reply has come."""
 
-    def searches(self) -> int:
-        """How many web searches the provider bills for this reply."""
-        return 0
+    http_status: int | None = None
+
+    accepted = False
+    """Whether the server has taken the request on, and so bills it."""
 
     @abstractmethod
     def take(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def take_whole(self, body: Json) -> None:
+        """Take the reply of a server that does not stream. Anything else leaves `finished` false."""
 
     @abstractmethod
     def reply(self) -> Reply:
         """Raises `ModelError` if the model stopped for a reason that ends the conversation."""
 
     @abstractmethod
-    def tokens(self) -> tuple[int | None, int | None, int | None, int | None]:
-        """As far as reported: all input, output, and the input read from and written to the cache."""
+    def counts(self) -> Counts:
+        """What the server has reported so far. Like `received`, it must not raise."""
+
+    @abstractmethod
+    def received(self) -> int:
+        """The bytes that the model has written so far, its reasoning and tool calls included."""
 
 
 class StreamingModel(ABC):
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
+    adaptations: ClassVar[Sequence[Adaptation]]
     searches: ClassVar[bool] = True
     """Whether the API has a web search of its own."""
 
@@ -60,10 +74,11 @@ class StreamingModel(ABC):
         self._sdk_error = sdk_error
         self._provider = prices.provider_at(endpoint.url)
         self._tools: tuple[object, bytes] = None, b""
+        self._needed: dict[str, Adaptation] = {}
 
     @property
     def priced(self) -> bool:
-        return self._usage(1, 1, 0, 0).cost_usd is not None
+        return prices.has_price(self._endpoint.model, self._provider)
 
     @property
     def window(self) -> int | None:
@@ -79,26 +94,61 @@ class StreamingModel(ABC):
 
     async def reply(self, request: Request, alive: Callable[[], None]) -> Reply:
         origin = digest(self._bound_to(request))
-        content = self._encode({"model": self._endpoint.model, "stream": True, **self._body(request, origin)})
-        reader = self.reader()
-        usage = Usage()
+        body = {"model": self._endpoint.model, "stream": True, **self._body(request, origin)}
+        for needed in self._needed.values():
+            body = needed.apply(body)
+        tried: list[Adaptation] = []
+        while True:
+            try:
+                reply = await self._call(body, request, alive)
+            except ModelError as error:
+                if not (change := adaptation(error, body, self.adaptations)):
+                    raise self._explained(error) from None
+                tried.append(change)
+                body = change.apply(body)
+            else:
+                # A refusal may only mention a field, so a change is kept once it has been seen to help.
+                self._needed |= {each.about: each for each in tried if each.lasting}
+                return replace(reply, origin=origin)
+
+    async def _call(self, body: Json, request: Request, alive: Callable[[], None]) -> Reply:
+        content, reader = self._encode(body), self.reader()
+
+        def used() -> Usage:
+            sent = len(content) if reader.accepted else 0
+            return usage_of(reader.counts(), sent, reader.received(), self._endpoint.model, self._provider)
+
         try:
             try:
-                try:
-                    await self._stream(content, reader, alive)
-                finally:
-                    usage = self._usage(*reader.tokens(), searches=reader.searches())
-                return replace(reader.reply(), usage=usage, origin=origin)
+                await self._stream(content, reader, alive)
+                return replace(await self._reply_of(reader), usage=used())
             except _WRONG_SHAPE as error:
-                raise ModelError("unavailable", f"The reply could not be read: {error!r:.200}") from error
+                # Another try would be paid for as well, and come in the same shape.
+                raise ModelError("bad_reply", f"The reply could not be read: {error!r:.200}") from error
         except ModelError as error:
-            raise self._explained(error, usage) from None
+            error.usage, error.http_status = used(), reader.http_status
+            raise
+        except asyncio.CancelledError:
+            if request.on_cancel:
+                request.on_cancel(used())
+            raise
+
+    async def _reply_of(self, reader: Reader) -> Reply:
+        return reader.reply()
+
+    async def _look_up(self, url: str) -> Any:
+        """The JSON at `url`, or None: a compatible server need not have it."""
+        with suppress(self._sdk_error, *_BROKEN_CONNECTION, *_WRONG_SHAPE):
+            async with asyncio.timeout(_LOOK_UP_SECONDS):
+                return (await self._client.get(url, cast_to=httpx2.Response)).json()
+        return None
 
     async def aclose(self) -> None:
         await self._client.close()
 
     def _encode(self, body: Json) -> bytes:
         """Encode a request, reusing the encoded tools: they are large and seldom change."""
+        body = dict(body)
         if (tools := body.pop("tools", None)) != self._tools[0]:
             self._tools = tools, b"" if tools is None else b',"tools":' + _json(tools)
         return b"%b%b}" % (_json(body)[:-1], self._tools[1])
@@ -108,34 +158,24 @@ class StreamingModel(ABC):
             response = await self._client.post(
                 self.path, content=content, cast_to=httpx2.Response, stream=True
             )
+            reader.http_status, reader.accepted = response.status_code, True
             try:
                 await _read(response, reader, alive)
             finally:
                 await response.aclose()
         except (self._sdk_error, *_BROKEN_CONNECTION) as error:
             if (answer := getattr(error, "response", None)) is not None and not answer.is_success:
-                raise failure(getattr(error, "body", None), answer.status_code, answer.headers) from None
+                reader.http_status = answer.status_code
+                body = None
+                with suppress(httpx2.ResponseNotRead):  # The SDK's own `body` keeps only a part.
+                    body = answer.text
+                raise failure(body, answer.status_code, answer.headers) from None
             if not reader.finished:
                 cause = error.__cause__ or error
                 words = one_line(str(cause)) or type(cause).__name__
                 raise ModelError("unavailable", f"The connection failed: {words}") from None
 
-    def _usage(self, *counts: int | None, searches: int = 0) -> Usage:
-        taken, given, read, written = (min(max(int(count or 0), 0), _MAX_TOKENS) for count in counts)
-        if not taken and not given:
-            return Usage()
-        cost = prices.price(
-            self._endpoint.model,
-            provider=self._provider,
-            input_tokens=taken,
-            output_tokens=given,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            searches=searches,
-        )
-        return Usage(taken, given, cost)
-
-    def _explained(self, error: ModelError, usage: Usage) -> ModelError:
+    def _explained(self, error: ModelError) -> ModelError:
         endpoint = self._endpoint
         message = f"{endpoint.model} at {endpoint.host}: {error}"
         if len(endpoint.key) >= 12:  # Some servers quote the key. A shorter one is a placeholder.
@@ -145,29 +185,61 @@ class StreamingModel(ABC):
             "context_overflow": " Split the task, or use a model with a larger context.",
         }
         explained = ModelError(error.code, message + advice.get(error.code, ""), error.retry_after)
-        explained.usage, explained.overloaded = usage, error.overloaded
+        explained.usage, explained.overloaded = error.usage, error.overloaded
+        explained.http_status = error.http_status
         return explained
 
 
 async def _read(response: httpx2.Response, reader: Reader, alive: Callable[[], None]) -> None:
     parser = EventParser()
-    start = b""
+    whole = bytearray()  # The body, for as long as it may turn out to be no stream.
+    streams = False
     size = 0
     async for chunk in response.aiter_bytes():
         alive()
-        start = start or chunk
         if (size := size + len(chunk)) > STREAM_BYTES:
             raise ModelError("bad_reply", f"The reply passed the limit of {STREAM_BYTES // 2**20} MiB.")
-        for event in parser.feed(chunk):
-            if event.get("error") or event.get("type") == "error":
-                raise failure(event)
-            reader.take(event)
-    if reader.finished:
-        return
-    if start.lstrip().startswith((b"{", b"<")):
-        words = one_line(start.decode(errors="replace"))
-        raise ModelError("bad_reply", f"Expected a stream of events, so check the base URL. Got: {words}")
-    raise ModelError("unavailable", "The stream ended before the reply did.")
+        if not streams:
+            whole += chunk
+        try:
+            for event in parser.feed(chunk):
+                streams = True
+                _take(event, reader)
+        except _WRONG_SHAPE:
+            if not reader.finished:
+                raise
+    if not streams and whole.lstrip().startswith((b"{", b"<")):
+        _take_whole(whole.decode(errors="replace"), reader)
+    with suppress(*_WRONG_SHAPE):  # The last event may lack its blank line, or be torn.
+        for event in parser.feed(b"\n\n"):
+            _take(event, reader)
+    if not reader.finished:
+        raise ModelError("unavailable", "The stream ended before the reply did.")
+
+
+def _take(event: Json, reader: Reader) -> None:
+    try:
+        if _is_error(event):
+            raise failure(event)
+        reader.take(event)
+    except ModelError:
+        reader.accepted = reader.received() > 0  # Some servers answer 200 before they look at a request.
+        raise
+
+
+def _take_whole(text: str, reader: Reader) -> None:
+    reader.accepted = False
+    with suppress(json.JSONDecodeError):
+        if _is_error(body := json.loads(text)):
+            raise failure(body, assumed=400)
+        reader.take_whole(body)
+    if not reader.finished:
+        raise ModelError("bad_reply", f"Expected a reply, so check the base URL. Got: {one_line(text)}")
+    reader.accepted = True
+
+
+def _is_error(event: Json) -> bool:
+    return bool(event.get("error")) or "error" in (event.get("type"), event.get("object"))
 
 
 def _json(value: object) -> bytes:
@@ -182,7 +254,7 @@ def digest(value: object) -> str:
 def tool_call(given_id: str | None, name: str | None, arguments: object, earlier: list[ToolCall]) -> ToolCall:
     """A call with a unique id, even if the server omitted or repeated one."""
     if not given_id or any(call.id == given_id for call in earlier):
-        given_id = f"call_{secrets.token_hex(8)}"
+        given_id = secrets.token_hex(5)[:9]  # The only length that Mistral takes.
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
     return ToolCall(str(given_id), str(name or "unnamed"), text)
 

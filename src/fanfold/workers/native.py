@@ -1,6 +1,7 @@
 """The native worker: a loop of model calls and tool calls, inside the coordinator."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
@@ -26,7 +27,7 @@ from fanfold.formats.prompts import Prompts
 from fanfold.models.compaction import Compactor
 from fanfold.models.endpoint import locate
 from fanfold.models.history import CUT_OFF, History
-from fanfold.models.retry import Caller
+from fanfold.models.retry import Caller, resets_at
 from fanfold.tools.tool import Tool, link_tools
 from fanfold.tools.toolbox import BUILT_IN, Toolbox
 
@@ -58,7 +59,9 @@ class NativeWorker:
         self._system = Prompts(__file__)("native")
         notices = []
         if not model.priced:
-            notices.append(f"No price is known for {self._options.model}, so its cost is shown as unknown.")
+            notices.append(
+                f"No price is known for {self._options.model}, so its cost is the server's, or unknown."
+            )
         if self._options.withhold_key and endpoint.variable:
             notices.append(f"The native worker has no login, so it uses {endpoint.variable} though withheld.")
         return Terms(
@@ -114,7 +117,11 @@ class NativeWorker:
                 reply = await compactor.reply()
             except ModelError as error:
                 link.log(f"{error}\n")
-                return _failed(error.code, error.message)
+                return Outcome(
+                    failure=Reason(error.code, error.message),
+                    resets_at=resets_at(error, time.time()),
+                    http_status=error.http_status,
+                )
             await history.add(reply)
             turns += 1
             cuts = cuts + 1 if reply.stop == "length" else 0

@@ -9,7 +9,11 @@ def clock(seconds: float) -> str:
 
 
 def spend(usage: Usage) -> str:
-    """Dollars where the price is known, else tokens."""
+    """Dollars where the price is known, else tokens. `~` marks an estimate."""
+    return ("~" if usage.estimated else "") + _amount(usage)
+
+
+def _amount(usage: Usage) -> str:
     if usage.cost_usd is not None:
         return "<$0.01" if 0 < usage.cost_usd < 0.005 else f"${usage.cost_usd:,.2f}"
     for unit, suffix in ((10**6, "M"), (10**3, "k")):
