@@ -1,7 +1,9 @@
 """Printing. Text that came from agents, files or git is made inert on its way to a terminal."""
 
 import json
+import os
 import sys
+from contextlib import suppress
 
 from fanfold.core.errors import FanfoldError
 from fanfold.core.text import inert
@@ -13,6 +15,17 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
+
+
+def terminal() -> int | None:
+    """The descriptor of stderr or else stdout, if that is a terminal."""
+    return next(filter(os.isatty, (2, 1)), None)
+
+
+def ring_bell() -> None:
+    if descriptor := terminal():
+        with suppress(OSError):  # The terminal has gone.
+            os.write(descriptor, b"\a")
 
 
 def print_json(value: object) -> None:

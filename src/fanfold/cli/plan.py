@@ -27,7 +27,7 @@ def command(
     run
         Run the plan at once.
     """
-    from fanfold.cli.foreground import print_outcome, run_and_report, run_with_progress
+    from fanfold.cli.foreground import call_user, print_outcome, run_and_report, run_with_progress
     from fanfold.cli.view.summary import EXIT_CODES
     from fanfold.cli.view.task_graph import print_plan
     from fanfold.flows.config import read_settings
@@ -44,7 +44,7 @@ def command(
         raise UsageError("bad_usage", "--pr needs --run: a plan alone has nothing to propose.")
     path, given = _output_path(output), flags.given()
     work = Source(flags=given, goal=goal, output=path).read(folder)
-    state, interrupted = run_with_progress(work)
+    state, interrupted = run_with_progress(work, last=not (run or flags.dry_run))
     if not (state and state.status == "done"):
         return print_outcome(work, state, interrupted, as_json=flags.json)
     if not (run or flags.dry_run):
@@ -57,9 +57,14 @@ def command(
             given[key] = round(limits[key] - used, 6)
             if given[key] <= 0:
                 warn(f"! Planning has used all of --{key.replace('_', '-')}, so the plan is not run.")
+                call_user(state)
                 print_outcome(work, state, interrupted, as_json=flags.json)
                 return EXIT_CODES["paused"]
-    return run_and_report(Source(path, flags=given, pr=flags.pr).read(folder), as_json=flags.json)
+    try:
+        return run_and_report(Source(path, flags=given, pr=flags.pr).read(folder), as_json=flags.json)
+    except UsageError:  # The plan's run was refused, so the planner's was the last.
+        call_user(state)
+        raise
 
 
 def _output_path(name: str | None) -> str:

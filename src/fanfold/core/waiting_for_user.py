@@ -1,5 +1,7 @@
 """Whether a run is waiting for the user, and for what."""
 
+from collections.abc import Iterable
+
 from fanfold.core.codes import Code
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
@@ -12,6 +14,32 @@ _NAME_THE_STATUS = (Code.PAUSED, Code.GAVE_UP)
 def awaits_approval(agent: AgentState) -> bool:
     reason = agent.end and agent.end.reason
     return bool(reason and reason.code == Code.NEEDS_APPROVAL and not agent.approved)
+
+
+class BlockedTasks:
+    """Finds the moments at which a run that is still at work newly needs a person."""
+
+    def __init__(self) -> None:
+        self._known: set[tuple[str, str]] = set()
+
+    def add(self, agents: Iterable[AgentState]) -> bool:
+        """Whether any of them is blocked for a reason that was not yet known."""
+        before = len(self._known)
+        self._known.update(
+            (agent.id, agent.end.reason.code)
+            for agent in agents
+            if agent.end and agent.end.status == "blocked" and agent.end.reason and not agent.parent
+        )
+        return len(self._known) > before
+
+    def any_new(self, state: RunState) -> bool:
+        """False for a run that is about to end, since its end calls the user anyway."""
+        if state.status != "running" or state.pausing or state.stopping:
+            return False
+        agents = state.agents.values()
+        # A queued task may be about to be blocked or skipped too.
+        working = any(not agent.end and agent.phase not in ("after", "queued") for agent in agents)
+        return working and self.add(agents)
 
 
 def needs(state: RunState) -> str | None:

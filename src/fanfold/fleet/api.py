@@ -30,6 +30,7 @@ from fanfold.fleet.lifecycle import needs_final_check, outcome
 from fanfold.fleet.resolve import TaskRegistry, requirements_for_checks, resolve_task
 from fanfold.fleet.startup import Startup, save_summary
 from fanfold.fold.pull_requests import PullRequests
+from fanfold.telemetry.alerts import notify_of_end
 from fanfold.trust.record import Request
 
 _CURRENT: ContextVar["Fleet | None"] = ContextVar("fleet", default=None)
@@ -132,6 +133,9 @@ class Fleet:
         except BaseException:
             await finish(self._stack.aclose())
             raise
+        if self._coordinator:
+            run = self._coordinator.run
+            run.alerts.watch(run.state, run.recorder.flush)
         self._outer = _CURRENT.get()
         _CURRENT.set(self)
         return self
@@ -149,7 +153,12 @@ class Fleet:
             error = interruption
             raise
         finally:
-            await finish(self._close(error))
+            try:
+                await finish(self._close(error))
+            finally:
+                notifies = self._coordinator and self._coordinator.run.alerts.notifies_of_end
+                if notifies and (notice := await notify_of_end(state_of(self))):
+                    self._startup.listener(notice)
 
     def spawn(self, task: str | Task, /, **keys: Any) -> Handle:
         """Queue a task, given as a `Task` or as a prompt and a task's keys."""

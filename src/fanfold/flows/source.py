@@ -169,6 +169,8 @@ class Source:
         path = folder / str(self.output)
         main = partial(write_plan, str(self.goal), path, self.flags, has_check="check" in vetted.options)
         own |= {"read_only": True, "role": "plan"}
+        if vetted.options.get("dry_run"):  # The planner does run, but to the user this is a dry run.
+            own.pop("notify", None)
         return Work([], own, replace(self, output=str(path)), vetted.notice, main)
 
 

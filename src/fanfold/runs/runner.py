@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Emit, Event
 from fanfold.core.state import RunState
-from fanfold.fleet import Fleet, require_if_unconfined, state_of
+from fanfold.fleet import Fleet, coordinator_of, require_if_unconfined, state_of
 from fanfold.flows.map_output import write_rows
 from fanfold.flows.source import Work
 from fanfold.store.runs import find_run
@@ -58,7 +58,10 @@ async def run_fleet(
     make_observer: ObserverFactory,
     main: Callable[[], Awaitable[Any]] | None = None,
 ) -> tuple[RunState | None, bool]:
-    """Run a fleet to its end. Returns its state, if it opened, and whether a signal ended it."""
+    """Run a fleet to its end. Returns its state, if it opened, and whether a signal ended it.
+
+    To notify of the end is left to the caller, so that it comes after --output is written.
+    """
     observer = make_observer(lambda: state_of(fleet))
     fleet = build(observer.note)
     opened = False
@@ -67,6 +70,8 @@ async def run_fleet(
         nonlocal opened
         async with fleet:
             opened = True
+            if state_of(fleet).run:
+                coordinator_of(fleet).run.alerts.notifies_of_end = False
             observer.entered(fleet)
             if main and state_of(fleet).run:
                 from fanfold.flows.workflow_runner import run_workflow

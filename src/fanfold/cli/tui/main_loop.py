@@ -10,13 +10,14 @@ from contextlib import ExitStack, suppress
 from rich.console import Group
 from rich.live import Live
 
-from fanfold.cli.output import say
+from fanfold.cli.output import ring_bell, say
 from fanfold.cli.tui.keyboard import keyboard
 from fanfold.cli.tui.screen import Screen
 from fanfold.cli.tui.tmux_panes import Panes
 from fanfold.cli.view.rows import Terminal
 from fanfold.cli.view.summary import print_summary
 from fanfold.core.errors import FanfoldError
+from fanfold.core.waiting_for_user import BlockedTasks
 from fanfold.runs.client import NotGoing, RunClient
 from fanfold.store.runs import RunFolder
 
@@ -47,9 +48,12 @@ def attach(folder: RunFolder, *, with_panes: bool) -> None:
         panes = stack.enter_context(Panes(folder)) if with_panes else None
         keys = stack.enter_context(keyboard())
         live = stack.enter_context(Live(console=console, screen=True, auto_refresh=False))
-        drawn = None
+        drawn, blocked = None, BlockedTasks()
         while not screen.closed:
+            was_going = client.going
             client.refresh()
+            if blocked.any_new(client.state) or (was_going and not client.going):
+                ring_bell()
             if panes:
                 panes.follow(client.state)
             console.size = os.get_terminal_size()  # Not $LINES, which no split or resize changes.

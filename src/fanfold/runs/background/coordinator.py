@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import sys
 import traceback
 from contextlib import suppress
@@ -12,10 +13,12 @@ from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.json_lines import Connection, error_reply
 from fanfold.core.secrets import Redactor
+from fanfold.core.state import AgentState
 from fanfold.core.values import Json
 from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
 from fanfold.flows.source import Source, Work, read_again
 from fanfold.runs.background.launch import connect_to_parent, release_stdin
+from fanfold.runs.background.notification import notify
 from fanfold.runs.runner import run_work, write_output
 from fanfold.store.runs import RunFolder, find_run
 
@@ -32,6 +35,9 @@ class BackgroundRun(io.TextIOBase):
         self._notices: list[str] = []
         self._stopped_by_user: set[str] = set()
         """Agents that the user stopped before the last coordinator died."""
+        self._earlier: list[AgentState] = []
+        """As the last coordinator left them. The user has been told of those that are blocked."""
+        self._parent = os.getppid()
         self._workflow = False
         self._coordinator: Coordinator | None = None
         self._folder: RunFolder | None = None
@@ -65,6 +71,7 @@ class BackgroundRun(io.TextIOBase):
         for agent in state.agents.values():
             if not agent.parent and agent.end and agent.end.by_user:
                 self._stopped_by_user.add(agent.id)
+        self._earlier = list(state.history.values())
         # Use the recorded settings: nobody is there to confirm that a later edit was meant for this run.
         work = read_again(state, {}, as_recorded=True)
         if work.source.digest != (state.opened.source or {}).get("digest"):
@@ -83,6 +90,8 @@ class BackgroundRun(io.TextIOBase):
 
     def entered(self, fleet: Fleet) -> None:
         self._coordinator = coordinator_of(fleet)
+        self._coordinator.run.alerts.blocked.add(self._earlier)
+        self._earlier = []
         for notice in self._notices:
             self._coordinator.run.emit(ev.Noticed(notice))
         for agent in state_of(fleet).agents:
@@ -119,6 +128,12 @@ class BackgroundRun(io.TextIOBase):
             self.write(f"fanfold: {error.message}\n")
         self._supervisor.send(error_reply(error))
 
+    def notify_if_orphaned(self) -> None:
+        """Stand in for a supervisor that was killed."""
+        run = self._coordinator.run if self._coordinator else None
+        if run and run.settings.notify and os.getppid() != self._parent:
+            notify(run.recorder.folder, run.settings.notify)
+
     def _stop_again(self, agent: str) -> None:
         if self._coordinator and agent in self._coordinator.agents and agent in self._stopped_by_user:
             self._stopped_by_user.remove(agent)
@@ -127,7 +142,8 @@ class BackgroundRun(io.TextIOBase):
     def _release_caller(self) -> None:
         if self._coordinator and not self._folder:
             self._folder = self._coordinator.run.recorder.folder
-            self._supervisor.send({"ready": str(self._folder.path)})
+            command = self._coordinator.run.settings.notify
+            self._supervisor.send({"ready": str(self._folder.path), "notify": command})
 
 
 def main() -> int:
@@ -143,6 +159,8 @@ def main() -> int:
         coordinator.report_error(FanfoldError(Code.SYSTEM, f"{type(error).__name__}: {error}"))
     else:
         return 0
+    finally:
+        coordinator.notify_if_orphaned()
     return 1
 
 

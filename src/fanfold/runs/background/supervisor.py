@@ -1,6 +1,7 @@
 """The supervisor of a background run: a small process that resumes the run if its coordinator dies.
 
 While it holds its lock the run counts as live, so the gap before a resume is not mistaken for the end.
+It also runs --notify at the end, since only it knows which coordinator was the last.
 """
 
 import os
@@ -14,6 +15,7 @@ from fanfold.core.json_lines import Connection, error_in
 from fanfold.core.text import one_line, plural
 from fanfold.core.values import Json, Reason, RunStatus
 from fanfold.runs.background.launch import connect_to_parent, release_stdin, spawn
+from fanfold.runs.background.notification import notifying_afterwards
 from fanfold.store.runs import RunFolder
 
 _POLL_SECONDS = 0.05
@@ -92,7 +94,10 @@ class Supervisor:
         self._stopping |= bool(self._caller.receive(0))
         if "ready" in message:
             self._folder = RunFolder(Path(message["ready"]))
-            self._locks.enter_context(self._folder.supervisor_lock())
+            lock = self._locks.enter_context(ExitStack())
+            lock.enter_context(self._folder.supervisor_lock())
+            if command := message["notify"]:
+                self._locks.enter_context(notifying_afterwards(self._folder, command, lock.close))
         if message:
             self._caller.send(message)
         if self._folder:
