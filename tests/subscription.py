@@ -53,7 +53,7 @@ class Account:
         """Called in a thread when a renewal is "received", and again when the token is "spent"."""
         self.renewals = self.reuses = self.expired_calls = self.limited_calls = self.billed_calls = 0
         self._expiry = {}
-        self._refresh_token = None
+        self.refresh_token = None
         self._spent = set()
 
     def log_in(self, expires_in=8 * 3600):
@@ -68,13 +68,13 @@ class Account:
     @property
     def logged_in(self):
         """Whether the saved login can still be renewed."""
-        return bool(self._refresh_token) and self._refresh_token in self.file.read_text()
+        return bool(self.refresh_token) and self.refresh_token in self.file.read_text()
 
     def _issue(self, lifetime):
         expiry = time.time() + lifetime
-        access, self._refresh_token = self._access_token(expiry), f"refresh-{secrets.token_hex(16)}"
+        access, self.refresh_token = self._access_token(expiry), f"refresh-{secrets.token_hex(16)}"
         self._expiry[access] = expiry
-        return {"access_token": access, "refresh_token": self._refresh_token, "expires_in": lifetime}
+        return {"access_token": access, "refresh_token": self.refresh_token, "expires_in": lifetime}
 
     async def renew(self, http):
         text = await http.text()
@@ -84,8 +84,8 @@ class Account:
             return web.Response(status=self.renewal_status)
         if token in self._spent:
             self.reuses += 1
-            self._refresh_token = None
-        if not token or token != self._refresh_token:
+            self.refresh_token = None
+        if not token or token != self.refresh_token:
             return self._refuse_renewal()
         self._spent.add(token)
         self.renewals += 1

@@ -1,42 +1,213 @@
 """The real CLIs on subscription logins that expire, with their default settings."""
 
 import asyncio
+import json
+import threading
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import pytest
 
+from fanfold.core.codes import Code
+from fanfold.core.protocols import Assignment, Outcome
+from fanfold.core.values import Reason
 from fanfold.testing import Shell
+from fanfold.testing.worker_conformance import RecordingLink
+from fanfold.workers.agent_cli.login import LoginKeeper
+from fanfold.workers.claude.login import ClaudeLogin
+from fanfold.workers.codex.login import CodexLogin
+from tests.agent_clis import TOOLS
 from tests.repos import git
-from tests.running import endings, report, task_file
+from tests.running import endings, report, start, task_file, until
+from tests.workers.cli_attempts import enter
 
-CLIS = ["claude", "codex"]
+LOGINS = {"claude": ClaudeLogin, "codex": CodexLogin}
+both = pytest.mark.parametrize("cli", LOGINS)
 
 
-def writes_its_file(request):
-    return "Done." if request.turn else Shell(f"env > {request.prompt}")
+def writes_its_variables(request):
+    return "Done." if request.turn else Shell(f"env > file{request.prompt.split()[1]}")
 
 
 def tasks(folder, worker, count=1, **options):
-    return task_file(folder, {f"t{n}": f"file{n}" for n in range(count)}, worker=worker, **options)
+    return task_file(
+        folder, {f"t{n}": f"Task {n}" for n in range(count)}, worker=worker, retries=0, **options
+    )
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("worker", CLIS)
-def test_eight_agents_renew_once_at_the_start_and_once_in_mid_run(worker, subscribed, repo, tmp_path):
+def state(account):
+    return account.renewals, account.reuses, account.logged_in
+
+
+def expiring_once_all_have_asked(count, expire):
     asked = set()
 
     async def script(request):
         if not request.turn:
             asked.add(request.prompt)
-            while len(asked) < 8:
+            if len(asked) == count:
+                expire()
+            while len(asked) < count:
                 await asyncio.sleep(0.02)
-            if account.renewals == 1:
-                account.expire()
-        return writes_its_file(request)
+        return writes_its_variables(request)
 
-    service = subscribed(script)
-    (account := service[worker]).log_in(expires_in=60)
-    result = report("run", tasks(tmp_path, worker, 8, retries=0), env=service.environment)
+    return script
+
+
+@pytest.mark.thorough
+@both
+def test_eight_agents_renew_once_at_the_start_and_once_in_mid_run(cli, subscribed, repo, tmp_path):
+    service = subscribed(expiring_once_all_have_asked(8, lambda: service[cli].expire()))
+    service[cli].log_in(expires_in=60)
+    result = report("run", tasks(tmp_path, cli, 8), env=service.environment)
     assert set(endings(result).values()) == {"merged"}
-    assert (account.renewals, account.reuses, account.logged_in) == (2, 0, True)
+    assert state(service[cli]) == (2, 0, True)
     assert len(service.model.requests) == 16  # No turn was paid for twice.
     assert "sk-ant-oat" not in git(repo, "show", result["branch"])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("cli", "adapter"), [("claude", "claude-agent-acp")])
+def test_an_acp_adapter_renews_with_its_own_copy_of_the_cli(cli, adapter, subscribed, repo, tmp_path):
+    service = subscribed(expiring_once_all_have_asked(2, lambda: service[cli].expire()))
+    service[cli].log_in(expires_in=60)
+    on_path = Path(service.environment["PATH"].partition(":")[0], cli)
+    own = dict.fromkeys(("CLAUDE_CODE_EXECUTABLE", "CODEX_PATH"), str(on_path.resolve()))
+    on_path.unlink()
+    worker = f"acp:{TOOLS / 'others/node_modules/.bin' / adapter}"
+    result = report(
+        "run",
+        tasks(tmp_path, worker, 2),
+        "--allow-read",
+        TOOLS / "node_modules",
+        env=service.environment | own,
+    )
+    assert set(endings(result).values()) == {"merged"}
+    assert state(service[cli]) == (2, 0, True)
+    assert sum(request.prompt.startswith("Task") for request in service.model.requests) == 4
+
+
+@pytest.mark.thorough
+def test_opencode_renews_its_chatgpt_login_once(subscribed, repo, tmp_path):
+    service = subscribed(writes_its_variables)
+    account, env = service.codex, service.environment
+    account.log_in(expires_in=-1)
+    tokens, home = json.loads(account.file.read_text())["tokens"], account.home
+    login = {
+        "type": "oauth",
+        "access": tokens["access_token"],
+        "refresh": tokens["refresh_token"],
+        "expires": 1,
+    }
+    (file := home / ".local/share/opencode/auth.json").parent.mkdir(parents=True)
+    file.write_text(json.dumps({"openai": login, "other": {"type": "api", "key": "kept"}}))
+    (home / ".config/opencode/opencode.json").unlink()
+    model = {"id": "gpt-5.5", "name": "m", "release_date": "2026-01-01", "tool_call": True}
+    model |= {"limit": {"context": 200_000, "output": 9_000}}
+    provider = {
+        "id": "openai",
+        "name": "OpenAI",
+        "env": [],
+        "npm": "@ai-sdk/openai",
+        "models": {"gpt-5.5": model},
+    }
+    (home / ".cache/opencode/models.json").write_text(json.dumps({"openai": provider}))
+    del env["OPENCODE_DISABLE_DEFAULT_PLUGINS"]
+    result = report("run", tasks(tmp_path, "opencode", 2, model="openai/gpt-5.5"), env=env)
+    assert set(endings(result).values()) == {"merged"}
+    saved = json.loads(file.read_text())
+    assert (account.renewals, account.reuses) == (1, 0)
+    assert (saved["openai"]["refresh"], saved["other"]["key"]) == (account.refresh_token, "kept")
+    assert "OPENCODE_AUTH_CONTENT" not in git(repo, "show", result["branch"])
+
+
+@pytest.mark.thorough
+@both
+@pytest.mark.parametrize(("point", "in_mid_run"), [("received", False), ("spent", False), ("spent", True)])
+def test_killing_fanfold_and_all_that_it_started_loses_no_login(
+    cli, point, in_mid_run, subscribed, repo, tmp_path
+):
+    """In mid-run there is no sandbox either, so nothing but fanfold keeps the agent from renewing."""
+    service = subscribed(expiring_once_all_have_asked(1, lambda: in_mid_run and account.expire()))
+    account, reached, killed = service[cli], threading.Event(), threading.Event()
+    account.log_in(expires_in=9_000 if in_mid_run else -1)
+    account.at_renewal = lambda at: at == point and (reached.set(), killed.wait())
+    options = {"isolation": "process"} if in_mid_run else {}
+    with start("run", tasks(tmp_path, cli, **options), env=service.environment) as run:
+        until(reached.is_set)
+        for process in (whole := psutil.Process(run.pid), *whole.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        run.wait()
+        killed.set()
+    # The resume meets the renewal that is still going on.
+    assert endings(report("resume", env=service.environment)) == {"t0": "merged"}
+    assert state(account) == (1, 0, True)
+
+
+@both
+@pytest.mark.parametrize(
+    ("trouble", "code", "words"),
+    [
+        ("down", Code.UNAVAILABLE, "could not renew"),
+        ("ended", Code.CREDENTIALS, "Log in again"),
+        ("read-only", Code.CREDENTIALS, "cannot be saved"),
+    ],
+)
+async def test_a_renewal_that_fails_says_why_and_starts_no_agent(
+    cli, trouble, code, words, subscribed, monkeypatch
+):
+    service = subscribed(writes_its_variables)
+    (account := service[cli]).log_in(expires_in=-1)
+    enter(monkeypatch, service.environment)
+    if trouble == "down":
+        account.renewal_status = 502
+    elif trouble == "ended":
+        account.refresh_token = "another"
+    else:
+        (account.file.parent / "fanfold-login.lock").mkdir()
+    keeper = LoginKeeper(LOGINS[cli]([cli]))
+    outcome = await keeper.attempt(Assignment(prompt="", place=None), RecordingLink(), None)
+    assert (outcome.failure.code, account.renewals) == (code, 0)
+    assert words in outcome.failure.message
+    assert account.logged_in == (trouble != "ended")
+
+
+async def test_an_account_that_refuses_every_token_is_not_renewed_for_ever(subscribed, monkeypatch):
+    service = subscribed(writes_its_variables)
+    enter(monkeypatch, service.environment)
+    keeper, link, codes = LoginKeeper(CodexLogin(["codex"])), RecordingLink(), []
+
+    async def refused(_):
+        return Outcome(failure=Reason(Code.CREDENTIALS, "401")), False
+
+    while Code.CREDENTIALS not in codes:
+        outcome = await keeper.attempt(Assignment(prompt="", place=None, memory=link.memory), link, refused)
+        codes.append(outcome.failure.code)
+    assert codes == [Code.LOGIN_RENEWED, Code.LOGIN_RENEWED, Code.CREDENTIALS]
+    assert state(service.codex) == (2, 0, True)
+
+
+def test_a_key_that_pays_leaves_the_login_alone(subscribed, repo, tmp_path):
+    service = subscribed(writes_its_variables)
+    service.claude.log_in(expires_in=-1)
+    env = service.environment | service.model.env
+    assert endings(report("run", tasks(tmp_path, "claude", isolation="process"), env=env)) == {"t0": "merged"}
+    assert {request.headers.get("x-api-key") for request in service.model.requests} == {
+        env["ANTHROPIC_API_KEY"]
+    }
+    assert state(service.claude) == (0, 0, True)
+
+
+def test_the_keychain_is_read_on_macos(tmp_path, monkeypatch):
+    login = {"claudeAiOauth": {"accessToken": "a", "refreshToken": "r", "expiresAt": 5000}}
+    script = f"[ \"$5\" = 'Claude Code-credentials' ] && echo '{json.dumps(login)}'"
+    (tmp_path / "security").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "security").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sys.platform", "darwin")
+    token = ClaudeLogin(["claude"]).saved()
+    assert (token.value, token.expires_at) == ("a", 5)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))  # That has an item of its own.
+    assert ClaudeLogin(["claude"]).saved() is None

@@ -1,22 +1,25 @@
 import asyncio
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fanfold.cli.output import say
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.protocols import IsolationOptions, Terms, TriedWorker, Worker
 from fanfold.core.role import LADDER
 from fanfold.core.settings import Settings
 from fanfold.core.text import Capture, one_line
+from fanfold.executor.command_environment import CommandEnvironments
 from fanfold.executor.isolations import Isolations, options_from
+from fanfold.executor.local import try_worker
 from fanfold.executor.plugins import Plugins, available, worker_options
 from fanfold.flows.config import read_settings
 from fanfold.store.home import home, make_private
 from fanfold.trees.git import version
 from fanfold.trees.repository import Repository
-from fanfold.workers.agent_cli.worker import NOT_LOGGED_IN
 from fanfold.workers.selection import first_agent_cli
 
 WORKS, ABSENT, BROKEN = "✓", "-", "✗"
@@ -69,8 +72,9 @@ async def _plugins() -> list[Finding]:
     )
     try:
         findings = [await _try_isolation(level, isolations, level == settings.isolation) for level in levels]
+        trial = partial(_try_confined, isolations, settings, options)
         for name in available("worker"):
-            findings.append(_native() if name == "native" else await _try_worker(name, plugins))
+            findings.append(_native() if name == "native" else await _try_worker(name, plugins, trial))
     finally:
         await plugins.aclose()
         await isolations.aclose()
@@ -95,16 +99,38 @@ async def _try_isolation(level: str, isolations: Isolations, chosen: bool) -> Fi
     return WORKS, name, "\n      ".join([confined.guarantee.description, *confined.guarantee.notices])
 
 
-async def _try_worker(name: str, plugins: Plugins) -> Finding:
+async def _try_confined(
+    isolations: Isolations, settings: Settings, options: IsolationOptions, worker: Worker, terms: Terms
+) -> Sequence[str]:
+    """Try a worker in the isolation that a run would give it. Returns what that does not enforce."""
+    if not isinstance(worker, TriedWorker):
+        return ()
+    confined = await isolations.confinement(settings.isolation, terms.needs)
+    repo = Repository.find(folder := Path.cwd())
+    environments = CommandEnvironments(folder, repo, settings, options)
+    try:
+        await try_worker(worker, confined, environments, repo.root if repo else folder, folder)
+    finally:
+        environments.remove()
+    return () if confined.guarantee.confines_writes else confined.guarantee.notices
+
+
+async def _try_worker(
+    name: str, plugins: Plugins, trial: Callable[[Worker, Terms], Awaitable[Sequence[str]]]
+) -> Finding:
     if name == "acp":
         return ABSENT, "worker acp", "takes the command of an ACP agent: --worker acp:COMMAND"
     try:
-        _, terms = await plugins.worker(name, None)
+        worker, terms = await plugins.worker(name, None)
     except UsageError as error:
         return ABSENT, f"worker {name}", error.message
+    try:
+        unenforced = await trial(worker, terms)
+    except FanfoldError as error:
+        return BROKEN if error.code == "worker_blocked" else ABSENT, f"worker {name}", error.message
     default = ", the default" if name == first_agent_cli() else ""
-    mark = ABSENT if terms.billing.startswith(NOT_LOGGED_IN) else WORKS
-    return mark, f"worker {name}", "\n      ".join([terms.billing + default, *terms.notices])
+    mark = WORKS if terms.logged_in else ABSENT
+    return mark, f"worker {name}", "\n      ".join([terms.billing + default, *terms.notices, *unenforced])
 
 
 def _native() -> Finding:

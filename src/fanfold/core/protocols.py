@@ -356,6 +356,9 @@ class Terms:
     billing: str
     """Who pays, such as `subscription login` or `API key in ANTHROPIC_API_KEY`."""
 
+    logged_in: bool = True
+    """False if it is known to have no login or key."""
+
     provider: str | None = None
     """Whose models it calls, such as `anthropic`. Workers that name the same one share a throttle."""
 
@@ -402,3 +405,9 @@ class Worker(Protocol):
         """Carry out one attempt. Many run at once. Cancellation must end all spending."""
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class TriedWorker(Protocol):
+    async def try_in(self, place: Place) -> None:
+        """Before any spend, see that it can work in a place like its agents'. Raise `UsageError` if not."""

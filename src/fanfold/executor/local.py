@@ -5,10 +5,11 @@ import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
-from fanfold.core.cancellation import in_thread
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.events import Noticed
-from fanfold.core.protocols import Terms
+from fanfold.core.protocols import Terms, TriedWorker
 from fanfold.core.secrets import Redactor
 from fanfold.executor import isolations, plugins
 from fanfold.executor.checkout_watch import CheckoutWatch
@@ -20,6 +21,7 @@ from fanfold.executor.role_session import runs_commands
 from fanfold.executor.throttle import Throttle
 from fanfold.executor.tree_lease import TreeChecker
 from fanfold.executor.workspace import ExecutorServices, LocalWorkspace
+from fanfold.workspace.grants import WorkspaceSpec
 
 
 class LocalExecutor:
@@ -30,6 +32,7 @@ class LocalExecutor:
         self._checkout: CheckoutWatch | None = None
         """Set once something is to run that could write to the user's checkout."""
         self._watching = asyncio.Lock()
+        self._trials: dict[tuple[int, str], asyncio.Task[None]] = {}
 
     async def prepare(self, announce: Callable[[str], None]) -> None:
         context, stack = self._context, self._stack
@@ -65,6 +68,12 @@ class LocalExecutor:
         confined = await self._isolations.of_worker(requirements, terms, notices.append)
         await self._isolations.of_role(requirements, notices.append)
         guarantee = confined.guarantee
+        if requirements.worker and guarantee.confines_writes and isinstance(worker, TriedWorker):
+            if (key := (id(worker), confined.level)) not in self._trials:
+                root, folder = self._services.root, self._services.folder
+                trial = try_worker(worker, confined, self._environments, root, folder)
+                self._trials[key] = asyncio.create_task(trial)
+            await finish(self._trials[key])
         if requirements.read_only and not (
             self._trees or terms.enforces_read_only or guarantee.confines_writes
         ):
@@ -133,3 +142,13 @@ class LocalExecutor:
         if self._trees and (self._writable_in_checkout or not confined.guarantee.confines_writes):
             async with self._watching:
                 self._checkout = self._checkout or await in_thread(CheckoutWatch, self._trees.repo)
+
+
+async def try_worker(
+    worker: TriedWorker, confined: Confinement, environments: CommandEnvironments, root: Path, folder: Path
+) -> None:
+    """Let the worker try itself in the kind of place that an agent gets which reads `root`."""
+    async with environments.lease(secrets.token_hex(6), confined) as environment:
+        workspace = WorkspaceSpec(root=root, folder=folder, mode=environment.mode, read_only=True)
+        async with environment.place(workspace, worker=confined) as place:
+            await worker.try_in(place)

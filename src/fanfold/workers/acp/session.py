@@ -44,7 +44,8 @@ class Agent:
     """Its MCP servers inherit its environment. It would put any other variables on a command line."""
 
 
-async def attempt(agent: Agent, assignment: Assignment, link: Link) -> Outcome:
+async def attempt(agent: Agent, assignment: Assignment, link: Link) -> tuple[Outcome, bool]:
+    """Its outcome, and whether the model ever replied."""
     resumed = last_record(assignment, "acp") or None
     reader = AcpReader(agent.name, agent.model, assignment, link, resumed)
     # The agent makes its own model calls, so only its start can be throttled.
@@ -57,12 +58,12 @@ async def attempt(agent: Agent, assignment: Assignment, link: Link) -> Outcome:
                 try:
                     await _Session(agent, reader, client, connection).run(permit)
                 except ConnectionError:
-                    return reader.outcome(stdio.code or 0)
+                    return reader.outcome(stdio.code or 0), reader.replied
                 except acp.RequestError as error:
                     _record_error(reader, error)
                 except ValidationError as error:
                     reader.error = f"its answer does not follow the protocol: {one_line(str(error), 500)}"
-    return reader.outcome(0)
+    return reader.outcome(0), reader.replied
 
 
 class _Session:

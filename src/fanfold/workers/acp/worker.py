@@ -12,14 +12,18 @@ from pathlib import Path
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.gc_tuning import bulk_import
-from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
+from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Place, Terms, WorkerOptions
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import one_line
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
+from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
-from fanfold.workers.agent_cli.worker import drop_keys_except
+from fanfold.workers.agent_cli.worker import CliWorker, drop_keys_except
+from fanfold.workers.claude.worker import ClaudeWorker
 from fanfold.workers.codex.mount_points import keep_mount_points
+from fanfold.workers.codex.worker import CodexWorker
+from fanfold.workers.opencode.worker import OpenCodeWorker
 
 # Maps the name of a program or its package to the worker whose folders it needs.
 _KNOWN = {
@@ -31,13 +35,23 @@ _KNOWN = {
     "opencode": "opencode",
     "opencode-ai": "opencode",
 }
+# The workers that keep a login, and the arguments with which an adapter runs its own copy of their CLI.
+_LOGINS: dict[str, tuple[type[CliWorker], Sequence[str]]] = {
+    "claude": (ClaudeWorker, ["--cli"]),
+    "codex": (CodexWorker, ["cli"]),
+    "opencode": (OpenCodeWorker, []),
+}
 _NEVER_ASK = ("codex", "opencode")
 _PROVIDERS = {"claude": "anthropic", "codex": "openai", "gemini": "google"}
 # Gemini CLI replaces projects.json in its home, which must stay read-only. So it gets a home of links.
 _GEMINI_HOME = """
 home=$(mktemp -d) && mkdir "$home/.gemini" || exit
 for each in "$0"/* "$0"/.env; do
-    case $each in */projects.json*) ;; *) [ ! -e "$each" ] || ln -s "$each" "$home/.gemini" ;; esac
+    case $each in
+        */projects.json*) ;;
+        */oauth_creds.json) cp -p "$each" "$home/.gemini" ;;
+        *) [ ! -e "$each" ] || ln -s "$each" "$home/.gemini" ;;
+    esac
 done
 GEMINI_CLI_HOME=$home exec "$@"
 """
@@ -60,6 +74,7 @@ class AcpWorker:
         )
         self._name = next((name for name in names if name in _KNOWN), "")
         self._vendor = _KNOWN.get(self._name)
+        self._cli: CliWorker | None = None
         self._env: dict[str, str | None] = {"CLAUDECODE": None}  # Set when fanfold runs under Claude Code.
 
     async def prepare(self) -> Terms:
@@ -70,7 +85,24 @@ class AcpWorker:
                 "An ACP agent needs the network for its model, and fanfold cannot keep its commands off it. "
                 "Leave out --no-network, or choose another --worker.",
             )
-        return await in_thread(self._prepare, words)
+        terms = await in_thread(self._prepare, words)
+        if self._vendor in _LOGINS:
+            self._cli = await self._cli_of(self._vendor)
+        return terms
+
+    async def _cli_of(self, vendor: str) -> CliWorker:
+        """The worker of the CLI whose login the agent uses. It makes no attempt."""
+        kind, arguments = _LOGINS[vendor]
+        cli = kind(replace(self._options, model=self._options.model if vendor == "opencode" else None))
+        found = await in_thread(shutil.which, vendor)
+        named = max((n for n, word in enumerate(self._argv) if self._name in word), default=0)
+        cli.command = [str(Path(found).absolute())] if found else [*self._argv[: named + 1], *arguments]
+        await cli.terms()
+        return cli
+
+    async def try_in(self, place: Place) -> None:
+        if self._cli:
+            await self._cli.try_in(place)
 
     def _prepare(self, words: list[str]) -> Terms:
         if not (found := shutil.which(Path(words[0]).expanduser())):
@@ -106,6 +138,8 @@ class AcpWorker:
         self._env |= worker.model_access()
         if self._vendor == "codex":
             self._env["CODEX_SQLITE_HOME"] = str(worker.database_folder())
+        elif self._vendor == "claude":
+            self._env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"  # Each is a model call.
         elif self._vendor == "gemini":
             self._argv[:0] = ["sh", "-c", _GEMINI_HOME, str(worker.gemini_home())]
         needs: Needs = worker.needs()
@@ -130,16 +164,21 @@ class AcpWorker:
         from fanfold.workers.acp.session import Agent, attempt
 
         env = drop_keys_except(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
-        agent = Agent(
-            name=self._name,
-            argv=self._argv,
-            env=env | self._env,
-            model=self._options.model,
-            servers_inherit=self._vendor == "claude",
-        )
+
+        async def launch(login: Variables) -> tuple[Outcome, bool]:
+            agent = Agent(
+                name=self._name,
+                argv=self._argv,
+                env=env | self._env | dict(login),
+                model=self._options.model,
+                servers_inherit=self._vendor == "claude",
+            )
+            return await attempt(agent, assignment, link)
+
         # Codex's sandbox mounts folders in /tmp, and cannot make them inside fanfold's.
         async with keep_mount_points([Path("/tmp")] if self._vendor == "codex" else []):
-            return await attempt(agent, assignment, link)
+            keeper = self._cli.keeper if self._cli else None
+            return await keeper.attempt(assignment, link, launch) if keeper else (await launch({}))[0]
 
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""

@@ -10,7 +10,7 @@ import pickle
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -46,9 +46,9 @@ class Token:
 
 @dataclass
 class Login(ABC):
-    """The login of the CLI at `path`. It is pickled for the renewal's process."""
+    """The login of the CLI that `command` starts. It is pickled for the renewal's process."""
 
-    path: str
+    command: Sequence[str]
 
     program: ClassVar[str]
     log_in: ClassVar[str]
@@ -57,6 +57,8 @@ class Login(ABC):
     """The CLI renews a token this many seconds before it expires."""
     env: ClassVar[Variables] = {}
     """For agents, whether or not the login can be read."""
+    secret: ClassVar[str | None] = None
+    """The variable of `Token.env` that an agent's commands should not see."""
 
     @abstractmethod
     def folder(self) -> Path:
@@ -69,6 +71,10 @@ class Login(ABC):
     @abstractmethod
     def renew(self, stale: Token | None) -> Reason | None:
         """Have the CLI renew `stale`, with no model call, and say why if it did not. Blocking."""
+
+    def key_helper(self) -> str | None:
+        """A shell command in the user's settings that gives the CLI a key instead. Blocking."""
+        return None
 
     def variables(self, token: Token | None) -> dict[str, str | None]:
         return {**self.env, **(token.env if token else {})}

@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
+import re
 import shutil
+import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -16,13 +18,14 @@ from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Link, Outcome, Place, Terms, WorkerOptions
 from fanfold.core.secrets import MODEL_KEYS
-from fanfold.core.text import Capture, inert
+from fanfold.core.text import inert
 from fanfold.core.values import Json
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import prices
 from fanfold.workers.agent_cli.events import JsonLines, Reader
 from fanfold.workers.agent_cli.login import Login, LoginKeeper, Variables
 from fanfold.workers.agent_cli.model_access import shared_secrets
+from fanfold.workers.agent_cli.trial import Printed, ask, cannot_start, login_hidden, try_helper
 from fanfold.workers.program import Stream
 
 ASK_SECONDS = 8.0
@@ -32,6 +35,7 @@ LINK_VARIABLE = "FANFOLD_LINK"  # For the link's MCP server. It holds a secret, 
 LINK_CALL_SECONDS = 24 * 86_400
 LINK_START_SECONDS = 300
 _POLL_SECONDS = 0.2
+_LOGGED_OUT = re.compile(r'"loggedIn": *false|Not logged in|keyring', re.IGNORECASE)
 _BRIEFING_BYTES = 50_000  # It is passed as one argument, which is limited to 128 KiB after quoting.
 
 
@@ -42,12 +46,16 @@ class CliWorker(ABC):
     package: ClassVar[str]
     reader: ClassVar[type[Reader]]
     billed_keys: Sequence[str] = ()
+    status: ClassVar[Sequence[str]] = ("--version",)
+    """Arguments that call no model. With them it exits 1 if it knows that it is not logged in."""
 
     def __init__(self, options: WorkerOptions) -> None:
         self.options = options
         self._path = self.program
+        self.command: Sequence[str] = ()
+        """What starts the CLI for anything but an attempt. An ACP adapter may stand in for it."""
         self._shared: dict[str, bool] = {}
-        self._keeper: LoginKeeper | None = None
+        self.keeper: LoginKeeper | None = None
         self._login_secrets: list[str] = []
 
     @abstractmethod
@@ -70,12 +78,12 @@ class CliWorker(ABC):
 
     async def keep_login(self, login: Login) -> LoginKeeper:
         """From here on, no run of the CLI but the keeper's can renew `login`."""
-        self._keeper = LoginKeeper(login)
-        self._login_secrets = [name for name in await self._keeper.variables() if name in MODEL_KEYS]
-        return self._keeper
+        self.keeper = LoginKeeper(login)
+        self._login_secrets = [name for name in await self.keeper.variables() if name == login.secret]
+        return self.keeper
 
     async def login_variables(self) -> Variables:
-        return await self._keeper.variables() if self._keeper else {}
+        return await self.keeper.variables() if self.keeper else {}
 
     async def find_hidden(self, place: Place) -> None:
         """Find out which secrets to hide. This is done once, as it is the same in every place of a run."""
@@ -97,6 +105,7 @@ class CliWorker(ABC):
                 f"Install it with `npm install -g {self.package}`, or choose another --worker.",
             )
         self._path = str(Path(found).absolute())
+        self.command = [self._path]
         loading = asyncio.create_task(in_thread(prices.load))
         try:
             return await self.terms()
@@ -106,7 +115,7 @@ class CliWorker(ABC):
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         await self.find_hidden(assignment.place)
         launch = partial(self._resume_or_start, assignment, link)
-        return await self._keeper.attempt(assignment, link, launch) if self._keeper else (await launch({}))[0]
+        return await self.keeper.attempt(assignment, link, launch) if self.keeper else (await launch({}))[0]
 
     async def _resume_or_start(
         self, assignment: Assignment, link: Link, login: Variables
@@ -123,21 +132,28 @@ class CliWorker(ABC):
         """Nothing is kept between attempts."""
         return
 
-    async def ask(self, *arguments: str, env: Mapping[str, str | None]) -> tuple[str, str]:
-        """Run the CLI with arguments that call no model. Returns its output, up to a timeout."""
-        stdout, stderr = Capture(2**16), Capture(2**16)
+    async def ask_status(self, env: Variables) -> Printed:
+        """Run the CLI with `status`, outside the sandbox and in no project."""
         env = {**env, **await self.login_variables()}
         scratch = await in_thread(tempfile.TemporaryDirectory, prefix="fanfold-", ignore_cleanup_errors=True)
         folder = Path(scratch.name)
         try:
-            with suppress(TimeoutError):
-                async with ProcessIsolation().open(folder, folder) as place, asyncio.timeout(ASK_SECONDS):
-                    await place.run(
-                        [self._path, *arguments], stdout=stdout.write, stderr=stderr.write, env=env
-                    )
+            async with ProcessIsolation().open(folder, folder) as place:
+                return await ask(place, [*self.command, *self.status], env, ASK_SECONDS)
         finally:
             await in_thread(scratch.cleanup)
-        return stdout.text(), stderr.text()
+
+    async def try_in(self, place: Place) -> None:
+        """Refuse the run if the CLI does worse inside `place` than outside it."""
+        env = self._launch_environment() | dict(await self.login_variables())
+        inside = await ask(place, [*self.command, *self.status], env, ASK_SECONDS)
+        if inside.code and inside.code != (await self.ask_status(env)).code:
+            if not _LOGGED_OUT.search(inside.stdout + inside.stderr):
+                raise cannot_start(self.program, inside)
+            if self.keeper and self.keeper.pays:
+                raise login_hidden(self.program, inside)
+        if self.keeper and (helper := await in_thread(self.keeper.login.key_helper)):
+            await try_helper(self.program, helper, place, env)
 
     def billed(self, key: str | None, login: str | None, url: str | None, *notices: str) -> Terms:
         """Billing terms. An exported `key` takes precedence over the CLI's `login`, None if unknown."""
@@ -148,13 +164,15 @@ class CliWorker(ABC):
             unused = f"its {login}" if login else "any login"
             advice = f"{self.program} bills {key} instead of {unused}. To use the login, pass --withhold-key."
             notices = (advice, *notices)
-        if billing == NOT_LOGGED_IN:
+        if logged_out := billing == NOT_LOGGED_IN:
             advice = f"{self.program} is not logged in. Start it once and log in, or choose another --worker."
+            if sys.platform == "darwin":
+                advice += " If its login is in a locked Keychain, as over SSH: security unlock-keychain"
             notices = (advice, *notices)
         with suppress(ValueError):
             if url:  # Only the host: the rest of an address may hold a password.
                 billing += f", through {urlsplit(url).netloc.rpartition('@')[2] or 'a custom base URL'}"
-        return Terms(billing=billing, notices=notices)
+        return Terms(billing=billing, logged_in=not logged_out, notices=notices)
 
     async def _launch(
         self, assignment: Assignment, link: Link, resumed: Json | None, login: Variables

@@ -32,6 +32,7 @@ class ClaudeLogin(Login):
 
     program = "claude"
     log_in = "claude auth login"
+    secret = LOGIN_TOKEN
 
     def folder(self) -> Path:
         return claude_home()
@@ -53,6 +54,11 @@ class ClaudeLogin(Login):
                 return Token(login["accessToken"], login["expiresAt"] / 1000, env)
         return None
 
+    def key_helper(self) -> str | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return str(json.loads((claude_home() / "settings.json").read_bytes())["apiKeyHelper"] or "")
+        return None
+
     def renew(self, stale: Token | None) -> Reason | None:
         """Claude Code renews a token that is due before a model call, and any other after a 401."""
         seen = [stale.value] if stale else []
@@ -64,7 +70,7 @@ class ClaudeLogin(Login):
         with refusing_server(status_for) as url:
             env = {"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_MAX_RETRIES": "1", **without_proxy_for_loopback()}
             argv = [
-                *(self.path, "-p", "--tools", "", "--strict-mcp-config", "--no-session-persistence"),
+                *(*self.command, "-p", "--tools", "", "--strict-mcp-config", "--no-session-persistence"),
                 *("--settings", json.dumps({"disableAllHooks": True, "env": env})),
             ]
             subprocess.run(argv, input=b".", capture_output=True, timeout=RENEWAL_SECONDS, check=False)

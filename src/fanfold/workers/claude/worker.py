@@ -57,6 +57,7 @@ class ClaudeWorker(CliWorker):
     package = "@anthropic-ai/claude-code"
     reader = ClaudeReader
     billed_keys = _BILLED_KEYS
+    status = ("auth", "status")
     _bwrap: str | None = None
     _access: Mapping[str, str] = {}
 
@@ -70,7 +71,7 @@ class ClaudeWorker(CliWorker):
                     "The claude worker needs bubblewrap to keep its commands off the network. "
                     "Install it, or leave out --no-network.",
                 )
-        keeper = await self.keep_login(ClaudeLogin(self._path))
+        keeper = await self.keep_login(ClaudeLogin(self.command))
         terms, by_subscription = await self._billing()
         keeper.pays = by_subscription and not os.environ.get(LOGIN_TOKEN)
         notices = [*terms.notices, *([_OFFLINE_NOTICE] if offline else [])]
@@ -92,7 +93,7 @@ class ClaudeWorker(CliWorker):
     async def _billing(self) -> tuple[Terms, bool]:
         """Who pays, and whether that is a subscription login."""
         # Ask without the keys, to learn which login it would use instead.
-        said, _ = await self.ask("auth", "status", env=self.environment() | drop_keys_except(LOGIN_TOKEN))
+        said = (await self.ask_status(self.environment() | drop_keys_except(LOGIN_TOKEN))).stdout
         try:
             status = dict(json.loads(said))
         except (ValueError, TypeError):

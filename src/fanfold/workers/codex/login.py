@@ -59,7 +59,7 @@ class CodexLogin(Login):
 
     @contextmanager
     def _app_server(self) -> Iterator[Callable[[str, Json], Json]]:
-        argv = [self.path, "app-server", "-c", "features.apps=false", "-c", "features.plugins=false"]
+        argv = [*self.command, "app-server", "-c", "features.apps=false", "-c", "features.plugins=false"]
         with subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
         ) as server:

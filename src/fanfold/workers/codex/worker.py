@@ -117,6 +117,7 @@ class CodexWorker(CliWorker):
     package = "@openai/codex"
     reader = CodexReader
     billed_keys = (_BILLED_KEY,)
+    status = ("login", "status")
 
     def __init__(self, options: WorkerOptions) -> None:
         super().__init__(options)
@@ -125,7 +126,7 @@ class CodexWorker(CliWorker):
     async def terms(self) -> Terms:
         self._config = await in_thread(_read_config)
         provider, needed = self._config.model_provider, await in_thread(needs)
-        keeper = await self.keep_login(CodexLogin(self._path))
+        keeper = await self.keep_login(CodexLogin(self.command))
         terms, keeper.pays = await self._billing()
         terms = replace(terms, provider=provider, needs=needed, reads=_INSTRUCTIONS)
         if not (model := self.options.model or self._config.model):
@@ -182,7 +183,8 @@ class CodexWorker(CliWorker):
             paid = f", API key in {key}{'' if self._passes(key) else ' (missing)'}" if key else ""
             billing = one_line(f"provider {config.model_provider}{paid}")
             return self.billed(None, billing, provider.base_url, *notices), False
-        said = "".join(await self.ask("login", "status", env=self.environment() | drop_keys_except()))
+        printed = await self.ask_status(self.environment() | drop_keys_except())
+        said = printed.stdout + printed.stderr
         login = next((login for sign, login in _LOGINS.items() if sign in said), None)
         key = _BILLED_KEY if self._passes(_BILLED_KEY) else None
         return self.billed(key, login, provider.base_url, *notices), not key and login == _LOGINS["ChatGPT"]

@@ -45,8 +45,9 @@ _SIGNS = {
     "GOOGLE_GEMINI_BASE_URL": _GATEWAY,
     "GEMINI_API_KEY": _KEY,
 }
-_SECRETS = ("oauth_creds.json", "gemini-credentials.json", ".env")
-_REWRITTEN = ("google_accounts.json", "installation_id")
+_SECRETS = ("gemini-credentials.json", ".env")
+# Google's refresh token works any number of times, so each agent may renew a copy of the login.
+_REWRITTEN = ("oauth_creds.json", "google_accounts.json", "installation_id")
 _ALIASES = ("auto", "pro", "flash", "flash-lite")
 _GUARDS_NOTICE = (
     "Headless, gemini refuses some commands, such as `rm -rf`, and edits of build files such as "
@@ -183,7 +184,7 @@ class GeminiWorker(StagedWorker):
                 (home / name).symlink_to(users / name)
         for name in _REWRITTEN:
             with suppress(FileNotFoundError):
-                shutil.copyfile(users / name, home / name)
+                shutil.copy(users / name, home / name)
         # What these files hold is added to the system prompt.
         for number, name in enumerate(Path(name).name for name in self._instruction_files()):
             own = (users / name).read_text("utf-8-sig", "replace") if (users / name).is_file() else ""

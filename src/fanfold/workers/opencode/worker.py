@@ -40,6 +40,7 @@ from fanfold.workers.agent_cli.staged_worker import (
 )
 from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, drop_keys_except, last_record
 from fanfold.workers.opencode.events import CONFIGS, TOOLS, OpenCodeReader
+from fanfold.workers.opencode.login import OpenCodeLogin
 
 _AGENT = "fanfold"
 _PLUGIN = Path(__file__).with_name("plugin.js")
@@ -121,6 +122,7 @@ class OpenCodeWorker(StagedWorker):
         self._model = ""  # Always passed, so that it cannot fall back to a provider that is billed otherwise.
         self._keys: Sequence[str] = MODEL_KEYS
         self._access: dict[str, str] = {}
+        self._key_pays = False
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         return [
@@ -137,7 +139,11 @@ class OpenCodeWorker(StagedWorker):
                 "`opencode models` lists them.",
             )
         await self.find_offline_shell()
-        return await in_thread(self._terms)
+        terms = await in_thread(self._terms)
+        login = OpenCodeLogin(self.command, _folder("DATA"), self._model)
+        if await in_thread(login.saved):
+            (await self.keep_login(login)).pays = not self._key_pays
+        return terms
 
     def sessions(self) -> Path:
         return _folder("DATA") / SESSIONS
@@ -257,6 +263,7 @@ class OpenCodeWorker(StagedWorker):
         self._keys = self.billed_keys = named or usual
         key = next((name for name in self._keys if os.environ.get(name)), None)
         stored = setting(read_settings(_folder("DATA") / "auth.json"), f"{provider}.type")
+        self._key_pays = bool(stated and (not named or (key and not self.options.withhold_key)))
         if stated and not named:
             paid = "API key in opencode's settings"
         elif key and not self.options.withhold_key and (named or not stored):
@@ -312,7 +319,7 @@ def _own_needs(sessions: Path, provider: str, offline: bool) -> Needs:
     # Nor without this file, which it would write on its first start.
     with suppress(OSError), (_folder("CONFIG") / ".gitignore").open("x") as ignored:
         ignored.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
-    login = [data / "auth.json"] if (data / "auth.json").exists() else []  # It renews its login in place.
+    login = [data / "auth.json"] if (data / "auth.json").exists() else []  # Plugins save tokens there.
     clouds = {"amazon-bedrock": ".aws", "google-vertex": ".config/gcloud"}
     return Needs(
         program="opencode",
