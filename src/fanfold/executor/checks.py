@@ -1,12 +1,12 @@
 """Running the user's setup and check commands, and the `Checker` interface."""
 
-import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
+from fanfold.core import awake
 from fanfold.core.cancellation import in_thread
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS, Redactor
@@ -47,7 +47,7 @@ async def run_command(place: Place, command: str, timeout: float, redact: Redact
     """Run a setup or check command. It runs what agents wrote, so it gets no model key."""
     output, state = Capture(_KEPT_BYTES), await in_thread(home)
     try:
-        async with asyncio.timeout(timeout):
+        async with awake.timeout(timeout):
             code = await place.run(
                 ["/bin/sh", "-c", command],
                 stdout=output.write,

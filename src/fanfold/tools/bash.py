@@ -1,9 +1,8 @@
 """The Bash tool."""
 
-import asyncio
-
 from pydantic import BaseModel, Field
 
+from fanfold.core import awake
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS
 from fanfold.core.text import Capture
@@ -28,7 +27,7 @@ async def bash(arguments: BashArguments, place: Place) -> str:
     seconds = min(arguments.timeout, LONGEST_MS) / 1000
     output = Capture(RESULT_CHARS)
     try:
-        async with asyncio.timeout(seconds):
+        async with awake.timeout(seconds):
             code = await place.run(
                 ["bash", "-c", arguments.command], stdout=output.write, env=WITHOUT_MODEL_KEYS
             )

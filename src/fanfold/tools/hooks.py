@@ -1,10 +1,10 @@
 """Running one hook, and reading its answer as Claude Code does."""
 
-import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fanfold.core import awake
 from fanfold.core.path_view import seen_root
 from fanfold.core.protocols import Place
 from fanfold.core.role import Hook
@@ -28,7 +28,7 @@ async def run_hook(hook: Hook, event: Json, place: Place, log: Callable[[str], N
     name = f"The {EVENTS[hook.moment]} hook `{one_line(hook.command, 80)}`"
     output, errors = Capture(OUTPUT_BYTES), Capture(CONTEXT_CHARS)
     try:
-        async with asyncio.timeout(hook.timeout):
+        async with awake.timeout(hook.timeout):
             code = await place.run(
                 ["bash", "-c", hook.command],
                 stdout=output.write,

@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
+from fanfold.core import awake
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
@@ -96,7 +97,7 @@ class Connection:
             raise self._failure("has stopped", self._error)
         self._status = ""
         try:
-            async with asyncio.timeout(CALL_SECONDS):
+            async with awake.timeout(CALL_SECONDS):
                 result = await self._client.call_tool(tool, arguments)
         except TimeoutError:
             raise self._failure(f"did not finish {tool}", f"no answer in {CALL_SECONDS:g} s") from None

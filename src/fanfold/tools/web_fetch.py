@@ -11,6 +11,7 @@ from subprocess import DEVNULL, PIPE
 from pydantic import BaseModel, Field
 from yarl import URL
 
+from fanfold.core import awake
 from fanfold.core.cancellation import finish
 from fanfold.core.protocols import Link, Place
 from fanfold.core.text import one_line
@@ -33,7 +34,7 @@ def web_fetch(link: Link, allowed: Sequence[str]) -> Tool:
     @tool("WebFetch", "Get a web page, as Markdown if it is HTML.", FetchArguments, "reads")
     async def fetch(arguments: FetchArguments, _: Place) -> str:
         try:
-            async with asyncio.timeout(SECONDS):
+            async with awake.timeout(SECONDS):
                 url, page = await _follow_redirects(arguments.url.strip(), link, allowed)
                 text = await _text(url, page)
         except TimeoutError:

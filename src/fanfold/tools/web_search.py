@@ -1,12 +1,12 @@
 """WebSearch, through a SearXNG server or the model's provider."""
 
-import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
 
 from pydantic import BaseModel, Field
 from yarl import URL
 
+from fanfold.core import awake
 from fanfold.core.errors import UsageError
 from fanfold.core.model import ModelError, Reply, Request, Source, UserMessage
 from fanfold.core.protocols import Place
@@ -62,7 +62,7 @@ def searxng(address: str) -> Engine:
 
     async def search(query: str) -> str:
         try:
-            async with asyncio.timeout(SECONDS):
+            async with awake.timeout(SECONDS):
                 page = await get(endpoint.update_query(q=query, format="json"), lambda _: True)
         except TimeoutError:
             raise ToolError(f"The search was stopped after {SECONDS} s.") from None
