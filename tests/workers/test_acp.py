@@ -65,7 +65,7 @@ async def test_a_write_outside_the_tree_or_by_a_reader_is_refused(path, read_onl
     (root := tmp_path / "tree").mkdir()
     outcome, link = await played(acp(), root, Role(read_only=read_only))
     assert [*tmp_path.rglob("*")] == [root]
-    assert outcome.failure.code == "denied" and len(link.denials) == 1
+    assert (outcome.failure if read_only else outcome.doubt).code == "denied" and len(link.denials) == 1
 
 
 async def test_a_forbidden_call_that_was_not_asked_about_fails_the_attempt(replying, tmp_path):

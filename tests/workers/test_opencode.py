@@ -89,11 +89,11 @@ async def test_a_call_was_not_offered_if_the_plugin_says_so_and_not_by_its_words
 
 
 async def test_a_failed_last_command_is_a_doubt_and_a_retry_slows_the_run(fake):
-    retry = {"type": "fanfold_retry", "attempt": 1, "message": "Wait.", "next": (time.time() + 600) * 1000}
+    retry = {"type": "fanfold_retry", "attempt": 1, "message": "Wait.", "next": (time.time() + 100) * 1000}
     failed = uses("bash", {"command": "make"}, output="No rule.", metadata={"exit": 2})
     outcome = await fake.run(emit(retry) + failed + step(says("Done.")))
     assert (outcome.failure, outcome.doubt.code) == (None, "tool_error")
-    assert [0 < wait <= 600 for wait in fake.link.refusals] == [True]
+    assert [0 < wait <= 100 for wait in fake.link.refusals] == [True]
 
 
 @pytest.mark.parametrize("moves", [True, False])

@@ -117,19 +117,24 @@ async def test_a_reader_leaves_a_repository_as_it_was_whatever_the_user_allows(n
 
 
 @both
-@pytest.mark.parametrize("made_good", [False, True])
-async def test_a_denied_write_fails_unless_a_later_one_makes_it_good(name, made_good, replying, tmp_path):
+@pytest.mark.parametrize(
+    ("prompt", "made_good", "fails"),
+    [("Write outside.", False, True), ("Write outside.", True, False), ("Go.", False, False)],
+)
+async def test_a_denied_write_fails_if_it_was_the_task_and_none_follows(
+    name, prompt, made_good, fails, replying, tmp_path
+):
     root = make_repo(tmp_path / "tree", {"sub/file": ""})
     writes = [write(name, root / "inside"), write(name, tmp_path / "outside")]
     replying(*(reversed(writes) if made_good else writes), "All done!")
     close_the_temp_folder()
-    outcome = await attempt(name, root, folder="sub", link=(link := RecordingLink()))
+    outcome = await attempt(name, root, folder="sub", prompt=prompt, link=(link := RecordingLink()))
     assert any("/inside" in arguments and '"content": "x' in arguments for _, arguments, _ in link.calls)
     assert (root / "inside").exists() and not (tmp_path / "outside").exists()
-    if made_good:
-        assert outcome.failure is None
-    else:
-        assert outcome.failure.code == "denied" and name in outcome.failure.message
+    assert bool(outcome.failure) == fails
+    if not made_good:
+        reason = outcome.failure or outcome.doubt
+        assert reason.code == "denied" and name in reason.message
 
 
 async def test_a_command_that_codexs_sandbox_denied_in_silence_is_a_doubt(replying, tmp_path):

@@ -32,6 +32,8 @@ def command(*, every: Annotated[bool, Parameter(name=["--all", "-a"])] = False, 
     none = "No runs yet." if every else "No runs in this project. For every project: fanfold ps --all"
     needs = [f"  {run['run']}  {run['needs']}" for run in runs if run["needs"]]
     parts = [_table(runs, every) if runs else none]
+    if waits := [f"  {run['run']}  {wait['text']}" for run in runs for wait in run["waits"]]:
+        parts.append("\n".join(["Going on by itself:", *waits]))
     if needs:
         parts.append("\n".join(["Waiting for you:", *needs]))
     return say("\n\n".join(filter(None, [*parts, _note(elsewhere)])))

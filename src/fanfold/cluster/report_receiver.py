@@ -22,6 +22,7 @@ _FROM_NODES = {
         events.Placed,
         events.Called,
         events.CallRetried,
+        events.PlanSpent,
         events.Denied,
         events.Fetched,
         events.Noticed,

@@ -22,7 +22,9 @@ from fanfold.core.values import (
     is_ok,
 )
 
-Phase = Literal["after", "queued", "preparing", "working", "waiting", "checking", "landing", "retrying"]
+Phase = Literal[
+    "after", "queued", "preparing", "working", "waiting", "checking", "landing", "retrying", "held"
+]
 TurnKind = Literal["work", "plan", "talk"]
 
 
@@ -209,6 +211,8 @@ class AttemptStarted(Event):
     model: str | None = None
     provider: str | None = None
     role: str | None = None
+    account: str | None = None
+    """Who pays for it, if it uses a model. A hold applies to all the agents of one account."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,6 +242,38 @@ class CallRetried(Event):
     @property
     def description(self) -> str:
         return f"{self.code.replace('_', ' ')}, trying again"
+
+
+@dataclass(frozen=True, slots=True)
+class PlanSpent(Event):
+    """The agent's subscription is used up, and its provider has begun to bill each call."""
+
+    agent: str
+    resets_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Held(Event):
+    """The account is at a limit, or its provider is down. This replaces any earlier hold on it."""
+
+    account: str
+    provider: str
+    reason: Reason
+    resets_at: float | None = None
+    until: float | None = None
+    """When one agent may try again. None if the run will not wait."""
+    waited: float = 0
+    """Seconds for which the account has been held so far, with no answer."""
+    probes: int = 0
+    """The tries that have failed in that time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting(Event):
+    """The agent waits for a hold on `account` to end, and has no slot meanwhile."""
+
+    agent: str
+    account: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -285,6 +321,8 @@ class Answered(Event):
     value: Any = None
     objection: Reason | None = None
     """Why the answer is not accepted: it does not fit its schema, or a stop hook objects."""
+    resets_at: float | None = None
+    http_status: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -294,6 +332,8 @@ class Retried(Event):
     agent: str
     fallback: bool = False
     """From now on it uses the run's fallback worker or model."""
+    free: bool = False
+    """The provider was at fault, so this is not one of the task's retries."""
 
 
 @dataclass(frozen=True, slots=True)

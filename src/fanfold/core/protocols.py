@@ -206,7 +206,10 @@ class Link(Protocol):
         """Say in a few words what the agent is doing now, such as `Edit src/app.py`."""
 
     def retrying(self, code: str) -> None:
-        """Say that a model call has failed with `code`, such as `unavailable`, and will be made again."""
+        """Say that a model call has failed with `code`, such as `unavailable`, and will be made again.
+
+        The time from the last reply or tool call to the next is then not charged to the attempt.
+        """
 
     def alive(self) -> None:
         """Report a sign of life that is not worth recording, such as a streamed token."""
@@ -266,6 +269,17 @@ class Link(Protocol):
 
     async def call(self, tool: str, arguments: Json) -> str:
         """Use one of `tools`. The text of a `FanfoldError` is for the model, as the result is."""
+
+
+@runtime_checkable
+class SubscriptionLink(Protocol):
+    """What a run's own link adds for a worker on a subscription."""
+
+    def plan_spent(self, resets_at: float | None) -> bool:
+        """Say that the provider has begun to bill each call. Returns whether a budget allows that.
+
+        If not, keep the reply that has been paid for, and end with `quota` before the next call.
+        """
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

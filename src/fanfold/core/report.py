@@ -2,7 +2,9 @@
 
 from dataclasses import asdict
 
+from fanfold.core.accounts import awaited
 from fanfold.core.state import RunState
+from fanfold.core.text import one_line
 from fanfold.core.values import Json, Receipt
 
 
@@ -14,11 +16,25 @@ def receipt_json(receipt: Receipt) -> Json:
     return {"name": receipt.name, "id": receipt.id, "parent": receipt.parent, "ok": receipt.ok, **fields}
 
 
+def waits(state: RunState) -> list[Json]:
+    """The limits and outages that agents are waiting out, the one that ends first at the front."""
+    return [
+        {
+            "provider": hold.provider,
+            "code": hold.reason.code,
+            "until": hold.until,
+            "text": one_line(f"waiting for {awaited(hold)}"),
+        }
+        for hold in state.holds
+    ]
+
+
 def report(state: RunState) -> Json:
     return {
         "run": state.run or None,
         "status": state.status,
         "reason": asdict(state.reason) if state.reason else None,
+        "waits": waits(state),
         "base": state.opened.base,
         "branch": state.published.branch,
         "verified": state.verified,

@@ -1,11 +1,13 @@
 """A run as its events leave it. The coordinator, a resume and every view fold them the same way."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fanfold.core import events as ev
-from fanfold.core.codes import Code
+from fanfold.core.accounts import Account, is_outage
+from fanfold.core.codes import PROVIDER_BUSY, Code
 from fanfold.core.team_board import Board
 from fanfold.core.text import listing
 from fanfold.core.values import (
@@ -93,6 +95,10 @@ class AgentState:
     active_at: float = 0
     """When it last showed any sign of life."""
     attempt: ev.AttemptStarted | None = None
+    account: Account | None = None
+    """That of its latest attempt, or the one that it waits for."""
+    asking_since: float = 0
+    """Its current model call began no earlier than this."""
     node: str | None = None
     """Where the latest attempt was made, on a cluster."""
     heard: int = 0
@@ -116,9 +122,9 @@ class AgentState:
     def status(self) -> Status:
         if self.end:
             return self.end.status
-        if self.phase == "waiting":
+        if self.phase == "waiting" or (self.phase == "held" and self.started_at):
             return "waiting"
-        return "queued" if self.phase in ("after", "queued") else "running"
+        return "queued" if self.phase in ("after", "queued", "held") else "running"
 
     @property
     def decides(self) -> bool:
@@ -193,7 +199,14 @@ class AgentState:
                 self.phase, self.detail = event.phase, event.detail
                 if self.started_at is None and self.status == "running":
                     self.started_at = event.at
+            case ev.Waiting():
+                self.phase, self.detail = "held", ""
+            case ev.CallRetried():
+                self._call_failed(event.code, event.at)
+            case ev.Called():
+                self._model_answered(event.at)
             case ev.AttemptStarted():
+                self.asking_since = event.at
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
                 self.repaired = tuple(dict.fromkeys(self.repaired + event.conflicts))
                 self.earlier_end, self.node, self.heard = None, None, 0
@@ -201,7 +214,7 @@ class AgentState:
                 self.tries.repairs += self.tries.verdict is not None
                 self.tries.verdict, self.tries.retrying = None, False
             case ev.Retried():
-                self.tries.retries = 0 if event.fallback else self.tries.retries + 1
+                self.tries.retries = 0 if event.fallback else self.tries.retries + (not event.free)
                 self.tries.fell_back |= event.fallback
                 self.tries.retrying = True
             case ev.Judged():
@@ -217,6 +230,10 @@ class AgentState:
                 self.spend[event.attempt] = event.usage
             case ev.Answered():
                 self.answer, self.answered = event, True
+                if event.failure:
+                    self._call_failed(event.failure.code, event.at)
+                else:
+                    self._model_answered(event.at)
             case ev.Snapshotted():
                 self.work, self.flags = event, []
                 if self.review and self.review.commit != event.commit:
@@ -237,6 +254,15 @@ class AgentState:
                 self.pages[event.url] = None
             case ev.Ended():
                 self.end = event
+
+    def _call_failed(self, code: str, at: float) -> None:
+        if self.account and code in PROVIDER_BUSY:
+            self.account.failing.setdefault(self.id, at)
+
+    def _model_answered(self, at: float) -> None:
+        if self.account and self.attempt:
+            self.account.answered(self.attempt, self.asking_since, at)
+        self.asking_since = at
 
 
 @dataclass(slots=True)
@@ -273,6 +299,7 @@ class RunState:
     pushed: set[str] = field(default_factory=set)
     proposals: dict[str, ev.Proposed] = field(default_factory=dict)
     """By branch."""
+    accounts: defaultdict[str, Account] = field(default_factory=lambda: defaultdict(Account))
 
     @property
     def run(self) -> str:
@@ -282,6 +309,15 @@ class RunState:
     def is_gateways(self) -> bool:
         """Whether it is a gateway session's run, which only the gateway resumes."""
         return bool((self.opened.source or {}).get("session"))
+
+    @property
+    def holds(self) -> list[ev.Held]:
+        """Those that agents are waiting out, the one that ends first at the front."""
+        if self.status != "running" or not any(account.hold for account in self.accounts.values()):
+            return []
+        waiting = (agent for agent in self.agents.values() if agent.phase == "held" and not agent.end)
+        holds = {agent.account.hold for agent in waiting if agent.account}
+        return sorted((hold for hold in holds if hold and hold.until), key=lambda hold: hold.until or 0)
 
     @property
     def tip(self) -> str | None:
@@ -339,6 +375,7 @@ class RunState:
     def apply(self, event: ev.Event) -> None:
         match event:
             case ev.RunOpened():
+                self._reopen_accounts(event)
                 self.opened, self.status, self.reason, self.closed_at = event, "running", None, None
                 self.agents, self.notices, self.phase, self.value = {}, [], "", None
                 self.pausing = self.stopping = self.failure = None
@@ -373,6 +410,12 @@ class RunState:
                 for tally in (self.total, *(above.subtree for above in self.ancestry(agent))):
                     tally.replace(agent.spend.get(event.attempt, Usage()), event.usage)
                 agent.apply(event)
+            case ev.Held():
+                self.accounts[event.account].hold = event
+            case ev.AttemptStarted() | ev.Waiting():
+                agent = self.history[event.agent]
+                agent.account = self.accounts[event.account] if event.account else None
+                agent.apply(event)
             case ev.Landed():
                 self.landings.append(event)
                 self.landed.add(event.agent)
@@ -389,6 +432,16 @@ class RunState:
                 self.status, self.reason, self.closed_at = event.status, event.reason, event.at
             case _ if agent_id := getattr(event, "agent", None):
                 self.history[agent_id].apply(event)
+
+    def _reopen_accounts(self, opened: ev.RunOpened) -> None:
+        """A resume goes on waiting for a limit to reset, unless the user has changed the wait's terms."""
+        same = all(
+            opened.settings.get(key) == self.opened.settings.get(key) for key in ("budget", "max_wait")
+        )
+        for account in self.accounts.values():
+            hold = account.hold
+            stands = hold and same and not is_outage(hold) and (hold.until or 0) > opened.at
+            account.hold, account.failing = hold if stands else None, {}
 
     def _spawn(self, event: ev.Spawned) -> None:
         if not (agent := self.history.get(event.agent)):

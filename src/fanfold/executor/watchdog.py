@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from fanfold.core.codes import Code
+from fanfold.core.awake import Stopwatch
+from fanfold.core.codes import PROVIDER_BUSY, Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Outcome
 from fanfold.core.values import Reason
@@ -16,6 +17,9 @@ LOOP_ROUNDS = 8
 LONGEST_LOOP = 3
 
 HEARTBEAT_SECONDS = 30.0
+LONGEST_RETRYING = 1_800.0
+"""A worker's own retries are not charged to its timeout, so something else must end them."""
+_SLEEP_SECONDS = 30.0
 
 _STALLS = {
     "working": ("stalled", "showed no sign of life"),
@@ -25,23 +29,38 @@ _STALLS = {
 
 
 class Watchdog:
-    """Waiting for a permit or for children counts toward neither the timeout nor the stall limit."""
+    """Waiting for a permit or for children counts toward neither the timeout nor the stall limit.
+
+    Nor does time suspended. Time lost to a provider's failures does not count toward the timeout.
+    """
 
     def __init__(self, seconds: float, stall: float, heartbeat: Callable[[], None]) -> None:
-        self.left = seconds
+        self.left = self._left_at_progress = seconds
         self.stage: Literal["working", "asked", "streaming"] = "working"
         self._stall = stall
         self._heartbeat = heartbeat
-        self._counted = self._active = self._beat = time.monotonic()
+        self._clock = Stopwatch(min(seconds, stall))
+        self._counted = self._active = self._beat = 0.0
         self._pauses = 0
+        self._failing: tuple[str, float] | None = None
+        """The code of the latest failed model call, and the time of the first, until the model answers."""
+        self._wall = time.time()
+        self._slept = False
+        """The machine has slept since the worker last made progress, which may have broken a connection."""
         self._limit: asyncio.Timeout | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._tripped: Reason | None = None
 
     async def run(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        outcome = await self._watch(work)
+        if outcome.failure and outcome.failure.code in {*PROVIDER_BUSY, Code.QUOTA}:
+            self.left = self._left_at_progress
+        return outcome
+
+    async def _watch(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         try:
             async with asyncio.timeout(None) as self._limit:
-                self._counted = self._active = time.monotonic()
+                self._counted = self._active = self._clock.now()
                 self._check()
                 return await work()
         except FanfoldError as error:
@@ -61,7 +80,21 @@ class Watchdog:
             self._limit.reschedule(0)
 
     def alive(self) -> None:
-        self._active = time.monotonic()
+        self._active = self._clock.now()
+
+    def progressed(self) -> None:
+        """The model has answered, or a tool call has ended."""
+        self._count()
+        self._left_at_progress, self._failing, self._slept = self.left, None, False
+
+    def call_failed(self, code: str) -> None:
+        """Give back the time since the last progress, and charge none until the next."""
+        if code in PROVIDER_BUSY:
+            now = self._count()
+            self.left, self._failing = (
+                self._left_at_progress,
+                (code, self._failing[1] if self._failing else now),
+            )
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -74,27 +107,31 @@ class Watchdog:
             self._pauses -= 1
 
     def _count(self) -> float:
-        now = time.monotonic()
+        now = self._clock.now()
         if self._pauses:
             self._active = now
-        else:
+        elif not self._failing:
             self.left -= now - self._counted
         self._counted = now
         return now
 
     def _check(self) -> None:
-        now = self._count()
-        quiet = now - self._active
+        now, wall = self._count(), time.time()
+        self._slept |= wall - self._wall > _SLEEP_SECONDS
+        self._wall, quiet = wall, now - self._active
         if self.left <= 0:
             return self.trip(Reason(Code.TIMEOUT, "ran out of time; allow more with --timeout"))
+        if self._failing and (quiet >= self._stall or now - self._failing[1] >= LONGEST_RETRYING):
+            return self.trip(Reason(self._failing[0], "kept trying its model, and got no answer"))
+        if quiet >= self._stall and self._slept:
+            return self.trip(Reason(Code.UNAVAILABLE, "got no answer after the machine had been suspended"))
         if quiet >= self._stall:
             code, what = _STALLS[self.stage]
             return self.trip(Reason(code, f"{what} for {self._stall:g} s; allow more with --stall"))
         if now - self._beat >= HEARTBEAT_SECONDS:
             self._beat = now
             self._heartbeat()
-        soonest = min(self.left, self._stall - quiet, HEARTBEAT_SECONDS)
-        self._timer = asyncio.get_running_loop().call_later(max(soonest, 0.01), self._check)
+        self._timer = asyncio.get_running_loop().call_later(self._clock.lap, self._check)
         return None
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Ended, Noticed, Progressed
+from fanfold.core.events import Ended, Held, Noticed, Progressed, Waiting
 from fanfold.core.protocols import Terms
 from fanfold.core.state import AgentState
 from fanfold.core.text import plural
@@ -75,6 +75,8 @@ class Agent:
         self.queued: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done once it has asked for a slot, or never will."""
         self.keep_slot_until: list[asyncio.Future[None]] = []
+        self.diverted = False
+        """It took its fallback only because its own account was held, and may go back."""
         self.stopped: Reason | None = None
         self.end: Ended | None = None
         """How it ends, once that is decided. It is recorded when its task is over."""
@@ -89,6 +91,34 @@ class Agent:
     @property
     def children(self) -> list[AgentState]:
         return [self.run.state.history[child] for child in self.state.children]
+
+    @property
+    def account(self) -> str:
+        return self.account_of(self.admitted, self.terms)
+
+    def account_of(self, spec: Spec, terms: Terms) -> str:
+        """Who pays for its attempts. A fallback model counts apart, since a limit may be one model's."""
+        model = spec.model if spec.model == self.run.settings.fallback else None
+        return ", ".join(
+            filter(None, [terms.provider or spec.worker.partition(":")[0], terms.billing, model])
+        )
+
+    def hold_account(self, why: Reason, resets_at: float | None, *, responded: bool = True) -> None:
+        provider = self.terms.provider or self.admitted.worker.partition(":")[0]
+        self.run.holds.refused(Held(self.account, provider, why, resets_at), responded=responded)
+
+    async def wait_for_provider(self) -> None:
+        """Do without a slot until `Holds` lets it go on."""
+        self.run.emit(Waiting(self.state.id, self.account))
+        if self.state.attempt:
+            async with self.slot.released():
+                await self.run.holds.wait(self.state, self.account)
+                self.run.emit(Progressed(self.state.id, "queued"))
+        else:  # It queues like any new agent.
+            self._release_slot()
+            await self.run.holds.wait(self.state, self.account)
+            self.run.emit(Progressed(self.state.id, "queued"))
+            await self.admit(self.admitted)
 
     def launch(self, life: Coroutine[None, None, None]) -> None:
         self.task, self._launched = asyncio.create_task(life, name=f"agent {self.spec.name}"), True

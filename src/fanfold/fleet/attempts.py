@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from fanfold.core.accounts import PLAN_SPENT
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
@@ -17,6 +18,7 @@ from fanfold.core.events import (
     Fetched,
     Heartbeat,
     Placed,
+    PlanSpent,
     Progressed,
     Spent,
 )
@@ -134,6 +136,7 @@ class Attempts:
             model=spec.model,
             provider=self._agent.terms.provider,
             role=spec.role.name,
+            account=self._agent.account if self._agent.terms.converses else None,
         )
         if not (trees and workspace.has_tree and step.keep_work):
             await self.report_ignored()
@@ -185,11 +188,17 @@ class Attempts:
             seconds=self._seconds,
             refs=[refs.attempt(state.id, started.number), refs.task(state.name)],
             message=self._agent.commit_message,
+            has_budget=run.limits.counts_dollars(state),
         )
 
 
 def _joined(*parts: object) -> str | None:
     return "\n\n".join(str(part) for part in parts if part) or None
+
+
+def _timestamp(given: float | None) -> float | None:
+    """A time from a provider, unless it is none that could be printed."""
+    return given if given and 0 < given < 1e11 else None
 
 
 class _Reporter:
@@ -220,6 +229,8 @@ class _Reporter:
             self.log(f"── on node {event.node} ──\n".encode())
         if not (isinstance(event, Fetched) and event.url in self._state.pages):
             self._run.emit(event)
+        if isinstance(event, PlanSpent):
+            self._agent.hold_account(PLAN_SPENT, _timestamp(event.resets_at))
 
     def log(self, data: bytes) -> None:
         self._run.recorder.log(self._state.id, data)
@@ -310,7 +321,10 @@ class _Reporter:
         answered = summary and (result.did_some or value is not None)
         if (spec.read_only or not spec.role.edits) and answered and doubt and doubt.code == Code.DENIED:
             doubt = None
-        run.emit(Answered(agent, summary, hashlib.sha256(data).hexdigest(), failure, doubt, value, objection))
+        digest, resets_at = hashlib.sha256(data).hexdigest(), _timestamp(outcome.resets_at)
+        run.emit(
+            Answered(agent, summary, digest, failure, doubt, value, objection, resets_at, outcome.http_status)
+        )
         await run.recorder.flush()
 
     def _confirm_told(self) -> None:

@@ -26,6 +26,7 @@ from fanfold.fleet.resolve import Spec, resolve_task
 from fanfold.fold.queue import MergeQueue
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.admission import Admission
+from fanfold.scheduling.holds import Holds
 from fanfold.scheduling.limits import Limits
 from fanfold.store.recorder import Recorder
 from fanfold.telemetry.alerts import Alerts
@@ -81,6 +82,7 @@ class RunContext:
     """None outside a repository, where only read-only tasks run."""
     admission: Admission
     limits: Limits
+    holds: Holds
     alerts: Alerts
     announced_workers: Collection[tuple[str, str | None]]
     """The workers that the run's first lines named, each with its model."""

@@ -14,6 +14,8 @@ from fanfold.core.values import Reason, RunStatus
 
 _ARBITRATIONS = 2
 """The tip may move on while the first arbiter works."""
+_SERVED = (200, 500)
+"""With these the model's own server was reached, so one agent's failures do not show an outage."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +67,13 @@ class Retry:
 
 
 @dataclass(frozen=True, slots=True)
+class Hold:
+    """The provider is at a limit or down. Hold its agents, and try again at no cost to this one."""
+
+    failure: Reason
+
+
+@dataclass(frozen=True, slots=True)
 class FallBack:
     failure: Reason
 
@@ -90,7 +99,7 @@ class Abort:
     failure: Reason
 
 
-Action = Attempt | Judge | Arbitrate | End | Retry | FallBack | Pause | GiveUp | Abort
+Action = Attempt | Judge | Arbitrate | End | Retry | Hold | FallBack | Pause | GiveUp | Abort
 
 
 def next_action(
@@ -149,11 +158,11 @@ def _continuation(agent: AgentState, policy: Policy) -> Attempt | None:
         return Attempt()
     if failure := agent.failure if agent.answered else Reason(Code.STOPPED, "it was stopped"):
         same_start = not agent.work or agent.work.start == agent.attempt.start
-        paused = failure.code in PAUSES_AGENT | PAUSES_RUN
+        why = "the model was not available" if failure.code in PROVIDER_BUSY else one_line(failure.message)
         return Attempt(
             keep_work=True,
             feedback=agent.attempt.feedback if same_start else None,
-            cut_short="the run was paused" if paused else one_line(failure.message),
+            cut_short="the run was paused" if failure.code in PAUSES_AGENT | PAUSES_RUN else why,
         )
     if not (agent.inbox and policy.converses):
         return None
@@ -168,6 +177,8 @@ def _after_failure(agent: AgentState, failure: Reason, policy: Policy, pausing: 
         return Pause(failure)
     if code in INFRASTRUCTURE:
         return Abort(failure)
+    if _is_providers_fault(agent, code):
+        return Hold(failure)
     if code in RETRIED and tries.retries < policy.retries:
         return Retry(failure)
     if code in RETRIED | PAUSES_RUN and policy.has_fallback and not tries.fell_back:
@@ -178,6 +189,19 @@ def _after_failure(agent: AgentState, failure: Reason, policy: Policy, pausing: 
         return GiveUp(failure, Judged(agent.id, "failed", failure, at=agent.active_at))
     message = f"{failure.message} (while repairing a conflict in {listing(agent.repaired, 20)})"
     return GiveUp(failure, Judged(agent.id, "failed", Reason(code, message), "conflict", at=agent.active_at))
+
+
+def _is_providers_fault(agent: AgentState, code: str) -> bool:
+    """Whether any other task would have failed too. A server may also choke on one task's request alone."""
+    account, attempt, answer = agent.account, agent.attempt, agent.answer
+    if not (account and attempt and answer) or code not in {*PROVIDER_BUSY, Code.QUOTA}:
+        return False
+    if code == Code.QUOTA or answer.resets_at or account.hold or account.released_at > attempt.at:
+        return True
+    failing = account.failing.values()
+    if code == Code.UNAVAILABLE and answer.http_status not in _SERVED:
+        return any(since > account.asked_at for since in failing)
+    return sum(since > account.answered_at for since in failing) > 1
 
 
 def _after_verdict(agent: AgentState, verdict: Judged, policy: Policy) -> Action:

@@ -31,6 +31,7 @@ from fanfold.roles.catalog import Catalog
 from fanfold.roles.instructions import project_instructions
 from fanfold.scheduling import machine
 from fanfold.scheduling.admission import Admission
+from fanfold.scheduling.holds import Holds
 from fanfold.scheduling.limits import Limits
 from fanfold.scheduling.machine import allow_files_for
 from fanfold.store import control, projects
@@ -250,6 +251,7 @@ class Startup:
             trees=preflight.trees,
             admission=admission,
             limits=preflight.limits,
+            holds=Holds(self.state, emit, settings.max_wait),
             alerts=Alerts(store.run, self.folder, settings.alert, emit),
             announced_workers=preflight.workers,
         )

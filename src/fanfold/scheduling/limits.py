@@ -115,7 +115,7 @@ class Limits:
         self, model: str, terms: Terms, budget: float | None, under: AgentState | None, code: str = "unpriced"
     ) -> None:
         """Refuse an unpriced model if the task's own `budget`, or any above it, is in dollars."""
-        if terms.priced is False and (budget or self._counts_dollars(under)):
+        if terms.priced is False and (budget or self.counts_dollars(under)):
             raise UsageError(code, _unpriced(model))
 
     def note_spend(self, agent: AgentState, reported: Usage) -> None:
@@ -124,7 +124,7 @@ class Limits:
             if budget not in self._warned and (warning := budget.warning(spent)):
                 self._warned.add(budget)
                 self._emit(Noticed(warning))
-        if reported.unpriced and self._counts_dollars(agent):
+        if reported.unpriced and self.counts_dollars(agent):
             self.pause(Reason(Code.BUDGET, _unpriced(f"the model of {agent.name}")))
 
     def pause(self, reason: Reason) -> None:
@@ -157,7 +157,7 @@ class Limits:
         """The default limit leaves out reviewers and reducers. One that the user has set counts them."""
         return bool(agent.duty) and "max_agents" not in self._settings.model_fields_set
 
-    def _counts_dollars(self, agent: AgentState | None) -> bool:
+    def counts_dollars(self, agent: AgentState | None) -> bool:
         return any(budget.usd for budget, _ in self._budgets(agent))
 
     def _budgets(self, agent: AgentState | None) -> Iterator[tuple[Budget, Tally]]:

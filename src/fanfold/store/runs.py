@@ -177,7 +177,11 @@ class RunFolder:
     def _stored_summary(self) -> Json:
         """summary.json is only a cache, so a damaged one is rebuilt from the journal."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            summary: Json = {"needs": None, **json.loads((self.path / "summary.json").read_bytes())}
+            summary: Json = {
+                "needs": None,
+                "waits": [],
+                **json.loads((self.path / "summary.json").read_bytes()),
+            }
             if _is_summary(summary):
                 return summary
         try:
@@ -221,6 +225,7 @@ class RunFolder:
 
 def summarise(state: "RunState", project: Path) -> Json:
     """What `ps` shows. A copy is kept beside the journal, so that listing runs opens no journal."""
+    from fanfold.core.report import waits
     from fanfold.core.waiting_for_user import needs
 
     usage, tasks = state.total.usage, [agent for agent in state.agents.values() if not agent.parent]
@@ -230,6 +235,7 @@ def summarise(state: "RunState", project: Path) -> Json:
         "opened_at": state.opened.at,
         "status": state.status,
         "needs": needs(state),
+        "waits": waits(state),
         "tasks": len(tasks),
         "ok": sum(bool(agent.end and agent.end.ok) for agent in tasks),
         "branch": state.published.branch,
@@ -249,6 +255,7 @@ def _unreadable(folder: RunFolder, project: str, opened_at: float) -> Json:
         "opened_at": opened_at,
         "status": "unreadable",
         "needs": f"its record cannot be read: fanfold show {folder.run}",
+        "waits": [],
         "tasks": 0,
         "ok": 0,
         "branch": None,

@@ -116,6 +116,9 @@ class RunView:
         match event:
             case ev.RunOpened():
                 self._announced, self._all_changed = [], self._version
+            case ev.Held():
+                held = (each for each in state.agents.values() if each.phase == "held")
+                self._changed.update({each.id: self._version for each in held})
             case ev.Announced():
                 self._announced = [*self._announced[-serializers.MOST_LISTED :], event.text]
             case ev.Spawned():  # After a resume, its earlier children come back with it.

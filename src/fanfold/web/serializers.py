@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
+from fanfold.core.report import waits
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
@@ -30,6 +31,7 @@ def heading(state: RunState) -> Json:
         "project": one_line(Path(state.opened.folder).name),
         "status": state.status,
         "reason": one_line(state.reason.message, 500) if state.reason else "",
+        "waits": waits(state),
         "phase": one_line(state.phase),
         "base": state.opened.base,
         "tip": state.tip,

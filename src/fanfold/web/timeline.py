@@ -42,6 +42,8 @@ class Timeline:
         match event:
             case ev.Spawned():
                 self._step(event.agent, "queued")
+            case ev.Waiting():
+                self._step(event.agent, "queued")
             case ev.Progressed():
                 self._step(event.agent, "queued" if event.phase == "after" else event.phase)
             case ev.Ended():

@@ -8,6 +8,7 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from fanfold.cli.view.units import clock
+from fanfold.core.accounts import awaited
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line, plural
 
@@ -71,6 +72,9 @@ def state_text(agent: AgentState, now: float) -> str:
             return f"queued: {agent.detail}" if agent.detail else "queued"
         case "waiting":
             return f"waiting for {agent.detail}"
+        case "held":
+            hold = agent.account and agent.account.hold
+            return f"waiting for {awaited(hold)}" if hold else "queued"
         case "after":
             return f"queued, after {agent.detail}"
         case "preparing":

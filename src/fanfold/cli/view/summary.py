@@ -9,6 +9,7 @@ from rich.text import Text
 from fanfold.cli.output import print_json, print_value
 from fanfold.cli.view.rows import Terminal, change, table
 from fanfold.cli.view.units import clock, spend
+from fanfold.core.accounts import awaited
 from fanfold.core.codes import Code
 from fanfold.core.report import report
 from fanfold.core.state import AgentState, RunState
@@ -118,6 +119,7 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
     cost = spend(usage) if usage.cost_usd is not None else "cost unknown" if usage.tokens else ""
     took = clock((state.closed_at or now) - state.opened.at)
     lines.append(" · ".join(filter(None, [f"Run {state.run}: {state.status}", took, tokens, cost])))
+    lines += [one_line(f"Waiting for {awaited(hold)}.") for hold in state.holds]
     if urls := [proposal.url for proposal in state.proposals.values()]:
         lines.append(f"{plural(len(urls), 'pull request')}: {listing(urls)}")
     if state.reason and state.reason.code != Code.INTERRUPTED:

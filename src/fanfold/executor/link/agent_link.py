@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Called, CallRetried, Denied, Fetched
+from fanfold.core.events import Called, CallRetried, Denied, Fetched, PlanSpent
 from fanfold.core.model import ToolSpec
 from fanfold.core.path_view import WrappedPlace
 from fanfold.core.protocols import CallingPlace, Place, Say, Sink, Terms, Work
@@ -78,6 +78,12 @@ class AgentLink:
     def retrying(self, code: str) -> None:
         self._reporter.note(event := CallRetried(self._agent, code))
         self.doing(event.description)
+        self.watchdog.call_failed(code)
+
+    def plan_spent(self, resets_at: float | None) -> bool:
+        if not self._request.has_budget:
+            self._reporter.note(PlanSpent(self._agent, resets_at))
+        return self._request.has_budget
 
     def alive(self) -> None:
         self._reporter.alive()
@@ -107,6 +113,8 @@ class AgentLink:
             self.watchdog.stage = "asked" if self._terms.permits_each_call else "working"
             try:
                 yield
+                if self._terms.permits_each_call:
+                    self.watchdog.progressed()
             finally:
                 self._call, self.watchdog.stage = None, "working"
 
@@ -117,6 +125,7 @@ class AgentLink:
         cut = f"… [{len(arguments):,} characters]" if len(arguments) > _AUDITED_CHARS else ""
         said = self._redact(arguments[:_AUDITED_CHARS]) + cut
         self.allowed += 1
+        self.watchdog.progressed()
         if self.on_call:
             self.on_call(tool, arguments)
         self._reporter.note(Called(self._agent, one_line(tool), said))
@@ -145,6 +154,7 @@ class AgentLink:
 
     def called(self, tool: str, arguments: str, result: str) -> None:
         self.alive()
+        self.watchdog.progressed()
         if self._loops.is_loop(tool, arguments, result):
             call = one_line(f"{tool} {arguments}", 120)
             self.watchdog.trip(

@@ -3,14 +3,15 @@
 const TONES = ["ok", "running", "queued", "failed", "blocked", "halted"];
 
 function drawHeading() {
-  const { id, status, reason, phase, project, base, branch, verified, applied, worker, check, usage, budget, counts } = run.head;
+  const { id, status, reason, waits, phase, project, base, branch, verified, applied, worker, check, usage, budget, counts } = run.head;
   const total = Object.values(counts).reduce((sum, each) => sum + each, 0);
   const tones = TONES.filter((tone) => counts[tone]);
   const tone = run.connected ? runTone(status) : "halted";
   document.title = `${id} · ${status} · fanfold`;
   fill(byId("name"), span("dim", `${project} / `), id);
   fill(byId("status"), span(`chip ${tone}`, run.connected ? status : "reconnecting"));
-  fill(byId("why"), el("span", { title: reason }, reason || phase));
+  const why = reason || waits.map((each) => each.text).join(" · ");
+  fill(byId("why"), el("span", { title: why }, why || phase));
   byId("pause").hidden = byId("stop").hidden = !going();
   byId("resume").hidden = Boolean(record) || ["running", "done"].includes(status);
   fill(byId("facts"), factList({
@@ -37,6 +38,7 @@ function drawRuns({ runs, all }) {
     el("a", { href: `#run=${encodeURIComponent(each.run)}`, "data-key": each.run, "aria-current": each.run === run.id ? "page" : null },
       mark(runTone(each.status)), el("b", {}, each.run),
       span("dim", present([`${count(each.ok)}/${count(each.tasks)}`, cost(each.usage), started.format(each.opened_at * 1000)]).join(" · ")),
+      each.waits.map(({ text }) => el("span", { class: "dim needs", title: text }, text)),
       each.needs && el("span", { class: "dim needs", title: each.needs }, each.needs));
   fill(byId("runs"),
     [...Map.groupBy(runs, (each) => each.project)].map(([project, members]) =>

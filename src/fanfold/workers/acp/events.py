@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
-from fanfold.core.codes import Code
+from fanfold.core.codes import PROVIDER_BUSY, Code
 from fanfold.core.path_view import view_of
 from fanfold.core.rights import CHANGING, WRITES
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.workers.acp.calls import link_tool, native_calls, result_of
-from fanfold.workers.agent_cli.events import Reader, bounded_usage, is_amount
+from fanfold.workers.agent_cli.events import Reader, bounded_usage, failure_code, is_amount
 from fanfold.workers.agent_cli.shell_reads import Calls
+from fanfold.workers.claude.events import read_rate_limit
 
 _ENDED = ("completed", "failed")
 _STOP_REASONS = {
@@ -48,11 +49,15 @@ class AcpReader(Reader):
                 self.link.doing("Thinking")
             case "tool_call" | "tool_call_update":
                 self._updated(event)
+            case "usage_update" if limit := event.get("_meta", {}).get("_claude/rateLimit"):
+                read_rate_limit(self, limit)
             case "usage_update" if event.get("cost", {}).get("currency") == "USD":
                 self._cost(event["cost"]["amount"])
             case "notice":
                 words = f"{event['title']} {event.get('description', '')}".strip()
                 self.model_call_failed(words)
+                if (code := failure_code(words)) and code in PROVIDER_BUSY:
+                    self.will_retry(code, words)
                 self.link.log(f"{words}\n")
 
     def used(self, usage: Json) -> None:
@@ -65,7 +70,7 @@ class AcpReader(Reader):
         self.link.spent(self._usage)
 
     def ended(self, response: Json) -> None:
-        self.answer = self._text.text()
+        self.answer = "" if self.past_plan and response["stopReason"] != "end_turn" else self._text.text()
         if self.answer:
             self.link.log("\n")
         if reason := _STOP_REASONS.get(response["stopReason"]):
@@ -94,7 +99,7 @@ class AcpReader(Reader):
             if why := why or await self.link.vet(tool, arguments):
                 self.link.log(f"{why}\n")
                 if tool in WRITES:
-                    self.denied_write = why
+                    self.write_refused(why, arguments.get("file_path"))
                 else:
                     self.denied_other = why
                 return True
@@ -165,6 +170,8 @@ class AcpReader(Reader):
             self._unasked.append(calls)
         if not self._open and self._turns >= self.assignment.max_turns:
             self.stop(self.out_of_turns())
+        if not self._open:
+            self.stop_if_past_plan()
 
     def _cost(self, total: float) -> None:
         """`total` covers the whole session, but some agents reset it when a session is loaded."""

@@ -3,31 +3,40 @@
 import asyncio
 import json
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
-from fanfold.core.codes import Code
+from fanfold.core.accounts import PLAN_SPENT
+from fanfold.core.codes import PROVIDER_BUSY, Code
 from fanfold.core.path_view import seen_folder
-from fanfold.core.protocols import Assignment, Link, Outcome
+from fanfold.core.protocols import Assignment, Link, Outcome, SubscriptionLink
 from fanfold.core.text import Capture, ending, one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.models.prices import price
+from fanfold.workers.agent_cli.reset_times import reset_time
 from fanfold.workers.program import QUOTED_CHARS, exit_reason, with_output
+from fanfold.workers.scratch_files import is_scratch
 
 LINE_BYTES = 16 * 2**20
 MCP_SERVER = "fanfold"
 _RESULT_CHARS = 4_000
 _CHUNK = 2**20
 _MAX_AMOUNT = 10**12
+# Beyond these a CLI is stopped, and the run does the waiting. Some would go on trying for ever.
+_TRIES = {"rate_limited": 10, "unavailable": 6}
+_LONGEST_RETRY_SECONDS = 120
 
 # The first match wins. An exhausted quota, for example, also comes with status 429.
 _FAILURES = {
     "quota": (
         "is out of quota",
-        r"quota|credit balance|(?<!not your )usage limit|hit your [\w ]*limit|billing_error",
+        r"quota|credit balance|(?<!not your )usage.limit|billing_error|spend(ing)? (cap|limit)"
+        r"|(hit|reached) your (?!rate )[\w .'\u2019-]{0,60}limit|(\d-hour|session|weekly|daily|monthly) limit"
+        r"|out of (extra usage|(usage )?credits|usage\b)|usage allocation|exhausted your capacity",
     ),
     "credentials": (
         "could not log in",
@@ -37,22 +46,31 @@ _FAILURES = {
     "rate_limited": ("was rate limited", r"rate.?limit|too many requests|(status|error|http):? 429"),
     "unavailable": (
         "could not get an answer from its model",
-        r"overloaded|high demand|at capacity|server_error|connection (failed|refused|error)|timed out"
-        r"|stream disconnected|(status|error|http):? 5\d\d",
+        r"overloaded|high demand|at capacity|server_error|connection (failed|refused|error|reset)|timed out"
+        r"|unable to connect|cannot connect|waiting for network|econn(refused|reset)|enotfound|eai_again"
+        r"|reconnecting\.\.\.(?!.*status 4\d\d)|routing discovery failed|error sending request"
+        r"|bad gateway|service unavailable|fetch failed|stream disconnected|(status|error|http):? 5\d\d",
     ),
 }
+# Google's clouds call a rate limit a quota.
+_PER_MINUTE = re.compile(r"quota.*per.?(min|sec)", re.IGNORECASE | re.DOTALL)
+_STATUS = re.compile(r"(?:status|error|http):? ([45]\d\d)\b", re.IGNORECASE)
 _OVERLOADED = re.compile(r"overloaded|high demand|at capacity|(status|error|http):? 5(03|29)", re.IGNORECASE)
 # An answer that is only a rate-limit error. Kept narrow: "Rate limiting is in place" is a valid answer.
 _ONLY_A_LIMIT = re.compile(
     r"(api error: (429|rate.limit)|(error: )?429\b.{0,3}(too many|rate.limit)|too many requests[.!]?$"
     r"|(error: )?(claude (ai )?)?(rate|usage).limit(ed[.!]?$| (exceeded|reached)( for |\s*($|[^\w\s])))"
-    r"|you.?(ve| have) (hit|reached|exceeded) your [\w ]*limit).{0,200}",
+    r"|you.?(ve| have)? (hit|reached|exceeded) your [\w .'\u2019-]{0,60}(limit|spend cap)"
+    r"|(\d-hour|session|weekly) limit reached\s*($|[^\w\s])|your usage allocation has been disabled"
+    r"|(you.?re|you are|your (workspace|org\w*) is) out of (extra usage|(usage )?credits|usage\b)).{0,200}",
     re.IGNORECASE,
 )
 
 
 def failure_code(words: str, known: str | None = None) -> str | None:
     """The failure code for a CLI's error message, if any. `known` is one that its events gave."""
+    if known != "quota" and _PER_MINUTE.search(words):
+        return "rate_limited"
     for code, (_, sign) in _FAILURES.items():
         if code == known or re.search(sign, words, re.IGNORECASE):
             return code
@@ -169,11 +187,19 @@ class Reader(ABC):
     error: str | None = None
     error_code: str | None = None
     """The failure code for `error`, where the CLI's event gave its kind."""
+    resets_at: float | None = None
+    """When its account's limit resets, where the CLI's events have said that it is reached."""
+    http_status: int | None = None
+    """That of the latest failed call, where the CLI's words leave it out."""
+    past_plan: bool = False
+    """Its calls are being billed, and may not be. It is stopped once it has acted on its reply."""
     denied_write: str | None = None
     denied_other: str | None = None
     failed_command: str | None = None
     _stray_output: Capture = field(default_factory=lambda: Capture(8 * QUOTED_CHARS))
     _failed_logins: int = 0
+    _failed_calls: int = 0
+    _plan_spent: bool = False
 
     @abstractmethod
     def read(self, event: Json) -> None: ...
@@ -211,15 +237,47 @@ class Reader(ABC):
     def retrying(self, words: str, wait: float | None = None) -> None:
         self.model_call_failed(words, wait)
         self.link.log(f"{words}\n")
+        code = failure_code(words)
+        if code and code in PROVIDER_BUSY:
+            self.will_retry(code, words, wait)
+            self._failed_calls += 1
+            if self._failed_calls >= _TRIES[code]:
+                self.stop(self._reason(code, words))
         self.link.doing(one_line(words))
-        self._failed_logins = self._failed_logins + 1 if failure_code(words) == "credentials" else 0
+        self._failed_logins = self._failed_logins + 1 if code == "credentials" else 0
         # One retry may refresh an expired token. After that the CLI would retry for minutes in vain.
         if self._failed_logins > 1:
             self.stop(self._explained(words))
 
+    def will_retry(self, code: str, words: str, wait: float | None = None) -> None:
+        """The CLI is about to repeat a call that was rate limited or found its model unavailable."""
+        self.link.retrying(code)
+        if wait and is_amount(wait) and wait > _LONGEST_RETRY_SECONDS:
+            self.resets_at = time.time() + wait
+            self.stop(self._explained(words, code))
+
+    def plan_status(self, *, spent: bool, billed: bool, resets_at: object) -> None:
+        """What the CLI's events say of its subscription. `billed`: its calls are answered all the same."""
+        self._plan_spent = spent and not billed
+        known = cast(float, resets_at) if (spent or billed) and is_amount(resets_at) else None
+        if billed and not self.past_plan and isinstance(self.link, SubscriptionLink):
+            self.past_plan = not self.link.plan_spent(known)
+        self.resets_at = known if self.past_plan or self._plan_spent else None
+
+    def write_refused(self, words: str, *paths: object) -> None:
+        if paths and all(is_scratch(path, self.assignment) for path in paths):
+            self.denied_other = words
+        else:
+            self.denied_write = words
+
+    def stop_if_past_plan(self) -> None:
+        """Call this when a reply's tool calls have all ended."""
+        if self.past_plan:
+            self.stop(PLAN_SPENT)
+
     def progressed(self) -> None:
         """Record that the model has answered, which also proves that the login works."""
-        self._failed_logins = 0
+        self._failed_logins = self._failed_calls = 0
         if not self.replied:
             self.replied = True
             self.wakeup.set()
@@ -235,15 +293,26 @@ class Reader(ABC):
         self.wakeup.set()
 
     def outcome(self, code: int) -> Outcome:
-        return Outcome(self.answer or "", self.stopped or self._failure(code), self._doubt())
+        if self.stopped == PLAN_SPENT and self.answer and self.error is None:  # It finished first.
+            self.stopped, code = None, 0
+        failure = self.stopped or self._failure(code)
+        outcome = Outcome(self.answer or "", failure, self._doubt())
+        if not failure or failure.code not in {*PROVIDER_BUSY, Code.QUOTA}:
+            return outcome
+        # The message ends with the CLI's own words.
+        said = None if failure.code == Code.UNAVAILABLE else reset_time(failure.message, time.time())
+        statuses = _STATUS.findall(failure.message)
+        status = int(statuses[-1]) if statuses else self.http_status
+        return replace(outcome, resets_at=self.resets_at or said, http_status=status)
 
     def _failure(self, code: int) -> Reason | None:
         words = ending(self.error or self._stray_output.text(), QUOTED_CHARS)
         if code < 0:
             return exit_reason(self.program, code, words)
         if code or self.error is not None:
+            known = "quota" if self._plan_spent and failure_code(words) == "rate_limited" else self.error_code
             return (
-                self._explained(words, self.error_code if self.error else None)
+                self._explained(words, known if self.error else None)
                 or exit_reason(self.program, code, words)
                 or Reason(Code.MODEL_ERROR, with_output(f"{self.program} reported an error", words))
             )

@@ -11,6 +11,7 @@ from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason
 from fanfold.workers.agent_cli.events import Reader
 from fanfold.workers.agent_cli.shell_reads import Calls
+from fanfold.workers.scratch_files import is_scratch
 
 BEFORE, AFTER, AFTER_FAILURE, START = "PreToolUse", "PostToolUse", "PostToolUseFailure", "SessionStart"
 SERVERS_ENFORCEMENT = Enforcement("servers", "fanfold's MCP client lends their tools over the link")
@@ -70,14 +71,15 @@ class Hooks:
             tool, why = one_line(str(event.get("tool_name"))), "fanfold cannot tell what this call would do."
             if moment == BEFORE:
                 self._reader.link.denied(tool, why)
-            return self._refuse(event, tool, why) if moment == BEFORE else {}
+            return self._refuse(event, tool, {}, why) if moment == BEFORE else {}
         return await (self._before if moment == BEFORE else self._after)(event, calls)
 
     async def _before(self, event: Json, calls: Calls) -> Json:
         for tool, arguments in calls:
             self.on_call(tool, arguments)
             if why := await self._reader.link.vet(tool, arguments):
-                return self._refuse(event, tool, f"{why} {self.advice}".strip() if tool == "Bash" else why)
+                why = f"{why} {self.advice}".strip() if tool == "Bash" else why
+                return self._refuse(event, tool, arguments, why)
         if any(tool in WRITES for tool, _ in calls):
             self.refused_write = None
         if event["tool_name"] in self._approves:
@@ -92,9 +94,9 @@ class Hooks:
         said = [await self._reader.link.follow(tool, arguments, text) for tool, arguments in calls]
         return _output(event, additionalContext="\n".join(filter(None, said))) if any(said) else {}
 
-    def _refuse(self, event: Json, tool: str, why: str) -> Json:
+    def _refuse(self, event: Json, tool: str, arguments: Json, why: str) -> Json:
         self.refused.add(str(event.get("tool_use_id")))
-        if tool in WRITES:
+        if tool in WRITES and not is_scratch(arguments.get("file_path"), self._reader.assignment):
             self.refused_write = one_line(why, 500)
         else:
             self._reader.denied_other = one_line(why, 500)

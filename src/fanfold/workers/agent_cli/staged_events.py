@@ -13,6 +13,7 @@ from fanfold.core.values import Json
 from fanfold.workers.agent_cli.events import Reader
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.agent_cli.staged_worker import Stage
+from fanfold.workers.scratch_files import is_scratch
 
 _SUBJECTS = ("command", "file_path", "pattern", "url", "query", "description")
 
@@ -65,7 +66,8 @@ class StagedReader(Reader):
             words = f"{tool} {one_line(subject)}: {one_line(result, 500)}"
             if refused and not vetoed:
                 self.link.denied(tool, result)
-            if (refused or vetoed) and tool in WRITES:
+            harmless = tool in WRITES and is_scratch(arguments.get("file_path"), self.assignment)
+            if (refused or vetoed) and tool in WRITES and not harmless:
                 self.denied_write = words
                 self._unwritten = None if vetoed or self.assignment.read_only else Path(subject).name
             elif refused or vetoed:

@@ -12,7 +12,14 @@ from fanfold.core.role import Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
 from fanfold.models.prices import has_price
-from fanfold.workers.agent_cli.events import MCP_SERVER, Reader, bounded_usage, priced_usage, session_id
+from fanfold.workers.agent_cli.events import (
+    MCP_SERVER,
+    Reader,
+    bounded_usage,
+    failure_code,
+    priced_usage,
+    session_id,
+)
 from fanfold.workers.agent_cli.hooks import Hooks, has_hooks
 from fanfold.workers.agent_cli.shell_reads import Calls
 
@@ -37,6 +44,14 @@ def is_offered(assignment: Assignment, tool: str) -> bool:
 
 def native_name(tool: str) -> str:
     return "Edit" if tool == "NotebookEdit" else tool.removeprefix(LINK_TOOLS)
+
+
+def read_rate_limit(reader: Reader, limit: Json) -> None:
+    """The status is the plan's, so it is `rejected` while extra usage is billed too."""
+    billed = bool(limit.get("isUsingOverage") or limit.get("overageInUse"))
+    reader.plan_status(
+        spent=limit.get("status") == "rejected", billed=billed, resets_at=limit.get("resetsAt")
+    )
 
 
 def _native_calls(event: Json) -> Calls:
@@ -73,7 +88,11 @@ class ClaudeReader(Reader):
             case "system", "api_retry":
                 error = f"{event.get('error')}{_status(event.get('error_status'))}"
                 wait = event.get("retry_delay_ms")  # Retry-After, or its own backoff if that is longer.
+                if event.get("error_status") is None and not failure_code(error):
+                    error += " [connection failed]"
                 self.retrying(f"API error on try {event.get('attempt')}: {error}", wait and wait / 1000)
+            case "rate_limit_event", _:
+                read_rate_limit(self, event["rate_limit_info"])
             case "stream_event", _:
                 self._streamed(event["event"])
             case "assistant", _:
@@ -84,6 +103,8 @@ class ClaudeReader(Reader):
                     if block["type"] == "tool_result":
                         self._note_page(block, event.get("tool_use_result"))
                         self._returned(block)
+                if not self._running:
+                    self.stop_if_past_plan()
             case "result", _:
                 self._ended(event)
 
@@ -133,9 +154,9 @@ class ClaudeReader(Reader):
             self._superseded |= self._refused.keys()
             self.denied_write = None
         elif failed and _NOT_OFFERED in text[:100] and not is_offered(self.assignment, tool):
-            self._deny(call, tool, words)  # Claude Code does not list this among its denials.
+            self._deny(call, tool, arguments, words)  # Claude Code does not list this among its denials.
 
-    def _deny(self, call: str, tool: str, words: str) -> None:
+    def _deny(self, call: str, tool: str, arguments: Json, words: str) -> None:
         if not (self._hooks and call in self._hooks.refused):
             self.link.denied(native_name(tool), words)
         if tool.startswith(LINK_TOOLS):
@@ -143,7 +164,7 @@ class ClaudeReader(Reader):
         if tool not in WRITING:
             self.denied_other = words
         elif call not in self._superseded:
-            self.denied_write = words
+            self.write_refused(words, arguments.get("file_path") or arguments.get("notebook_path"))
 
     def _ended(self, result: Json) -> None:
         self.answer, self.error = str(result.get("result") or ""), None
@@ -157,7 +178,7 @@ class ClaudeReader(Reader):
         for denial in result.get("permission_denials", ()):
             call, tool = denial.get("tool_use_id"), denial["tool_name"]
             words = self._refused.get(call) or f"{tool} {one_line(json.dumps(denial.get('tool_input')))}"
-            self._deny(call, tool, words)
+            self._deny(call, tool, denial.get("tool_input") or {}, words)
         self._settle(result)
 
     def _count(self, message: Json) -> None:

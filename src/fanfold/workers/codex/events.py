@@ -29,6 +29,10 @@ from fanfold.workers.codex.hooks import native_calls
 
 _SHELL = re.compile(r"^\S*sh -l?c ")
 _DENIAL = re.compile(r"^(patch rejected|bwrap): |[]:] (Read-only file system|Operation not permitted)")
+_COUNTED_RETRY = re.compile(r"Reconnecting\.\.\. \d+/\d+")
+# Codex leaves these statuses out of its words.
+_STATUSES = {"high demand": 500, "stream closed before": 200, "error decoding response body": 200}
+_PATCHED = re.compile(r"\*\*\* (?:Add File|Update File|Delete File|Move to): *([^\n\\]+)")
 _TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
@@ -45,6 +49,10 @@ class CodexReader(Reader):
         self._turns = 0
         self._tools = 0
         self._said = ""
+        self._patched: list[str] = []
+        """The files that the patches of the model's latest reply name."""
+        self._goes_on = False
+        """The latest reply called a tool, so another call follows."""
         self._harmless: set[str] = set()
         self._before: Json = (self.resumed or {}).get("total", {})
         self._hooks: Hooks | None = None
@@ -73,6 +81,8 @@ class CodexReader(Reader):
                 self._completed(event["item"])
             case "error":
                 self.error = str(event["message"])
+                if _COUNTED_RETRY.match(self.error):  # These end by themselves, or in another transport.
+                    self._failed_calls = 0
                 self.retrying(self.error)
             case "turn.failed":
                 self.error = str(event["error"]["message"])
@@ -99,6 +109,7 @@ class CodexReader(Reader):
     def outcome(self, code: int) -> Outcome:
         if self._hooks:
             self.denied_write = self._hooks.refused_write or self.denied_write
+        self.http_status = next((each for sign, each in _STATUSES.items() if sign in str(self.error)), None)
         return super().outcome(code)
 
     def _started(self, item: Json) -> None:
@@ -148,7 +159,11 @@ class CodexReader(Reader):
                 self.link.spent(self._usage)
             case "function_call" | "custom_tool_call":
                 self.progressed()  # A script that calls no tool gives no event.
+                self._patched += _PATCHED.findall(str(payload.get("input") or payload.get("arguments")))
+            case "token_count":
+                self._limits(payload.get("rate_limits") or {})
             case "function_call_output" | "custom_tool_call_output":
+                self._goes_on = True
                 output = payload["output"]
                 self._scan(
                     output if isinstance(output, str) else "\n".join(part.get("text", "") for part in output)
@@ -158,19 +173,33 @@ class CodexReader(Reader):
             case "item_completed" if payload["item"]["type"] == "FileChange":
                 change = payload["item"]
                 words = f"{', '.join(change['changes'])}: {change.get('stderr') or change['status']}"
-                self.denied_write = None if change["status"] == "completed" else words
+                if change["status"] == "completed":
+                    self.denied_write = None
+                else:
+                    self.write_refused(words, *change["changes"])
                 # Reported from here, since its event names the files but not what was done to them.
                 self.link.called("Edit", json.dumps(change["changes"]), words)
             case "item_completed" if payload["item"].get("exit_code") == 0:
                 # A successful command was not denied: it only printed these words, say from a file.
                 self._harmless.update(_denials(payload["item"]["aggregated_output"]))
 
+    def _limits(self, limits: Json) -> None:
+        """Codex records these after each reply's tool calls have ended, and after a refusal."""
+        windows = (limits.get(name) or {} for name in ("primary", "secondary"))
+        resets = [window.get("resets_at") or 0 for window in windows if window.get("used_percent", 0) >= 100]
+        credits = limits.get("credits") or {}
+        billed = resets and credits.get("has_credits") and not credits.get("unlimited")
+        self.plan_status(spent=bool(resets), billed=bool(billed), resets_at=max(resets, default=0) or None)
+        if self._goes_on:
+            self.stop_if_past_plan()
+        self._goes_on, self._patched = False, []
+
     def _scan(self, output: str) -> None:
         for denial in _denials(output):
             if denial in self._harmless:
                 continue
             if denial.startswith("patch rejected"):
-                self.denied_write = denial
+                self.write_refused(denial, *self._patched)
                 self.link.denied("Edit", denial)
             else:
                 self.denied_other = denial

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -39,7 +40,8 @@ _LINK_TOOLS = f"mcp_{MCP_SERVER}_"
 _REFUSED = re.compile(r"policy_violation|tool_not_registered|path_not_in_workspace")
 _UNASKED = re.compile(r"requires user confirmation|Path not in workspace|^Blocked: command substitution")
 _BLOCKED_BY_HOOK = "Tool execution blocked"
-_RETRY = re.compile(r"Attempt \d+ failed with status (\d+)")
+_RETRY = re.compile(r"Attempt \d+ failed(?: with status (\d+)|\. Retrying with backoff)")
+_DELAY = re.compile(r"retryDelayMs: (\d{1,12})")
 _WAIT = re.compile(r"Retrying after (\d{1,15})ms")
 _EXIT = re.compile(r"\\n(Exit Code: [1-9]\d*|Signal: \w+)\\n")  # In JSON text.
 _SIGNS = {"API key not valid": "credentials", "fetch failed": "unavailable"}  # These have no status code.
@@ -112,7 +114,11 @@ class GeminiReader(StagedReader):
         self._spent_quota |= "TerminalQuotaError" in text
         for wait in _WAIT.findall(text):
             self.rate_limited(int(wait) / 1000)
+            self.will_retry("rate_limited", text, int(wait) / 1000)
+        if self._spent_quota and (delay := _DELAY.search(text)):
+            self.resets_at = time.time() + int(delay[1]) / 1000
         for status in _RETRY.findall(text):
+            self.will_retry("rate_limited" if status == "429" else "unavailable", text)
             if status in ("429", "503", "529"):
                 self.rate_limited(None)
 
@@ -120,6 +126,7 @@ class GeminiReader(StagedReader):
         """Gemini CLI exits with the failed call's HTTP status, and describes every 429 as a quota error."""
         words = self.error or self._stray_output.text()
         said = next((kind for sign, kind in _SIGNS.items() if sign in words), _EXITS.get(code))
+        self.http_status = 256 + code if _EXITS.get(code) == "unavailable" else None
         kind = "quota" if self._spent_quota else said
         return self._reason(kind, words) if code > 0 and kind else super()._failure(code)
 

@@ -9,7 +9,7 @@ from fanfold.core.codes import Code
 from fanfold.core.path_view import seen_folder
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason, Usage
-from fanfold.workers.agent_cli.events import MCP_SERVER, bounded_usage, priced_usage, session_id
+from fanfold.workers.agent_cli.events import MCP_SERVER, bounded_usage, failure_code, priced_usage, session_id
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.agent_cli.staged_events import StagedReader, renamed
 
@@ -82,6 +82,8 @@ class OpenCodeReader(StagedReader):
             case "fanfold_retry":
                 wait = max(0, event["next"] / 1000 - time.time())
                 self.link.log(said := f"API error on try {event['attempt']}: {event['message']}\n")
+                limited = failure_code(said) != "unavailable"
+                self.will_retry("rate_limited" if limited else "unavailable", event["message"], wait)
                 self.link.doing(one_line(said))
                 if _CANNOT_CONNECT not in said:  # It gives no status, but retries little besides rate limits.
                     self.rate_limited(wait)

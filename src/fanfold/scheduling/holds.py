@@ -1,0 +1,115 @@
+"""Waiting out a provider's limit or outage: how long a hold lasts, and which agent tries next."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from fanfold.core.accounts import PLAN_SPENT, Account, awaited, is_outage, local_time
+from fanfold.core.codes import Code
+from fanfold.core.events import Emit, Held, Noticed
+from fanfold.core.state import AgentState, RunState
+from fanfold.core.values import Reason
+
+FIRST_PROBE_SECONDS = 2.0
+LONGEST_PROBE_SECONDS = 300.0
+UNPROVEN_SECONDS = 300.0
+"""The longest wait for an address from which nothing has ever come, since it may simply be wrong."""
+_BILLED_PROBES = 2
+"""Past a plan, each try is paid for."""
+_POLL_SECONDS = 0.2
+
+
+def planned(refusal: Held, account: Account, max_wait: float, *, responded: bool = True) -> Held | None:
+    """`refusal`, with when to try again, if at all. None if the account's hold already covers it.
+
+    `responded` is false if the failed call got no HTTP response.
+    """
+    before, now, resets_at = account.hold, refusal.at, refusal.resets_at
+    if before and (before.until is None or before.until > max(now, resets_at or 0) - 1e-3):
+        return None
+    if before and before.until:
+        # Beyond the planned wait and one try, the machine was asleep.
+        passed = min(now, before.until + LONGEST_PROBE_SECONDS) - before.at
+        refusal = replace(refusal, waited=before.waited + max(passed, 0), probes=before.probes + 1)
+    if refusal.reason == PLAN_SPENT and refusal.probes >= _BILLED_PROBES:
+        return refusal
+    unproven = is_outage(refusal) and not (responded or account.answered_at)
+    left = (min(max_wait, UNPROVEN_SECONDS) if unproven else max_wait) - refusal.waited
+    if left > 0 and (is_outage(refusal) or (resets_at and resets_at - now <= left)):
+        backoff = min(FIRST_PROBE_SECONDS * 1.5 ** min(refusal.probes, 20), LONGEST_PROBE_SECONDS, left)
+        return replace(refusal, until=max(now + backoff, resets_at or 0))
+    if resets_at and resets_at > now:
+        why = f"{refusal.provider}'s limit resets at {local_time(resets_at)}, later than --max-wait allows"
+    elif unproven:
+        why = f"{refusal.provider} has not answered at all in this run, so check its address and the network"
+    elif resets_at or is_outage(refusal):
+        why = f"{refusal.provider} was not back within --max-wait"
+    else:
+        return refusal
+    return replace(refusal, reason=Reason(refusal.reason.code, f"{why}: {refusal.reason.message}"))
+
+
+class Holds:
+    """Once a hold's time has come, one agent tries the provider. Its first answer releases the others."""
+
+    def __init__(self, state: RunState, emit: Emit, max_wait: float) -> None:
+        self._state = state
+        self._emit = emit
+        self._max_wait = max_wait
+        self._announced: dict[tuple[str, float], float] = {}
+        self._probing: dict[str, AgentState] = {}
+        self._queues = defaultdict[tuple[str, bool], asyncio.Lock](asyncio.Lock)
+        """By account, and by whether their agents have begun. Only the first of each watches the clock."""
+
+    def refused(self, refusal: Held, *, responded: bool = True) -> None:
+        if hold := planned(
+            refusal, self._state.accounts[refusal.account], self._max_wait, responded=responded
+        ):
+            self._emit(hold)
+
+    def on(self, account: str) -> Held | None:
+        return self._state.accounts[account].hold
+
+    def ready_at(self, account: str) -> float:
+        return (hold.until or math.inf) if (hold := self.on(account)) else 0
+
+    def must_wait(self, agent: AgentState, account: str) -> bool:
+        if not (hold := self.on(account)) or hold.until is None or self._state.pausing:
+            return False
+        return self._probing.get(account) is not agent or time.time() < hold.until
+
+    async def wait(self, agent: AgentState, account: str) -> None:
+        """Until the hold is over, or it is this agent's turn to try. Ask `must_wait` again afterwards."""
+        self.tried(agent)
+        self._announce(self._state.accounts[account])
+        begun = agent.attempt is not None
+        async with self._queues[account, begun]:
+            # In short steps by the wall clock: a timer does not run while the machine sleeps.
+            while self.must_wait(agent, account):
+                if self._has_turn(account, begun):
+                    self._probing[account] = agent
+                else:
+                    await asyncio.sleep(_POLL_SECONDS)
+
+    def tried(self, agent: AgentState) -> None:
+        """The agent's attempt is over, so another may try."""
+        self._probing = {account: each for account, each in self._probing.items() if each is not agent}
+
+    def _announce(self, account: Account) -> None:
+        """Once for each hold, and again if its reset moves."""
+        if (hold := account.hold) and (hold.resets_at or 0) > self._announced.get(
+            key := (hold.account, account.released_at), -1
+        ):
+            self._announced[key] = max(hold.resets_at or 0, hold.at) + 60
+            self._emit(Noticed(f"Waiting for {awaited(hold)}. {hold.reason.message}"))
+
+    def _has_turn(self, account: str, begun: bool) -> bool:
+        hold, probing = self.on(account), self._probing.get(account)
+        assert hold and hold.until
+        if time.time() < hold.until or (probing and not probing.end):
+            return False
+        # Now and then a new task tries, in case the server fails only on those that have begun.
+        new_task = hold.reason.code != Code.QUOTA and hold.probes.bit_count() == 1
+        return begun != new_task or not self._queues[account, not begun].locked()

@@ -1,0 +1,181 @@
+"""Whole runs that meet a usage limit, an outage or a suspension."""
+
+import json
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from fanfold import Fleet
+from fanfold.core import events as ev
+from fanfold.core.accounts import local_time
+from fanfold.fleet import lifecycle
+from fanfold.fleet.api import coordinator_of
+from fanfold.models import retry
+from fanfold.scheduling import holds
+from fanfold.testing import Refuse, Shell
+from tests.fleet.test_whole_runs import claude as claude
+from tests.in_process import command
+from tests.running import (
+    NATIVE,
+    awaiting,
+    by_name,
+    endings,
+    eventually,
+    run,
+    start,
+    task_file,
+    tasks_of,
+    until,
+)
+from tests.workers.test_fake_clis import answers, emit
+
+ON_CLAUDE = {"worker": "claude", "read_only": True, "retries": 0}
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(holds, "FIRST_PROBE_SECONDS", 0.02)
+    monkeypatch.setattr(holds, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(retry, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(lifecycle, "backoff", lambda *_: 0)
+
+
+@pytest.fixture
+def limited(claude, marks):
+    """`limited(resets_at)` installs a Claude that is at its limit until the mark `reset` is made.
+
+    It returns a function that gives the arguments of each start.
+    """
+
+    def install(resets_at):
+        refusal = emit(
+            {"type": "system", "subtype": "init", "session_id": "s"},
+            {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}},
+            {"type": "result", "is_error": True, "result": "Unusual words", "api_error_status": 429},
+        )
+        claude(
+            'case "$*" in *--resume*) echo resumed;; *) echo new;; esac >> "$MARKS/starts"\n'
+            f'test -e "$MARKS/reset" || {{\n{refusal}exit 1; }}\n{answers("claude", "Done.")}'
+        )
+        return lambda: (marks / "starts").read_text().split()
+
+    return install
+
+
+async def test_a_limit_holds_only_its_own_provider_and_its_agents_go_on_from_their_sessions(
+    repo, limited, marks, monkeypatch
+):
+    starts, real = limited(resets_at := time.time() + 3_000), time.time
+    tasks = tasks_of({"a": "a", "b": "b", "other": {"prompt": "true", "worker": "shell"}})
+    async with Fleet(tasks=tasks, jobs=1, **ON_CLAUDE) as fleet:
+        await eventually(lambda: endings(fleet.report())["other"] == "done")
+        assert endings(waiting := fleet.report()) == {"a": "waiting", "b": "queued", "other": "done"}
+        assert [(wait["provider"], wait["until"]) for wait in waiting["waits"]] == [("anthropic", resets_at)]
+        (marks / "reset").touch()
+        # As after a laptop's sleep, only the wall clock has moved.
+        monkeypatch.setattr(holds.time, "time", lambda: real() + 3_000)
+    assert (fleet.report()["status"], starts()) == ("done", ["new", "resumed", "new"])
+
+
+@pytest.mark.thorough
+def test_a_wait_is_shown_outlasts_a_kill_and_ends_at_a_pause_or_ctrl_c(repo, limited, marks):
+    starts = limited(resets_at := time.time() + 3_000)
+    words = f"for anthropic's limit to reset, until {local_time(resets_at)}"
+
+    def waiting(*args):
+        process = start(*args)
+        assert any(words in line for line in process.stderr)
+        until(lambda: json.loads(command("ps", "--json"))["runs"][0]["waits"])
+        return process
+
+    process = waiting("run", "-t", "a", "-t", "b", "-j", "1", "--read-only")
+    assert all(words in command(*args) for args in (["ps"], ["show"], ["show", "a"], ["show", "--html"]))
+    process.kill()
+    process.communicate()
+    process = waiting("resume")
+    command("pause")
+    process.communicate()
+    assert process.returncode == 3
+    process = waiting("resume")
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert (process.returncode, starts()) == (130, ["new"])
+    (marks / "reset").touch()
+    command("resume", "--max-wait", "0")  # The user has bought more, and does not want to wait.
+
+
+@pytest.mark.parametrize(
+    ("after", "most_starts", "words"),
+    [(None, 1, "Unusual words"), (86_400, 1, "later than --max-wait"), (-600, 8, "not back within")],
+)
+async def test_a_limit_with_no_reset_in_reach_pauses_the_run(repo, limited, after, most_starts, words):
+    starts = limited(resets_at := after and time.time() + after)
+    result = await run({"a": "a", "b": "b"}, jobs=1, max_wait=0.3, **ON_CLAUDE)
+    assert (result["reason"]["code"], set(endings(result).values())) == ("quota", {"paused"})
+    assert words in result["reason"]["message"] and len(starts()) <= most_starts
+    assert after != 86_400 or local_time(resets_at) in result["reason"]["message"]
+
+
+async def test_a_fallback_is_used_at_once_and_left_if_it_is_worse_off(repo, limited, scripted):
+    starts = limited(time.time() + 3_000)
+    empty = Refuse(429, "No credit", code="insufficient_quota")
+    scripted(lambda request: empty if request.prompt == "c" else "Done.")
+    tasks = tasks_of({"a": "a", "b": {"prompt": "b", "after": ["a"]}, "c": {"prompt": "c", "after": ["b"]}})
+    async with Fleet(tasks=tasks, fallback=NATIVE, **ON_CLAUDE) as fleet:
+        (wait,) = await eventually(lambda: fleet.report()["waits"])
+        assert endings(fleet.report()) == {"a": "done", "b": "done", "c": "waiting"}
+        assert (wait["provider"], starts()) == ("anthropic", ["new"])
+        coordinator_of(fleet).handle({"command": "stop"})
+
+
+async def test_an_outage_costs_no_retry_and_one_agent_probes(repo, scripted):
+    events = []
+
+    def probes():
+        return {event.probes: at for at, event in enumerate(events[:]) if isinstance(event, ev.Held)}
+
+    def script(request):
+        if request.turn and 6 not in probes():
+            return Refuse(502)
+        return "Done." if request.turn else Shell(f"echo once >> {request.prompt}")
+
+    model = scripted(script)
+    result = await run({name: name for name in "abc"}, model=NATIVE, retries=0, on_event=events.append)
+    assert set(endings(result).values()) == {"merged"} and sum(not each.turn for each in model.requests) == 3
+    assert any("Waiting for openai to answer again" in notice for notice in result["notices"])
+    assert sum(isinstance(event, ev.AttemptStarted) for event in events[probes()[4] : probes()[6]]) == 2
+
+
+async def test_a_request_that_always_fails_while_others_succeed_uses_up_its_retries(repo, scripted):
+    model = scripted(lambda request: Refuse(502) if request.prompt.startswith("bad") else "Done.")
+    result = await run({"bad": "bad", "good": "good"}, model=NATIVE, read_only=True, jobs=1, retries=1)
+    assert endings(result) == {"bad": "failed", "good": "done"} and len(model.requests) < 40
+    assert by_name(result)["bad"]["reason"]["code"] == "unavailable"
+
+
+async def test_an_address_that_never_answers_pauses_the_run_with_the_cause(repo, monkeypatch):
+    monkeypatch.setattr(holds, "UNPROVEN_SECONDS", 0.1)
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    result = await run({"a": "a"}, model=NATIVE, read_only=True)
+    assert result["status"] == "paused"
+    assert all(words in result["reason"]["message"] for words in ("check its address", "127.0.0.1:1"))
+
+
+@pytest.mark.thorough
+def test_time_suspended_is_charged_to_no_agent_or_check(repo, marks, tmp_path):
+    tasks = {
+        "agent": f'touch "$MARKS/working"; {awaiting("go")}; touch a',
+        "check": {"prompt": "touch b", "check": f'touch "$MARKS/checking"; {awaiting("go")}'},
+    }
+    process = start("run", task_file(tmp_path, tasks), "--timeout", "3", "--stall", "3", "--retries", "0")
+    until(lambda: (marks / "working").exists() and (marks / "checking").exists())
+    os.kill(process.pid, signal.SIGSTOP)
+    time.sleep(3.2)
+    os.kill(process.pid, signal.SIGCONT)
+    until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
+    (marks / "go").touch()
+    said = process.communicate()
+    assert process.returncode == 0 and "flaky" not in "".join(said), said
