@@ -8,7 +8,7 @@ from fanfold.core.values import Reason, Review
 VERBATIM = """about after agent arbiter base branch by carried check code commit conflicts duty files folder
 head ignored kind member members merge model name nickname node onto owner parent phase prompt provider result
 risk role run sender settings sha256 source start status tag task tasks team tool turn worker
-feedback opening"""
+feedback opening account"""
 
 
 def hide(text):
@@ -17,7 +17,7 @@ def hide(text):
 
 def test_every_field_that_can_hold_text_is_redacted_or_known_to_be_verbatim():
     kinds = [kind for kind in vars(ev).values() if isinstance(kind, type) and issubclass(kind, ev.Event)]
-    numbers = (int, float, bool, tuple[int, ...], ev.Usage)
+    numbers = (int, float, float | None, int | None, bool, tuple[int, ...], ev.Usage)
     names = {field.name for kind in kinds for field in fields(kind) if field.type not in numbers}
     assert names - FREE_TEXT == set(VERBATIM.split()) and names >= FREE_TEXT
 
