@@ -5,7 +5,8 @@ socket. The guardian writes the command's exit code there. End of file on it is 
 so that also happens when the coordinator is killed.
 
 On Linux the guardian is a subreaper, so a descendant that leaves its session or loses its parent is still
-found. Elsewhere only the command's process group is. This runs for every command: it imports little.
+found. Elsewhere it ends the command's process group, and the groups of the descendants that still have their
+parents. This runs for every command: it imports little.
 """
 
 import os
@@ -16,7 +17,7 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 else:
     import _signal as signal  # The same without enums, whose import takes a quarter of our time.
 
@@ -26,15 +27,25 @@ GRACE_SECONDS = 2.0
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def descendants() -> list[int]:
-    children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():  # noqa: PTH208
+def parents() -> "Iterator[tuple[int, int]]":
+    """Each process of the machine, with its parent."""
+    if sys.platform != "linux":
+        with os.popen("/bin/ps -A -o pid= -o ppid= 2>/dev/null") as listing:
+            yield from ((int(pid), int(parent)) for pid, parent in map(str.split, listing))
+        return
+    for name in os.listdir("/proc"):  # noqa: PTH208
         if name.isdigit():
             try:
                 with open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
-                    children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+                    yield int(name), int(stat.read().rpartition(b")")[2].split()[1])
             except (OSError, IndexError):
                 continue
+
+
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid, parent in parents():
+        children.setdefault(parent, []).append(pid)
     found = [os.getpid()]
     for pid in found:
         found += children.get(pid, ())
@@ -45,6 +56,8 @@ class Guardian:
     def __init__(self, control: int, command: int) -> None:
         self.control = control
         self.command = command
+        self.groups = {command}
+        """The process groups to end where there is no subreaper. Agent CLIs start one for each command."""
 
     def reap(self) -> bool:
         """Collect whatever has exited, and say whether anything is left."""
@@ -52,17 +65,26 @@ class Guardian:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
             except ChildProcessError:
-                return sys.platform != "linux" and send(-self.command, 0)
+                return sys.platform != "linux" and self.send_all(0)
             if pid == 0:
                 return True
             if pid == self.command:
                 report(self.control, os.waitstatus_to_exitcode(status))
 
     def send_all(self, number: int) -> bool:
-        targets = descendants() if sys.platform == "linux" else [-self.command]
+        targets = descendants() if sys.platform == "linux" else [-group for group in self.groups]
         return any([send(pid, number) for pid in targets])  # noqa: C419 (no short circuit)
 
+    def find_groups(self) -> None:
+        for pid in descendants():
+            try:
+                self.groups |= {os.getpgid(pid)} - {os.getpgrp()}
+            except OSError:
+                continue
+
     def end_all(self) -> None:
+        if sys.platform != "linux":
+            self.find_groups()
         self.send_all(signal.SIGTERM)
         deadline = time.monotonic() + GRACE_SECONDS
         while self.reap():
