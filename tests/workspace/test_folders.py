@@ -26,10 +26,14 @@ def each_lands(run, commands, *flags, **options):
 
 
 @under(*SANDBOXES, quick=SANDBOXES)
-def test_the_home_and_temp_folders_can_be_written_and_the_real_ones_do_not_change(run, home, in_tmp, backend):
+def test_the_home_and_temp_folders_can_be_written_and_the_real_ones_do_not_change(
+    run, home, in_tmp, outside, backend, monkeypatch
+):
+    monkeypatch.setenv("CLAUDE_CODE_TMPDIR", str(outside))
+    monkeypatch.setenv("TMPPREFIX", str(outside / "zsh"))
     commands = {
         "home": 'echo 1 > "$HOME/.toolrc" && mkdir -p ~/.config/tool ~/.cache/tool && grep -q 1 ~/.toolrc',
-        "temp": 'rm "$(mktemp)"',
+        "temp": 'rm "$(mktemp)" && touch "$CLAUDE_CODE_TMPDIR/a" "$TMPPREFIX"',
     }
     if backend == "bubblewrap":
         commands["tmp"] = f"mkdir -p {in_tmp} && touch {in_tmp}/made"

@@ -21,6 +21,7 @@ from fanfold.trees import disk, location
 from fanfold.trees.repository import Repository
 from fanfold.workspace import layers
 from fanfold.workspace.grants import Layout, WorkspaceSpec
+from fanfold.workspace.home import temp_variables
 from fanfold.workspace.project import Mode, Project
 
 _PORTS = 10
@@ -146,7 +147,7 @@ class CommandEnvironments:
         temp = _folder_in(self._runtime.path, stack)
         ports = _reserve_ports(stack)
         env = {
-            "TMPDIR": str(temp),
+            **temp_variables(temp),
             "PORT": str(ports[0]),
             "FANFOLD_PORTS": f"{ports[0]}-{ports[-1]}",
             "FANFOLD_SLUG": f"fanfold_{agent}",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fanfold.core.protocols import Grants, IsolationOptions, Mount, Needs
 from fanfold.workspace import layers, secret_files, toolchains
-from fanfold.workspace.home import TMP, Home, guest_variables, temp_variables
+from fanfold.workspace.home import TMP, Home, guest_variables, java_variables
 from fanfold.workspace.project import Mode, Project
 
 
@@ -102,7 +102,7 @@ class Layout:
             self.home.link(home, [*needs.credentials, *needs.state, *self._allowed])
         readable = [*self.home.tools, *self.home.stores, *([] if scratch else [home])]
         own = [home] if scratch else []
-        env = self.home.variables(home) | (temp_variables(temp, home) if temp else {})
+        env = self.home.variables(home) | (java_variables(temp, home) if temp else {})
         return _extended(grants, readable=readable, writable=own, private=own, env=env)
 
     def keep(self, grants: Grants, layer: Path) -> None:

@@ -6,6 +6,7 @@ made of links and copies.
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -22,6 +23,7 @@ from fanfold.workspace.python import Environment
 from fanfold.workspace.toolchains import CACHES, LOCATIONS, SETTINGS, STORES, TOOLCHAINS
 
 TMP = Path("/tmp").resolve()
+_CS_DARWIN_USER_TEMP_DIR = 65537
 _VERSIONED = re.compile(r".+[-@]v?\d+\.\d+.*")
 _REWRITTEN = re.compile(r".*\.(?:lock|bin|properties|repositories|lastUpdated)|maven-metadata.*|list|latest")
 _SHARED_BY_ALL = (".local/share", ".config", ".cache", "Library/Application Support")
@@ -34,6 +36,14 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
         if not (found and path.is_relative_to(found[-1])):
             found.append(path)
     return found
+
+
+def _user_temp() -> list[Path]:
+    """macOS gives each user a temp folder, for the files and sockets that others keep in /tmp."""
+    with suppress(OSError, ValueError):
+        if sys.platform == "darwin" and (folder := os.confstr(_CS_DARWIN_USER_TEMP_DIR)):
+            return [Path(folder).resolve()]
+    return []
 
 
 class Home:
@@ -54,7 +64,7 @@ class Home:
         self._writable = writable
         self.private = [
             folder
-            for folder in (TMP, self.real)
+            for folder in (TMP, *_user_temp(), self.real)
             if folder != Path("/") and not any(map(folder.is_relative_to, (*readable, *writable)))
         ]
         """The folders whose real contents commands do not see."""
@@ -248,14 +258,18 @@ def _links_into(store: Path, name: str) -> Iterator[tuple[str, Original]]:
             yield path, Original(entry.path, entry.path, "link")
 
 
-def temp_variables(temp: Path, home: Path) -> dict[str, str]:
-    """For tools that ignore TMPDIR or HOME, where no private folder can be mounted."""
+def temp_variables(temp: Path) -> dict[str, str]:
+    """TMPDIR, and its like for the programs that ignore it. `temp` must be short, as it holds sockets."""
+    variables = {"TMPDIR": temp, "TMPPREFIX": temp / "zsh", "CLAUDE_CODE_TMPDIR": temp}
+    if sys.platform == "darwin":  # The system's git, python3 and compilers all start through xcrun.
+        variables |= {"xcrun_db": temp / "xcrun_db", "CLANG_MODULE_CACHE_PATH": temp / "clang"}
+    return {name: str(path) for name, path in variables.items()}
+
+
+def java_variables(temp: Path, home: Path) -> dict[str, str]:
+    """Java ignores TMPDIR and HOME, which matters where no private folder can be mounted."""
     java = f'-Djava.io.tmpdir="{temp}" -Duser.home="{home}" -XX:-UsePerfData'
-    return {
-        "TMPPREFIX": str(temp / "zsh"),
-        "CLAUDE_CODE_TMPDIR": str(temp),
-        "JAVA_TOOL_OPTIONS": f"{java} {os.environ.get('JAVA_TOOL_OPTIONS', '')}".strip(),
-    }
+    return {"JAVA_TOOL_OPTIONS": f"{java} {os.environ.get('JAVA_TOOL_OPTIONS', '')}".strip()}
 
 
 def guest_variables(home: Path) -> dict[str, str]:
