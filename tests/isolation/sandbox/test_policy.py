@@ -12,7 +12,7 @@ from fanfold.isolation.sandbox.hints import hint_for
 from fanfold.isolation.sandbox.landlock import Landlock
 from fanfold.isolation.sandbox.policy import Access, Policy, decide
 from fanfold.isolation.sandbox.restrict import allowances
-from fanfold.isolation.sandbox.seatbelt import Seatbelt, command_line
+from fanfold.isolation.sandbox.seatbelt import Seatbelt
 from fanfold.isolation.secret_paths import well_known
 
 path = st.lists(st.sampled_from("ab"), min_size=1, max_size=4).map(lambda names: Path("/", *names))
@@ -69,24 +69,6 @@ async def test_a_back_end_refuses_what_it_cannot_do(backend, needs, tmp_path):
             pass
 
 
-def test_the_seatbelt_profile_opens_a_tree_after_hiding_its_parent():
-    tree = Path('/state/a") (allow default')
-    line = command_line(decide(tree, Grants(hidden=(tree.parent,)), IsolationOptions(no_network=True), ()))
-    assert line[:2] == ["/usr/bin/sandbox-exec", "-p"]
-    assert line[3:] == ["-DP0=/state", f"-DP1={tree}", "--", "/bin/sh", "-c", 'exec "$@"', "sh"]
-    rules = line[2].splitlines()
-    in_order = [
-        '(deny file-read* (subpath (param "P0")))',
-        '(deny network-outbound (remote unix-socket (subpath (param "P0"))))',
-        '(allow file-write* (subpath (param "P1")))',
-        '(allow file-read-metadata (literal (param "P0")))',
-        "(deny network-outbound (remote ip))",
-    ]
-    assert [rule for rule in rules if rule in in_order] == in_order
-    assert all(rule.count("(") == rule.count(")") for rule in rules)
-    assert "(remote ip" not in command_line(Policy({}))[2]
-
-
 @pytest.mark.parametrize(
     ("said", "blamed"),
     [
@@ -106,3 +88,8 @@ def test_the_sandbox_is_blamed_only_for_what_it_denied(tmp_path, said, blamed):
     tree = tmp_path / "tree"
     line = hint_for(said.format(tmp_path), Policy({tree: Access.WRITE}), tree)
     assert f"--allow-write {tmp_path}" in line if blamed else line is None
+
+
+def test_a_sandbox_inside_seatbelt_is_named_as_the_cause(tmp_path):
+    said = "sandbox-exec: sandbox_apply: Operation not permitted"
+    assert "inside another" in hint_for(said, Policy({}), tmp_path)

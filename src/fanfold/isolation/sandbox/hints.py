@@ -17,6 +17,10 @@ _OFFLINE = re.compile(
     r"|could not resolve host|name or service not known|nodename nor servname",
     re.IGNORECASE,
 )
+_NESTED = (
+    "macOS cannot start a sandbox inside another. Turn the program's own off, as with "
+    "`swift build --disable-sandbox`, or run with --isolation process."
+)
 # In quotes, or else a word with a slash in it.
 _PATH = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2019]+)['"`\u2019]|([^\s:'"`(),]*/[^\s:'"`(),]*)""")
 
@@ -24,6 +28,8 @@ _PATH = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2019]+)['"`\u2019]|([^\s:'"`(),
 def hint_for(output: str, policy: Policy, folder: Path, command: str = "") -> str | None:
     """The hint to add to stderr, if any. Blocks."""
     lines = [line[-1000:] for line in reversed(output.replace("\0", "").splitlines())]
+    if "sandbox_apply: Operation not permitted" in output:
+        return f"fanfold: {_NESTED}\n"
     for line in filter(_REFUSED.search, lines):
         # The last path is the refused one. The first is often the program's own name.
         for quoted, bare in _PATH.findall(line)[-1:]:

@@ -36,6 +36,9 @@ from fanfold.isolation.secret_paths import well_known
 
 _TAIL = 8192
 _TOP = Path("/")
+# The coordinator's /proc and /dev are not the place's: they hold its environment and its terminal.
+# Under the others macOS gives every file a second path, which no symlink reveals.
+_ONLY_BY_RULE = ("/proc/", "/dev/", "/system/volumes/", "/.vol/", "/.nofollow/", "/.resolve/")
 _Confine = Callable[[], Awaitable[Sequence[str]]]
 """Starts the sandbox if it is not running, and returns the prefix for a command."""
 
@@ -88,10 +91,9 @@ class SandboxPlace:
         return code
 
     def may_read(self, path: Path) -> bool:
-        # The coordinator's /proc and /dev are not the place's: they hold its environment and its terminal.
         if not self._policy.shows(path):
             return False
-        private = path.parts[1:2] in (("proc",), ("dev",))
+        private = f"{path}/".casefold().startswith(_ONLY_BY_RULE)
         return not private or any(path.is_relative_to(rule) for rule in self._policy.rules if rule != _TOP)
 
 

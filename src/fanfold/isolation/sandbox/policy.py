@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fanfold.core.path_view import View
 from fanfold.core.protocols import Grants, IsolationOptions, Mount
+from fanfold.isolation.sandbox.spelling import Speller, folded
 
 _MOST_LINKS = 40
 
@@ -35,13 +36,18 @@ class Policy:
     private: Sequence[Path] = ()
     """Its temp and home folders, where those are no overlays."""
 
+    hidden: Sequence[Path] = ()
+    """Every path that it was asked to hide, also those that need no rule because a parent is hidden."""
+
     @cached_property
     def view(self) -> View:
         shown = [Mount(path, path) for path in self.rules] if self.mounts else []
         return View([*shown, *self.mounts], self.private)
 
     def shows(self, path: Path) -> bool:
-        """Whether commands can read this machine's `path`, under that name or another."""
+        """Whether commands can read this machine's `path`, under that name or another. It may block."""
+        if self._may_be_misspelt(path):
+            path = Speller().real(path)
         if self.access(path) is not Access.HIDDEN:
             return True
         layers = (layer for mount in self.mounts for layer in (mount.source, *mount.lower))
@@ -53,6 +59,19 @@ class Policy:
     def around(self, path: Path) -> Access:
         """What `path` would get without a rule of its own."""
         return self._nearest(path.parts[:-1])
+
+    def _may_be_misspelt(self, path: Path) -> bool:
+        """Whether a rule would cover `path` if letter case were ignored, and does not as it is spelt."""
+        parts = path.parts
+        names = tuple(map(folded, parts))
+        return any(
+            names[:end] in self._folded and parts[:end] not in self._by_parts
+            for end in range(1, len(parts) + 1)
+        )
+
+    @cached_property
+    def _folded(self) -> set[tuple[str, ...]]:
+        return {tuple(map(folded, parts)) for parts in self._by_parts}
 
     def _nearest(self, parts: tuple[str, ...]) -> Access:
         while parts and parts not in self._by_parts:
@@ -90,38 +109,43 @@ def decide(root: Path, grants: Grants, options: IsolationOptions, secrets: Seque
         network=not options.no_network or needs.program is not None,
         mounts=grants.mounts,
         private=grants.private,
+        hidden=(*secrets, *grants.hidden),
     )
 
 
 def resolve_policy(root: Path, grants: Grants, options: IsolationOptions, secrets: Sequence[Path]) -> Policy:
     """`decide`, after resolving symlinks. It also creates the missing paths that rules need. Blocks."""
-    needs = grants.needs
+    needs, speller = grants.needs, Speller()
+
+    def real(paths: Sequence[Path]) -> tuple[Path, ...]:
+        return tuple(map(speller.real, paths))
+
     for path in needs.state:
         _make(path)
     # No rule can protect a symlink, so its folder is made read-only and the other entries writable.
     closed = {path.parent for path in needs.protected if path.is_symlink()}
     opened = [entry for folder in closed for entry in folder.iterdir() if not entry.is_symlink()]
-    state = _real(needs.state)
+    state = real(needs.state)
     # A CLI's settings are often links into a folder of dotfiles.
     linked = [entry for folder in needs.credentials for entry in _links_in(folder)]
     wanted = [*needs.state, *needs.credentials, *linked, *options.allow_write, *options.allow_read]
     links = links_to([*wanted, *grants.readable])
     needs = replace(
         needs,
-        state=state + tuple(path for path in _real(opened) if any(map(path.is_relative_to, state))),
-        protected=_real([*needs.protected, *closed]),
-        credentials=_real([*needs.credentials, *linked]),
+        state=state + tuple(path for path in real(opened) if any(map(path.is_relative_to, state))),
+        protected=real([*needs.protected, *closed]),
+        credentials=real([*needs.credentials, *linked]),
     )
     grants = replace(
         grants,
-        writable=_real(grants.writable),
-        readable=_real(grants.readable),
-        hidden=_real(grants.hidden),
-        link=grants.link and grants.link.resolve(),
+        writable=real(grants.writable),
+        readable=real(grants.readable),
+        hidden=real(grants.hidden),
+        link=grants.link and speller.real(grants.link),
         needs=needs,
     )
-    options = replace(options, allow_write=_real(options.allow_write), allow_read=_real(options.allow_read))
-    policy = decide(root.resolve(), grants, options, _real(secrets))
+    options = replace(options, allow_write=real(options.allow_write), allow_read=real(options.allow_read))
+    policy = decide(speller.real(root), grants, options, real(secrets))
     for path in needs.protected:
         if policy.around(path) is Access.WRITE:
             _make(path)
@@ -151,10 +175,6 @@ def _links_in(folder: Path) -> list[Path]:
         return [entry for entry in folder.iterdir() if entry.is_symlink()]
     except OSError:
         return []
-
-
-def _real(paths: Sequence[Path]) -> tuple[Path, ...]:
-    return tuple(Path(os.path.realpath(path)) for path in paths)
 
 
 def _make(path: Path) -> None:
