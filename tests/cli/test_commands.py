@@ -75,7 +75,7 @@ def test_the_report_has_its_promised_keys_and_show_repeats_it(repo):
                 "tree": git(repo, "rev-parse", f"{result['branch']}^{{tree}}"),
             }
         ],
-        "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": None},
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": None, "estimated": False},
     }
     assert report("show", result["run"][:7]) == result
 

@@ -22,7 +22,7 @@ MODEL = "openai-chat:local"
 
 OLLAMA = "ollama/ollama:openai/openai.go"
 VLLM = "vllm-project/vllm:vllm/entrypoints/openai/engine/protocol.py"
-LLAMA_CPP = "ggml-org/llama.cpp:tools/server, as llama-server answered"
+LLAMA_CPP = "ggml-org/llama.cpp:tools/server, as the llama-server of build 9222 answered"
 LM_STUDIO = "lmstudio-ai/docs:1_developer/"
 OPENROUTER = "https://openrouter.ai/docs/"
 MISTRAL = "mistralai/client-python:src/mistralai/client/models/"
@@ -410,6 +410,14 @@ async def test_a_reply_that_cannot_be_read_is_paid_for_once(wire):
     with pytest.raises(ModelError) as raised:
         await Caller(wire.model, link := RecordingLink()).reply(Request([], [], [UserMessage("Go.")]))
     assert (raised.value.code, len(wire.bodies), link.usage.estimated) == ("bad_reply", 1, True)
+
+
+async def test_a_connection_that_llama_cpp_has_closed_is_replaced_at_once(wire):
+    """As llama-server answered: it closes each after one stream, and promises to keep it."""
+    await wire.ask(PLAIN)
+    used = wire.request.protocol
+    wire.refuses = lambda body: wire.request.protocol is used and (used.transport.abort() or web.Response())
+    assert ((await wire.ask(PLAIN)).text, len(wire.bodies)) == ("Hi", 3)
 
 
 async def test_ollama_is_asked_for_the_size_at_which_it_cuts_prompts(wire):

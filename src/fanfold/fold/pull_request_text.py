@@ -60,6 +60,7 @@ def _facts(agent: AgentState) -> Iterator[str]:
         yield f"  review   {'approved' if review.approved else 'refused'}, for the patch {review.sha256[:12]}"
     yield f"  risk     {agent.risk}"
     if usage.tokens:
-        yield f"  usage    {usage.tokens:,} tokens" + (f", ${usage.cost_usd:,.2f}" if usage.cost_usd else "")
+        cost = f", ${usage.cost_usd:,.2f}" if usage.cost_usd else ""
+        yield f"  usage    {usage.tokens:,} tokens{cost}" + (" (estimated)" if usage.estimated else "")
     if agent.answer and agent.answer.summary:
         yield f"  it says  {one_line(agent.answer.summary, 600)}"

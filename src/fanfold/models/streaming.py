@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from typing import Any, ClassVar
 
@@ -27,6 +28,7 @@ STREAM_BYTES = 128 * 2**20
 
 _LOOK_UP_SECONDS = 5
 _BROKEN_CONNECTION = (httpx2.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -74,6 +76,7 @@ class StreamingModel(ABC):
         self._sdk_error = sdk_error
         self._provider = prices.provider_at(endpoint.url)
         self._tools: tuple[object, bytes] = None, b""
+        self._has_connected = False
         self._needed: dict[str, Adaptation] = {}
 
     @property
@@ -155,9 +158,7 @@ class StreamingModel(ABC):
 
     async def _stream(self, content: bytes, reader: Reader, alive: Callable[[], None]) -> None:
         try:
-            response = await self._client.post(
-                self.path, content=content, cast_to=httpx2.Response, stream=True
-            )
+            response = await self._post(content)
             reader.http_status, reader.accepted = response.status_code, True
             try:
                 await _read(response, reader, alive)
@@ -175,6 +176,18 @@ class StreamingModel(ABC):
                 words = one_line(str(cause)) or type(cause).__name__
                 raise ModelError("unavailable", f"The connection failed: {words}") from None
 
+    async def _post(self, content: bytes) -> httpx2.Response:
+        post = partial(self._client.post, self.path, content=content, cast_to=httpx2.Response, stream=True)
+        try:
+            response: httpx2.Response = await post()
+        except self._sdk_error as error:
+            # llama.cpp closes a connection after each stream without saying so. That is no outage.
+            if not (self._has_connected and _found_closed(error)):
+                raise
+            response = await post()
+        self._has_connected = True
+        return response
+
     def _explained(self, error: ModelError) -> ModelError:
         endpoint = self._endpoint
         message = f"{endpoint.model} at {endpoint.host}: {error}"
@@ -188,6 +201,12 @@ class StreamingModel(ABC):
         explained.usage, explained.overloaded = error.usage, error.overloaded
         explained.http_status = error.http_status
         return explained
+
+
+def _found_closed(error: BaseException | None) -> bool:
+    while error and not isinstance(error, aiohttp.ClientError):
+        error = error.__cause__
+    return isinstance(error, _CLOSED) and not isinstance(error, aiohttp.ClientConnectorError)
 
 
 async def _read(response: httpx2.Response, reader: Reader, alive: Callable[[], None]) -> None:

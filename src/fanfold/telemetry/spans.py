@@ -124,7 +124,10 @@ class Spans:
         if agent.reports_each_call:
             cost = None if now.cost_usd is None else now.cost_usd - (before.cost_usd or 0)
             call = Usage(
-                now.input_tokens - before.input_tokens, now.output_tokens - before.output_tokens, cost
+                now.input_tokens - before.input_tokens,
+                now.output_tokens - before.output_tokens,
+                cost,
+                now.estimated,
             )
             attributes = {"gen_ai.operation.name": "chat", **agent.model, **_usage(call)}
             name = f"chat {agent.model['gen_ai.request.model']}"
@@ -185,6 +188,7 @@ def _usage(usage: Usage) -> _Attributes:
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "fanfold.cost_usd": usage.cost_usd,
+        "fanfold.usage_estimated": usage.estimated or None,
     }
 
 
