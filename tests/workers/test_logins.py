@@ -68,7 +68,7 @@ def test_eight_agents_renew_once_at_the_start_and_once_in_mid_run(cli, subscribe
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("cli", "adapter"), [("claude", "claude-agent-acp")])
+@pytest.mark.parametrize(("cli", "adapter"), [("claude", "claude-agent-acp"), ("codex", "codex-acp")])
 def test_an_acp_adapter_renews_with_its_own_copy_of_the_cli(cli, adapter, subscribed, repo, tmp_path):
     service = subscribed(expiring_once_all_have_asked(2, lambda: service[cli].expire()))
     service[cli].log_in(expires_in=60)

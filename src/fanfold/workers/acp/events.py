@@ -36,12 +36,14 @@ class AcpReader(Reader):
         self._unasked: list[Calls] = []
         self._text = Capture()
         self._turns = 0
+        self._turn_failed = False
         self._usage = Usage()
 
     def read(self, event: Json) -> None:
         match event["sessionUpdate"]:
             case "agent_message_chunk" if "text" in event["content"]:
-                self.progressed()
+                if not self._turn_failed:
+                    self.progressed()
                 self._text.write(event["content"]["text"].encode(errors="replace"))
                 self.link.log(event["content"]["text"])
             case "agent_thought_chunk":
@@ -53,12 +55,21 @@ class AcpReader(Reader):
                 read_rate_limit(self, limit)
             case "usage_update" if event.get("cost", {}).get("currency") == "USD":
                 self._cost(event["cost"]["amount"])
+            case "session_info_update":
+                self._codex_status(event.get("_meta", {}).get("codex", {}))
             case "notice":
                 words = f"{event['title']} {event.get('description', '')}".strip()
                 self.model_call_failed(words)
                 if (code := failure_code(words)) and code in PROVIDER_BUSY:
                     self.will_retry(code, words)
                 self.link.log(f"{words}\n")
+
+    def _codex_status(self, status: Json) -> None:
+        """codex-acp ends a failed turn like any other, with the error as its last text. Only this tells."""
+        if error := status.get("error"):
+            self.retrying(f"{error['message']} {error.get('additionalDetails') or ''}".strip())
+        elif status.get("threadStatus", {}).get("type") == "systemError":
+            self._turn_failed, self._text = True, Capture()
 
     def used(self, usage: Json) -> None:
         keys = ("inputTokens", "outputTokens", "thoughtTokens", "totalTokens")
@@ -73,6 +84,8 @@ class AcpReader(Reader):
         self.answer = "" if self.past_plan and response["stopReason"] != "end_turn" else self._text.text()
         if self.answer:
             self.link.log("\n")
+        if self._turn_failed:
+            self.answer, self.error = "", self._text.text().strip()
         if reason := _STOP_REASONS.get(response["stopReason"]):
             self.stop(Reason(reason[0], f"{self.program} {reason[1]}."))
 
