@@ -9,16 +9,21 @@ import pytest
 from fanfold.isolation.sandbox.restrict import landlock_abi
 from tests.agent_clis import PROGRAMS
 
-BACKENDS = ("bubblewrap", "Landlock")
+BACKENDS = ("Seatbelt",) if sys.platform == "darwin" else ("bubblewrap", "Landlock")
+
+
+def _is_here(backend):
+    if backend == "bubblewrap":
+        return shutil.which("bwrap")
+    return backend in BACKENDS and (backend == "Seatbelt" or landlock_abi() >= 3)
 
 
 def choose(backend, monkeypatch, folder):
     """Make a PATH in the empty `folder` with which the sandbox uses `backend`."""
-    if not (
-        shutil.which("bwrap") if backend == "bubblewrap" else sys.platform == "linux" and landlock_abi() >= 3
-    ):
+    if not _is_here(backend):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"There is no {backend} here.")
     for name in {*PROGRAMS.split(), "curl", "wget"} - ({"bwrap"} if backend == "Landlock" else set()):
-        if found := shutil.which(name):
+        # The tests' tasks use GNU's `sed -i`, and Homebrew calls that program gsed.
+        if found := (name == "sed" and shutil.which("gsed")) or shutil.which(name):
             (folder / name).symlink_to(found)
     monkeypatch.setenv("PATH", str(folder))

@@ -16,6 +16,7 @@ from tests.preloaded import run_fanfold
 from tests.repos import make_repo
 from tests.running import task_file
 from tests.sandboxes import choose
+from tests.workspace.projects import SYSTEM_PYTHON
 
 TOOLS = "ar as cc cmake ctest gcc gh java ld make npm ranlib zsh"
 
@@ -53,7 +54,7 @@ def in_tmp():
 def isolation(request, backend, outside, monkeypatch):
     """The run options for `backend`. PATH gets the build tools, and no agent CLI under a sandbox."""
     tools = {name: shutil.which(name) for name in TOOLS.split()}
-    tools |= {"uv": Path(sys.executable).with_name("uv"), "python3": "/usr/bin/python3"}
+    tools |= {"uv": Path(sys.executable).with_name("uv"), "python3": SYSTEM_PYTHON}
     (programs := outside / "bin").mkdir()
     if backend == "container":
         options = {"isolation": "container", **request.getfixturevalue("python_container_options")}

@@ -2,15 +2,19 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.repos import commit
 from tests.running import require
+from tests.sandboxes import BACKENDS
 from tests.workspace.build_backend import write_wheel
 
-SANDBOXES = ("bubblewrap", "Landlock")
+SANDBOXES = BACKENDS
+# The one that macOS ships is too old.
+SYSTEM_PYTHON = os.path.realpath(sys.executable) if sys.platform == "darwin" else "/usr/bin/python3"
 EVERYWHERE = (*SANDBOXES, "container")
 LANDED, TURNED_AWAY = "landed", "turned away"
 
@@ -115,7 +119,7 @@ def python_project(repo, files=(), editable="pth"):
 
 
 def install(venv, target="--editable ."):
-    sh(f"/usr/bin/python3 -m venv --without-pip {venv} && uv pip install --python {venv}/bin/python {target}")
+    sh(f"{SYSTEM_PYTHON} -m venv --without-pip {venv} && uv pip install --python {venv}/bin/python {target}")
 
 
 def activate(venv, monkeypatch):

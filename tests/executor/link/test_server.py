@@ -150,7 +150,7 @@ async def test_a_killed_runs_folder_is_removed_by_the_next_and_a_live_ones_is_no
     )
     async with served() as (_, live):
         left = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.strip()
-        assert left.startswith(f"/tmp/fanfold-{os.getuid()}/")
+        assert left.startswith(os.path.realpath(f"/tmp/fanfold-{os.getuid()}") + "/")
         async with served():
             await eventually(lambda: not Path(left).exists())  # Another test's run may be removing it.
             assert await call(live, "Echo")

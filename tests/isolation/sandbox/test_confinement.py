@@ -46,7 +46,7 @@ def put(path, text="secret"):
 async def test_it_names_its_back_end_and_what_that_leaves_open(backend):
     guarantee = await SandboxIsolation().prepare(Needs())
     assert (guarantee.description, guarantee.confines_writes) == (f"{backend}: writes are confined", True)
-    assert bool(guarantee.notices) == (backend == "Landlock")
+    assert bool(guarantee.notices) == (backend != "bubblewrap")
 
 
 @only_landlock
@@ -97,13 +97,14 @@ async def test_devices_that_programs_expect_work(root):
 
 @pytest.mark.parametrize("offline", [False, True])
 async def test_sockets_are_closed_but_for_the_link(root, backend, offline, tmp_path_factory, monkeypatch):
-    if landlock_abi() < (9 if backend == "Landlock" else 6):
+    if backend != "Seatbelt" and landlock_abi() < (9 if backend == "Landlock" else 6):
         pytest.skip("This kernel's Landlock does not cover sockets.")
     folder = tmp_path_factory.mktemp("s")
     (folder / "runs/a").mkdir(parents=True)
     monkeypatch.chdir(folder)
     monkeypatch.setenv("SSH_AUTH_SOCK", str(folder / "agent"))
     names = ("agent", f"\0{folder}/abstract", "runs/other", "runs/a/link")
+    names = [name for name in names if sys.platform == "linux" or "\0" not in name]
     paths = [name.replace("\0", "@") if "\0" in name else folder / name for name in names]
     servers = [socket.create_server(name, family=socket.AF_UNIX) for name in names]
     async with opened(
@@ -112,7 +113,7 @@ async def test_sockets_are_closed_but_for_the_link(root, backend, offline, tmp_p
         codes = [(await run(place, sys.executable, "-Sc", CONNECT, path))[0] for path in paths]
     for server in servers:
         server.close()
-    assert codes == [1, 1, 1, 0]
+    assert codes == [1] * (len(names) - 1) + [0]
 
 
 @pytest.mark.parametrize("linked", [False, True])

@@ -35,6 +35,8 @@ def checked(result: int) -> int:
 
 
 def landlock_abi() -> int:
+    if sys.platform != "linux":  # The number would name another system call.
+        return 0
     return max(int(libc.syscall(CREATE_RULESET, None, ctypes.c_size_t(0), 1)), 0)
 
 
