@@ -224,6 +224,13 @@ async def test_an_answer_that_was_cut_off_or_paused_is_continued(play):
     assert [message.text for message in play.messages] == ["Do it.", "One, ", CUT_OFF, "two, "]
 
 
+async def test_a_context_size_that_the_server_reveals_is_kept_to(play, tmp_path):
+    (tmp_path / "long").write_text("line\n" * 2000)
+    read = ToolCall("1", "Read", '{"file_path": "long"}')
+    assert (await play(Reply(calls=(read,), window=4096), Reply("My notes."), Reply("Done."))).text == "Done."
+    assert "My notes." in play.messages[-1].text
+
+
 async def test_a_model_that_always_hits_its_output_limit_fails(play):
     assert codes(await play(*[Reply("la", stop="length")] * 3)) == ("output_limit", None)
 
