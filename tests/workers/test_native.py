@@ -175,6 +175,10 @@ async def test_a_long_wait_is_left_to_the_run_with_its_end(run):
     for refusal in (Refuse(429, retry_after=3600), Refuse(429, retry_after=3600, code="insufficient_quota")):
         assert (await run(refusal)).resets_at == pytest.approx(time.time() + 3600, abs=200)
     assert (await run(Refuse(429, code="insufficient_quota"))).resets_at is None
+    spent = Refuse(
+        400, "You have reached your usage limits. You will regain access on 2100-01-01 at 00:00 UTC."
+    )
+    assert (await run(spent, model=MODELS[0])).resets_at == 4102444800
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -27,13 +27,6 @@ def delay(error: ModelError, tries: int, chance: float) -> float | None:
     return asked + chance * min(FIRST_BACKOFF * 2.0 ** (tries - 1), LONGEST_BACKOFF)
 
 
-def resets_at(error: ModelError, now: float) -> float | None:
-    """When a limit that is not waited for here will end, in seconds since the epoch."""
-    asked = error.retry_after or 0
-    long = error.code == "rate_limited" and asked > LONGEST_RETRY_AFTER
-    return now + asked if long or (error.code == "quota" and asked) else None
-
-
 class Caller:
     """Makes the model calls of one attempt, and reports what they cost, the failed ones included."""
 

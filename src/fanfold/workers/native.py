@@ -27,9 +27,10 @@ from fanfold.formats.prompts import Prompts
 from fanfold.models.compaction import Compactor
 from fanfold.models.endpoint import locate
 from fanfold.models.history import CUT_OFF, History
-from fanfold.models.retry import Caller, resets_at
+from fanfold.models.retry import LONGEST_RETRY_AFTER, Caller
 from fanfold.tools.tool import Tool, link_tools
 from fanfold.tools.toolbox import BUILT_IN, Toolbox
+from fanfold.workers.agent_cli.reset_times import reset_time
 
 INTERRUPTED = "This call was interrupted, and may or may not have taken effect. Check before you repeat it."
 CUTS_IN_A_ROW = 3
@@ -119,7 +120,7 @@ class NativeWorker:
                 link.log(f"{error}\n")
                 return Outcome(
                     failure=Reason(error.code, error.message),
-                    resets_at=resets_at(error, time.time()),
+                    resets_at=_resets_at(error, time.time()),
                     http_status=error.http_status,
                 )
             await history.add(reply)
@@ -165,6 +166,13 @@ async def _use_tools(calls: Sequence[ToolCall], toolbox: Toolbox, history: Histo
         else:
             for call in neighbours:
                 await use(call)
+
+
+def _resets_at(error: ModelError, now: float) -> float | None:
+    """When a spent quota will end, or a rate limit that is too long to wait for between two tries."""
+    at = now + error.retry_after if error.retry_after else reset_time(error.message, now)
+    long = error.code == Code.RATE_LIMITED and at and at > now + LONGEST_RETRY_AFTER
+    return at if long or error.code == Code.QUOTA else None
 
 
 def _failed(code: str, message: str) -> Outcome:
