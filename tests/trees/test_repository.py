@@ -21,6 +21,10 @@ def test_find_from_a_subfolder_and_outside(repo, tmp_path):
     assert (found.root, found.prefix, found.common_dir) == (repo, "a/b", repo / ".git")
     assert Repository.find(repo).prefix == ""
     assert Repository.find(tmp_path) is None
+    (odd := repo.rename(tmp_path / "two\nlines")).joinpath("c\nd").mkdir()
+    found = Repository.find(odd / "c\nd")
+    assert (found.root, found.prefix) == (odd, "c\nd")
+    assert (found.git_dir, found.common_dir, found.object_format) == (odd / ".git", odd / ".git", "sha1")
 
 
 def test_find_refuses_a_bare_repository(tmp_path):

@@ -156,6 +156,11 @@ def _program() -> Path:
 
 def version() -> tuple[int, ...]:
     """The version of the git on PATH. Raises `UsageError` if there is none."""
+    return _version_of(_program())
+
+
+@lru_cache(maxsize=1)
+def _version_of(program: Path) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", Git(Path("/")).text("version"))[:3])
 
 

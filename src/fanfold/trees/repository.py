@@ -56,6 +56,12 @@ class UsersRefs:
     """The one that is checked out."""
 
 
+def _rev_parse(git: Git, *options: str) -> list[str]:
+    """An answer for each option. One call gives them all, unless a path holds a newline."""
+    answers = git.text("rev-parse", *options).split("\n")
+    return answers if len(answers) == len(options) else [git.text("rev-parse", each) for each in options]
+
+
 class Repository:
     """A repository with a checkout. Nothing here touches the user's files, index, HEAD or config."""
 
@@ -68,9 +74,10 @@ class Repository:
         """The parent of each single-parent commit that this object made."""
         self._users_refs: tuple[float, UsersRefs] | None = None
         git = Git(root)
-        self.git_dir = Path(git.text("rev-parse", "--absolute-git-dir"))
-        self.common_dir = (root / git.text("rev-parse", "--git-common-dir")).resolve()
-        self.object_format = git.text("rev-parse", "--show-object-format")
+        git_dir, common_dir, self.object_format = _rev_parse(
+            git, "--absolute-git-dir", "--git-common-dir", "--show-object-format"
+        )
+        self.git_dir, self.common_dir = Path(git_dir), (root / common_dir).resolve()
         fields = git.fields("config", "--list", "--show-scope", "-z")
         entries = zip(fields[::2], (entry.partition("\n") for entry in fields[1::2]), strict=True)
         self._config = [(scope, key, value if given else "true") for scope, (key, given, value) in entries]
@@ -98,8 +105,8 @@ class Repository:
                 "bare_repository",
                 f"{shown(folder)} is in a bare repository or a .git folder. Run fanfold in a checkout.",
             )
-        root = Path(git.text("rev-parse", "--show-toplevel"))
-        return cls(root, git.text("rev-parse", "--show-prefix").removesuffix("/"))
+        root, prefix = _rev_parse(git, "--show-toplevel", "--show-prefix")
+        return cls(Path(root), prefix.removesuffix("/"))
 
     def own_config(self, *scopes: str) -> list[tuple[str, str]]:
         """The keys and values from the files of `scopes` and what they include, in order."""
