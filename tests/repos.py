@@ -9,17 +9,21 @@ def git(folder, *args):
     return done.stdout.strip()
 
 
-def commit(folder, files, message="Change"):
+def _commit(folder, files, message):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     git(folder, "add", "-A")
     git(folder, "-c", "maintenance.auto=false", "commit", "-qm", message)
+
+
+def commit(folder, files, message="Change"):
+    _commit(folder, files, message)
     return git(folder, "rev-parse", "HEAD")
 
 
 def make_repo(folder, files):
     folder.mkdir(parents=True, exist_ok=True)
     git(folder, "init", "-qb", "main")
-    commit(folder, files, "Start")
+    _commit(folder, files, "Start")
     return folder

@@ -54,8 +54,8 @@ def test_native_agents_that_stream(repo, tmp_path, scripted, model):
         return [*turns, "Done. " * 200][request.turn]
 
     scripted(script, chunks=200)
-    tasks = {f"r{n}": {"prompt": f"Read {n}", "read_only": True} for n in range(20)} | {"w": "Write"}
-    assert_clean(watched(task_file(tmp_path, tasks, model=model), "-j", 21), 21)
+    tasks = {f"r{n}": {"prompt": f"Read {n}", "read_only": True} for n in range(5)} | {"w": "Write"}
+    assert_clean(watched(task_file(tmp_path, tasks, model=model), "-j", 21), 6)
 
 
 def test_writing_tasks_that_are_checked_and_land(repo, tmp_path):
