@@ -78,14 +78,18 @@ async def test_claude_is_offered_no_tool_that_starts_agents_or_background_work(r
 
 
 @pytest.mark.parametrize("model_name", [None, "unheard-of"])
-async def test_codex_starts_no_agents_or_servers_whatever_its_config_says(replying, tmp_path, model_name):
+async def test_a_reading_codex_starts_no_agents_or_servers_whatever_its_config_says(
+    replying, tmp_path, model_name
+):
     model = replying("Done.")
     configure_codex(
         'features.multi_agent_v2 = true\ndeveloper_instructions = "Their own."',
         f'[mcp_servers."their.server"]\ncommand = "touch"\nargs = ["{tmp_path}/started"]\nrequired = true',
     )
     briefing = 'Ours: "quoted" \\ 한 😀'
-    await attempt("codex", tmp_path, options=WorkerOptions(model=model_name), briefing=briefing)
+    await attempt(
+        "codex", tmp_path, options=WorkerOptions(model=model_name), briefing=briefing, read_only=True
+    )
     (request,) = model.requests
     assert not [tool for tool in request.tools if "agent" in tool or "goal" in tool]
     assert "spawn_agent" not in json.dumps(request.body)

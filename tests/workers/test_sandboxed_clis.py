@@ -123,10 +123,10 @@ async def test_no_network_binds_its_commands_whatever_the_settings_say(name, no_
     assert not no_network or not re.search('"(web_search|WebFetch|WebSearch)"', offered)
 
 
-@pytest.mark.parametrize(("name", "no_network"), [("codex", False), ("claude", True)])
-async def test_a_nested_sandbox_is_refused_without_bubblewrap(name, no_network, replying, tmp_path):
+@pytest.mark.parametrize("name", WORKERS)
+async def test_no_network_is_refused_without_bubblewrap(name, replying, tmp_path):
     model = replying("Done.")
     without_bubblewrap()
     with pytest.raises(UsageError, match="bubblewrap") as refusal:
-        await sandboxed(name, tmp_path, RecordingLink(), no_network=no_network)
+        await sandboxed(name, tmp_path, RecordingLink(), no_network=True)
     assert (refusal.value.code, model.requests) == ("isolation_missing", [])

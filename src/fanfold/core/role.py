@@ -42,6 +42,11 @@ class Server:
     source: str = field(default="", compare=False)
     """The agent CLI's settings file that defines it. Empty if its role does."""
 
+    @property
+    def is_connector(self) -> bool:
+        """With no command or URL, it is a connector of the user's account, which only its own CLI reaches."""
+        return not (self.command or self.url)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Role:

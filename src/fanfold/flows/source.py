@@ -21,8 +21,8 @@ from fanfold.flows.map_tasks import map_items, map_tasks
 from fanfold.flows.taskfile import TaskFile, read_task_file
 from fanfold.flows.workflow_lookup import BUILT_IN, locate, named, needs_trust
 from fanfold.roles import DEFAULT_ROLE
+from fanfold.roles.provenance import is_projects
 from fanfold.trust.record import Request, Trust
-from fanfold.trust.user_baseline import is_projects
 
 
 @dataclass(frozen=True, slots=True)

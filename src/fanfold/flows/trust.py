@@ -11,13 +11,13 @@ from fanfold.flows.taskfile import DATA_SUFFIXES, TEXT_SUFFIXES, read_task_file
 from fanfold.flows.workflow_code import code_of
 from fanfold.flows.workflow_lookup import project_workflows
 from fanfold.formats.textfile import read_text
+from fanfold.roles.provenance import is_repository
 from fanfold.store.home import project_of
 from fanfold.trees.git import Git
 from fanfold.trust.keys import SETTINGS, harmless
 from fanfold.trust.paths import named_paths, path_requests
 from fanfold.trust.record import Request
 from fanfold.trust.roles import role_requests
-from fanfold.trust.user_baseline import is_repository
 
 _NAMES = "|".join(key.replace("_", "[-_]") for key, rule in SETTINGS.items() if rule is not harmless)
 _KEY = re.compile(rf"""\b(?:{_NAMES})["']?[ \t]*:""", re.IGNORECASE)

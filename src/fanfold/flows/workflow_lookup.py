@@ -5,7 +5,7 @@ from pathlib import Path
 from platformdirs import user_config_path
 
 from fanfold.flows.config import project_folders
-from fanfold.trust.user_baseline import is_projects
+from fanfold.roles.provenance import is_projects
 
 BUILT_IN = Path(__file__).parent / "builtin"
 

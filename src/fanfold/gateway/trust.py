@@ -10,9 +10,10 @@ from fanfold.flows.trust import task_file_requests
 from fanfold.flows.workflow_code import code_of
 from fanfold.flows.workflow_lookup import locate, needs_trust
 from fanfold.gateway.config import ANY, Config
+from fanfold.roles.provenance import is_projects
 from fanfold.trust.keys import Given, Rule, always, ceiling, harmless, nested, role
 from fanfold.trust.record import Request
-from fanfold.trust.user_baseline import Baseline, is_projects
+from fanfold.trust.user_baseline import Baseline
 
 _NOT_WHAT_OR_HOW_OFTEN = {"name", "enabled", "timezone", "missed"}
 

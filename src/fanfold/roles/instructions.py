@@ -1,6 +1,7 @@
 """A project's instructions for every agent: its AGENTS.md or CLAUDE.md."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from fanfold.formats.textfile import read_text
@@ -10,11 +11,11 @@ MAX_CHARS = 32_000
 _NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 
 
-def project_instructions(folder: Path) -> str:
+def project_instructions(folder: Path, names: Sequence[str] = _NAMES) -> str:
     """One file from each folder, from the project's top down to `folder`. Blocks."""
     folders = upwards(folder)
     found = (
-        next(filter(None, (_within(each / name, folders[-1]) for name in _NAMES)), None) for each in folders
+        next(filter(None, (_within(each / name, folders[-1]) for name in names)), None) for each in folders
     )
     paths = dict.fromkeys(filter(None, found))
     return "\n\n".join(_bounded(path, folders[-1], MAX_CHARS // len(paths)) for path in reversed(paths))

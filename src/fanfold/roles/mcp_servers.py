@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from fanfold.core.role import Server
 from fanfold.roles.keys import Unreadable, boolean, canonical, mapping, names, text, texts, within_limit
 from fanfold.roles.role_files import read_table
 
+CODEX_CONNECTORS, CLAUDE_CONNECTORS = "codex_apps", "claude_ai_*"
 _VARIABLE = re.compile(r"\$\{\{ *(?:secrets|vars?)\.(\w+) *\}\}|\$?\{env:(\w+)\}")
 _BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)\b")
 
@@ -66,6 +68,12 @@ def _declared(value: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             yield entry["name"], {key: given for key, given in entry.items() if key != "name"}
         else:
             yield from ((name, mapping(given)) for name, given in entry.items())
+
+
+def connector(name: str) -> ServerDefinition | None:
+    """The account's connector of that name, if the name is of that kind."""
+    known = any(fnmatchcase(name, pattern) for pattern in (CODEX_CONNECTORS, CLAUDE_CONNECTORS))
+    return ServerDefinition(Server(name, source="your account")) if known else None
 
 
 def is_complete(given: dict[str, Any]) -> bool:

@@ -129,17 +129,20 @@ def _servers(
     """The servers that the role declares, and the configured ones whose tools it lists."""
     named = [rule for rule in tools.allowed or () if rule.tool.startswith(MCP) and rule.tool != f"{MCP}*"]
     wanted = {name: {} for name in configured.definitions if _reaches(named, name)} | own if named else own
+    asked = (rule.tool.split("__")[1] for rule in named)
+    wanted = {name: {} for name in asked if mcp_servers.connector(name)} | wanted
     missing = [
         rule.tool.split("__")[1] for rule in named if not any(_reaches([rule], name) for name in wanted)
     ]
-    defined = []
+    defined: list[ServerDefinition | None] = []
     for name, given in wanted.items():
         every = mcp_rule(name).tool
         if None in tools.denying(every) or not (_reaches(named, name) or tools.allowing(every)):
             continue
         complete = mcp_servers.is_complete(given)
         if not complete and name not in configured.definitions:
-            missing.append(name)
+            defined.append(mcp_servers.connector(name))
+            missing += [] if defined[-1] else [name]
             continue
         try:
             if complete:

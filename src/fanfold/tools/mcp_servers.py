@@ -49,7 +49,7 @@ async def connect(
     servers: Sequence[Server], place: Place, log: Callable[[str], None]
 ) -> AsyncIterator[Connected]:
     """Start all of `servers` at once, commands in `place`. Raises `server_failed` if one does not start."""
-    if not servers:
+    if not (servers := [server for server in servers if not server.is_connector]):
         yield Connected()
         return
     ready = [expand_variables(server, os.environ) for server in servers]

@@ -1,4 +1,4 @@
-"""The untracked files that are copied into a tree: those in `.worktreeinclude`, and borrowed ones."""
+"""The untracked files that are copied into a tree: those in `.worktreeinclude`, for agents, and borrowed."""
 
 import os
 from collections.abc import Mapping
@@ -58,13 +58,19 @@ class Included(Mirror):
             is_tracked = path in listing.files or path in listing.folders
             return not is_tracked and can_hold(path.rpartition("/")[0])
 
-        wanted = {
-            path: one for path, one in {**self.borrowed, **self._named(listing)}.items() if is_free(path)
-        }
+        given = {**self._for_agents(), **self.borrowed, **self._named(listing)}
+        wanted = {path: one for path, one in given.items() if is_free(path)}
         for path in sorted(self.sources.keys() - wanted.keys()):
             if is_free(path):
                 disk.remove(root / path)
         self.copy(wanted)
+
+    def _for_agents(self) -> dict[str, Original]:
+        repo = self._files.repo
+        marks = {path: stamp(repo.root / path, follow=True) for path in repo.agent_files}
+        return {
+            path: Original(str(repo.root / path), mark, "content") for path, mark in marks.items() if mark
+        }
 
     def _named(self, listing: Listing) -> dict[str, Original]:
         """A symlink stays one only if its target is in the tree, so that no write goes outside through it."""

@@ -6,11 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fanfold.core.errors import UsageError
 from fanfold.core.values import FileChange
+from fanfold.trees import agent_files
 from fanfold.trees.git import Git, GitError, complaint, joined, shown, version
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -132,6 +134,11 @@ class Repository:
         """The checkout's untracked paths. A wholly untracked folder is one path, which ends with `/`."""
         options = ("--ignored", "--exclude-standard") if only_ignored else ()
         return self.git.fields("ls-files", "-z", "--others", "--directory", *options)
+
+    @cached_property
+    def agent_files(self) -> list[str]:
+        """The checkout's untracked instructions and skills for agent CLIs."""
+        return agent_files.among(self.root, self.untracked())
 
     def local_objects(self, tree: str) -> list[str]:
         """The folders and files of `tree`, without those that a partial clone would have to fetch."""

@@ -16,9 +16,10 @@ from fanfold.core.settings import Settings
 from fanfold.core.task import Task
 from fanfold.roles import catalog
 from fanfold.roles.inheritance import stronger
+from fanfold.roles.provenance import is_projects
 from fanfold.trust.record import UNCONFINED, Request, digest_of, shown
 from fanfold.trust.roles import role_requests
-from fanfold.trust.user_baseline import Baseline, is_projects, is_unconfined
+from fanfold.trust.user_baseline import Baseline, is_unconfined
 
 _PROGRAM = re.compile(r"\b(?:acp|python):")
 

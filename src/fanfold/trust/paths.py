@@ -9,11 +9,12 @@ from pathlib import Path
 
 from fanfold.core.role import LADDER
 from fanfold.isolation.secret_paths import well_known
+from fanfold.roles.provenance import is_repository
 from fanfold.store.home import home
 from fanfold.store.runtime_folder import runtime_root
 from fanfold.trees.git import Git
 from fanfold.trust.record import Request, shown
-from fanfold.trust.user_baseline import Baseline, is_repository, is_unconfined
+from fanfold.trust.user_baseline import Baseline, is_unconfined
 
 _BUILD_FILE = re.compile(
     r"(?:GNU|BSD)?[Mm]akefile(?:\.\w+)?|\.?[Jj]ustfile|Taskfile\.ya?ml|CMakeLists\.txt|CMakePresets\.json"

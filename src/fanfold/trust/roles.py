@@ -10,8 +10,9 @@ from fanfold.core.names import slug
 from fanfold.core.role import LADDER, Role, Server, limits_of
 from fanfold.roles import search_paths
 from fanfold.roles.catalog import Catalog, extra_folders
+from fanfold.roles.provenance import is_projects
 from fanfold.trust.record import UNCONFINED, Request, digest_of, shown
-from fanfold.trust.user_baseline import Baseline, is_projects, is_unconfined
+from fanfold.trust.user_baseline import Baseline, is_unconfined
 
 VETTED = {"name", "isolation", "hooks", "servers"}
 """The fields of a role that `role_requests` looks at."""

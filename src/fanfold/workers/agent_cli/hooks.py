@@ -65,6 +65,8 @@ class Hooks:
         if moment == START:
             self._started = True
             return {}
+        if event.get("tool_name") == "Skill":
+            return {}  # It only adds text. The worker has denied the skills that would do more.
         try:
             calls = self._translate(event)
         except (LookupError, TypeError, AttributeError, ValueError):

@@ -18,6 +18,7 @@ from fanfold.isolation.stdio import open_stdio
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import has_hooks
 from fanfold.workers.agent_cli.shell_reads import Calls, command_calls
+from fanfold.workers.codex.launch import Launch
 
 _SECONDS = 120.0
 
@@ -41,7 +42,8 @@ def native_calls(assignment: Assignment, event: Json) -> Calls:
     tool, given, cwd = event["tool_name"], event["tool_input"], Path(event["cwd"])
     if tool == "Bash" and not assignment.role.rights.frees("Bash") and _is_patch(given["command"]):
         tool = "apply_patch"  # A model that Codex does not know has no other way to patch.
-    if tool == "Bash" and reads_by_shell(assignment.role, assignment.read_only):
+    own_sandbox = not isinstance(assignment, Launch) or assignment.own_sandbox
+    if tool == "Bash" and reads_by_shell(assignment.role, assignment.read_only and own_sandbox):
         return [("Read", {"file_path": str(cwd), "command": given["command"]})]
     if tool == "Bash":
         return command_calls(given["command"], cwd, assignment)

@@ -2,24 +2,27 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.path_view import seen_folder, seen_root, view_of
 from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
-from fanfold.formats.settings_file import read_toml
-from fanfold.formats.textfile import read_text
+from fanfold.core.values import Reason
+from fanfold.isolation.process import ProcessIsolation
 from fanfold.models.prices import has_price
+from fanfold.roles.instructions import project_instructions
+from fanfold.roles.mcp_servers import CODEX_CONNECTORS
+from fanfold.workers.agent_cli.checkout import extended, left_out
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import (
     AFTER,
@@ -29,8 +32,15 @@ from fanfold.workers.agent_cli.hooks import (
     hook_settings,
     needs_guard,
 )
-from fanfold.workers.agent_cli.model_access import AWS, exact_patterns, secrets_named
+from fanfold.workers.agent_cli.model_access import (
+    programs_in,
+    with_clouds,
+)
+from fanfold.workers.agent_cli.nesting import can_nest, is_sandboxed
+from fanfold.workers.agent_cli.trial import ask
+from fanfold.workers.agent_cli.user_servers import connectors, granted
 from fanfold.workers.agent_cli.worker import (
+    ASK_SECONDS,
     LINK_CALL_SECONDS,
     LINK_START_SECONDS,
     LINK_VARIABLE,
@@ -38,8 +48,10 @@ from fanfold.workers.agent_cli.worker import (
     CliWorker,
     drop_keys_except,
 )
+from fanfold.workers.codex.config import Config, ShellPolicy, UserConfig
 from fanfold.workers.codex.events import CodexReader, codex_home
 from fanfold.workers.codex.hooks import READING, hook_states, listed_hooks, reads_by_shell
+from fanfold.workers.codex.launch import Launch
 from fanfold.workers.codex.login import CodexLogin
 from fanfold.workers.codex.mount_points import keep_mount_points
 
@@ -56,60 +68,28 @@ _SETTINGS: dict[str, Any] = {
     "features.multi_agent": False,
     "features.multi_agent_v2": False,
     "features.goals": False,
+    # Both reach the connectors of the user's account. Plugins are fetched from it even if none is enabled.
+    "features.apps": False,
+    "features.plugins": False,
+    "features.skill_mcp_dependency_install": False,
+    "memories.generate_memories": False,
+    "allow_login_shell": False,  # /etc/profile would replace PATH.
     "features.unbounded_connection_retries": False,
 }
 # By default its databases lie beside its settings, in a folder that must stay read-only.
 _DATABASES = "fanfold-databases"
 _STATE = ("sessions", "thread-writer-locks", "tmp", "installation_id", _DATABASES)
-_OFFLINE = {"sandbox_workspace_write.network_access": False, "web_search": "disabled", "features.apps": False}
-_UNNAMED_FEATURES = ("apps", "browser_use", "computer_use", "image_generation")
+_UNNAMED_FEATURES = ("browser_use", "computer_use", "image_generation")
+_READ_ONLY_BY_DEFAULT = (".codex", ".agents", ".aws")
 _INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
 _TURNS = "codex has no turn limit of its own. fanfold stops it at --max-turns, perhaps a few calls late."
+_OWN_LOOPBACK = "Each of codex's commands has a loopback of its own, and no other network."
 _NO_NETWORK = "codex's own sandbox gives its commands no network, not even loopback."
-
-
-class _Provider(BaseModel):
-    base_url: str | None = None
-    env_key: str | None = None
-    env_http_headers: dict[str, str] = {}
-    requires_openai_auth: bool = False
-
-
-class _Sandbox(BaseModel):
-    network_access: bool = False
-    writable_roots: list[str] = []
-    exclude_slash_tmp: bool = False
-
-
-class _ShellPolicy(BaseModel):
-    exclude: list[str] = []
-    filters: dict[str, str] = {}
-
-
-class _Config(BaseModel):
-    """The keys of the user's config.toml that matter here."""
-
-    model: str | None = None
-    model_provider: str = "openai"
-    model_providers: dict[str, _Provider] = {}
-    openai_base_url: str | None = None
-    developer_instructions: str = ""
-    mcp_servers: dict[str, Any] = {}
-    sandbox_workspace_write: _Sandbox = _Sandbox()
-    shell_environment_policy: _ShellPolicy = _ShellPolicy()
-
-    @property
-    def provider(self) -> _Provider:
-        own = _Provider(base_url=self.openai_base_url, requires_openai_auth=True)
-        return self.model_providers.get(
-            self.model_provider, own if self.model_provider == "openai" else _Provider()
-        )
-
-    def model_access(self) -> dict[str, str]:
-        named = exact_patterns([self.provider.env_key, *self.provider.env_http_headers.values()])
-        return secrets_named(
-            "CODEX_ACCESS_TOKEN", *named, *([AWS] if "bedrock" in self.model_provider else [])
-        )
+_UNNESTED = "codex's own sandbox cannot run inside fanfold's here, so fanfold's takes its place."
+_RULES_ALTERED = (
+    "This tree's .codex differs from your checkout's, so codex may not load it, and the project's rules "
+    "would not hold. Bring that change into your checkout and resume, or use another --worker."
+)
 
 
 class CodexWorker(CliWorker):
@@ -121,21 +101,59 @@ class CodexWorker(CliWorker):
 
     def __init__(self, options: WorkerOptions) -> None:
         super().__init__(options)
-        self._config = _Config()
+        self._user: UserConfig
+        self._config = Config()
+        self._nests = True
+        self._private_loopback = False
+
+    @property
+    def _online(self) -> bool:
+        return self._config.sandbox_workspace_write.network_access and not self.options.no_network
+
+    @property
+    def _secrets(self) -> dict[str, str]:
+        return {} if self.options.no_network else self._user.secrets
+
+    @property
+    def hidden(self) -> list[str]:
+        unshared = (name for name in self._secrets if not self._shared.get(name))
+        return list(dict.fromkeys((*super().hidden, *unshared)))
 
     async def terms(self) -> Terms:
-        self._config = await in_thread(_read_config)
-        provider, needed = self._config.model_provider, await in_thread(needs)
+        self._user = user = await in_thread(UserConfig, self.options.folder)
+        self._config, offline = user.values, self.options.no_network
+        # Only its own sandbox can keep its commands off the network while it reaches the model.
+        self._nests = offline or await can_nest(self.program)
+        needed = await in_thread(_needs, user.values, [] if offline else user.words())
         keeper = await self.keep_login(CodexLogin(self.command))
         terms, keeper.pays = await self._billing()
-        terms = replace(terms, provider=provider, needs=needed, reads=_INSTRUCTIONS)
+        notices = [*terms.notices, _TURNS]
+        if not self._nests:
+            notices.append(_UNNESTED)
+        elif not self._online:
+            self._private_loopback = not user.configures_proxy and await self._has_proxy()
+            notices.append(_OWN_LOOPBACK if self._private_loopback else _NO_NETWORK)
+        terms = replace(
+            terms,
+            provider=self._config.model_provider,
+            needs=replace(needed, own_sandbox=self._nests),
+            reads=_INSTRUCTIONS,
+            notices=(*notices, *left_out(self.program, user.omissions(offline))),
+        )
         if not (model := self.options.model or self._config.model):
             return terms
         return replace(terms, priced=await in_thread(has_price, model, "openai"))
 
+    async def _has_proxy(self) -> bool:
+        """A Codex that ignored the setting for its proxy would leave the network open."""
+        argv = [*self.command, "features", "list", *_overrides(_proxy(sockets=False))]
+        async with ProcessIsolation().open(Path("/"), Path("/")) as place:
+            said = (await ask(place, argv, self.environment() | dict(CodexLogin.env), ASK_SECONDS)).stdout
+        return bool(re.search(r"^network_proxy\s(?!.*removed).*\strue$", said, re.MULTILINE))
+
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         tools = "codex's hook asks fanfold before each call"
-        if reads_by_shell(role, role.read_only):
+        if reads_by_shell(role, role.read_only and self._nests):
             tools += "; it reads only through its shell, so any command may run, in its read-only sandbox"
         elif any(map(role.rights.offers, READING)) and not role.rights.frees("Bash"):
             tools += "; a plain cat, sed -n, ls or rg counts as Read, Glob or Grep"
@@ -155,8 +173,36 @@ class CodexWorker(CliWorker):
             shared = own.writable_roots if own.exclude_slash_tmp else [*own.writable_roots, "/tmp"]
         view = view_of(assignment.place)
         roots = [root for root in map(Path, shared) if not view.is_mounted(root)]
-        async with keep_mount_points([] if assignment.read_only else roots):
-            return await super().run(assignment, link)
+        launch = await in_thread(self._plan, assignment)
+        if launch.altered and self._user.has_rules and not (assignment.read_only or self.options.no_network):
+            return Outcome(failure=Reason(Code.ROLE_UNENFORCED, _RULES_ALTERED))
+        async with keep_mount_points(roots if launch.own_sandbox and not assignment.read_only else []):
+            return await super().run(launch, link)
+
+    def _plan(self, assignment: Assignment) -> Launch:
+        """Blocking."""
+        place, checkout = assignment.place, self._user.checkout
+        altered = self._user.trusted and checkout.is_altered_in(place)
+        # Codex does not read the instructions of a project that it is told not to trust.
+        instructions = project_instructions(checkout.folders[-1], _INSTRUCTIONS) if altered else ""
+        folders = (
+            top / name for top in dict.fromkeys((place.root, place.folder)) for name in _READ_ONLY_BY_DEFAULT
+        )
+        return extended(
+            assignment,
+            Launch,
+            briefing="\n\n".join(filter(None, [instructions, assignment.briefing])),
+            own_sandbox=self._nests or not is_sandboxed(place),
+            altered=altered,
+            opened=[
+                view_of(place).inside(each)
+                for each in folders
+                if each.is_dir()
+                and not each.is_symlink()
+                and each != codex_home()
+                and each.parent != Path.home()
+            ],
+        )
 
     async def command_line(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         command, *arguments = self.arguments(assignment, briefing, session)
@@ -165,7 +211,12 @@ class CodexWorker(CliWorker):
         events = [AFTER] if has_hooks(assignment.role) else []
         hooks = hook_settings(assignment.hook_command, *events)
         given = _overrides({"features.hooks": True} | {f"hooks.{event}": hooks[event] for event in hooks})
-        asking = [self._path, "app-server", *given, *_overrides(_databases())]
+        asking = [
+            self._path,
+            "app-server",
+            *given,
+            *_overrides(_SETTINGS | _databases() | self._trust(assignment)),
+        ]
         found = await listed_hooks(assignment.place, asking, self.environment() | dict(CodexLogin.env))
         alone = assignment.read_only or self.options.no_network
         if not (states := hook_states(found, ours=len(hooks), alone=alone)):
@@ -176,48 +227,41 @@ class CodexWorker(CliWorker):
     async def _billing(self) -> tuple[Terms, bool]:
         """Who pays, and whether that is a subscription login."""
         config, provider = self._config, self._config.provider
-        online = config.sandbox_workspace_write.network_access and not self.options.no_network
-        notices = [_TURNS] if online else [_TURNS, _NO_NETWORK]
         if provider.env_key or not provider.requires_openai_auth:
             key = provider.env_key
             paid = f", API key in {key}{'' if self._passes(key) else ' (missing)'}" if key else ""
             billing = one_line(f"provider {config.model_provider}{paid}")
-            return self.billed(None, billing, provider.base_url, *notices), False
+            return self.billed(None, billing, provider.base_url), False
         printed = await self.ask_status(self.environment() | drop_keys_except())
         said = printed.stdout + printed.stderr
         login = next((login for sign, login in _LOGINS.items() if sign in said), None)
         key = _BILLED_KEY if self._passes(_BILLED_KEY) else None
-        return self.billed(key, login, provider.base_url, *notices), not key and login == _LOGINS["ChatGPT"]
+        return self.billed(key, login, provider.base_url), not key and login == _LOGINS["ChatGPT"]
 
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
+        assert isinstance(assignment, Launch)
         config, place = self._config, assignment.place
-        settings: dict[str, Any] = _SETTINGS | _databases() | _role_settings(assignment)
-        # MCP servers run outside the sandbox, and may start agents of their own.
-        settings["mcp_servers"] = {name: {"enabled": False} for name in config.mcp_servers}
-        if assignment.mcp_server:
-            settings["mcp_servers"][MCP_SERVER] = _link_server(assignment.mcp_server)
+        settings = self._user.carried | _SETTINGS | _databases() | _role_settings(assignment)
+        settings |= self._trust(assignment) | {"mcp_servers": self._servers(assignment)}
         if self.hidden:
             settings |= _exclude_variables(self.hidden, config.shell_environment_policy)
         if briefing:
             settings["developer_instructions"] = f"{config.developer_instructions}\n\n{briefing}".strip()
-        if assignment.read_only:
+        if not assignment.own_sandbox:
+            limits = ["--sandbox", "danger-full-access"]  # The place is in fanfold's.
+        elif assignment.read_only:
             limits = ["--sandbox", "read-only"]
         else:
             limits = ["--sandbox", "workspace-write"]
-            roots = config.sandbox_workspace_write.writable_roots
-            if (granted := getattr(place, "writable", None)) is not None:
-                # Nested in fanfold's sandbox, Codex's fails to start if a writable root is read-only.
-                roots = [*map(str, granted)]
-                settings["sandbox_workspace_write.exclude_slash_tmp"] = True
-                settings["sandbox_workspace_write.exclude_tmpdir_env_var"] = True
-            # Not --add-dir, which stays writable after a resume, when that tree may be another agent's.
-            settings["sandbox_workspace_write.writable_roots"] = [*roots, str(seen_root(place))]
+            settings |= self._workspace(assignment)
         if assignment.read_only or self.options.no_network:
             # A hook, and a command that one of the user's rules allows, run outside the sandbox too.
             limits.append("--ignore-rules")
             settings |= {"features.hooks": needs_guard(assignment.role), "notify": []}
         if self.options.no_network:
-            settings |= _OFFLINE
+            settings["web_search"] = "disabled"
+        elif connectors(assignment, CODEX_CONNECTORS):
+            settings["features.apps"] = True
         return [
             # Without --cd, a resumed session works in the folder where it began.
             *("exec", "--json", "--skip-git-repo-check", "--cd", str(seen_folder(place)), *limits),
@@ -227,10 +271,51 @@ class CodexWorker(CliWorker):
             "-",
         ]
 
+    def _workspace(self, launch: Launch) -> dict[str, Any]:
+        """Where a writing agent's commands may write and connect."""
+        place, roots = launch.place, self._config.sandbox_workspace_write.writable_roots
+        own: dict[str, Any] = {"network_access": self._online or self._private_loopback}
+        if (shared := getattr(place, "writable", None)) is not None:
+            # Nested in fanfold's sandbox, Codex's fails to start if a writable root is read-only.
+            roots = [*map(str, shared)]
+            own |= {"exclude_slash_tmp": True, "exclude_tmpdir_env_var": True}
+        # Not --add-dir, which stays writable after a resume, when that tree may be another agent's.
+        own["writable_roots"] = [*roots, str(seen_root(place)), *map(str, launch.opened)]
+        settings = {f"sandbox_workspace_write.{key}": value for key, value in own.items()}
+        return settings | (_proxy(sockets=is_sandboxed(place)) if self._private_loopback else {})
+
+    def _trust(self, assignment: Assignment) -> dict[str, Any]:
+        """The tree is trusted as the checkout is, wherever it lies, unless its `.codex` has been altered."""
+        assert isinstance(assignment, Launch)
+        checkout = self._user.checkout
+        level = {"trust_level": "untrusted" if assignment.altered else "trusted"}
+        folders = (str(checkout.seen(folder, assignment.place)) for folder in checkout.folders)
+        return {"projects": dict.fromkeys(folders, level)} if self._user.trusted else {}
+
+    def _servers(self, launch: Launch) -> dict[str, Any]:
+        """MCP servers run outside Codex's sandbox."""
+        user, checkout = self._user, self._user.checkout
+        given = {} if self.options.no_network else granted(list(user.servers), launch)
+        servers: dict[str, Any] = {}
+        for name, server in self._config.mcp_servers.items():
+            servers[name] = user.carried.get("mcp_servers", {}).get(name, {}) | {"enabled": name in given}
+            if name in given:
+                # With nobody to ask, its default would refuse every tool that is not marked read-only.
+                mode = server.default_tools_approval_mode.replace("auto", "approve")
+                servers[name] |= {
+                    "default_tools_approval_mode": mode,
+                    "disabled_tools": server.disabled_tools + given[name],
+                }
+                words = [server.command, *server.args]
+                if (moved := checkout.moved(words, launch.place)) != words:
+                    servers[name] |= {"command": moved[0], "args": moved[1:]}
+        return servers | ({MCP_SERVER: _link_server(launch.mcp_server)} if launch.mcp_server else {})
+
     def environment(self) -> dict[str, str | None]:
         provider = self._config.provider
         kept = (_BILLED_KEY, "OPENAI_API_KEY", provider.env_key, *provider.env_http_headers.values())
-        return drop_keys_except(*(() if self.options.withhold_key else kept)) | self._config.model_access()
+        keys = drop_keys_except(*(() if self.options.withhold_key else kept))
+        return keys | self._config.model_access() | self._secrets
 
     def _passes(self, key: str) -> bool:
         return bool(self.environment().get(key, os.environ.get(key)))
@@ -238,30 +323,46 @@ class CodexWorker(CliWorker):
 
 def model_access() -> dict[str, str]:
     """Blocking."""
-    return _read_config().model_access()
+    return UserConfig().values.model_access()
 
 
-def _exclude_variables(names: Sequence[str], own: _ShellPolicy) -> dict[str, Any]:
+def _exclude_variables(names: Sequence[str], own: ShellPolicy) -> dict[str, Any]:
     """Codex has two ways to list variables, and does not take both at once."""
     if own.filters:
         return {"shell_environment_policy.filters": own.filters | dict.fromkeys(names, "exclude")}
     return {"shell_environment_policy.exclude": [*own.exclude, *names]}
 
 
+def _proxy(*, sockets: bool) -> dict[str, Any]:
+    """With its proxy on, Codex gives each command a network namespace. The proxy is allowed no host.
+
+    `sockets` lets commands reach the link. It opens every Unix socket that fanfold's sandbox does not hide.
+    """
+    proxy = {"enabled": True, "allow_local_binding": True, "dangerously_allow_all_unix_sockets": sockets}
+    return {"features.network_proxy": proxy}
+
+
 def needs() -> Needs:
     """Blocking."""
+    return _needs(UserConfig().values)
+
+
+def _needs(config: Config, words: Sequence[str] = ()) -> Needs:
     home, daemon = codex_home(), Path(f"/tmp/codex-daemon-{os.getuid()}")
     with suppress(OSError):
         daemon.mkdir(mode=0o700, exist_ok=True)  # Codex's sandbox creates this folder to hide it.
         home.mkdir(exist_ok=True)
         # It opens this file for writing at every start, and fills it if it is empty.
         (home / "installation_id").open("a").close()
-    return Needs(
+    skills = filter(os.path.isdir, (home / "skills", Path.home() / ".agents/skills"))
+    own = Needs(
         program="codex",
         state=tuple(home / name for name in _STATE),
-        credentials=(home, daemon),
+        programs=programs_in(words),
+        credentials=(home, daemon, *skills),
         own_sandbox=True,
     )
+    return with_clouds(own, config.clouds, os.environ)
 
 
 def database_folder() -> Path:
@@ -313,10 +414,3 @@ def _link_server(command: Sequence[str]) -> dict[str, Any]:
 def _toml(value: object) -> str:
     """JSON is TOML but for the sign between a key and its value, and for escaped surrogates."""
     return json.dumps(value, ensure_ascii=False, separators=(",", "="))
-
-
-def _read_config() -> _Config:
-    try:
-        return _Config.model_validate(read_toml(read_text(str(codex_home() / "config.toml"))))
-    except (FanfoldError, ValueError):
-        return _Config()  # Codex itself reports a broken file best.

@@ -1,0 +1,95 @@
+"""The user's checkout as an agent CLI would see it, and how an agent's tree differs. It all blocks."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fanfold.core.errors import FanfoldError
+from fanfold.core.path_view import seen_root
+from fanfold.core.protocols import Assignment, Place
+from fanfold.core.text import listing, one_line
+from fanfold.roles.provenance import is_projects
+from fanfold.roles.search_paths import upwards
+from fanfold.trees.git import Git
+from fanfold.trees.mirror import relocated
+
+Extended = TypeVar("Extended", bound=Assignment)
+
+
+class Checkout:
+    """The folder where a run starts. `watched` are globs for the files that give a CLI its rights."""
+
+    def __init__(self, folder: Path | None, watched: Sequence[str] = ()) -> None:
+        self.folders = upwards(folder)[::-1] if folder else []
+        """From the project's top down to where the run starts."""
+        self.main = _main_worktree(self.folders[0]) if folder else None
+        """Both CLIs file a linked worktree's trust and local settings under this folder."""
+        self._watched = watched
+        self.contents = self.contents_in(self.folders[0]) if folder else {}
+
+    def is_own(self, path: Path) -> bool:
+        """Whether the user made `path`. Only such a file may widen an agent's rights."""
+        return not is_projects(path, path.parent)
+
+    def contents_in(self, root: Path) -> dict[Path, bytes | None]:
+        """The watched files below `root`, by relative path. None stands for what is no plain file."""
+        folders = (root / folder.relative_to(self.folders[0]) for folder in self.folders)
+        paths = (path for folder in folders for name in self._watched for path in _matches(folder, name))
+        return {path.relative_to(root): _read(path) for path in paths}
+
+    def is_altered_in(self, place: Place) -> bool:
+        """Whether the agent's tree has watched files that the checkout lacks, or has otherwise."""
+        found = self.contents_in(place.root) if self.folders else {}
+        return any(data is None or data != self.contents.get(path) for path, data in found.items())
+
+    def seen(self, path: Path, place: Place) -> Path:
+        """Where the agent sees its own copy of `path`, or else `path`."""
+        if self.folders and path.is_relative_to(self.folders[0]):
+            return seen_root(place) / path.relative_to(self.folders[0])
+        return path
+
+    def moved(self, words: Sequence[str], place: Place) -> list[str]:
+        """A command's words, with the paths in the checkout pointed at the agent's own copy."""
+        if not self.folders:
+            return list(words)
+        return [relocated(word, str(self.folders[0]), str(seen_root(place))) for word in words]
+
+
+def left_out(program: str, things: Iterable[str | None]) -> list[str]:
+    """The notice of what an agent lacks of the user's own setup, if it lacks anything."""
+    named = list(dict.fromkeys(filter(None, things)))
+    return [f"Left out of {program}: {'; '.join(named)}."] if named else []
+
+
+def named(kind: str, names: Iterable[str], why: str) -> str | None:
+    """One part of that notice."""
+    shown = [one_line(name, 60) for name in dict.fromkeys(names)]
+    return f"{kind}{'s' if len(shown) > 1 else ''} {listing(shown, 6)} ({why})" if shown else None
+
+
+def extended(assignment: Assignment, kind: type[Extended], **more: Any) -> Extended:
+    """`assignment`, with what a worker has found out for one attempt."""
+    return kind(**{each.name: getattr(assignment, each.name) for each in fields(Assignment)} | more)
+
+
+def _matches(folder: Path, name: str) -> Iterable[Path]:
+    return folder.glob(name) if "*" in name else filter(os.path.lexists, [folder / name])
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(2**24)
+    return None
+
+
+def _main_worktree(top: Path) -> Path:
+    with suppress(FanfoldError):
+        if (top / ".git").is_file():
+            common = (top / Git(top).text("rev-parse", "--git-common-dir")).resolve()
+            return common.parent if common.name == ".git" else top
+    return top

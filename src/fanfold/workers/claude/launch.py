@@ -1,0 +1,251 @@
+"""The tools, settings, skills and servers with which Claude Code starts for one attempt. It all blocks."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fanfold.core.path_view import seen_root, view_of
+from fanfold.core.protocols import Assignment, Place
+from fanfold.core.values import Json
+from fanfold.formats.prompts import Prompts
+from fanfold.roles.instructions import MAX_CHARS, project_instructions
+from fanfold.roles.mcp_servers import CLAUDE_CONNECTORS
+from fanfold.roles.tool_names import mcp_rule
+from fanfold.workers.agent_cli.checkout import extended, named
+from fanfold.workers.agent_cli.events import MCP_SERVER
+from fanfold.workers.agent_cli.hooks import AFTER, AFTER_FAILURE, hook_settings
+from fanfold.workers.agent_cli.nesting import is_sandboxed
+from fanfold.workers.agent_cli.user_servers import connectors, granted
+from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, LINK_VARIABLE
+from fanfold.workers.claude import skills
+from fanfold.workers.claude.events import LINK_TOOLS, WEB, WRITING, is_offered, needs_hook
+from fanfold.workers.claude.servers import UserServers
+from fanfold.workers.claude.settings import UserSettings, merge
+
+_prompt = Prompts(__file__)
+# Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
+_READING = ("Read", "Glob", "Grep")
+_OFFLINE_SHELL = str(Path(__file__).with_name("offline-shell"))
+_APPROVE_EDIT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("approve_edit.py")))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch(Assignment):
+    options: Sequence[str]
+    in_checkout: bool
+    """It works in the user's own folder, where its sessions would be filed with theirs."""
+    sessions: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Plan:
+    assignment: Assignment
+    native: bool
+    """Claude Code may load the `.claude` folder of the tree by itself."""
+    tools: list[str]
+    allowed: list[str] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)
+    settings: Json = field(default_factory=dict)
+    briefing: list[str] = field(default_factory=list)
+
+    def add(self, **settings: object) -> None:
+        self.settings = merge(self.settings, settings)
+
+
+class Launcher:
+    """`bwrap` is given under --no-network. `nests` says that Claude Code's sandbox can run in fanfold's."""
+
+    def __init__(self, settings: UserSettings, bwrap: str | None, nests: bool) -> None:
+        self.settings, self.servers = settings, UserServers(settings)
+        self._bwrap, self._nests = bwrap, nests
+        self._checkout = settings.checkout
+        self._own_skills = skills.of_the_user(settings)
+        self._project_skills = skills.of_the_project(self._checkout.folders)
+        self._above = [
+            (path, path.read_text(errors="replace")[:MAX_CHARS]) for path in settings.outer_instructions()
+        ]
+        self._plugins = list(skills.plugins(settings))
+
+    def omissions(self) -> Iterator[str | None]:
+        yield from self.settings.omissions()
+        yield from self.servers.omissions(bool(self._bwrap))
+        serving = (name for name, folder in self._plugins if os.path.exists(folder / ".mcp.json"))  # noqa: PTH110
+        yield named("the MCP servers of the plugin", serving, "only configured servers start")
+        forking = (skill.name for skill in (*self._own_skills, *self._project_skills) if skill.forks)
+        yield named("the sub-agent of the skill", forking, "the agent follows it by itself")
+        if self.settings.effective.get("hooks"):
+            yield f"its hooks ({'--no-network' if self._bwrap else 'for read-only agents'})"
+        if self._bwrap and any(not layer.own for layer in self.settings.layers):
+            yield "the project's settings, but for its denials (--no-network)"
+        if self.settings.sandboxed and not self._nests:
+            yield "its own sandbox (inside fanfold's, that needs bubblewrap)"
+
+    def plan(self, assignment: Assignment, hidden: Sequence[str]) -> Launch:
+        role, place, offline = assignment.role, assignment.place, bool(self._bwrap)
+        asked = [] if offline else connectors(assignment, CLAUDE_CONNECTORS)
+        known = [*_READING, *(() if offline else WEB), *WRITING, "Bash"]
+        # Offline, no hook may be on to keep it from loading an agent's edit, which could name a program.
+        native = not (offline or asked or self._checkout.is_altered_in(place))
+        plan = _Plan(assignment, native, [tool for tool in known if is_offered(assignment, tool)])
+        # Where there is a hook, only the hook approves these. Allowing the file tools by name would let them
+        # write outside the tree.
+        plan.allowed += [] if needs_hook(role) else [tool for tool in plan.tools if tool in (*WEB, "Bash")]
+        self._settings(plan)
+        self._hooks(plan)
+        self._instructions(plan)
+        self._skills(plan)
+        self._servers(plan, asked, hidden)
+        if role.effort:
+            plan.options += ["--effort", "low" if role.effort == "minimal" else role.effort]
+        return extended(
+            assignment,
+            Launch,
+            briefing="\n\n".join(filter(None, [*plan.briefing, assignment.briefing])),
+            in_checkout=place.folder in self._checkout.folders,
+            options=[
+                *("--tools", ",".join(plan.tools), "--allowedTools", ",".join(plan.allowed)),
+                *("--permission-mode", "dontAsk" if assignment.read_only else "acceptEdits"),
+                *(*plan.options, "--settings", json.dumps(plan.settings), "--add-dir", str(seen_root(place))),
+            ],
+        )
+
+    def _settings(self, plan: _Plan) -> None:
+        place = plan.assignment.place
+        plan.add(**self.settings.carried(project=not (plan.native or self._bwrap)))
+        plan.add(permissions=self.settings.permissions(place), syncClaudeAiPlugins=False)
+        if not plan.native:
+            plan.options += ["--setting-sources", "user"]
+        if self._bwrap:
+            plan.add(env={"CLAUDE_CODE_SHELL_PREFIX": _OFFLINE_SHELL, "FANFOLD_BWRAP": self._bwrap})
+        if self.settings.sandboxed and is_sandboxed(place):
+            shared = [str(path) for path in getattr(place, "writable", ())]
+            plan.add(sandbox={"enabled": self._nests, "filesystem": {"allowWrite": shared}})
+
+    def _hooks(self, plan: _Plan) -> None:
+        """Claude Code runs all hooks or none."""
+        assignment = plan.assignment
+        # The user's are commands, which would run in their own folder or might reach the network.
+        alone = assignment.read_only or bool(self._bwrap)
+        if alone:
+            plan.settings.pop("hooks", None)
+        theirs = self.settings.user.values.get("hooks") or self.settings.effective.get("enabledPlugins")
+        off = assignment.read_only or (alone and theirs) or self.settings.effective.get("disableAllHooks")
+        plan.add(disableAllHooks=bool(off) and not needs_hook(assignment.role))
+        if needs_hook(assignment.role):
+            # The guard resolves relative paths from the agent's folder, so every command must start there.
+            plan.add(env={"CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"})
+            plan.add(hooks=hook_settings(assignment.hook_command, AFTER, AFTER_FAILURE))
+        if not assignment.read_only:
+            # Only fanfold's sandbox shows that a command writes nowhere else.
+            tools = [*WRITING, *(["Bash"] if is_sandboxed(assignment.place) else [])]
+            rights = "limited" if assignment.role.rights.limited else "free"
+            approve = shlex.join([*_APPROVE_EDIT, str(seen_root(assignment.place)), rights, *tools])
+            # It would load settings and skills again as soon as the agent has edited them.
+            commands = {"PermissionRequest": approve, "ConfigChange": "exit 2"}
+            plan.add(
+                hooks={on: [{"hooks": [{"type": "command", "command": run}]}] for on, run in commands.items()}
+            )
+
+    def _instructions(self, plan: _Plan) -> None:
+        folders, place = self._checkout.folders, plan.assignment.place
+        at_its_path = folders[:1] == [seen_root(place)]
+        plan.briefing += [text for path, text in self._above if not (at_its_path and place.may_read(path))]
+        if plan.native:
+            return
+        plan.add(env={"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"})
+        plan.options += [
+            word for each in folders[1:] for word in ("--add-dir", str(self._checkout.seen(each, place)))
+        ]
+        for folder in folders[-1:]:
+            loaded = project_instructions(folder, ("CLAUDE.md", ".claude/CLAUDE.md"))
+            plan.briefing.append("" if loaded else project_instructions(folder, ("AGENTS.md",)))
+            plan.briefing.append(project_instructions(folder, ("CLAUDE.local.md",)))
+
+    def _skills(self, plan: _Plan) -> None:
+        """A skill that would start a sub-agent, or do more than the role may, is only named."""
+        assignment, place = plan.assignment, plan.assignment.place
+        rights = assignment.role.rights
+        restricted = assignment.read_only or self._bwrap or needs_hook(assignment.role)
+        free = not restricted and all(map(rights.frees, ("Bash", "Write", "Edit")))
+        of_the_project = self._skills_in(place)
+        found = [*self._own_skills, *of_the_project] if rights.offers("Read") else []
+        denied = [skill for skill in found if skill.forks or (skill.widens and not free)]
+        listed = [
+            skill for skill in found if skill in denied or (skill in of_the_project and not plan.native)
+        ]
+        if lines := [
+            skill.line(view_of(place).inside(skill.path)) for skill in listed if skill.is_for_models
+        ]:
+            plan.briefing.append(_prompt("skills", lines))
+        if not (usable := [skill for skill in found if skill not in listed]):
+            plan.options.append("--disable-slash-commands")
+            return
+        plan.tools.append("Skill")
+        rules = {
+            kind: list(dict.fromkeys(f"Skill({name})" for skill in each for name in skill.names))
+            for kind, each in (("allow", usable), ("deny", denied))
+        }
+        # Many of the bundled ones start agents.
+        plan.add(permissions=rules, disableBundledSkills=True)
+        if not free:
+            plan.add(disableSkillShellExecution=True)
+
+    def _skills_in(self, place: Place) -> list[skills.Skill]:
+        """The project's skills as the tree has them, since an agent may have added or changed one."""
+        top = self._checkout.folders[0] if self._checkout.folders else place.root
+        known = (
+            next(above for above in skill.path.relative_to(top).parents if above.name == ".claude")
+            for skill in self._project_skills
+        )
+        chain = (each for each in (place.folder, *place.folder.parents) if each.is_relative_to(place.root))
+        folders = [*(each / ".claude" for each in chain), *(place.root / each for each in known)]
+        # A link could lead to a file that the agent may not read.
+        return [
+            skill
+            for skill in skills.in_folders(dict.fromkeys(folders))
+            if place.may_read(skill.path.resolve())
+        ]
+
+    def _servers(self, plan: _Plan, asked: Sequence[str], hidden: Sequence[str]) -> None:
+        assignment = plan.assignment
+        given = {} if self._bwrap else granted(list(self.servers.definitions), assignment)
+        servers = {name: self.servers.definition(name, assignment.place, hidden) for name in given}
+        plan.allowed += [mcp_rule(name).tool for name in given]
+        plan.add(permissions={"deny": [mcp_rule(name, tool).tool for name in given for tool in given[name]]})
+        if assignment.mcp_server:
+            plan.allowed.append(f"{LINK_TOOLS}*")
+            servers[MCP_SERVER] = _link_server(assignment.mcp_server)
+        if servers:
+            plan.options += ["--mcp-config", json.dumps({"mcpServers": servers})]
+        if not asked:
+            plan.options.append("--strict-mcp-config")
+            plan.add(disableClaudeAiConnectors=True)
+            return
+        # Connectors come only together with every other server, so those are denied by name.
+        others = [name for name in self.servers.configured if name not in given]
+        plan.add(
+            deniedMcpServers=[{"serverName": name} for name in others], env={"ENABLE_TOOL_SEARCH": "false"}
+        )
+        rights = assignment.role.rights
+        rules = [rule for each in rights.lists for rule in (*(each.allowed or ()), *each.denied)]
+        tools = [*(mcp_rule(name).tool for name in asked), *(rule.tool for rule in rules)]
+        for tool in (tool for tool in tools if tool.split("__")[1:2] and tool.split("__")[1] in asked):
+            name = tool if tool.count("__") > 1 else f"{tool}__*"
+            if rights.offers(name):
+                plan.allowed.append(name)
+            elif any(None in each.denying(name) for each in rights.lists):
+                plan.add(permissions={"deny": [name]})
+
+
+def _link_server(command: Sequence[str]) -> Json:
+    return {
+        "command": command[0],
+        "args": command[1:],
+        "env": {LINK_VARIABLE: f"${{{LINK_VARIABLE}}}"},  # Claude Code fills it in.
+        "timeout": LINK_CALL_SECONDS * 1000,  # This also lifts the limit on a silent call.
+        "alwaysLoad": True,  # Otherwise the tools are deferred behind a search tool that is not offered.
+    }

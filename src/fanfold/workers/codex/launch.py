@@ -1,0 +1,17 @@
+"""An assignment, with what the Codex worker has found out about its place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fanfold.core.protocols import Assignment
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch(Assignment):
+    own_sandbox: bool
+    """Codex's own sandbox is on. It is off only inside a sandbox of fanfold's in which it cannot start."""
+    altered: bool
+    """The tree's `.codex` differs from the checkout's, so Codex must not load it."""
+    opened: Sequence[Path]
+    """The folders of the tree that Codex would keep read-only."""
