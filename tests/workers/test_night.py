@@ -34,7 +34,7 @@ class Night:
         if request.turn and not self.killed.is_set():
             self.held.add(task)
             await asyncio.Event().wait()
-        self.paid[task, request.turn] += 1
+        self.paid[task, "answer" if request.turn else "command"] += 1
         claude, codex = self.service.claude, self.service.codex
         match self.paid.total():
             case 12:
@@ -78,7 +78,7 @@ def test_every_task_lands_and_both_logins_last(subscribed, repo, tmp_path, monke
     result = report("wait", env=env)
     assert endings(result) == dict.fromkeys(TASKS, "merged")
     assert all(git(repo, "show", f"{result['branch']}:file{n}") == str(n) for n in range(24))
-    assert night.paid == {(task, turn): 1 for task in range(24) for turn in (0, 1)}
+    assert night.paid == {(task, turn): 1 for task in range(24) for turn in ("command", "answer")}
     for account in accounts:
         assert (account.renewals, account.reuses, account.logged_in) == (2, 0, True)
         assert account.limited_calls and not account.billed_calls

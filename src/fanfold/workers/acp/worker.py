@@ -21,6 +21,7 @@ from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
 from fanfold.workers.agent_cli.worker import CliWorker, drop_keys_except
 from fanfold.workers.claude.worker import ClaudeWorker
+from fanfold.workers.codex.login import CodexLogin
 from fanfold.workers.codex.mount_points import keep_mount_points
 from fanfold.workers.codex.worker import CodexWorker
 from fanfold.workers.opencode.worker import OpenCodeWorker
@@ -128,12 +129,14 @@ class AcpWorker:
         """Let a known agent write only what its dedicated worker would allow."""
         if not self._vendor:
             self._env |= secrets_named() if self._options.withhold_key else secrets_named(OTHER_PROVIDERS)
+            self._env |= CodexLogin.env  # It may run Codex, and could not save a renewed login.
             homes = (".{}", ".config/{}", ".local/share/{}", "Library/Application Support/{}")
             own = (
                 Path.home() / form.format(re.sub(r"[-_]?(acp|cli)$", "", self._name) or self._name)
                 for form in homes
             )
-            return Needs(credentials=tuple(folder for folder in own if folder.is_dir()))
+            keychains = Path.home() / "Library/Keychains"
+            return Needs(credentials=tuple(folder for folder in (*own, keychains) if folder.is_dir()))
         worker = import_module(f"fanfold.workers.{self._vendor}.worker")
         self._env |= worker.model_access()
         if self._vendor == "codex":

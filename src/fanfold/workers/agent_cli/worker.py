@@ -120,7 +120,7 @@ class CliWorker(ABC):
     async def _resume_or_start(
         self, assignment: Assignment, link: Link, login: Variables
     ) -> tuple[Outcome, bool]:
-        if resumed := last_record(assignment, self.program):
+        if (resumed := last_record(assignment, self.program)) and not resumed.get("unanswered"):
             reader, code = await self._launch(assignment, link, resumed, login)
             if reader.record or reader.answer or code <= 0:
                 return reader.outcome(code), reader.replied
@@ -197,7 +197,11 @@ class CliWorker(ABC):
         async with AsyncExitStack() as permit:
             await permit.enter_async_context(link.permit())
             link.doing(f"Starting {self.program}")
-            return reader, await self._follow(reader, arguments, prompt, label, permit, login)
+            code = await self._follow(reader, arguments, prompt, label, permit, login)
+        if reader.record and not (resumed or reader.replied or reader.answer):
+            # There is nothing to go on from, and a CLI would fill the gap with a reply of its own.
+            await link.remember(label | reader.record | {"unanswered": True})
+        return reader, code
 
     async def _follow(
         self,
