@@ -131,6 +131,18 @@ async def test_a_fallback_is_used_at_once_and_left_if_it_is_worse_off(repo, limi
         coordinator_of(fleet).handle({"command": "stop"})
 
 
+@pytest.mark.parametrize(("budget", "second"), [(None, "paused"), (5, "done")])
+async def test_an_answer_billed_past_the_plan_is_kept_and_only_a_budget_allows_more(
+    repo, claude, budget, second
+):
+    billed = {"status": "rejected", "isUsingOverage": True, "resetsAt": time.time() + 86_400}
+    claude(emit({"type": "rate_limit_event", "rate_limit_info": billed}) + answers("claude", "Done.", 0))
+    options = {"budget": budget, "model": "claude-sonnet-4-5"} if budget else {}
+    result = await run({"a": "a", "b": "b"}, jobs=1, **options, **ON_CLAUDE)
+    assert endings(result) == {"a": "done", "b": second}
+    assert any("give a --budget" in notice for notice in result["notices"]) == (not budget)
+
+
 async def test_an_outage_costs_no_retry_and_one_agent_probes(repo, scripted):
     events = []
 
@@ -149,11 +161,20 @@ async def test_an_outage_costs_no_retry_and_one_agent_probes(repo, scripted):
     assert sum(isinstance(event, ev.AttemptStarted) for event in events[probes()[4] : probes()[6]]) == 2
 
 
-async def test_a_request_that_always_fails_while_others_succeed_uses_up_its_retries(repo, scripted):
-    model = scripted(lambda request: Refuse(502) if request.prompt.startswith("bad") else "Done.")
-    result = await run({"bad": "bad", "good": "good"}, model=NATIVE, read_only=True, jobs=1, retries=1)
+@pytest.mark.parametrize(("status", "order"), [(502, ("bad", "good")), (500, ("good", "bad"))])
+async def test_a_request_that_always_fails_while_others_succeed_uses_up_its_retries(
+    repo, scripted, status, order
+):
+    model = scripted(lambda request: Refuse(status) if request.prompt.startswith("bad") else "Done.")
+    result = await run({name: name for name in order}, model=NATIVE, read_only=True, jobs=1, retries=1)
     assert endings(result) == {"bad": "failed", "good": "done"} and len(model.requests) < 40
     assert by_name(result)["bad"]["reason"]["code"] == "unavailable"
+
+
+async def test_a_long_retry_after_is_a_limit(repo, scripted):
+    scripted(lambda request: Refuse(429, retry_after=86_400))
+    result = await run({"a": "a"}, model=NATIVE, read_only=True)
+    assert result["status"] == "paused" and "limit resets at" in result["reason"]["message"]
 
 
 async def test_an_address_that_never_answers_pauses_the_run_with_the_cause(repo, monkeypatch):

@@ -22,16 +22,20 @@ class Account:
     asked_at: float = 0
     """A call that began at this time or later has been answered."""
     released_at: float = 0
-    """When its last hold ended."""
+    last_hold: Held | None = None
+    """The one that ended at `released_at`."""
+    served: set[str] = field(default_factory=set)
+    """The agents that have ever been answered."""
     failing: dict[str, float] = field(default_factory=dict)
     """The agents whose calls have failed since their last answer, each with the time of the first failure."""
 
     def answered(self, attempt: AttemptStarted, asked_at: float, at: float) -> None:
         self.answered_at, self.asked_at = at, max(self.asked_at, asked_at)
         self.failing.pop(attempt.agent, None)
+        self.served.add(attempt.agent)
         # Calls that were under way, and those billed past a plan, are answered while a limit lasts.
         if (hold := self.hold) and (is_outage(hold) or (hold.until and attempt.at >= hold.until)):
-            self.hold, self.released_at = None, at
+            self.hold, self.last_hold, self.released_at = None, hold, at
 
 
 def is_outage(hold: Held) -> bool:

@@ -6,7 +6,7 @@ and a lap that took far longer than planned counts only as planned.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 _LONGEST_LAP = 1.0
@@ -32,8 +32,8 @@ class Stopwatch:
 
 
 @asynccontextmanager
-async def timeout(seconds: float) -> AsyncIterator[None]:
-    """As `asyncio.timeout`."""
+async def timeout(seconds: float) -> AsyncIterator[Callable[[], None]]:
+    """As `asyncio.timeout`. Gives a function that lifts the limit."""
     loop, stopwatch = asyncio.get_running_loop(), Stopwatch(seconds)
     timer: asyncio.TimerHandle
 
@@ -47,6 +47,6 @@ async def timeout(seconds: float) -> AsyncIterator[None]:
     async with asyncio.timeout(None) as limit:
         timer = loop.call_later(min(seconds, stopwatch.lap), check)
         try:
-            yield
+            yield lambda: timer.cancel()
         finally:
             timer.cancel()

@@ -441,7 +441,7 @@ class RunState:
         for account in self.accounts.values():
             hold = account.hold
             stands = hold and same and not is_outage(hold) and (hold.until or 0) > opened.at
-            account.hold, account.failing = hold if stands else None, {}
+            account.hold, account.last_hold, account.failing = hold if stands else None, None, {}
 
     def _spawn(self, event: ev.Spawned) -> None:
         if not (agent := self.history.get(event.agent)):

@@ -231,6 +231,7 @@ class _Reporter:
             self._run.emit(event)
         if isinstance(event, PlanSpent):
             self._agent.hold_account(PLAN_SPENT, _timestamp(event.resets_at))
+            self._run.notify_once(f"{self._agent.terms.provider}: {PLAN_SPENT.message}")
 
     def log(self, data: bytes) -> None:
         self._run.recorder.log(self._state.id, data)

@@ -15,7 +15,7 @@ from fanfold.core.values import Reason, RunStatus
 _ARBITRATIONS = 2
 """The tip may move on while the first arbiter works."""
 _SERVED = (200, 500)
-"""With these the model's own server was reached, so one agent's failures do not show an outage."""
+"""With these the model's own server was reached, so it takes two agents' failures to show an outage."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -199,7 +199,8 @@ def _is_providers_fault(agent: AgentState, code: str) -> bool:
     if code == Code.QUOTA or answer.resets_at or account.hold or account.released_at > attempt.at:
         return True
     failing = account.failing.values()
-    if code == Code.UNAVAILABLE and answer.http_status not in _SERVED:
+    alone = answer.http_status == 500 and account.served <= {agent.id}
+    if code == Code.UNAVAILABLE and (answer.http_status not in _SERVED or alone):
         return any(since > account.asked_at for since in failing)
     return sum(since > account.answered_at for since in failing) > 1
 

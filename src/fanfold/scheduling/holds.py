@@ -18,6 +18,8 @@ UNPROVEN_SECONDS = 300.0
 """The longest wait for an address from which nothing has ever come, since it may simply be wrong."""
 _BILLED_PROBES = 2
 """Past a plan, each try is paid for."""
+_RELAPSE_SECONDS = 60.0
+"""A hold that comes back so soon goes on counting, or one answer to each try would prolong it for ever."""
 _POLL_SECONDS = 0.2
 
 
@@ -27,8 +29,11 @@ def planned(refusal: Held, account: Account, max_wait: float, *, responded: bool
     `responded` is false if the failed call got no HTTP response.
     """
     before, now, resets_at = account.hold, refusal.at, refusal.resets_at
-    if before and (before.until is None or before.until > max(now, resets_at or 0) - 1e-3):
+    if before and (before.until is None or (before.until > now and before.until >= (resets_at or 0))):
         return None
+    relapse = now - account.released_at < _RELAPSE_SECONDS and (resets_at or 0) <= now
+    if not before and relapse and (last := account.last_hold) and is_outage(last) == is_outage(refusal):
+        before = last
     if before and before.until:
         # Beyond the planned wait and one try, the machine was asleep.
         passed = min(now, before.until + LONGEST_PROBE_SECONDS) - before.at
@@ -103,7 +108,8 @@ class Holds:
             key := (hold.account, account.released_at), -1
         ):
             self._announced[key] = max(hold.resets_at or 0, hold.at) + 60
-            self._emit(Noticed(f"Waiting for {awaited(hold)}. {hold.reason.message}"))
+            why = "" if hold.reason == PLAN_SPENT else hold.reason.message  # That has a notice of its own.
+            self._emit(Noticed(f"Waiting for {awaited(hold)}. {why}".strip()))
 
     def _has_turn(self, account: str, begun: bool) -> bool:
         hold, probing = self.on(account), self._probing.get(account)

@@ -60,7 +60,7 @@ class Connection:
 
     async def serve(self) -> None:
         try:
-            async with asyncio.timeout(START_SECONDS) as start_timeout, AsyncExitStack() as stack:
+            async with awake.timeout(START_SECONDS) as lift_timeout, AsyncExitStack() as stack:
                 # The handshake first: some servers exit at the probe with which "auto" begins.
                 try:
                     client = await stack.enter_async_context(self._open("legacy"))
@@ -69,7 +69,7 @@ class Connection:
                         raise
                     client = await stack.enter_async_context(self._open("auto"))
                 self._tools = await _listed(client)
-                start_timeout.reschedule(None)
+                lift_timeout()
                 self._client = client
                 self._settled.set()
                 await self._closing.wait()
