@@ -1,7 +1,10 @@
 """The real CLIs on subscription logins that expire, with their default settings."""
 
 import asyncio
+import hashlib
 import json
+import os
+import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -14,12 +17,13 @@ from fanfold.core.protocols import Assignment, Outcome
 from fanfold.core.values import Reason
 from fanfold.testing import Shell
 from fanfold.testing.worker_conformance import RecordingLink
-from fanfold.workers.agent_cli.login import LoginKeeper
+from fanfold.workers.agent_cli.login import LoginKeeper, Request, Token
+from fanfold.workers.agent_cli.renewal import is_needed
 from fanfold.workers.claude.login import ClaudeLogin
 from fanfold.workers.codex.login import CodexLogin
 from tests.agent_clis import TOOLS
 from tests.repos import git
-from tests.running import endings, report, start, task_file, until
+from tests.running import endings, eventually, report, start, task_file, until
 from tests.workers.cli_attempts import enter
 
 LOGINS = {"claude": ClaudeLogin, "codex": CodexLogin}
@@ -174,6 +178,22 @@ async def test_a_renewal_that_fails_says_why_and_starts_no_agent(
     assert account.logged_in == (trouble != "ended")
 
 
+async def test_a_login_that_falls_due_during_attempts_is_renewed_once(subscribed, monkeypatch):
+    service = subscribed(writes_its_variables)
+    enter(monkeypatch, service.environment)
+    service.codex.log_in(expires_in=302)
+    keepers = [LoginKeeper(CodexLogin(["codex"])) for _ in range(3)]  # As of three runs.
+
+    async def works(_):
+        await eventually(lambda: service.codex.renewals and service.codex.logged_in)
+        return Outcome(), True
+
+    assignment = Assignment(prompt="", place=None)
+    await asyncio.gather(*(keeper.attempt(assignment, RecordingLink(), works) for keeper in keepers * 2))
+    await asyncio.gather(*filter(None, (keeper._renewing for keeper in keepers)))
+    assert state(service.codex) == (1, 0, True)
+
+
 async def test_an_account_that_refuses_every_token_is_not_renewed_for_ever(subscribed, monkeypatch):
     service = subscribed(writes_its_variables)
     enter(monkeypatch, service.environment)
@@ -187,6 +207,40 @@ async def test_an_account_that_refuses_every_token_is_not_renewed_for_ever(subsc
         codes.append(outcome.failure.code)
     assert codes == [Code.LOGIN_RENEWED, Code.LOGIN_RENEWED, Code.CREDENTIALS]
     assert state(service.codex) == (2, 0, True)
+
+
+@pytest.mark.parametrize(
+    ("saved", "refused_since", "last", "needed"),
+    [
+        (Token("old", 1100), None, None, True),
+        (Token("another", 9000), 900, None, False),
+        (Token("old", 1100), None, 0, True),  # It has lasted long.
+        (Token("old", 1100), None, 990, False),  # It is short-lived.
+        (Token("old", 995), None, 990, True),
+        (Token("old", 500), None, 990, False),  # The clock is off.
+        (Token("old", 1100), 995, 990, True),
+        (None, 900, 990, False),
+        (None, 995, 990, True),
+    ],
+)
+def test_a_renewal_is_needed_unless_another_was_first(saved, refused_since, last, needed):
+    stale = saved and Token("old", saved.expires_at)
+    lock = {} if last is None else {"at": last, "left": hashlib.sha256(b"old").hexdigest()}
+    assert is_needed(Request(CodexLogin([]), stale, refused_since), saved, lock, now=1000) == needed
+
+
+def test_ctrl_c_does_not_wait_for_a_renewal_or_cut_it_off(subscribed, repo, tmp_path):
+    service = subscribed(writes_its_variables)
+    account, reached, stopped = service.codex, threading.Event(), threading.Event()
+    account.log_in(expires_in=-1)
+    account.at_renewal = lambda at: at == "spent" and (reached.set(), stopped.wait())
+    with start("run", tasks(tmp_path, "codex"), env=service.environment) as run:
+        until(reached.is_set)
+        os.killpg(run.pid, signal.SIGINT)
+        said = run.communicate()[1]
+        stopped.set()
+    assert (run.returncode, "Traceback" in said) == (130, False), said
+    until(lambda: account.logged_in)
 
 
 def test_a_key_that_pays_leaves_the_login_alone(subscribed, repo, tmp_path):

@@ -5,13 +5,16 @@ kept from renewing. The CLI itself does it for all of them, in the process of `r
 """
 
 import asyncio
+import math
 import os
 import pickle
+import socket
+import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -30,6 +33,7 @@ Launch = Callable[[Variables], Awaitable[tuple[Outcome, bool]]]
 """Runs an attempt with these variables. Gives its outcome, and whether the model ever replied."""
 
 RENEWAL_SECONDS = 120
+_WATCH_SECONDS = 30
 _TRIES = 2
 """Renewals for one agent with no reply in between. After that the account is at fault, not the token."""
 
@@ -88,15 +92,26 @@ class Login(ABC):
         return Reason(Code.UNAVAILABLE, with_output(f"{self.program} could not renew its login", words))
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the renewal's process is asked."""
+
+    login: Login
+    stale: Token | None
+    refused_since: float | None
+    """When the attempt began in which the service refused the token. None if it is only due."""
+
+
 class LoginKeeper:
-    """Renews a login before an attempt if it is due, and after one that the service refused."""
+    """Renews a login when it is due, before or during an attempt, and when the service has refused it."""
 
     def __init__(self, login: Login, *, pays: bool = True) -> None:
         self.login = login
         self.pays = pays
         """Whether the login is what pays. If a key does, the login is only kept from agents."""
         self._renewing: asyncio.Task[Reason | None] | None = None
-        self._renewed: Token | None = None
+        self._renewed: tuple[Token | None, float] = (None, 0)
+        """The token that the last renewal left, and when."""
 
     async def variables(self) -> dict[str, str | None]:
         """For a run of the CLI that needs no fresh token."""
@@ -104,49 +119,75 @@ class LoginKeeper:
 
     async def attempt(self, assignment: Assignment, link: Link, launch: Launch) -> Outcome:
         login, token = self.login, await in_thread(self.login.saved)
-        # A token that is short-lived from the start would otherwise be renewed for every attempt.
-        margin = 0 if token == self._renewed else login.margin
-        if self.pays and token and token.expires_at - margin < time.time():
-            failure = await self._renew(token, time.time(), link)
+        if token and self._due_at(token) < time.time():
+            link.doing(f"Renewing {login.program}'s login")
+            failure = await self._renew(token)
             token = await in_thread(login.saved)
             if failure and not (token and token.expires_at > time.time()):
                 return Outcome(failure=failure)
-        began = time.time()
-        outcome, replied = await launch(login.variables(token))
+        began, watching = time.time(), asyncio.create_task(self._renew_when_due(token))
+        try:
+            outcome, replied = await launch(login.variables(token))
+        finally:
+            watching.cancel()
         if not (self.pays and outcome.failure and outcome.failure.code == Code.CREDENTIALS):
             return outcome
         last = assignment.memory[-1] if assignment.memory and not replied else {}
         if (tries := last.get("renewals", 0)) >= _TRIES:
             return outcome
-        if failure := await self._renew(token, began, link):
+        if failure := await self._renew(token, refused_since=began):
             return replace(outcome, failure=failure)
         await link.remember({"worker": "login", "renewals": tries + 1})
         return replace(outcome, failure=Reason(Code.LOGIN_RENEWED, "its login had to be renewed"))
 
-    async def _renew(self, stale: Token | None, since: float, link: Link) -> Reason | None:
+    def _due_at(self, token: Token) -> float:
+        renewed, at = self._renewed
+        if not self.pays or (token == renewed and token.expires_at <= at):  # Or this machine's clock is off.
+            return math.inf
+        short_lived = token == renewed and token.expires_at - at < self.login.margin
+        return token.expires_at - (0 if short_lived else self.login.margin)
+
+    async def _renew_when_due(self, token: Token | None) -> None:
+        """By the wall clock, since a timer stands still while the machine sleeps."""
+        while token:
+            await asyncio.sleep(min(max(self._due_at(token) - time.time(), 1), _WATCH_SECONDS))
+            if self._due_at(token) < time.time():
+                if token == await in_thread(self.login.saved) and await self._renew(token):
+                    await asyncio.sleep(_WATCH_SECONDS)
+                token = await in_thread(self.login.saved)
+
+    async def _renew(self, stale: Token | None, refused_since: float | None = None) -> Reason | None:
         """Agents that ask during a renewal share its result."""
-        link.doing(f"Renewing {self.login.program}'s login")
         if not self._renewing or self._renewing.done():
-            self._renewing = asyncio.create_task(self._run_renewal(stale, since))
+            self._renewing = asyncio.create_task(self._run_renewal(Request(self.login, stale, refused_since)))
         return await asyncio.shield(self._renewing)
 
-    async def _run_renewal(self, stale: Token | None, since: float) -> Reason | None:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "fanfold.workers.agent_cli.renewal"),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-            env={name: value for name, value in os.environ.items() if name not in MODEL_KEYS},
-            start_new_session=True,
-        )
-        said, errors = await process.communicate(pickle.dumps((self.login, stale, since)))
+    async def _run_renewal(self, request: Request) -> Reason | None:
+        ours, theirs = socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=ours)
+        with closing(writer):
+            with theirs:
+                await in_thread(_start_renewal, request, theirs)
+            said = await reader.read()
         if not said:
-            words = errors.decode(errors="replace")
-            return Reason(Code.CRASHED, with_output(f"The renewal of {self.login.program}'s login", words))
+            return self.login.unreachable("the renewal's process died")
         failure: Reason | None = pickle.loads(said)
         if not failure:
-            self._renewed = await in_thread(self.login.saved)
+            self._renewed = await in_thread(self.login.saved), time.time()
         return failure
+
+
+def _start_renewal(request: Request, result: socket.socket) -> None:
+    """Returns once the process has left fanfold's descendants."""
+    subprocess.run(
+        [sys.executable, "-P", "-m", "fanfold.workers.agent_cli.renewal"],
+        input=pickle.dumps(request),
+        stdout=result,
+        stderr=subprocess.DEVNULL,
+        env={name: value for name, value in os.environ.items() if name not in MODEL_KEYS},
+        start_new_session=True,
+        check=False,
+    )
 
 
 @contextmanager
