@@ -54,3 +54,15 @@ def test_doctor_tries_them_too(subscribed, repo):
     said = " ".join(fanfold("doctor", env=service.environment, code=1).stdout.split())
     assert "✗ worker claude claude does not start inside the sandbox" in said
     assert "- worker codex not logged in" in said
+
+
+def test_an_unknown_acp_agent_must_be_able_to_save_its_login(home, repo, outside):
+    (outside / "mine-acp").write_text("#!/bin/sh\n")
+    (outside / "mine-acp").chmod(0o755)
+    (home / ".mine").mkdir()
+    run = ("run", "-t", "Go.", "--worker", f"acp:{outside / 'mine-acp'}", "--dry-run")
+    (home / ".mine/settings.json").write_text('{"theme": "dark"}')
+    fanfold(*run)
+    (home / ".mine/oauth.json").write_text('{"refresh_token": "dummy"}')
+    assert f"Pass --allow-write {home / '.mine'}." in fanfold(*run, code=2).stderr
+    fanfold(*run, "--allow-write", home / ".mine")

@@ -19,6 +19,7 @@ from fanfold.core.text import one_line
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
 from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
+from fanfold.workers.agent_cli.trial import require_saving
 from fanfold.workers.agent_cli.worker import CliWorker, drop_keys_except
 from fanfold.workers.claude.worker import ClaudeWorker
 from fanfold.workers.codex.login import CodexLogin
@@ -76,6 +77,8 @@ class AcpWorker:
         self._name = next((name for name in names if name in _KNOWN), "")
         self._vendor = _KNOWN.get(self._name)
         self._cli: CliWorker | None = None
+        self._own_folders: Sequence[Path] = ()
+        """Those of an agent that is not known."""
         self._env: dict[str, str | None] = {"CLAUDECODE": None}  # Set when fanfold runs under Claude Code.
 
     async def prepare(self) -> Terms:
@@ -104,6 +107,7 @@ class AcpWorker:
     async def try_in(self, place: Place) -> None:
         if self._cli:
             await self._cli.try_in(place)
+        await require_saving(self._name, self._own_folders, place)
 
     def _prepare(self, words: list[str]) -> Terms:
         if not (found := shutil.which(Path(words[0]).expanduser())):
@@ -135,8 +139,9 @@ class AcpWorker:
                 Path.home() / form.format(re.sub(r"[-_]?(acp|cli)$", "", self._name) or self._name)
                 for form in homes
             )
-            keychains = Path.home() / "Library/Keychains"
-            return Needs(credentials=tuple(folder for folder in (*own, keychains) if folder.is_dir()))
+            self._own_folders = [folder for folder in own if folder.is_dir()]
+            keychains = filter(Path.is_dir, [Path.home() / "Library/Keychains"])
+            return Needs(credentials=(*self._own_folders, *keychains))
         worker = import_module(f"fanfold.workers.{self._vendor}.worker")
         self._env |= worker.model_access()
         if self._vendor == "codex":

@@ -182,7 +182,7 @@ def _start_renewal(request: Request, result: socket.socket) -> None:
     subprocess.run(
         [sys.executable, "-P", "-m", "fanfold.workers.agent_cli.renewal"],
         input=pickle.dumps(request),
-        stdout=result,
+        stdout=result.fileno(),
         stderr=subprocess.DEVNULL,
         env={name: value for name, value in os.environ.items() if name not in MODEL_KEYS},
         start_new_session=True,
