@@ -131,6 +131,21 @@ async def test_a_fallback_is_used_at_once_and_left_if_it_is_worse_off(repo, limi
         coordinator_of(fleet).handle({"command": "stop"})
 
 
+@pytest.mark.parametrize("max_wait", [6_000, 0])
+async def test_after_the_reset_new_agents_leave_the_fallback_alone(
+    repo, limited, marks, scripted, monkeypatch, max_wait
+):
+    def script(request):
+        (marks / "reset").touch()
+        monkeypatch.setattr(time, "time", lambda: real() + 4_000)
+        return "Done."
+
+    starts, model, real = limited(time.time() + 3_000), scripted(script), time.time
+    tasks = {"a": "a", "b": {"prompt": "b", "after": ["a"]}}
+    result = await run(tasks, fallback=NATIVE, max_wait=max_wait, **ON_CLAUDE)
+    assert (result["status"], starts(), len(model.requests)) == ("done", ["new", "new"], 1)
+
+
 @pytest.mark.parametrize(("budget", "second"), [(None, "paused"), (5, "done")])
 async def test_an_answer_billed_past_the_plan_is_kept_and_only_a_budget_allows_more(
     repo, claude, budget, second

@@ -130,6 +130,36 @@ def test_an_unknown_code_fails_the_task_and_an_open_conflict_is_named(conflicts,
     assert ("f.py" in verdict.reason.message) == bool(conflicts)
 
 
+@pytest.mark.parametrize(
+    ("history", "status", "held"),
+    [
+        ("a> a!", 502, True),
+        ("b> b+ a> a!", None, True),
+        ("b> a> a! b+", 502, True),  # That call may have begun before the outage.
+        ("a> a! b> b+", 502, False),
+        ("a> a! b> b+ b!", 502, True),
+        ("a> a!", 500, True),
+        ("a> a!", 200, False),
+        ("b> b+ a> a!", 500, False),
+        ("b> b+ a> a! b!", 500, True),
+        ("a> a! b> b! c> c+", 500, False),
+    ],
+)
+def test_an_outage_is_told_from_a_request_that_fails_alone(history, status, held):
+    """In `history`, an agent starts (>), is answered (+) or has a call fail (!)."""
+    kinds = {
+        ">": lambda agent, at: ev.AttemptStarted(agent, 1, "/tree", account="ours", at=at),
+        "+": lambda agent, at: ev.Called(agent, "Bash", "{}", at=at),
+        "!": lambda agent, at: ev.CallRetried(agent, "unavailable", at=at),
+    }
+    state = folded(
+        *(ev.Spawned(name, name, {"prompt": "x"}) for name in "bc"),
+        *(kinds[kind](agent, at) for at, (agent, kind) in enumerate(history.split(), 1)),
+        ev.Answered("a", "", "", why("unavailable"), http_status=status),
+    )
+    assert next_action(state.agents["a"], POLICY) == (do.Hold if held else do.Retry)(why("unavailable"))
+
+
 def test_a_failure_that_is_the_runs_pause_is_no_failure():
     agent = folded(*attempt("quota")).agents["a"]
     assert next_action(agent, Policy(has_fallback=True), why("quota")) == do.Pause(why("quota"))

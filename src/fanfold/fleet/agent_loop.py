@@ -193,6 +193,8 @@ async def _await_provider(agent: Agent) -> None:
             return
         if other := await _ready_sooner(agent):
             holds.tried(state)
+            if holds.take_turn(state, agent.account):  # Or nobody would ever find that the hold is over.
+                return
             agent.diverted = True
             await (agent.admit(other) if state.tries.fell_back else _fall_back(agent, hold.reason))
         elif hold.until:

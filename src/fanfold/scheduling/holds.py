@@ -20,6 +20,7 @@ _BILLED_PROBES = 2
 """Past a plan, each try is paid for."""
 _RELAPSE_SECONDS = 60.0
 """A hold that comes back so soon goes on counting, or one answer to each try would prolong it for ever."""
+_LAPSE_SECONDS = 3_600.0
 _POLL_SECONDS = 0.2
 
 
@@ -28,7 +29,8 @@ def planned(refusal: Held, account: Account, max_wait: float, *, responded: bool
 
     `responded` is false if the failed call got no HTTP response.
     """
-    before, now, resets_at = account.hold, refusal.at, refusal.resets_at
+    now, resets_at = refusal.at, refusal.resets_at
+    before = _standing(account.hold, now)
     if before and (before.until is None or (before.until > now and before.until >= (resets_at or 0))):
         return None
     relapse = now - account.released_at < _RELAPSE_SECONDS and (resets_at or 0) <= now
@@ -56,6 +58,12 @@ def planned(refusal: Held, account: Account, max_wait: float, *, responded: bool
     return replace(refusal, reason=Reason(refusal.reason.code, f"{why}: {refusal.reason.message}"))
 
 
+def _standing(hold: Held | None, now: float) -> Held | None:
+    """A hold that is not waited out lapses, so that a long run does not stay on its fallback for good."""
+    lapsed = hold and hold.until is None and now > max(hold.resets_at or 0, hold.at + _LAPSE_SECONDS)
+    return None if lapsed else hold
+
+
 class Holds:
     """Once a hold's time has come, one agent tries the provider. Its first answer releases the others."""
 
@@ -75,7 +83,7 @@ class Holds:
             self._emit(hold)
 
     def on(self, account: str) -> Held | None:
-        return self._state.accounts[account].hold
+        return _standing(self._state.accounts[account].hold, time.time())
 
     def ready_at(self, account: str) -> float:
         return (hold.until or math.inf) if (hold := self.on(account)) else 0
@@ -93,10 +101,20 @@ class Holds:
         async with self._queues[account, begun]:
             # In short steps by the wall clock: a timer does not run while the machine sleeps.
             while self.must_wait(agent, account):
-                if self._has_turn(account, begun):
-                    self._probing[account] = agent
-                else:
+                if not self.take_turn(agent, account):
                     await asyncio.sleep(_POLL_SECONDS)
+
+    def take_turn(self, agent: AgentState, account: str) -> bool:
+        """Make this the agent that tries the provider, if that is due."""
+        hold, probing, begun = self.on(account), self._probing.get(account), agent.attempt is not None
+        if not (hold and hold.until) or time.time() < hold.until or (probing and not probing.end):
+            return False
+        # Now and then a new task tries, in case the server fails only on those that have begun.
+        new_task = hold.reason.code != Code.QUOTA and hold.probes.bit_count() == 1
+        if begun == new_task and self._queues[account, not begun].locked():
+            return False
+        self._probing[account] = agent
+        return True
 
     def tried(self, agent: AgentState) -> None:
         """The agent's attempt is over, so another may try."""
@@ -110,12 +128,3 @@ class Holds:
             self._announced[key] = max(hold.resets_at or 0, hold.at) + 60
             why = "" if hold.reason == PLAN_SPENT else hold.reason.message  # That has a notice of its own.
             self._emit(Noticed(f"Waiting for {awaited(hold)}. {why}".strip()))
-
-    def _has_turn(self, account: str, begun: bool) -> bool:
-        hold, probing = self.on(account), self._probing.get(account)
-        assert hold and hold.until
-        if time.time() < hold.until or (probing and not probing.end):
-            return False
-        # Now and then a new task tries, in case the server fails only on those that have begun.
-        new_task = hold.reason.code != Code.QUOTA and hold.probes.bit_count() == 1
-        return begun != new_task or not self._queues[account, not begun].locked()
