@@ -51,8 +51,10 @@ def limited(claude, marks):
     """
 
     def install(resets_at):
+        reply = {"id": "1", "model": "claude-haiku-4-5", "usage": {}}
         refusal = emit(
             {"type": "system", "subtype": "init", "session_id": "s"},
+            {"type": "stream_event", "event": {"type": "message_start", "message": reply}},
             {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": resets_at}},
             {"type": "result", "is_error": True, "result": "Unusual words", "api_error_status": 429},
         )
