@@ -3,7 +3,7 @@
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test test-thorough soak lint bench agent-clis temporal compiled
+.PHONY: demo test test-thorough soak lint bench agent-clis temporal compiled actionlint
 
 demo: .venv/installed
 	$(BIN)/fanfold demo
@@ -23,7 +23,7 @@ FIRST ?= 1
 soak: compiled
 	scripts/offline tests/chaos/apart $(BIN)/python -m tests.chaos.soak $$(seq $(FIRST) $$(($(FIRST) + $(SEEDS) - 1)))
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev actionlint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -52,6 +52,15 @@ temporal:
 	@test -x .tools/temporal/bin/temporal || if command -v micromamba >/dev/null; then \
 		micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/temporal" --channel conda-forge temporalio-cli; \
 	else echo "micromamba not found"; fi
+
+# Checks .github/workflows. Without micromamba, or an `actionlint` on PATH, it skips, or fails if CI is set.
+actionlint: export PATH := $(CURDIR)/.tools/actionlint/bin:$(PATH)
+actionlint:
+	@if ! command -v actionlint >/dev/null && command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/actionlint" --channel conda-forge actionlint; \
+	fi
+	@if command -v actionlint >/dev/null; then actionlint; \
+	else echo "Neither actionlint nor micromamba was found."; test -z "$$CI"; fi
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
