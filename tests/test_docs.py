@@ -69,6 +69,7 @@ def as_pattern(shown):
     return r"\n*" + re.sub(r"\d:\d\d", lambda _: r"\d+:\d\d", pattern)
 
 
+@pytest.mark.thorough
 def test_the_tutorial_and_the_guides_that_use_its_project_run_as_written(tmp_path):
     found = re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", (DOCS / "getting-started/tutorial.md").read_text())
     for page in PAGES:

@@ -44,7 +44,9 @@ def assert_clean(done, tasks):
     assert [task["ok"] for task in json.loads(done.stdout)["tasks"]] == [True] * tasks
 
 
-@pytest.mark.parametrize("model", [NATIVE, "anthropic:claude-haiku-4-5"])
+@pytest.mark.parametrize(
+    "model", [NATIVE, pytest.param("anthropic:claude-haiku-4-5", marks=pytest.mark.thorough)]
+)
 def test_native_agents_that_stream(repo, tmp_path, scripted, model):
     def script(request):
         if request.prompt.startswith("Write"):

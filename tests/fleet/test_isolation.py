@@ -183,6 +183,7 @@ def test_however_a_run_ends_no_process_of_its_outlives_it(repo, tmp_path, outsid
 
 
 @levels("process", "bubblewrap")
+@pytest.mark.thorough
 async def test_a_segfault_a_glutton_and_a_spinner_each_fail_alone_with_the_cause(repo, level):
     tasks = {
         "segfault": f"exec {sys.executable} -c 'import ctypes; ctypes.string_at(0)'",
