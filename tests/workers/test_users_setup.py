@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from fanfold.testing import Call, Shell
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import commit, git, make_repo
-from tests.running import checkout, start
+from tests.running import checkout, fanfold, start
 from tests.subscription import subscribed as subscribed
 from tests.workers.test_real_clis import write
 
@@ -187,6 +188,15 @@ def test_claude_edits_sensitive_files_and_gains_nothing_by_it(user):
     assert "created" not in results[5]
 
 
+def test_claudes_own_sandbox_runs_inside_fanfolds(user):
+    if not (socat := shutil.which("socat")):
+        pytest.skip("Claude Code's sandbox needs socat.")
+    Path(user.env["PATH"].split(os.pathsep)[0], "socat").symlink_to(socat)
+    put(user.repo, {".claude/settings.local.json": {"sandbox": {"enabled": True}}})
+    (result,) = user.run("claude", Shell("touch made && fanfold ps && echo sandboxed=$SANDBOX_RUNTIME"))
+    assert "sandboxed=1" in result and user.landed == ["made"]
+
+
 def set_up_codex(user):
     tracked = {"AGENTS.md": "For the team.", ".agents/skills/ours/SKILL.md": skill("ours"), ".codex/note": ""}
     commit(user.repo, tracked)
@@ -244,3 +254,17 @@ def test_codex_starts_no_server_that_its_agent_has_configured(user):
         "codex", Shell(f"echo '{planted}' > .codex/config.toml"), again=[Shell("touch fixed")], options=check
     )
     assert user.landed == [".codex/config.toml", "fixed"]
+
+
+@pytest.mark.parametrize(("worker", "name"), [("claude", "claude_ai_Mail"), ("codex", "codex_apps")])
+def test_a_role_can_ask_for_a_connector_but_a_projects_role_needs_trust(user, worker, name):
+    login = json.loads(user.service.claude.file.read_text())
+    login["claudeAiOauth"]["scopes"].append("user:mcp_servers")
+    user.service.claude.file.write_text(json.dumps(login))
+    role = {"description": "Reads mail.", "prompt": "Read.", "tools": f"Read, mcp__{name}"}
+    user.run(worker, options=["--agents", json.dumps({"mail": role}), "--role", "mail", "--read-only"])
+    assert [path for _, _, path in user.service.asked if path.endswith(("/ps/mcp", "/mcp_servers"))]
+    commit(user.repo, {".claude/agents/mail.md": f"---\nname: mail\ntools: {role['tools']}\n---\nRead."})
+    refused = fanfold("run", "-t", "Go.", "--worker", worker, cwd=user.repo, env=user.env, code=2)
+    assert name in refused.stderr and "fanfold trust" in refused.stderr
+    assert name in fanfold("roles", "mail", cwd=user.repo, env=user.env).stdout

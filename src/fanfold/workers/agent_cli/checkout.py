@@ -13,6 +13,7 @@ from fanfold.core.protocols import Assignment, Place
 from fanfold.core.text import listing, one_line
 from fanfold.roles.provenance import is_projects
 from fanfold.roles.search_paths import upwards
+from fanfold.trees import agent_files
 from fanfold.trees.git import Git
 from fanfold.trees.mirror import relocated
 
@@ -28,22 +29,27 @@ class Checkout:
         self.main = _main_worktree(self.folders[0]) if folder else None
         """Both CLIs file a linked worktree's trust and local settings under this folder."""
         self._watched = watched
-        self.contents = self.contents_in(self.folders[0]) if folder else {}
+        self.contents = self._contents_in(self.folders[0]) if folder else {}
+        self._committed = {path: _committed(self.folders[0], path) for path in self.contents}
 
     def is_own(self, path: Path) -> bool:
         """Whether the user made `path`. Only such a file may widen an agent's rights."""
         return not is_projects(path, path.parent)
 
-    def contents_in(self, root: Path) -> dict[Path, bytes | None]:
+    def _contents_in(self, root: Path) -> dict[Path, bytes | None]:
         """The watched files below `root`, by relative path. None stands for what is no plain file."""
         folders = (root / folder.relative_to(self.folders[0]) for folder in self.folders)
         paths = (path for folder in folders for name in self._watched for path in _matches(folder, name))
         return {path.relative_to(root): _read(path) for path in paths}
 
     def is_altered_in(self, place: Place) -> bool:
-        """Whether the agent's tree has watched files that the checkout lacks, or has otherwise."""
-        found = self.contents_in(place.root) if self.folders else {}
-        return any(data is None or data != self.contents.get(path) for path, data in found.items())
+        """Whether the watched files of an agent's tree are neither as the user has them nor as committed."""
+        found = self._contents_in(place.root) if self.folders else {}
+        missing = (path for path in self.contents if path not in found)
+        return any(
+            data is None or data not in (self.contents.get(path), self._committed.get(path))
+            for path, data in found.items()
+        ) or any(self._committed[path] or agent_files.among(self.folders[0], [str(path)]) for path in missing)
 
     def seen(self, path: Path, place: Place) -> Path:
         """Where the agent sees its own copy of `path`, or else `path`."""
@@ -84,6 +90,12 @@ def _read(path: Path) -> bytes | None:
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(2**24)
+    return None
+
+
+def _committed(top: Path, path: Path) -> bytes | None:
+    with suppress(FanfoldError):
+        return Git(top).run("cat-file", "blob", f"HEAD:{path}").stdout
     return None
 
 

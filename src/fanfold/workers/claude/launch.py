@@ -4,12 +4,14 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fanfold.core.path_view import seen_root, view_of
 from fanfold.core.protocols import Assignment, Place
+from fanfold.core.rights import MCP
 from fanfold.core.values import Json
 from fanfold.formats.prompts import Prompts
 from fanfold.roles.instructions import MAX_CHARS, project_instructions
@@ -29,6 +31,7 @@ from fanfold.workers.claude.settings import UserSettings, merge
 _prompt = Prompts(__file__)
 # Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
 _READING = ("Read", "Glob", "Grep")
+_SERVER_SECONDS = 45
 _OFFLINE_SHELL = str(Path(__file__).with_name("offline-shell"))
 _APPROVE_EDIT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("approve_edit.py")))
 
@@ -61,7 +64,8 @@ class Launcher:
 
     def __init__(self, settings: UserSettings, bwrap: str | None, nests: bool) -> None:
         self.settings, self.servers = settings, UserServers(settings)
-        self._bwrap, self._nests = bwrap, nests
+        self._bwrap = bwrap
+        self._nests = nests and not bwrap  # Nor can it run inside the shell that takes the network away.
         self._checkout = settings.checkout
         self._own_skills = skills.of_the_user(settings)
         self._project_skills = skills.of_the_project(self._checkout.folders)
@@ -82,7 +86,7 @@ class Launcher:
         if self._bwrap and any(not layer.own for layer in self.settings.layers):
             yield "the project's settings, but for its denials (--no-network)"
         if self.settings.sandboxed and not self._nests:
-            yield "its own sandbox (inside fanfold's, that needs bubblewrap)"
+            yield f"its own sandbox ({'--no-network' if self._bwrap else 'to nest, it needs bubblewrap'})"
 
     def plan(self, assignment: Assignment, hidden: Sequence[str]) -> Launch:
         role, place, offline = assignment.role, assignment.place, bool(self._bwrap)
@@ -98,7 +102,7 @@ class Launcher:
         self._hooks(plan)
         self._instructions(plan)
         self._skills(plan)
-        self._servers(plan, asked, hidden)
+        self._connectors(plan, asked, self._servers(plan, hidden))
         if role.effort:
             plan.options += ["--effort", "low" if role.effort == "minimal" else role.effort]
         return extended(
@@ -124,6 +128,9 @@ class Launcher:
         if self.settings.sandboxed and is_sandboxed(place):
             shared = [str(path) for path in getattr(place, "writable", ())]
             plan.add(sandbox={"enabled": self._nests, "filesystem": {"allowWrite": shared}})
+            # It cannot mount a /proc inside fanfold's sandbox, whose own shows only the agent's processes.
+            # Commands reach the link by a socket, and fanfold's sandbox hides the dangerous ones.
+            plan.add(sandbox={"enableWeakerNestedSandbox": True, "network": {"allowAllUnixSockets": True}})
 
     def _hooks(self, plan: _Plan) -> None:
         """Claude Code runs all hooks or none."""
@@ -210,34 +217,43 @@ class Launcher:
             if place.may_read(skill.path.resolve())
         ]
 
-    def _servers(self, plan: _Plan, asked: Sequence[str], hidden: Sequence[str]) -> None:
+    def _servers(self, plan: _Plan, hidden: Sequence[str]) -> Collection[str]:
         assignment = plan.assignment
         given = {} if self._bwrap else granted(list(self.servers.definitions), assignment)
         servers = {name: self.servers.definition(name, assignment.place, hidden) for name in given}
         plan.allowed += [mcp_rule(name).tool for name in given]
+        if given:  # Claude Code waits this long for a server that hangs, and then goes on without it.
+            plan.add(env={"MCP_TIMEOUT": self.settings.env.get("MCP_TIMEOUT", str(_SERVER_SECONDS * 1000))})
         plan.add(permissions={"deny": [mcp_rule(name, tool).tool for name in given for tool in given[name]]})
         if assignment.mcp_server:
             plan.allowed.append(f"{LINK_TOOLS}*")
             servers[MCP_SERVER] = _link_server(assignment.mcp_server)
         if servers:
             plan.options += ["--mcp-config", json.dumps({"mcpServers": servers})]
+        return servers
+
+    def _connectors(self, plan: _Plan, asked: Sequence[str], servers: Collection[str]) -> None:
         if not asked:
             plan.options.append("--strict-mcp-config")
             plan.add(disableClaudeAiConnectors=True)
             return
-        # Connectors come only together with every other server, so those are denied by name.
-        others = [name for name in self.servers.configured if name not in given]
+        # Connectors come only all at once, and with the user's other servers.
+        others = [{"serverName": name} for name in self.servers.configured if name not in servers]
         plan.add(
-            deniedMcpServers=[{"serverName": name} for name in others], env={"ENABLE_TOOL_SEARCH": "false"}
+            deniedMcpServers=others, env={"ENABLE_TOOL_SEARCH": "false", "MCP_CONNECTION_NONBLOCKING": "0"}
         )
-        rights = assignment.role.rights
-        rules = [rule for each in rights.lists for rule in (*(each.allowed or ()), *each.denied)]
-        tools = [*(mcp_rule(name).tool for name in asked), *(rule.tool for rule in rules)]
-        for tool in (tool for tool in tools if tool.split("__")[1:2] and tool.split("__")[1] in asked):
-            name = tool if tool.count("__") > 1 else f"{tool}__*"
-            if rights.offers(name):
+        role = plan.assignment.role
+        of_role = (rule.tool for each in role.rights.lists for rule in (*(each.allowed or ()), *each.denied))
+        for rule in dict.fromkeys(
+            (*(f"{MCP}{name}" for name in asked), *of_role, *self.settings.user.rules("allow"))
+        ):
+            server, _, tool = rule.removeprefix(MCP).partition("__")
+            if not fnmatchcase(server, CLAUDE_CONNECTORS):
+                continue
+            name = mcp_rule(server, tool or "*").tool
+            if server in asked and role.rights.offers(name):
                 plan.allowed.append(name)
-            elif any(None in each.denying(name) for each in rights.lists):
+            elif server not in asked or tool not in ("", "*"):
                 plan.add(permissions={"deny": [name]})
 
 

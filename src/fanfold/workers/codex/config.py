@@ -118,6 +118,8 @@ class UserConfig:
         self._dropped = [
             key for each in untracked for key in each if not (_CARRIED.fullmatch(key) or key in _REPLACED)
         ]
+        hooks = (file.with_name("hooks.json") for file in files if self.trusted)
+        self._dropped += ["hooks.json" for file in hooks if file.is_file() and checkout.is_own(file)]
         self.secrets: dict[str, str] = {}
         """The variables that the servers need. They go on no command line."""
         self._withheld: list[str] = []

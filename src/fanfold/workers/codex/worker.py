@@ -85,7 +85,9 @@ _INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
 _TURNS = "codex has no turn limit of its own. fanfold stops it at --max-turns, perhaps a few calls late."
 _OWN_LOOPBACK = "Each of codex's commands has a loopback of its own, and no other network."
 _NO_NETWORK = "codex's own sandbox gives its commands no network, not even loopback."
-_UNNESTED = "codex's own sandbox cannot run inside fanfold's here, so fanfold's takes its place."
+_UNNESTED = (
+    "Inside fanfold's sandbox here, codex's own cannot start. It is off, so commands have the network."
+)
 _RULES_ALTERED = (
     "This tree's .codex differs from your checkout's, so codex may not load it, and the project's rules "
     "would not hold. Bring that change into your checkout and resume, or use another --worker."
@@ -160,7 +162,7 @@ class CodexWorker(CliWorker):
         return (
             Enforcement("tools", tools),
             Enforcement("patterns", "codex's hook asks fanfold before each command and patch"),
-            Enforcement("read-only", "codex's read-only sandbox"),
+            Enforcement("read-only", "codex's read-only sandbox, or fanfold's where that cannot start"),
             Enforcement("hooks", "fanfold runs them when codex's hook reports a call"),
             SERVERS_ENFORCEMENT,
             Enforcement("max turns", "fanfold counts model calls and stops codex; one more may have begun"),

@@ -1,0 +1,93 @@
+"""What is decided from the user's settings for Claude Code and Codex, with no CLI."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from fanfold.core.protocols import Assignment
+from fanfold.core.rights import Rights, Rule, ToolList
+from fanfold.core.role import Role, Server
+from fanfold.workers.agent_cli.checkout import Checkout
+from fanfold.workers.agent_cli.model_access import ON_AWS
+from fanfold.workers.agent_cli.user_servers import granted
+from fanfold.workers.claude.approve_edit import approves
+from fanfold.workers.claude.servers import UserServers
+from fanfold.workers.claude.settings import UserSettings
+from tests.repos import git, make_repo
+from tests.workers.cli_attempts import allowing
+from tests.workers.test_users_setup import put
+
+
+def denying(*tools):
+    return Role(rights=Rights((ToolList(None, tuple(map(Rule, tools))),)))
+
+
+@pytest.mark.parametrize(
+    ("role", "given"),
+    [
+        (Role(), {"db": []}),
+        (Role(servers=(Server("db", url="http://x"),)), {}),
+        (Role(rights=allowing("Read", "Bash")), {}),
+        (Role(rights=allowing("mcp__db__query")), {}),
+        (Role(rights=allowing("mcp__*")), {"db": []}),
+        (denying("mcp__db"), {}),
+        (denying("mcp__db__drop", "mcp__db2__*", "Bash"), {"db": ["drop"]}),
+        (denying("mcp__db__drop*"), {}),
+        (denying("mcp__*__drop"), {}),
+    ],
+)
+def test_a_role_gets_a_server_only_if_its_limits_can_hold(role, given):
+    assert granted(["db", "fanfold"], Assignment(prompt="", place=None, role=role)) == given
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+def test_a_repository_cannot_approve_a_server_or_open_a_cloud(tracked, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    repo = make_repo(tmp_path / "repo", {".mcp.json": json.dumps({"mcpServers": {"db": {"command": "db"}}})})
+    local = {"enableAllProjectMcpServers": True, "env": {"CLAUDE_CODE_USE_BEDROCK": 1}}
+    put(repo, {".claude/settings.local.json": local})
+    if tracked:
+        git(repo, "add", "-f", ".")
+    settings = UserSettings(repo)
+    assert (list(UserServers(settings).definitions), settings.clouds) == (
+        ([], []) if tracked else (["db"], [ON_AWS])
+    )
+    put(tmp_path, {".claude.json": {"projects": {str(repo): {"hasTrustDialogAccepted": True}}}})
+    assert UserSettings(repo).clouds == [ON_AWS]
+
+
+def test_a_tree_is_altered_by_an_edited_new_or_deleted_file_but_not_by_uncommitted_work(tmp_path):
+    repo = make_repo(tmp_path / "repo", {".codex/config.toml": "committed"})
+    put(repo, {".codex/rules/mine.rules": "mine"})
+    shutil.copytree(repo, tree := tmp_path / "tree")
+    put(repo, {".codex/config.toml": "edited", ".codex/hooks.json": "mine"})
+    checkout = Checkout(repo, (".codex/config.toml", ".codex/hooks.json", ".codex/rules/*"))
+    place = SimpleNamespace(root=tree)
+    assert not checkout.is_altered_in(place)
+    for name in ("config.toml", "rules/mine.rules"):
+        (tree / ".codex" / name).rename(tree / "aside")
+        assert checkout.is_altered_in(place)
+        put(tree / ".codex", {name: "wider"})
+        assert checkout.is_altered_in(place)
+        (tree / "aside").rename(tree / ".codex" / name)
+    put(tree, {".codex/rules/new.rules": ""})
+    assert checkout.is_altered_in(place)
+
+
+@pytest.mark.parametrize(
+    ("path", "approved"),
+    [
+        (".npmrc", True),
+        ("../.npmrc", False),
+        ("out/.npmrc", False),
+        ("~/.bashrc", False),
+        (".GIT/config", False),
+    ],
+)
+def test_a_sensitive_edit_is_approved_only_in_the_tree(path, approved, tmp_path):
+    (tmp_path / "out").symlink_to(tmp_path.parent)
+    event = {"tool_name": "Write", "tool_input": {"file_path": path}, "cwd": str(tmp_path)}
+    assert approves(event | {"permission_suggestions": []}, tmp_path, False, ["Write"]) == approved
+    assert not approves(event, tmp_path, False, ["Write"])
