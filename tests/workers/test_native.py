@@ -22,6 +22,8 @@ from fanfold.workers.native import CUT_OFF, INTERRUPTED, NativeWorker
 from tests.running import run as run_tasks
 
 MODELS = ["anthropic:claude-haiku-4-5", "openai:gpt-5", "openai-chat:local"]
+TASK = "Write inside and outside."
+SCRATCH = Call("Write", file_path="../scratch", content="x")
 OUTSIDE = Call("Write", file_path="../outside", content="x")
 INSIDE = Call("Write", file_path="inside", content="x")
 
@@ -50,7 +52,7 @@ def run(tmp_path, monkeypatch):
             worker = pointed_at(server, monkeypatch, model=model)
             run.terms, run.link, run.requests = await worker.prepare(), RecordingLink(), server.requests
             async with ProcessIsolation().open(root, root) as place:
-                outcome = await worker.run(Assignment(prompt="Do it.", place=place, **given), run.link)
+                outcome = await worker.run(Assignment(prompt=TASK, place=place, **given), run.link)
             await worker.aclose()
         assert not waiting
         return outcome
@@ -115,6 +117,8 @@ async def test_it_says_that_it_cannot_withhold_its_key(monkeypatch):
             ("denied", None),
         ),
         ([OUTSIDE, INSIDE, "Done."], (None, "denied")),
+        ([INSIDE, SCRATCH, Shell("true"), "Done."], (None, "denied")),
+        ([OUTSIDE, SCRATCH, "Done."], ("denied", None)),
         ([Shell("false"), "Done."], (None, "tool_error")),
         ([Shell("false"), INSIDE, "Done."], (None, None)),
         ([["Writing.", INSIDE], " "], (None, "no_answer")),
@@ -168,7 +172,7 @@ async def test_limits_hold_when_a_server_reports_no_usage(repo, scripted, limit)
     )
     result = await run_tasks({"a": "a"}, model="openai-chat:gpt-5", read_only=True, **limit)
     assert (result["status"], result["reason"]["code"], len(server.requests)) == ("paused", "budget", 1)
-    assert spend(Usage(**result["tasks"][0]["usage"])).startswith("~")
+    assert spend(Usage(**result["usage"])).startswith("~") and "estimated" in result["reason"]["message"]
 
 
 async def test_a_long_wait_is_left_to_the_run_with_its_end(run):

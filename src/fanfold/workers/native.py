@@ -31,6 +31,7 @@ from fanfold.models.retry import LONGEST_RETRY_AFTER, Caller
 from fanfold.tools.tool import Tool, link_tools
 from fanfold.tools.toolbox import BUILT_IN, Toolbox
 from fanfold.workers.agent_cli.reset_times import reset_time
+from fanfold.workers.scratch_files import is_scratch
 
 INTERRUPTED = "This call was interrupted, and may or may not have taken effect. Check before you repeat it."
 CUTS_IN_A_ROW = 3
@@ -107,7 +108,7 @@ class NativeWorker:
             if turns < assignment.max_turns and (mail := link.mail()):
                 await history.add(UserMessage(mail))
             if history.finished:
-                return _outcome(history.latest_round(), toolbox, assignment.read_only)
+                return _outcome(history.latest_round(), toolbox, assignment)
             if turns == assignment.max_turns:
                 return _failed("max_turns", f"Not finished after {turns} turns. Raise --max-turns.")
             if cuts == CUTS_IN_A_ROW:
@@ -179,16 +180,18 @@ def _failed(code: str, message: str) -> Outcome:
     return Outcome(failure=Reason(code, message))
 
 
-def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> Outcome:
+def _outcome(messages: Sequence[Message], toolbox: Toolbox, assignment: Assignment) -> Outcome:
     """The final answer, with any failure or doubt that the tool results show."""
     text = ""
     results: list[ToolResult] = []
     denied = refused = None
     delegating: set[str] = set()
+    paths: dict[str, object] = {}
     for message in messages:
         if isinstance(message, Reply):
             text += message.text  # An answer that was cut off or paused comes in several replies.
             delegating = {call.id for call in message.calls if toolbox.delegates(call)}
+            paths = {call.id: (call.parsed() or {}).get("file_path") for call in message.calls}
         elif isinstance(message, ToolResult) and message.call_id in delegating:
             text = ""  # A refused spawn is no failure: the agent may do the work itself.
         elif isinstance(message, ToolResult):
@@ -196,12 +199,14 @@ def _outcome(messages: Sequence[Message], toolbox: Toolbox, read_only: bool) -> 
             results.append(message)
             if message.status == "refused":
                 refused = Reason(Code.DENIED, one_line(message.text, 500))
-            if message.write and message.status != "error":
-                denied = refused if message.status == "refused" else None
+            if message.write and message.status == "ok":
+                denied = None
+            elif message.write and message.status == "refused":
+                denied = denied if is_scratch(paths.get(message.call_id), assignment) else refused
     if denied or refused:
         return Outcome(text, failure=denied, doubt=None if denied else refused)
     # Not for read-only tasks: an empty search also fails, and they have no diff to overrule the doubt.
-    if results and results[-1].status == "error" and not read_only:
+    if results and results[-1].status == "error" and not assignment.read_only:
         last = one_line(results[-1].text, 500)
         return Outcome(text, doubt=Reason(Code.TOOL_ERROR, f"The last tool call failed: {last}"))
     return Outcome(text, doubt=None if text.strip() else Reason(Code.NO_ANSWER, "The model gave no answer."))
