@@ -78,6 +78,7 @@ def _write_page(target: Target, output: Path | None) -> None:
 def _describe(state: RunState, agent: AgentState) -> list[str]:
     receipt, now = agent.receipt(), time.time()
     usage, below = receipt.usage, list(state.subtree(agent))[1:]
+    mark = " (estimated)" if usage.estimated else ""
     facts = {
         "status": ", ".join(
             filter(None, [receipt.status, receipt.merge, "" if agent.end else state_text(agent, now)])
@@ -85,7 +86,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         "attempts": agent.attempt and str(agent.attempt.number),
         "node": agent.node and one_line(agent.node),
         "time": elapsed(agent, now),
-        "usage": usage.tokens and f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out",
+        "usage": usage.tokens and f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{mark}",
         "cost": usage.cost_usd is not None and spend(usage),
         "subtree": below and spend(agent.subtree.usage),
         "commit": receipt.commit and f"{receipt.commit[:12]} on {Refs(state.run).task(agent.name)}",

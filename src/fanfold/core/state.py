@@ -30,7 +30,7 @@ class Tally:
     """A running total of usage reports that replace each other."""
 
     def __init__(self) -> None:
-        self._input = self._output = self._priced = self._unpriced = 0
+        self._input = self._output = self._priced = self._unpriced = self._estimated = 0
         self.known_cost = 0.0
         """What the priced part has cost, even when the whole is unknown."""
 
@@ -39,12 +39,14 @@ class Tally:
         self._output += new.output_tokens - old.output_tokens
         self._priced += (new.cost_usd is not None) - (old.cost_usd is not None)
         self._unpriced += new.unpriced - old.unpriced
+        self._estimated += new.estimated - old.estimated
         self.known_cost += (new.cost_usd or 0) - (old.cost_usd or 0)
 
     @property
     def usage(self) -> Usage:
         known = self._priced and not self._unpriced
-        return Usage(self._input, self._output, round(self.known_cost, 10) if known else None)
+        cost = round(self.known_cost, 10) if known else None
+        return Usage(self._input, self._output, cost, self._estimated > 0)
 
 
 @dataclass(slots=True)

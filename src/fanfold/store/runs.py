@@ -34,7 +34,12 @@ _SUMMARY: dict[str, Any] = {
     "ok": int,
     "branch": str | None,
 }
-_USAGE: dict[str, Any] = {"input_tokens": int, "output_tokens": int, "cost_usd": float | int | None}
+_USAGE: dict[str, Any] = {
+    "input_tokens": int,
+    "output_tokens": int,
+    "cost_usd": float | int | None,
+    "estimated": bool,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +187,7 @@ class RunFolder:
                 "waits": [],
                 **json.loads((self.path / "summary.json").read_bytes()),
             }
+            summary["usage"] = {"estimated": False, **summary["usage"]}
             if _is_summary(summary):
                 return summary
         try:
@@ -243,6 +249,7 @@ def summarise(state: "RunState", project: Path) -> Json:
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
             "cost_usd": usage.cost_usd,
+            "estimated": usage.estimated,
         },
     }
 
@@ -259,7 +266,7 @@ def _unreadable(folder: RunFolder, project: str, opened_at: float) -> Json:
         "tasks": 0,
         "ok": 0,
         "branch": None,
-        "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": None},
+        "usage": {"input_tokens": 0, "output_tokens": 0, "cost_usd": None, "estimated": False},
     }
 
 

@@ -115,7 +115,7 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
         if left:
             lines.append(one_line(f"Left: {listing(left, 10)}.", 500))
     usage = state.total.usage
-    tokens = f"{usage.tokens:,} tokens" if usage.tokens else ""
+    tokens = f"{usage.tokens:,} tokens{' (estimated)' if usage.estimated else ''}" if usage.tokens else ""
     cost = spend(usage) if usage.cost_usd is not None else "cost unknown" if usage.tokens else ""
     took = clock((state.closed_at or now) - state.opened.at)
     lines.append(" · ".join(filter(None, [f"Run {state.run}: {state.status}", took, tokens, cost])))

@@ -44,7 +44,8 @@ function clock(seconds) {
 
 function cost(usage) {
   const tokens = usage.input_tokens + usage.output_tokens;
-  return usage.cost_usd != null ? dollars(usage.cost_usd) : tokens ? `${compact(tokens)} tok` : "";
+  const amount = usage.cost_usd != null ? dollars(usage.cost_usd) : tokens ? `${compact(tokens)} tok` : "";
+  return usage.estimated ? `~${amount}` : amount;
 }
 
 const lineCounts = (added, removed) => [span("plus", `+${count(added)}`), " ", span("minus", `−${count(removed)}`)];

@@ -4,7 +4,8 @@ function drawSpend() {
   const { usage, budget } = run.head;
   const priced = usage.cost_usd != null;
   const total = usage.input_tokens + usage.output_tokens;
-  fill(byId("spent"), total > 0 && `${compact(usage.input_tokens)} tokens in, ${compact(usage.output_tokens)} out`);
+  const mark = usage.estimated ? " (estimated)" : "";
+  fill(byId("spent"), total > 0 && `${compact(usage.input_tokens)} tokens in, ${compact(usage.output_tokens)} out${mark}`);
   const points = run.spend.map(([time, tokens, money]) => [time, priced ? money : tokens]);
   const most = Math.max(0, ...points.map(([, amount]) => amount));
   if (!most) return fill(byId("chart"), note("No usage has been reported."));
