@@ -18,12 +18,14 @@ from fanfold.scheduling import holds
 from fanfold.testing import Refuse, Shell
 from tests.fleet.test_whole_runs import claude as claude
 from tests.in_process import command
+from tests.repos import commit
 from tests.running import (
     NATIVE,
     awaiting,
     by_name,
     endings,
     eventually,
+    report,
     run,
     start,
     task_file,
@@ -158,6 +160,18 @@ async def test_an_answer_billed_past_the_plan_is_kept_and_only_a_budget_allows_m
     result = await run({"a": "a", "b": "b"}, jobs=1, **options, **ON_CLAUDE)
     assert endings(result) == {"a": "done", "b": second}
     assert any("give a --budget" in notice for notice in result["notices"]) == (not budget)
+
+
+@pytest.mark.parametrize("whose", ["task", "project", "project and user"])
+def test_only_the_users_own_budget_allows_billing_past_the_plan(repo, claude, whose):
+    billed = {"status": "rejected", "isUsingOverage": True, "resetsAt": time.time() + 86_400}
+    claude(emit({"type": "rate_limit_event", "rate_limit_info": billed}) + answers("claude", "Done.", 0))
+    if whose != "task":
+        commit(repo, {"fanfold.toml": "budget = 5\nno_extra_usage = false"})
+    tasks = {name: {"prompt": name, "budget": 5} for name in "ab"}
+    file = task_file(repo.parent, tasks, jobs=1, model="claude-sonnet-4-5", **ON_CLAUDE)
+    flags, code = (["--budget", 5], 0) if "user" in whose else ([], 3)
+    assert endings(report("run", file, *flags, code=code))["b"] == ("paused" if code else "done")
 
 
 async def test_an_outage_costs_no_retry_and_one_agent_probes(repo, scripted):

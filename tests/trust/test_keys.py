@@ -126,7 +126,8 @@ def test_a_wider_setting_is_refused_until_it_is_trusted(repo, own, theirs, key):
 def test_a_project_that_asks_for_nothing_wider_needs_no_trust(repo, own, theirs):
     set_own(own)
     (repo / "fanfold.toml").write_text(theirs)
-    assert read_settings(repo) == stated_settings(repo) and not lacking()
+    settings = {key: value for key, value in read_settings(repo).items() if key != "no_extra_usage"}
+    assert settings == stated_settings(repo) and not lacking()
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)

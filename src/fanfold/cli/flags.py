@@ -74,6 +74,8 @@ class ResumeFlags:
         A command to run after three failures in a row.
     notify
         A command to run when the run ends or needs you. It gets the JSON report on stdin.
+    no_extra_usage
+        Treat billing past a subscription as a usage limit, even with a --budget.
     withhold_key
         Hide exported API keys from agent CLIs, so that they bill your login.
     isolation
@@ -153,6 +155,7 @@ class ResumeFlags:
     max_wait: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     alert: Annotated[str | None, Parameter(metavar="CMD")] = None
     notify: Annotated[str | None, Parameter(metavar="CMD")] = None
+    no_extra_usage: Switch = None
     withhold_key: Switch = None
     isolation: Annotated[str | None, Parameter(metavar="LEVEL")] = None
     allow_write: Annotated[list[FileName] | None, Parameter(metavar="PATH")] = None

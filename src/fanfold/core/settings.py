@@ -79,6 +79,7 @@ class Settings(Options):
     base: Text | None = None
     include_dirty: bool = False
     budget: Amount | None = None
+    no_extra_usage: bool = False
     max_tokens: Positive | None = None
     max_agents: Positive = 1_000
     max_delegated: Count = 32

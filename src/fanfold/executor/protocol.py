@@ -99,8 +99,8 @@ class AttemptRequest:
     refs: Sequence[str]
     """Where its work is kept. The first is this attempt's own."""
     message: str
-    has_budget: bool = False
-    """The user has set a limit in dollars, and so agreed to be billed."""
+    extra_usage: bool = False
+    """The user has agreed to be billed past a subscription's limit."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -188,7 +188,7 @@ class Attempts:
             seconds=self._seconds,
             refs=[refs.attempt(state.id, started.number), refs.task(state.name)],
             message=self._agent.commit_message,
-            has_budget=run.limits.counts_dollars(state),
+            extra_usage=run.limits.allows_extra_usage,
         )
 
 

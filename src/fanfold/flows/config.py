@@ -102,6 +102,11 @@ def trusted_options(
     options = overlay(*(layer.options for layer in layers), flags)
     if not any(layer.file for layer in layers):
         return Vetted(options)
+    if "budget" in options:  # A project's budget is a ceiling. Only the user's is consent to be billed.
+        if "budget" not in overlay(*(layer.options for layer in layers if not layer.file), flags):
+            options["no_extra_usage"] = True
+        elif earlier and earlier.settings.get("no_extra_usage"):
+            options.setdefault("no_extra_usage", False)
     trust = Trust(folder, earlier.run if earlier else None)
     if earlier:  # A resume keeps an option that no file has now, such as the isolation or the worker.
         layers = [*layers, Layer({key: kept for key, kept in earlier.settings.items() if key not in options})]

@@ -173,6 +173,8 @@ class Tools:
         for key in ("jobs", "max_agents"):
             if key in limits and key not in self._options:  # A default is a ceiling for each run.
                 limits[key] = min(limits[key], Settings.model_fields[key].default)
+        if "budget" in limits and "budget" not in self._options:
+            limits["no_extra_usage"] = True  # The host cannot consent to that for the user.
         return limits
 
 

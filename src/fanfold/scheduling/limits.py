@@ -42,6 +42,8 @@ class Budget:
         by_tokens = self.tokens and spent.usage.tokens >= self.tokens
         key = "max_tokens" if by_tokens else "budget"
         used = f"{spent.usage.tokens:,} tokens" if by_tokens else f"${spent.known_cost:,.4g}"
+        if spent.usage.estimated:
+            used = f"an estimated {used}"
         remedy = f"raise its `{key}`" if self.owner else f"resume with a higher --{key.replace('_', '-')}"
         return Reason(
             Code.BUDGET, f"{self.owner or 'the run'} has used {used} of its {self}; {self.remedy or remedy}"
@@ -156,6 +158,11 @@ class Limits:
     def _is_exempt(self, agent: AgentState) -> bool:
         """The default limit leaves out reviewers and reducers. One that the user has set counts them."""
         return bool(agent.duty) and "max_agents" not in self._settings.model_fields_set
+
+    @property
+    def allows_extra_usage(self) -> bool:
+        """A task's own budget does not, since an agent or a project may have set it."""
+        return self.counts_dollars(None) and not self._settings.no_extra_usage
 
     def counts_dollars(self, agent: AgentState | None) -> bool:
         return any(budget.usd for budget, _ in self._budgets(agent))

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from fanfold.core import awake
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Emit, Noticed
@@ -112,7 +113,7 @@ async def run_command(
     """Run a command of the user's on the host, with `given` on its stdin. Returns a notice if it fails."""
     output = Capture(2_000)
     try:
-        async with ProcessIsolation().open(folder, folder) as place, asyncio.timeout(_COMMAND_SECONDS):
+        async with ProcessIsolation().open(folder, folder) as place, awake.timeout(_COMMAND_SECONDS):
             argv, stdin = ["/bin/sh", "-c", command], f"{json.dumps(given)}\n".encode()
             code = await place.run(argv, stdout=output.write, stdin=stdin, env=env)
         problem = code and f"exited {code}"

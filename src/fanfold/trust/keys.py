@@ -217,6 +217,7 @@ SETTINGS: Mapping[str, Rule] = {
     **dict.fromkeys(("max_turns", "timeout", "stall", "max_wait", "retries", "repairs"), ceiling),
     **dict.fromkeys(("memory", "cpus", "cpu_time"), ceiling),
     **dict.fromkeys(("withhold_key", "no_network", "read_only", "gate", "dry_run"), _only_on),
+    "no_extra_usage": _only_on,
     **dict.fromkeys(("expect_failing", "include_dirty"), _only_off),
     **dict.fromkeys(("image", "kernel"), _all(_pinned, _guest_file)),
     **dict.fromkeys(("review_with", "arbiter"), _all(_pinned, _worker_or_model)),

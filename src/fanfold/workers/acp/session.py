@@ -13,6 +13,7 @@ from acp import schema
 from acp.client import ClientSideConnection
 from pydantic import ValidationError
 
+from fanfold.core import awake
 from fanfold.core.cancellation import finish
 from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
@@ -78,7 +79,7 @@ class _Session:
     async def run(self, permit: AsyncExitStack) -> None:
         reader = self._reader
         try:
-            async with asyncio.timeout(START_SECONDS):
+            async with awake.timeout(START_SECONDS):
                 offered, said = await self._open()
                 await self._set_up(offered)
         except TimeoutError:

@@ -1,6 +1,5 @@
 """Trying a CLI inside its real sandbox before anything is spent. Nothing here calls a model."""
 
-import asyncio
 import os
 import re
 import shlex
@@ -10,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fanfold.core import awake
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Place
@@ -31,7 +31,7 @@ class Printed:
 async def ask(place: Place, argv: Sequence[str], env: Mapping[str, str | None], seconds: float) -> Printed:
     stdout, stderr, code = Capture(2**16), Capture(2**16), None
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+        async with awake.timeout(seconds):
             code = await place.run(argv, stdout=stdout.write, stderr=stderr.write, env=env)
     return Printed(code, stdout.text(), stderr.text())
 
