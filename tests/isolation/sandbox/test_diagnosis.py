@@ -1,6 +1,7 @@
 """The cause and the cure of a bubblewrap that does not start."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.protocols import IsolationOptions, Needs
 from fanfold.executor.isolations import Isolations
 from fanfold.isolation.sandbox.diagnosis import Machine, diagnose
-from tests.running import FANFOLD
+from tests.running import FANFOLD, fanfold, require
 
 UID_MAP = "bwrap: setting up uid map: Permission denied"
 NO_PERMISSIONS = (
@@ -60,3 +61,14 @@ async def test_a_run_names_apparmor_and_a_worker_whose_own_sandbox_would_fail_is
     assert done.returncode == 0 and UID_MAP in said and PROFILE in said and "Install" not in said
     with pytest.raises(UsageError, match=f"for codex here.*AppArmor.*{PROFILE}"):
         await Isolations(IsolationOptions()).confinement(None, Needs(program="codex", own_sandbox=True))
+
+
+def test_a_mount_that_goes_while_a_sandbox_starts_fails_nothing(repo, tmp_path, monkeypatch):
+    require("bwrap")
+    (bwrap := tmp_path / "bwrap").write_text(
+        f'#!/bin/sh\nif {shutil.which("rm")} {tmp_path}/failed 2>&-; then exec {shutil.which("bwrap")} "$@"; fi\n'
+        f": > {tmp_path}/failed; echo 'bwrap: Unable to apply mount flags: remount' >&2; exit 1"
+    )
+    bwrap.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert "bubblewrap: writes" in fanfold("run", "--worker", "shell", "-t", "touch a").stderr

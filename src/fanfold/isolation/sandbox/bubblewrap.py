@@ -17,6 +17,9 @@ from fanfold.isolation.sandbox.policy import Access, Policy
 from fanfold.isolation.sandbox.restrict import landlock_abi
 
 _CAP_SETFCAP = 1 << 31
+# bubblewrap lists the machine's mounts and then remounts each. One may go in between, as a container's does.
+_MOUNT_VANISHED = "Unable to apply mount flags"
+_TRIES = 3
 
 
 def arguments(policy: Policy) -> list[str]:
@@ -130,12 +133,19 @@ class Bubblewrap:
     async def confine(self, policy: Policy, needs: Needs, folder: Path) -> AsyncIterator[Sequence[str]]:
         # Root cannot be root in a nested sandbox without this one. It reads and writes nothing more with it.
         keep = _CAP_SETFCAP if needs.own_sandbox and os.getuid() == 0 else 0
-        holder = NamespaceHolder()
-        try:
+        for tries_left in reversed(range(_TRIES)):
+            holder = NamespaceHolder()
             try:
-                await in_thread(holder.start, policy)
-            except OSError as error:
-                raise UnavailableError(f"bwrap could not start: {error}") from error
-            yield [*script("enter.py"), *await holder.ready(), str(keep), str(folder)]
-        finally:
-            await in_thread(holder.end)
+                try:
+                    await in_thread(holder.start, policy)
+                    namespaces = await holder.ready()
+                except OSError as error:
+                    raise UnavailableError(f"bwrap could not start: {error}") from error
+                except UnavailableError as error:
+                    if tries_left and _MOUNT_VANISHED in str(error):
+                        continue
+                    raise
+                yield [*script("enter.py"), *namespaces, str(keep), str(folder)]
+                return
+            finally:
+                await in_thread(holder.end)
