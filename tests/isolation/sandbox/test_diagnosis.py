@@ -65,8 +65,9 @@ async def test_a_run_names_apparmor_and_a_worker_whose_own_sandbox_would_fail_is
 
 def test_a_mount_that_goes_while_a_sandbox_starts_fails_nothing(repo, tmp_path, monkeypatch):
     require("bwrap")
+    real, rm = shutil.which("bwrap"), shutil.which("rm")
     (bwrap := tmp_path / "bwrap").write_text(
-        f'#!/bin/sh\nif {shutil.which("rm")} {tmp_path}/failed 2>&-; then exec {shutil.which("bwrap")} "$@"; fi\n'
+        f'#!/bin/sh\nif {rm} {tmp_path}/failed 2>&-; then exec {real} "$@"; fi\n'
         f": > {tmp_path}/failed; echo 'bwrap: Unable to apply mount flags: remount' >&2; exit 1"
     )
     bwrap.chmod(0o755)
