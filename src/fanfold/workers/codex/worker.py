@@ -86,7 +86,7 @@ _TURNS = "codex has no turn limit of its own. fanfold stops it at --max-turns, p
 _OWN_LOOPBACK = "Each of codex's commands has a loopback of its own, and no other network."
 _NO_NETWORK = "codex's own sandbox gives its commands no network, not even loopback."
 _UNNESTED = (
-    "Inside fanfold's sandbox here, codex's own cannot start. It is off, so commands have the network."
+    "Without bubblewrap, codex's own sandbox is off wherever fanfold's is on: commands have the network."
 )
 _RULES_ALTERED = (
     "This tree's .codex differs from your checkout's, so codex may not load it, and the project's rules "
