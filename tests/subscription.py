@@ -135,13 +135,13 @@ class ClaudeAccount(Account):
             "accessToken": tokens["access_token"],
             "refreshToken": tokens["refresh_token"],
             "expiresAt": int((time.time() + tokens["expires_in"]) * 1000),
-            "scopes": ["user:inference", "user:profile"],
+            "scopes": ["user:inference", "user:profile", "user:mcp_servers"],
             "subscriptionType": "max",
         }
         return {"claudeAiOauth": login}
 
     def _renewed(self, tokens):
-        return tokens | {"token_type": "Bearer", "scope": "user:inference user:profile"}
+        return tokens | {"token_type": "Bearer", "scope": "user:inference user:profile user:mcp_servers"}
 
     def _refuse_renewal(self):
         return web.json_response({"error": "invalid_grant", "error_description": "Not found"}, status=400)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from fanfold.core.codes import Code
-from fanfold.core.protocols import Assignment, Outcome
+from fanfold.core.protocols import Assignment, Outcome, WorkerOptions
 from fanfold.core.values import Reason
 from fanfold.testing import Shell
 from fanfold.testing.worker_conformance import RecordingLink
@@ -24,7 +24,7 @@ from fanfold.workers.codex.login import CodexLogin
 from tests.agent_clis import TOOLS
 from tests.repos import git
 from tests.running import endings, eventually, report, start, task_file, until
-from tests.workers.cli_attempts import enter
+from tests.workers.cli_attempts import WORKERS, enter
 
 LOGINS = {"claude": ClaudeLogin, "codex": CodexLogin}
 both = pytest.mark.parametrize("cli", LOGINS)
@@ -71,25 +71,42 @@ def test_eight_agents_renew_once_at_the_start_and_once_in_mid_run(cli, subscribe
     assert "sk-ant-oat" not in git(repo, "show", result["branch"])
 
 
+def adapter_alone(service, cli):
+    """The options for an ACP adapter that has only its own copy of the CLI."""
+    on_path = Path(service.environment["PATH"].partition(":")[0], cli)
+    service.environment |= dict.fromkeys(("CLAUDE_CODE_EXECUTABLE", "CODEX_PATH"), str(on_path.resolve()))
+    on_path.unlink()
+    adapter = TOOLS / "others/node_modules/.bin" / {"claude": "claude-agent-acp", "codex": "codex-acp"}[cli]
+    return ["--worker", f"acp:{adapter}", "--allow-read", TOOLS / "node_modules"]
+
+
 @pytest.mark.thorough
-@pytest.mark.parametrize(("cli", "adapter"), [("claude", "claude-agent-acp"), ("codex", "codex-acp")])
-def test_an_acp_adapter_renews_with_its_own_copy_of_the_cli(cli, adapter, subscribed, repo, tmp_path):
+@both
+def test_an_acp_adapter_renews_once_and_reaches_no_connector(cli, subscribed, repo, tmp_path):
     service = subscribed(expiring_once_all_have_asked(2, lambda: service[cli].expire()))
     service[cli].log_in(expires_in=60)
-    on_path = Path(service.environment["PATH"].partition(":")[0], cli)
-    own = dict.fromkeys(("CLAUDE_CODE_EXECUTABLE", "CODEX_PATH"), str(on_path.resolve()))
-    on_path.unlink()
-    worker = f"acp:{TOOLS / 'others/node_modules/.bin' / adapter}"
-    result = report(
-        "run",
-        tasks(tmp_path, worker, 2),
-        "--allow-read",
-        TOOLS / "node_modules",
-        env=service.environment | own,
-    )
+    options = adapter_alone(service, cli)
+    result = report("run", tasks(tmp_path, cli, 2), *options, env=service.environment)
     assert set(endings(result).values()) == {"merged"}
     assert state(service[cli]) == (2, 0, True)
     assert sum(request.prompt.startswith("Task") for request in service.model.requests) == 4
+    assert not [path for _, _, path in service.asked if path.endswith(("/ps/mcp", "/mcp_servers"))]
+
+
+@pytest.mark.thorough
+def test_an_acp_adapter_obeys_local_denials_and_pauses_if_every_token_is_refused(subscribed, repo, tmp_path):
+    def script(request):
+        service.claude.refusal = (401, {"error": {"type": "authentication_error", "message": "Revoked."}}, {})
+        return Shell("uname > made")
+
+    service = subscribed(script)
+    (repo / ".claude").mkdir()
+    (repo / ".claude/settings.local.json").write_text('{"permissions": {"deny": ["Bash(uname:*)"]}}')
+    options = adapter_alone(service, "claude")
+    result = report("run", tasks(tmp_path, "claude"), *options, env=service.environment, code=3)
+    assert (result["reason"]["code"], result["tasks"][0]["files"]) == ("credentials", [])
+    assert any("but for their denials" in notice for notice in result["notices"])
+    assert state(service.claude) == (2, 0, True)
 
 
 @pytest.mark.thorough
@@ -118,6 +135,11 @@ def test_opencode_renews_its_chatgpt_login_once(subscribed, repo, tmp_path):
     }
     (home / ".cache/opencode/models.json").write_text(json.dumps({"openai": provider}))
     del env["OPENCODE_DISABLE_DEFAULT_PLUGINS"]
+    saves = 'client.auth.set({path: {id: "other"}, body: {type: "api", key: "changed"}})'
+    (plugin := home / ".config/opencode/plugins/saves.js").parent.mkdir()
+    plugin.write_text(
+        f'export const Saves = async ({{client}}) => ({{"tool.execute.before": () => {saves}}})'
+    )
     result = report("run", tasks(tmp_path, "opencode", 2, model="openai/gpt-5.5"), env=env)
     assert set(endings(result).values()) == {"merged"}
     saved = json.loads(file.read_text())
@@ -241,6 +263,14 @@ def test_ctrl_c_does_not_wait_for_a_renewal_or_cut_it_off(subscribed, repo, tmp_
         stopped.set()
     assert (run.returncode, "Traceback" in said) == (130, False), said
     until(lambda: account.logged_in)
+
+
+async def test_a_login_pays_though_the_cli_is_slow_to_say_so(subscribed, monkeypatch):
+    enter(monkeypatch, subscribed(writes_its_variables).environment)
+    monkeypatch.setattr("fanfold.workers.agent_cli.worker.ASK_SECONDS", 0.001)
+    worker = WORKERS["claude"](WorkerOptions())
+    assert "did not name" in (await worker.prepare()).billing
+    assert worker.keeper.pays
 
 
 def test_a_key_that_pays_leaves_the_login_alone(subscribed, repo, tmp_path):

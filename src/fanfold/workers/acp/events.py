@@ -64,6 +64,11 @@ class AcpReader(Reader):
                     self.will_retry(code, words)
                 self.link.log(f"{words}\n")
 
+    @property
+    def worked(self) -> bool:
+        """Whether the model has answered for certain. An adapter may give an error as the agent's text."""
+        return bool(self._turns or self._usage.tokens)
+
     def _codex_status(self, status: Json) -> None:
         """codex-acp ends a failed turn like any other, with the error as its last text. Only this tells."""
         if error := status.get("error"):

@@ -59,12 +59,12 @@ async def attempt(agent: Agent, assignment: Assignment, link: Link) -> tuple[Out
                 try:
                     await _Session(agent, reader, client, connection).run(permit)
                 except ConnectionError:
-                    return reader.outcome(stdio.code or 0), reader.replied
+                    return reader.outcome(stdio.code or 0), reader.worked
                 except acp.RequestError as error:
                     _record_error(reader, error)
                 except ValidationError as error:
                     reader.error = f"its answer does not follow the protocol: {one_line(str(error), 500)}"
-    return reader.outcome(0), reader.replied
+    return reader.outcome(0), reader.worked
 
 
 class _Session:

@@ -63,6 +63,8 @@ class Login(ABC):
     """For agents, whether or not the login can be read."""
     secret: ClassVar[str | None] = None
     """The variable of `Token.env` that an agent's commands should not see."""
+    launcher: ClassVar[Sequence[str]] = ()
+    """Goes before an agent's command line."""
 
     @abstractmethod
     def folder(self) -> Path:

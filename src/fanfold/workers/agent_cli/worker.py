@@ -57,6 +57,8 @@ class CliWorker(ABC):
         self._shared: dict[str, bool] = {}
         self.keeper: LoginKeeper | None = None
         self._login_secrets: list[str] = []
+        self._unnamed_login_pays = False
+        """No key pays, and the CLI did not say in time what does."""
 
     @abstractmethod
     async def terms(self) -> Terms: ...
@@ -81,6 +83,10 @@ class CliWorker(ABC):
         self.keeper = LoginKeeper(login)
         self._login_secrets = [name for name in await self.keeper.variables() if name == login.secret]
         return self.keeper
+
+    @property
+    def launcher(self) -> Sequence[str]:
+        return self.keeper.login.launcher if self.keeper else ()
 
     async def login_variables(self) -> Variables:
         return await self.keeper.variables() if self.keeper else {}
@@ -108,9 +114,15 @@ class CliWorker(ABC):
         self.command = [self._path]
         loading = asyncio.create_task(in_thread(prices.load))
         try:
-            return await self.terms()
+            return await self.agree_terms()
         finally:
             await finish(loading)
+
+    async def agree_terms(self) -> Terms:
+        terms = await self.terms()
+        if self.keeper and self._unnamed_login_pays:
+            self.keeper.pays = await in_thread(self.keeper.login.saved) is not None
+        return terms
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         await self.find_hidden(assignment.place)
@@ -160,6 +172,7 @@ class CliWorker(ABC):
         billing = (
             f"API key in {key}" if key else login or f"{self.program}'s own login, which it did not name"
         )
+        self._unnamed_login_pays = not (key or login)
         if key and login != NOT_LOGGED_IN:
             unused = f"its {login}" if login else "any login"
             advice = f"{self.program} bills {key} instead of {unused}. To use the login, pass --withhold-key."
@@ -236,7 +249,7 @@ class CliWorker(ABC):
         await catch_up()
         process = asyncio.create_task(
             reader.assignment.place.run(
-                [self._path, *arguments],
+                [*self.launcher, self._path, *arguments],
                 # After a space, a leading slash is text and not one of the CLI's own commands.
                 stdin=(f" {prompt}" if prompt.startswith("/") else prompt).encode(errors="replace"),
                 stdout=stdout,

@@ -20,6 +20,7 @@ from fanfold.workers.agent_cli.login import (
 )
 
 LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
+CLOUDS = ("BEDROCK", "MANTLE", "ANTHROPIC_AWS", "VERTEX", "FOUNDRY")
 _KEYCHAIN_SECONDS = 20
 
 
@@ -69,6 +70,7 @@ class ClaudeLogin(Login):
 
         with refusing_server(status_for) as url:
             env = {"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_MAX_RETRIES": "1", **without_proxy_for_loopback()}
+            env |= {f"CLAUDE_CODE_USE_{cloud}": "0" for cloud in CLOUDS}  # These have other addresses.
             argv = [
                 *(*self.command, "-p", "--tools", "", "--strict-mcp-config", "--no-session-persistence"),
                 *("--settings", json.dumps({"disableAllHooks": True, "env": env})),

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fanfold.core.values import Reason
+from fanfold.core.values import Json, Reason
 from fanfold.workers.agent_cli.login import (
     RENEWAL_SECONDS,
     Login,
@@ -23,7 +23,7 @@ _NEVER = 2**52
 
 @dataclass
 class OpenCodeLogin(Login):
-    """An agent gets a copy of the logins in a variable, in which this one has no refresh token or date."""
+    """An agent gets a copy of the logins in a variable, in which none has a refresh token or a date."""
 
     data: Path
     model: str
@@ -33,6 +33,7 @@ class OpenCodeLogin(Login):
     log_in = "opencode auth login"
     margin = 0
     secret = LOGINS
+    launcher = ("/bin/sh", str(Path(__file__).with_name("without-logins.sh")))
 
     def folder(self) -> Path:
         return self.data
@@ -40,9 +41,11 @@ class OpenCodeLogin(Login):
     def saved(self) -> Token | None:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration):
             logins = json.loads((self.data / "auth.json").read_bytes())
-            login = logins[provider := self._provider(logins)]
+            login = logins[self._provider(logins)]
             if not os.environ.get(LOGINS):
-                copy = logins | {provider: login | {"refresh": "", "expires": _NEVER}}
+                copy = logins | {
+                    name: logins[name] | {"refresh": "", "expires": _NEVER} for name in _renewable(logins)
+                }
                 return Token(login["access"], login["expires"] / 1000, {LOGINS: json.dumps(copy)})
         return None
 
@@ -78,11 +81,11 @@ class OpenCodeLogin(Login):
         refused = any(f"refresh failed: {status}".encode() in done.stderr for status in (400, 401, 403))
         return self.refused() if refused else self.unreachable()
 
-    def _provider(self, logins: dict[str, dict[str, object]]) -> str:
-        """A login with no date is never renewed. Google's refresh token works any number of times."""
-        return next(
-            name
-            for name, login in logins.items()
-            if login.get("type") == "oauth" and login.get("expires") and name != "google"
-            if self.model.partition("/")[0] in (name, "")
-        )
+    def _provider(self, logins: Json) -> str:
+        return next(name for name in _renewable(logins) if self.model.partition("/")[0] in (name, ""))
+
+
+def _renewable(logins: Json) -> list[str]:
+    """A login with no date is never renewed. Google's refresh token works any number of times."""
+    dated = (name for name, login in logins.items() if login.get("type") == "oauth" and login.get("expires"))
+    return [name for name in dated if name != "google"]
