@@ -15,7 +15,7 @@ from fanfold.fleet import lifecycle
 from fanfold.fleet.api import coordinator_of
 from fanfold.models import retry
 from fanfold.scheduling import holds
-from fanfold.testing import Refuse, Shell
+from fanfold.testing import Call, Refuse, Shell
 from tests.fleet.test_whole_runs import claude as claude
 from tests.in_process import command
 from tests.repos import commit
@@ -172,6 +172,28 @@ def test_only_the_users_own_budget_allows_billing_past_the_plan(repo, claude, wh
     file = task_file(repo.parent, tasks, jobs=1, model="claude-sonnet-4-5", **ON_CLAUDE)
     flags, code = (["--budget", 5], 0) if "user" in whose else ([], 3)
     assert endings(report("run", file, *flags, code=code))["b"] == ("paused" if code else "done")
+
+
+async def test_a_fallback_model_is_not_billed_past_the_same_plan(repo, claude, marks):
+    billed = {"status": "rejected", "isUsingOverage": True, "resetsAt": time.time() + 86_400}
+    events = emit({"type": "rate_limit_event", "rate_limit_info": billed}) + answers("claude", "Done.", 0)
+    claude(f'echo >> "$MARKS/billed"\n{events}')
+    result = await run({"a": "a", "b": "b"}, jobs=1, fallback="claude-haiku-4-5", **ON_CLAUDE)
+    assert (endings(result)["b"], (marks / "billed").read_text()) == ("paused", "\n")
+
+
+async def test_a_child_is_not_held_up_by_a_parent_that_tried_an_earlier_hold(repo, scripted):
+    limited = {"parent", "child"}
+
+    def script(request):
+        if (who := request.prompt.split()[0]) in limited:
+            limited.remove(who)
+            return Refuse(429, "Usage limit. Try again in 1s", code="usage_limit_reached")
+        steps = [Call("Read", file_path="README.md"), Call("Agent", description="c", prompt="child"), "Done."]
+        return "Done." if who == "child" else steps[request.turn]
+
+    scripted(script)
+    assert set(endings(await run({"p": "parent"}, model=NATIVE, read_only=True)).values()) == {"done"}
 
 
 async def test_an_outage_costs_no_retry_and_one_agent_probes(repo, scripted):

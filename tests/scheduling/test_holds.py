@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fanfold.core.accounts import PLAN_SPENT, Account
 from fanfold.core.events import AttemptStarted, Held
 from fanfold.core.values import Reason
-from fanfold.scheduling.holds import planned
+from fanfold.scheduling.holds import UNPROVEN_SECONDS, planned
 
 START, MAX_WAIT = 1e9, 6 * 3600
 DOWN, SPENT = Reason("unavailable", "502"), Reason("quota", "spent")
@@ -37,3 +37,12 @@ def test_a_night_asleep_does_not_use_up_the_wait():
     account.hold = planned(refusal(DOWN, START), account, MAX_WAIT)
     assert planned(refusal(DOWN, START + 1), account, MAX_WAIT) is None
     assert planned(refusal(DOWN, START + 2 * MAX_WAIT), account, MAX_WAIT).until
+
+
+def test_an_outage_after_a_long_limit_has_an_allowance_of_its_own():
+    account = Account()
+    account.held(planned(Held("a", "p", SPENT, 21_000, at=1_000), account, 20_000))
+    down = Held("a", "p", DOWN, at=21_020)
+    account.held(planned(down, account, 20_000, responded=False))
+    later = Held("a", "p", down.reason, at=21_020 + 2 * UNPROVEN_SECONDS)
+    assert planned(later, account, 20_000, responded=False).until

@@ -26,8 +26,13 @@ class Account:
     """The one that ended at `released_at`."""
     served: set[str] = field(default_factory=set)
     """The agents that have ever been answered."""
+    was_limited: bool = False
+    """The provider has told of a limit, so its address is right."""
     failing: dict[str, float] = field(default_factory=dict)
     """The agents whose calls have failed since their last answer, each with the time of the first failure."""
+
+    def held(self, hold: Held) -> None:
+        self.hold, self.was_limited = hold, self.was_limited or not is_outage(hold)
 
     def answered(self, attempt: AttemptStarted, asked_at: float, at: float) -> None:
         self.answered_at, self.asked_at = at, max(self.asked_at, asked_at)

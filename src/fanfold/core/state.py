@@ -413,7 +413,7 @@ class RunState:
                     tally.replace(agent.spend.get(event.attempt, Usage()), event.usage)
                 agent.apply(event)
             case ev.Held():
-                self.accounts[event.account].hold = event
+                self.accounts[event.account].held(event)
             case ev.AttemptStarted() | ev.Waiting():
                 agent = self.history[event.agent]
                 agent.account = self.accounts[event.account] if event.account else None

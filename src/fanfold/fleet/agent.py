@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from fanfold.core.accounts import PLAN_SPENT
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Ended, Held, Noticed, Progressed, Waiting
 from fanfold.core.protocols import Terms
@@ -17,7 +18,7 @@ from fanfold.executor.protocol import Workspace
 from fanfold.fleet import mail
 from fanfold.fleet.briefing import announcement
 from fanfold.fleet.context import RunContext
-from fanfold.fleet.resolve import Spec
+from fanfold.fleet.resolve import Spec, fallback_for
 from fanfold.scheduling.admission import Slot
 from fanfold.store.database import Memory
 from fanfold.tools.lent_tools import ToolSet
@@ -105,7 +106,12 @@ class Agent:
 
     def hold_account(self, why: Reason, resets_at: float | None, *, responded: bool = True) -> None:
         provider = self.terms.provider or self.admitted.worker.partition(":")[0]
-        self.run.holds.refused(Held(self.account, provider, why, resets_at), responded=responded)
+        accounts, fallback = [self.account], fallback_for(self.spec, self.run.settings)
+        if why == PLAN_SPENT and fallback and fallback.worker == self.spec.worker:
+            # Another model on the same plan would be billed too.
+            accounts = [self.account_of(spec, self.terms) for spec in (self.spec, fallback)]
+        for account in accounts:
+            self.run.holds.refused(Held(account, provider, why, resets_at), responded=responded)
 
     async def wait_for_provider(self) -> None:
         """Do without a slot until `Holds` lets it go on."""

@@ -36,13 +36,14 @@ def planned(refusal: Held, account: Account, max_wait: float, *, responded: bool
     relapse = now - account.released_at < _RELAPSE_SECONDS and (resets_at or 0) <= now
     if not before and relapse and (last := account.last_hold) and is_outage(last) == is_outage(refusal):
         before = last
-    if before and before.until:
+    # An outage that follows a limit gets an allowance of its own.
+    if before and before.until and (is_outage(before) or not is_outage(refusal)):
         # Beyond the planned wait and one try, the machine was asleep.
         passed = min(now, before.until + LONGEST_PROBE_SECONDS) - before.at
         refusal = replace(refusal, waited=before.waited + max(passed, 0), probes=before.probes + 1)
     if refusal.reason == PLAN_SPENT and refusal.probes >= _BILLED_PROBES:
         return refusal
-    unproven = is_outage(refusal) and not (responded or account.answered_at)
+    unproven = is_outage(refusal) and not (responded or account.answered_at or account.was_limited)
     left = (min(max_wait, UNPROVEN_SECONDS) if unproven else max_wait) - refusal.waited
     if left > 0 and (is_outage(refusal) or (resets_at and resets_at - now <= left)):
         backoff = min(FIRST_PROBE_SECONDS * 1.5 ** min(refusal.probes, 20), LONGEST_PROBE_SECONDS, left)
@@ -72,7 +73,8 @@ class Holds:
         self._emit = emit
         self._max_wait = max_wait
         self._announced: dict[tuple[str, float], float] = {}
-        self._probing: dict[str, AgentState] = {}
+        self._probing: dict[str, tuple[AgentState, float]] = {}
+        """By account, the agent that tries it, and when the hold before that one ended."""
         self._queues = defaultdict[tuple[str, bool], asyncio.Lock](asyncio.Lock)
         """By account, and by whether their agents have begun. Only the first of each watches the clock."""
 
@@ -91,7 +93,7 @@ class Holds:
     def must_wait(self, agent: AgentState, account: str) -> bool:
         if not (hold := self.on(account)) or hold.until is None or self._state.pausing:
             return False
-        return self._probing.get(account) is not agent or time.time() < hold.until
+        return self._probe(account) is not agent or time.time() < hold.until
 
     async def wait(self, agent: AgentState, account: str) -> None:
         """Until the hold is over, or it is this agent's turn to try. Ask `must_wait` again afterwards."""
@@ -106,19 +108,25 @@ class Holds:
 
     def take_turn(self, agent: AgentState, account: str) -> bool:
         """Make this the agent that tries the provider, if that is due."""
-        hold, probing, begun = self.on(account), self._probing.get(account), agent.attempt is not None
-        if not (hold and hold.until) or time.time() < hold.until or (probing and not probing.end):
+        hold, probing, begun = self.on(account), self._probe(account), agent.attempt is not None
+        if not (hold and hold.until) or time.time() < hold.until or probing:
             return False
         # Now and then a new task tries, in case the server fails only on those that have begun.
         new_task = hold.reason.code != Code.QUOTA and hold.probes.bit_count() == 1
         if begun == new_task and self._queues[account, not begun].locked():
             return False
-        self._probing[account] = agent
+        self._probing[account] = agent, self._state.accounts[account].released_at
         return True
 
     def tried(self, agent: AgentState) -> None:
         """The agent's attempt is over, so another may try."""
-        self._probing = {account: each for account, each in self._probing.items() if each is not agent}
+        self._probing = {account: each for account, each in self._probing.items() if each[0] is not agent}
+
+    def _probe(self, account: str) -> AgentState | None:
+        """The agent that is trying the account now. One that waits for its children makes no call."""
+        agent, after = self._probing.get(account, (None, 0))
+        current = after == self._state.accounts[account].released_at
+        return agent if agent and current and not agent.end and agent.phase != "waiting" else None
 
     def _announce(self, account: Account) -> None:
         """Once for each hold, and again if its reset moves."""

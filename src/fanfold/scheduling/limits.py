@@ -161,8 +161,8 @@ class Limits:
 
     @property
     def allows_extra_usage(self) -> bool:
-        """A task's own budget does not, since an agent or a project may have set it."""
-        return self.counts_dollars(None) and not self._settings.no_extra_usage
+        """Only the run's own budget does. An agent or a project may have set a task's or the gateway's."""
+        return bool(self.budget.usd) and not self._settings.no_extra_usage
 
     def counts_dollars(self, agent: AgentState | None) -> bool:
         return any(budget.usd for budget, _ in self._budgets(agent))
