@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fanfold.testing import Call, Shell
+from tests.agent_clis import TOOLS
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import commit, git, make_repo
 from tests.running import checkout, fanfold, start
@@ -268,3 +269,13 @@ def test_a_role_can_ask_for_a_connector_but_a_projects_role_needs_trust(user, wo
     refused = fanfold("run", "-t", "Go.", "--worker", worker, cwd=user.repo, env=user.env, code=2)
     assert name in refused.stderr and "fanfold trust" in refused.stderr
     assert name in fanfold("roles", "mail", cwd=user.repo, env=user.env).stdout
+
+
+def test_claudes_acp_adapter_keeps_the_users_denials_and_approvals(user):
+    set_up_claude(user)
+    adapters = TOOLS / "others/node_modules/.bin"
+    user.env["CLAUDE_CODE_EXECUTABLE"] = shutil.which("claude", path=user.env["PATH"])
+    calls = (Shell("uname"), Shell("env | tee made"), Call("mcp__notes__look"))
+    denied, env, notes = user.run(f"acp:{adapters}/claude-agent-acp", *calls)
+    assert "denied" in denied and "COLOUR=teal" in env and SECRET not in env and "token of 40" in notes
+    assert "me alone" in user.sent and "mcp__theirs__look" not in user.tools and "theirs" in user.said

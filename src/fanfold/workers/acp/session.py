@@ -43,6 +43,8 @@ class Agent:
     model: str | None
     servers_inherit: bool
     """Its MCP servers inherit its environment. It would put any other variables on a command line."""
+    meta: Json
+    """The `_meta` of its session."""
 
 
 async def attempt(agent: Agent, assignment: Assignment, link: Link) -> tuple[Outcome, bool]:
@@ -136,7 +138,11 @@ class _Session:
             raise FanfoldError("bad_option", f"{reader.program} speaks {versions}.")
         can = to_json(greeting).get("agentCapabilities", {})
         takes = can.get("sessionCapabilities", {})
-        given: Json = {"cwd": str(seen_folder(place)), "mcp_servers": await self._servers()}
+        given: Json = {
+            "cwd": str(seen_folder(place)),
+            "mcp_servers": await self._servers(),
+            **self._agent.meta,
+        }
         if "additionalDirectories" in takes and place.root != place.folder:
             given["additional_directories"] = [str(seen_root(place))]
         if "systemPrompt" in takes and self._briefing:

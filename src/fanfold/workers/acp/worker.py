@@ -1,10 +1,12 @@
 """Finding an ACP agent's program, and preparing its environment and sandbox needs."""
 
+import json
 import os
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -16,9 +18,11 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Place, Term
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import one_line
+from fanfold.core.values import Json
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
 from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
+from fanfold.workers.agent_cli.staged_worker import merged
 from fanfold.workers.agent_cli.trial import require_saving
 from fanfold.workers.agent_cli.worker import CliWorker, drop_keys_except
 from fanfold.workers.claude.worker import ClaudeWorker
@@ -91,18 +95,21 @@ class AcpWorker:
             )
         terms = await in_thread(self._prepare, words)
         if self._vendor in _LOGINS:
-            self._cli = await self._cli_of(self._vendor)
+            self._cli, own = await self._cli_of(self._vendor)
+            if isinstance(self._cli, ClaudeWorker):
+                programs = terms.needs.programs + own.needs.programs
+                needs = replace(own.needs, program=self._name, programs=programs)
+                terms = replace(terms, needs=needs, notices=terms.notices + self._cli.omitted)
         return terms
 
-    async def _cli_of(self, vendor: str) -> CliWorker:
+    async def _cli_of(self, vendor: str) -> tuple[CliWorker, Terms]:
         """The worker of the CLI whose login the agent uses. It makes no attempt."""
         kind, arguments = _LOGINS[vendor]
         cli = kind(replace(self._options, model=self._options.model if vendor == "opencode" else None))
         found = await in_thread(shutil.which, vendor)
         named = max((n for n, word in enumerate(self._argv) if self._name in word), default=0)
         cli.command = [str(Path(found).absolute())] if found else [*self._argv[: named + 1], *arguments]
-        await cli.terms()
-        return cli
+        return cli, await cli.terms()
 
     async def try_in(self, place: Place) -> None:
         if self._cli:
@@ -146,6 +153,7 @@ class AcpWorker:
         self._env |= worker.model_access()
         if self._vendor == "codex":
             self._env["CODEX_SQLITE_HOME"] = str(worker.database_folder())
+            self._env["CODEX_CONFIG"] = _codex_config()
         elif self._vendor == "claude":
             self._env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"  # Each is a model call.
         elif self._vendor == "gemini":
@@ -172,6 +180,9 @@ class AcpWorker:
         from fanfold.workers.acp.session import Agent, attempt
 
         env = drop_keys_except(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
+        meta: Json = {}
+        if isinstance(self._cli, ClaudeWorker):
+            meta, env = await self._cli.for_adapter(assignment)
 
         async def launch(login: Variables) -> tuple[Outcome, bool]:
             agent = Agent(
@@ -179,6 +190,7 @@ class AcpWorker:
                 argv=self._argv,
                 env=env | self._env | dict(login),
                 model=self._options.model,
+                meta=meta,
                 servers_inherit=self._vendor == "claude",
             )
             return await attempt(agent, assignment, link)
@@ -191,6 +203,16 @@ class AcpWorker:
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""
         return
+
+
+def _codex_config() -> str:
+    """The user's own overrides for codex-acp, with the account's connectors off."""
+    own = {}
+    with suppress(ValueError, TypeError):
+        own = dict(json.loads(os.environ.get("CODEX_CONFIG", "")))
+    return json.dumps(
+        merged({"allow_login_shell": False}, own, {"features": {"apps": False, "plugins": False}})
+    )
 
 
 def _split(command: str) -> list[str]:

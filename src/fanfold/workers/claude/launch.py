@@ -117,6 +117,18 @@ class Launcher:
             ],
         )
 
+    def for_adapter(self, assignment: Assignment, hidden: Sequence[str]) -> Json:
+        """Options of the Agent SDK for claude-agent-acp, which chooses the tools and asks about calls."""
+        plan = _Plan(assignment, not self._checkout.is_altered_in(assignment.place), [])
+        self._settings(plan)
+        plan.add(disableClaudeAiConnectors=True)
+        return {
+            "mcpServers": self._user_servers(plan, hidden),
+            "strictMcpConfig": True,
+            "settings": plan.settings,
+            "settingSources": ["user", "project", "local"] if plan.native else ["user"],
+        }
+
     def _settings(self, plan: _Plan) -> None:
         place = plan.assignment.place
         plan.add(**self.settings.carried(project=not (plan.native or self._bwrap)))
@@ -217,7 +229,7 @@ class Launcher:
             if place.may_read(skill.path.resolve())
         ]
 
-    def _servers(self, plan: _Plan, hidden: Sequence[str]) -> Collection[str]:
+    def _user_servers(self, plan: _Plan, hidden: Sequence[str]) -> Json:
         assignment = plan.assignment
         given = {} if self._bwrap else granted(list(self.servers.definitions), assignment)
         servers = {name: self.servers.definition(name, assignment.place, hidden) for name in given}
@@ -225,6 +237,10 @@ class Launcher:
         if given:  # Claude Code waits this long for a server that hangs, and then goes on without it.
             plan.add(env={"MCP_TIMEOUT": self.settings.env.get("MCP_TIMEOUT", str(_SERVER_SECONDS * 1000))})
         plan.add(permissions={"deny": [mcp_rule(name, tool).tool for name in given for tool in given[name]]})
+        return servers
+
+    def _servers(self, plan: _Plan, hidden: Sequence[str]) -> Collection[str]:
+        assignment, servers = plan.assignment, self._user_servers(plan, hidden)
         if assignment.mcp_server:
             plan.allowed.append(f"{LINK_TOOLS}*")
             servers[MCP_SERVER] = _link_server(assignment.mcp_server)

@@ -40,6 +40,8 @@ class ClaudeWorker(CliWorker):
     reader = ClaudeReader
     billed_keys = _BILLED_KEYS
     status = ("auth", "status")
+    omitted: tuple[str, ...] = ()
+    """The notice of what agents lack of the user's setup."""
     _launcher: Launcher
     _access: Mapping[str, str] = {}
     """The secrets that Claude Code itself needs, for its model and for the user's MCP servers."""
@@ -69,14 +71,14 @@ class ClaudeWorker(CliWorker):
         withheld = named(
             "variable", (name for name in settings.secrets if name not in self._access), "secret"
         )
-        omitted = left_out(self.program, [*await in_thread(list, launcher.omissions()), withheld])
+        self.omitted = tuple(left_out(self.program, [*await in_thread(list, launcher.omissions()), withheld]))
         needed = await in_thread(_needs, settings, [] if offline else launcher.servers.words())
         return replace(
             terms,
             priced=await in_thread(_is_priced, self.options.model, settings),
             needs=replace(needed, own_sandbox=nests),
             reads=_INSTRUCTIONS,
-            notices=(*terms.notices, *([_OFFLINE_NOTICE] if offline else []), *omitted),
+            notices=(*terms.notices, *([_OFFLINE_NOTICE] if offline else []), *self.omitted),
         )
 
     @property
@@ -97,6 +99,12 @@ class ClaudeWorker(CliWorker):
         finally:
             if launch.in_checkout:
                 await finish(in_thread(set_apart, launch.sessions))
+
+    async def for_adapter(self, assignment: Assignment) -> tuple[Json, dict[str, str | None]]:
+        """The `_meta` of a session and the variables that give claude-agent-acp the user's setup."""
+        await self.find_hidden(assignment.place)
+        options = await in_thread(self._launcher.for_adapter, assignment, self.hidden)
+        return {"claudeCode": {"options": options}}, self.environment()
 
     def enforcement(self, role: Role) -> Sequence[Enforcement]:
         return (
