@@ -105,7 +105,6 @@ def test_an_acp_adapter_obeys_local_denials_and_pauses_if_every_token_is_refused
     options = adapter_alone(service, "claude")
     result = report("run", tasks(tmp_path, "claude"), *options, env=service.environment, code=3)
     assert (result["reason"]["code"], result["tasks"][0]["files"]) == ("credentials", [])
-    assert any("but for their denials" in notice for notice in result["notices"])
     assert state(service.claude) == (2, 0, True)
 
 

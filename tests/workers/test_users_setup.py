@@ -12,7 +12,7 @@ from fanfold.testing import Call, Shell
 from tests.agent_clis import TOOLS
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import commit, git, make_repo
-from tests.running import checkout, fanfold, start
+from tests.running import checkout, fanfold, require, start
 from tests.subscription import subscribed as subscribed
 from tests.workers.test_real_clis import write
 
@@ -190,8 +190,8 @@ def test_claude_edits_sensitive_files_and_gains_nothing_by_it(user):
 
 
 def test_claudes_own_sandbox_runs_inside_fanfolds(user):
-    if not (socat := shutil.which("socat")):
-        pytest.skip("Claude Code's sandbox needs socat.")
+    require("socat")
+    socat = shutil.which("socat")
     Path(user.env["PATH"].split(os.pathsep)[0], "socat").symlink_to(socat)
     put(user.repo, {".claude/settings.local.json": {"sandbox": {"enabled": True}}})
     (result,) = user.run("claude", Shell("touch made && fanfold ps && echo sandboxed=$SANDBOX_RUNTIME"))

@@ -1,12 +1,10 @@
 """Finding an ACP agent's program, and preparing its environment and sandbox needs."""
 
-import json
 import os
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +20,6 @@ from fanfold.core.values import Json
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
 from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
-from fanfold.workers.agent_cli.staged_worker import merged
 from fanfold.workers.agent_cli.trial import require_saving
 from fanfold.workers.agent_cli.worker import CliWorker, drop_keys_except
 from fanfold.workers.claude.worker import ClaudeWorker
@@ -47,6 +44,7 @@ _LOGINS: dict[str, tuple[type[CliWorker], Sequence[str]]] = {
     "codex": (CodexWorker, ["cli"]),
     "opencode": (OpenCodeWorker, []),
 }
+_WITHOUT_CONNECTORS = str(Path(__file__).with_name("codex-without-connectors"))
 _NEVER_ASK = ("codex", "opencode")
 _PROVIDERS = {"claude": "anthropic", "codex": "openai", "gemini": "google"}
 # Gemini CLI replaces projects.json in its home, which must stay read-only. So it gets a home of links.
@@ -104,12 +102,16 @@ class AcpWorker:
 
     async def _cli_of(self, vendor: str) -> tuple[CliWorker, Terms]:
         """The worker of the CLI whose login the agent uses. It makes no attempt."""
-        kind, arguments = _LOGINS[vendor]
-        cli = kind(replace(self._options, model=self._options.model if vendor == "opencode" else None))
+        cli = _LOGINS[vendor][0](
+            replace(self._options, model=self._options.model if vendor == "opencode" else None)
+        )
         found = await in_thread(shutil.which, vendor)
+        cli.command = [str(Path(found).absolute())] if found else self._own_cli(vendor)
+        return cli, await cli.agree_terms()
+
+    def _own_cli(self, vendor: str) -> list[str]:
         named = max((n for n, word in enumerate(self._argv) if self._name in word), default=0)
-        cli.command = [str(Path(found).absolute())] if found else [*self._argv[: named + 1], *arguments]
-        return cli, await cli.terms()
+        return [*self._argv[: named + 1], *_LOGINS[vendor][1]]
 
     async def try_in(self, place: Place) -> None:
         if self._cli:
@@ -153,9 +155,11 @@ class AcpWorker:
         self._env |= worker.model_access()
         if self._vendor == "codex":
             self._env["CODEX_SQLITE_HOME"] = str(worker.database_folder())
-            self._env["CODEX_CONFIG"] = _codex_config()
+            codex = [path] if (path := os.environ.get("CODEX_PATH")) else self._own_cli("codex")
+            self._env |= {"CODEX_PATH": _WITHOUT_CONNECTORS, "FANFOLD_CODEX": shlex.join(codex)}
         elif self._vendor == "claude":
             self._env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"  # Each is a model call.
+            self._env["ENABLE_CLAUDEAI_MCP_SERVERS"] = "false"
         elif self._vendor == "gemini":
             self._argv[:0] = ["sh", "-c", _GEMINI_HOME, str(worker.gemini_home())]
         needs: Needs = worker.needs()
@@ -187,7 +191,7 @@ class AcpWorker:
         async def launch(login: Variables) -> tuple[Outcome, bool]:
             agent = Agent(
                 name=self._name,
-                argv=self._argv,
+                argv=[*(self._cli.launcher if self._cli else ()), *self._argv],
                 env=env | self._env | dict(login),
                 model=self._options.model,
                 meta=meta,
@@ -203,16 +207,6 @@ class AcpWorker:
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""
         return
-
-
-def _codex_config() -> str:
-    """The user's own overrides for codex-acp, with the account's connectors off."""
-    own = {}
-    with suppress(ValueError, TypeError):
-        own = dict(json.loads(os.environ.get("CODEX_CONFIG", "")))
-    return json.dumps(
-        merged({"allow_login_shell": False}, own, {"features": {"apps": False, "plugins": False}})
-    )
 
 
 def _split(command: str) -> list[str]:

@@ -82,6 +82,10 @@ class Login(ABC):
         """A shell command in the user's settings that gives the CLI a key instead. Blocking."""
         return None
 
+    def may_be_unreadable(self) -> bool:
+        """Whether the CLI may keep a login where `saved` cannot see it. Blocking."""
+        return False
+
     def variables(self, token: Token | None) -> dict[str, str | None]:
         return {**self.env, **(token.env if token else {})}
 
@@ -135,7 +139,8 @@ class LoginKeeper:
         if not (self.pays and outcome.failure and outcome.failure.code == Code.CREDENTIALS):
             return outcome
         last = assignment.memory[-1] if assignment.memory and not replied else {}
-        if (tries := last.get("renewals", 0)) >= _TRIES:
+        tries = last.get("renewals", 0)
+        if tries >= _TRIES or not (token or await in_thread(login.may_be_unreadable)):
             return outcome
         if failure := await self._renew(token, refused_since=began):
             return replace(outcome, failure=failure)

@@ -60,6 +60,9 @@ class ClaudeLogin(Login):
             return str(json.loads((claude_home() / "settings.json").read_bytes())["apiKeyHelper"] or "")
         return None
 
+    def may_be_unreadable(self) -> bool:
+        return sys.platform == "darwin"
+
     def renew(self, stale: Token | None) -> Reason | None:
         """Claude Code renews a token that is due before a model call, and any other after a 401."""
         seen = [stale.value] if stale else []
@@ -73,7 +76,10 @@ class ClaudeLogin(Login):
             env |= {f"CLAUDE_CODE_USE_{cloud}": "0" for cloud in CLOUDS}  # These have other addresses.
             argv = [
                 *(*self.command, "-p", "--tools", "", "--strict-mcp-config", "--no-session-persistence"),
-                *("--settings", json.dumps({"disableAllHooks": True, "env": env})),
+                *(
+                    "--settings",
+                    json.dumps({"disableAllHooks": True, "disableClaudeAiConnectors": True, "env": env}),
+                ),
             ]
             subprocess.run(argv, input=b".", capture_output=True, timeout=RENEWAL_SECONDS, check=False)
         saved = self.saved()

@@ -5,6 +5,7 @@ import json
 import subprocess
 import threading
 import time
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -36,6 +37,12 @@ class CodexLogin(Login):
             if login["tokens"]["refresh_token"]:
                 return Token(login["tokens"]["access_token"], _expiry(login))
         return None
+
+    def may_be_unreadable(self) -> bool:
+        with suppress(OSError, ValueError):
+            config = tomllib.loads((codex_home() / "config.toml").read_text("utf-8"))
+            return config.get("cli_auth_credentials_store") in ("keyring", "auto")
+        return False
 
     def renew(self, stale: Token | None) -> Reason | None:
         with self._app_server() as ask:
