@@ -94,7 +94,7 @@ async def test_a_result_larger_than_the_context_is_cut_and_earlier_evidence_stil
     server = scripted(lambda request: replies.pop(0) if request.tools else claim, context_window=WINDOW)
     outcome = await attempt(MODELS[2])
     assert "[... cut ...]" in server.requests[-1].last and "read on with offset" in server.requests[-1].last
-    assert outcome.failure.code == "denied" and not attempt.link.pages
+    assert outcome.doubt.code == "denied" and not attempt.link.pages
 
 
 async def test_a_task_that_cannot_fit_fails_without_a_summary(attempt, scripted):

@@ -182,11 +182,8 @@ class RunFolder:
     def _stored_summary(self) -> Json:
         """summary.json is only a cache, so a damaged one is rebuilt from the journal."""
         with suppress(OSError, ValueError, LookupError, TypeError):
-            summary: Json = {
-                "needs": None,
-                "waits": [],
-                **json.loads((self.path / "summary.json").read_bytes()),
-            }
+            stored = json.loads((self.path / "summary.json").read_bytes())
+            summary: Json = {"needs": None, **stored, "waits": []}  # Only a live run's journal has those.
             summary["usage"] = {"estimated": False, **summary["usage"]}
             if _is_summary(summary):
                 return summary

@@ -1,10 +1,12 @@
 """Finding an ACP agent's program, and preparing its environment and sandbox needs."""
 
+import json
 import os
 import re
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +22,7 @@ from fanfold.core.values import Json
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
 from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
+from fanfold.workers.agent_cli.staged_worker import merged
 from fanfold.workers.agent_cli.trial import require_saving
 from fanfold.workers.agent_cli.worker import CliWorker, drop_keys_except
 from fanfold.workers.claude.worker import ClaudeWorker
@@ -157,6 +160,7 @@ class AcpWorker:
             self._env["CODEX_SQLITE_HOME"] = str(worker.database_folder())
             codex = [path] if (path := os.environ.get("CODEX_PATH")) else self._own_cli("codex")
             self._env |= {"CODEX_PATH": _WITHOUT_CONNECTORS, "FANFOLD_CODEX": shlex.join(codex)}
+            self._env["CODEX_CONFIG"] = _codex_config()
         elif self._vendor == "claude":
             self._env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"  # Each is a model call.
             self._env["ENABLE_CLAUDEAI_MCP_SERVERS"] = "false"
@@ -207,6 +211,14 @@ class AcpWorker:
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""
         return
+
+
+def _codex_config() -> str:
+    """The user's overrides for codex-acp's sessions, whose `features` replace those on its command line."""
+    own = {}
+    with suppress(ValueError, TypeError):
+        own = dict(json.loads(os.environ.get("CODEX_CONFIG", "")))
+    return json.dumps(merged(own, {"features": {"apps": False, "plugins": False}}))
 
 
 def _split(command: str) -> list[str]:

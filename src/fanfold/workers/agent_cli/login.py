@@ -140,7 +140,7 @@ class LoginKeeper:
             return outcome
         last = assignment.memory[-1] if assignment.memory and not replied else {}
         tries = last.get("renewals", 0)
-        if tries >= _TRIES or not (token or await in_thread(login.may_be_unreadable)):
+        if tries >= _TRIES or (token is None and not await in_thread(login.may_be_unreadable)):
             return outcome
         if failure := await self._renew(token, refused_since=began):
             return replace(outcome, failure=failure)

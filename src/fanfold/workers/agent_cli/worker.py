@@ -15,6 +15,7 @@ from typing import ClassVar
 from urllib.parse import urlsplit
 
 from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import PAUSES_RUN, PROVIDER_BUSY
 from fanfold.core.errors import UsageError
 from fanfold.core.protocols import Assignment, Link, Outcome, Place, Terms, WorkerOptions
 from fanfold.core.secrets import MODEL_KEYS
@@ -211,7 +212,8 @@ class CliWorker(ABC):
             await permit.enter_async_context(link.permit())
             link.doing(f"Starting {self.program}")
             code = await self._follow(reader, arguments, prompt, label, permit, login)
-        if reader.record and not (resumed or reader.replied or reader.answer):
+        failure = None if resumed or reader.replied else reader.outcome(code).failure
+        if reader.record and failure and failure.code in PAUSES_RUN | PROVIDER_BUSY:
             # There is nothing to go on from, and a CLI would fill the gap with a reply of its own.
             await link.remember(label | reader.record | {"unanswered": True})
         return reader, code
