@@ -34,6 +34,12 @@ for line in sys.stdin:
     if "id" in asked:
         print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """
+MALFORMED_HOOKS = [
+    {"matcher": "Bash", "command": "true"},
+    {"matcher": None, "hooks": [{"type": "command", "command": "true"}]},
+    {"hooks": [{"type": "odd"}, {"type": "http", "url": "x"}, {"type": "command"}, {"type": []}, 5]},
+    {"hooks": [{"type": "command", "command": "true", "timeout": wait} for wait in (0, "5", True)]},
+]
 LOOPBACK = (
     "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
 )
@@ -110,6 +116,8 @@ def set_up_claude(user):
         "enabledMcpjsonServers": ["notes"],
         "env": {"TOKEN": SECRET, "COLOUR": "teal"},
         "model": 5,
+        "hooks": {"PreToolUse": [*MALFORMED_HOOKS, *hook("touch hooked")["PreToolUse"]]},
+        "sandbox": {"network": {"allowedDomains": 5}},
     }
     own = {"CLAUDE.local.md": "For me alone.", ".claude/skills/mine/SKILL.md": skill("mine")}
     put(user.repo, own | {".claude/settings.local.json": local})
@@ -144,8 +152,9 @@ def test_claude_has_the_users_rules_instructions_skills_and_approved_servers(use
     for words in ("the team", "me alone", "all my projects", "my dotfiles", "About ours", "About everywhere"):
         assert words in user.sent
     assert "Steps of mine" in json.dumps(user.service.model.requests[-1].body)
-    assert "theirs (you have not approved" in user.said and "setting model" in user.said
-    assert [Path(path).name for path in user.landed] == ["made"]
+    assert "theirs (you have not approved" in user.said and "settings model, hooks.PreToolUse" in user.said
+    assert "sandbox.network.allowedDomains" in user.said
+    assert [Path(path).name for path in user.landed] == ["hooked", "made"]
 
 
 @pytest.mark.parametrize(

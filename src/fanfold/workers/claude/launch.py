@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Collection, Iterator, Sequence
@@ -26,12 +27,13 @@ from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, LINK_VARIABLE
 from fanfold.workers.claude import skills
 from fanfold.workers.claude.events import LINK_TOOLS, WEB, WRITING, is_offered, needs_hook
 from fanfold.workers.claude.servers import UserServers
-from fanfold.workers.claude.settings import UserSettings, merge
+from fanfold.workers.claude.settings import UserSettings, merge, table
 
 _prompt = Prompts(__file__)
 # Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
 _READING = ("Read", "Glob", "Grep")
 _SERVER_SECONDS = 45
+_PLAIN_RULE = re.compile(r"[\w*-]+(\([^()]+\))?")
 _OFFLINE_SHELL = str(Path(__file__).with_name("offline-shell"))
 _APPROVE_EDIT = (sys.executable, "-I", "-S", str(Path(__file__).with_name("approve_edit.py")))
 
@@ -113,6 +115,7 @@ class Launcher:
             options=[
                 *("--tools", ",".join(plan.tools), "--allowedTools", ",".join(plan.allowed)),
                 *("--permission-mode", "dontAsk" if assignment.read_only else "acceptEdits"),
+                *_denials(plan.settings),
                 *(*plan.options, "--settings", json.dumps(plan.settings), "--add-dir", str(seen_root(place))),
             ],
         )
@@ -271,6 +274,17 @@ class Launcher:
                 plan.allowed.append(name)
             elif server not in asked or tool not in ("", "*"):
                 plan.add(permissions={"deny": [name]})
+
+
+def _denials(settings: Json) -> list[str]:
+    """The deny rules once more, so that they hold even if Claude Code drops `settings` as invalid.
+
+    The option would split a rule with parentheses inside into other rules.
+    """
+    rules = table(settings, "permissions").get("deny", ())
+    return [
+        f"--disallowedTools={rule}" for rule in rules if rule.isprintable() and _PLAIN_RULE.fullmatch(rule)
+    ]
 
 
 def _link_server(command: Sequence[str]) -> Json:

@@ -11,22 +11,38 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field
 
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import is_secret
 from fanfold.core.values import Json
 from fanfold.workers.agent_cli.checkout import Checkout, named
 from fanfold.workers.agent_cli.model_access import ON_AWS, ON_AZURE, ON_GOOGLE, Cloud
+from fanfold.workers.claude.hook_settings import is_valid, valid_hooks
 from fanfold.workers.claude.login import claude_home
 
 _PROJECT, _LOCAL = ".claude/settings.json", ".claude/settings.local.json"
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
+_SANDBOX: dict[str, Any] = {
+    **dict.fromkeys(
+        ("enabled", "failIfUnavailable", "autoAllowBashIfSandboxed", "allowUnsandboxedCommands"), bool
+    ),
+    **dict.fromkeys(("enableWeakerNestedSandbox", "enableWeakerNetworkIsolation"), bool),
+    "excludedCommands": list[str],
+    "ignoreViolations": dict[str, list[str]],
+    "filesystem": dict.fromkeys(("allowRead", "allowWrite", "denyRead", "denyWrite"), list[str]),
+    "network": {
+        **dict.fromkeys(("allowedDomains", "deniedDomains", "allowUnixSockets"), list[str]),
+        **dict.fromkeys(("allowAllUnixSockets", "allowLocalBinding"), bool),
+        **dict.fromkeys(("httpProxyPort", "socksProxyPort"), Annotated[int, Field(gt=0, lt=2**16)]),
+    },
+}
 # One invalid value makes Claude Code drop all of `--settings`, fanfold's limits included, in silence. So
-# only these keys are passed on. It skips a bad rule or hook by itself, and stops at a bad `sandbox`.
+# only these keys are passed on. It skips a bad rule by itself.
 _CARRIED: dict[str, Any] = {
     **dict.fromkeys(("model", "outputStyle", "language", *_HELPERS), str),
     **dict.fromkeys(("alwaysThinkingEnabled", "disableAllHooks", "disableSkillShellExecution"), bool),
@@ -34,8 +50,8 @@ _CARRIED: dict[str, Any] = {
     "enabledPlugins": dict[str, bool],
     "skillOverrides": dict[str, Literal["on", "name-only", "user-invocable-only", "off"]],
     "claudeMdExcludes": list[str],
-    "hooks": dict[str, list[Json]],
-    "sandbox": Json,
+    "hooks": Json,
+    "sandbox": _SANDBOX,
 }
 _NOT_MISSED = re.compile(
     r"\$schema|env|permissions|(en|dis)able\w+Mcp\w+|spinner\w+|statusLine|theme|attribution|include\w+By"
@@ -125,7 +141,7 @@ class UserSettings:
             for layer in self.layers
             if layer.loaded and (layer.own or project)
         ]
-        whole = merge(*({key: each[key] for key in each if _is_valid(key, each[key])} for each in values))
+        whole = merge(*map(_valid, values))
         env = {name: text for name, text in _variables(merge(*values)).items() if not is_secret(name, text)}
         return whole | ({"env": env} if env else {})
 
@@ -182,12 +198,11 @@ class UserSettings:
 
     def omissions(self) -> Iterator[str | None]:
         yield named("file", self.unreadable, "not valid JSON")
-        odd = (
-            key
-            for key, value in self._local.items()
-            if not (_is_valid(key, value) or _NOT_MISSED.fullmatch(key))
-        )
-        yield named("local setting", odd, "not passed on")
+        odd = filterfalse(_NOT_MISSED.fullmatch, _lost(self._local, _valid(self._local)))
+        yield named("local setting", odd, "malformed, or not passed on")
+        theirs = (_narrowing(layer.values) for layer in self.layers if layer.loaded and not layer.own)
+        odd_of_theirs = (key for each in theirs for key in _lost(each, _valid(each)) if key != "env")
+        yield named("project setting", odd_of_theirs, "malformed or unknown")
         chosen = _clouds(self.env | _variables(self.effective))
         hidden = (f"~/{cloud.folder}" for cloud in chosen if cloud not in self.clouds)
         yield named("folder", hidden, "only the repository chooses that cloud; trust it in claude first")
@@ -248,12 +263,29 @@ def merge(*layers: Json) -> Json:
     return reduce(join, layers, Json())
 
 
-def _is_valid(key: str, value: object) -> bool:
-    try:
-        TypeAdapter(_CARRIED[key]).validate_python(value, strict=True)
-    except (KeyError, ValidationError):
-        return False
-    return True
+def _valid(values: Json) -> Json:
+    kept = _typed(_CARRIED, values)
+    return kept | ({"hooks": valid_hooks(kept["hooks"])} if "hooks" in kept else {})
+
+
+def _typed(types: Json, values: Json) -> Json:
+    """The values that are of their types. A table among `types` is that of an object's keys."""
+    kept: Json = {}
+    for key, value in values.items():
+        if isinstance(types.get(key), dict):
+            kept |= {key: _typed(types[key], value)} if isinstance(value, dict) else {}
+        elif is_valid(types, key, value):
+            kept[key] = value
+    return kept
+
+
+def _lost(given: Json, kept: Json) -> Iterator[str]:
+    """The dotted keys of what `kept` lacks of `given`."""
+    for key, value in given.items():
+        if isinstance(value, dict) and key in kept:
+            yield from (f"{key}.{inner}" for inner in _lost(value, kept[key]))
+        elif value != kept.get(key, []):
+            yield key
 
 
 def _narrowing(values: Json) -> Json:
