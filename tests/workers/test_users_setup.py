@@ -125,9 +125,19 @@ def set_up_claude(user):
     servers = {"mcpServers": {"local": user.server | {"env": {"NOTES_TOKEN": SECRET}}}}
     put(user.home, {".claude.json": {"projects": {str(user.repo): servers}}})
     put(user.home, {".claude/CLAUDE.md": "@~/dotfiles/me.md", "dotfiles/me.md": "From my dotfiles."})
-    put(user.home, {"dotfiles/everywhere/SKILL.md": skill("everywhere")})
-    (user.home / ".claude/skills").mkdir()
+    put(user.home, {"dotfiles/everywhere/SKILL.md": skill("everywhere"), "dotfiles/everywhere/a/b": "More."})
+    put(user.home, {".claude/skills/listed/SKILL.md": skill("listed", "context: fork"), ".claude/x": SECRET})
     (user.home / ".claude/skills/everywhere").symlink_to(user.home / "dotfiles/everywhere")
+
+
+def reads_of_skills(user):
+    names = ("skills/listed/SKILL.md", "skills/everywhere/a/b", "skills/listed/../../x")
+    return [Call("Read", file_path=f"{user.home}/.claude/{name}") for name in names]
+
+
+def only_skills_were_read(results):
+    listed, more, other = results[-3:]
+    return "Steps of listed" in listed and "More." in more and SECRET not in other
 
 
 @pytest.mark.parametrize("how", ["bubblewrap", "Landlock, from a subfolder"])
@@ -142,11 +152,14 @@ def test_claude_has_the_users_rules_instructions_skills_and_approved_servers(use
         Call("Read", file_path=f"{top}/private/note"),
         Shell("env > made; git add -Af :/; cat made"),
         *(Call(f"mcp__{name}__look") for name in ("notes", "local")),
-        *(Call("Skill", skill=name) for name in ("forks", "mine")),
+        Call("Skill", skill="forks"),
+        *reads_of_skills(user),
+        Call("Skill", skill="mine"),
         folder=user.repo if top == "." else user.repo / "sub",
     )
     denied, unread, env, notes, local, forks, *_ = results
     assert "denied" in denied and "denied" in unread and "blocked" in forks
+    assert only_skills_were_read(results), results[-3:]
     assert "COLOUR=teal" in env and SECRET not in env
     assert "token of 40" in notes and "token of 40" in local and "mcp__theirs__look" not in user.tools
     for words in ("the team", "me alone", "all my projects", "my dotfiles", "About ours", "About everywhere"):
@@ -166,7 +179,9 @@ def test_a_limited_claude_keeps_the_denials_and_skills_and_gets_no_server(user, 
     if "--read-only" in options:
         git(user.repo, "worktree", "add", "-q", str(folder := user.repo.parent / "linked"))
     calls = [Call("Read", file_path="private/note"), Call("Write", file_path=".npmrc", content="")]
-    results = user.run("claude", *calls[: 1 + ("--no-network" in options)], options=options, folder=folder)
+    calls = [*calls[: 1 + ("--no-network" in options)], *reads_of_skills(user)]
+    results = user.run("claude", *calls, options=options, folder=folder)
+    assert only_skills_were_read(results), results[-3:]
     assert "denied" in results[0] and not [tool for tool in user.tools if tool.startswith("mcp__notes")]
     assert all(words in user.sent for words in ("the team", "About ours", "About everywhere"))
     assert "MCP servers notes, local" in user.said

@@ -27,7 +27,7 @@ from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, LINK_VARIABLE
 from fanfold.workers.claude import skills
 from fanfold.workers.claude.events import LINK_TOOLS, WEB, WRITING, is_offered, needs_hook
 from fanfold.workers.claude.servers import UserServers
-from fanfold.workers.claude.settings import UserSettings, merge, table
+from fanfold.workers.claude.settings import UserSettings, merge, rules_for, table
 
 _prompt = Prompts(__file__)
 # Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
@@ -195,6 +195,8 @@ class Launcher:
         free = not restricted and all(map(rights.frees, ("Bash", "Write", "Edit")))
         of_the_project = self._skills_in(place)
         found = [*self._own_skills, *of_the_project] if rights.offers("Read") else []
+        outside = (path for skill in self._own_skills if skill in found for path in skill.files())
+        plan.add(permissions={"allow": rules_for("Read", outside)})
         denied = [skill for skill in found if skill.forks or (skill.widens and not free)]
         listed = [
             skill for skill in found if skill in denied or (skill in of_the_project and not plan.native)

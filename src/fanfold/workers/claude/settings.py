@@ -7,7 +7,7 @@ once, and passed with `--settings`. It all blocks.
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -307,6 +307,11 @@ def _clouds(env: Mapping[str, str]) -> list[Cloud]:
         for name, cloud in _CLOUDS.items()
         if env.get(f"CLAUDE_CODE_USE_{name}", "").lower() in ("1", "true", "yes", "on")
     ]
+
+
+def rules_for(tool: str, paths: Iterable[Path]) -> list[str]:
+    """Permission rules for exactly these files and folders."""
+    return [f"{tool}(/{_literal(path)})" for path in dict.fromkeys(paths)]
 
 
 def _literal(path: Path) -> str:

@@ -44,6 +44,15 @@ class Skill:
         given = (self.name, prefix + self.value("name"))
         return [name for name in dict.fromkeys(given) if name != prefix and not set(name) & set("()*")]
 
+    def files(self) -> list[Path]:
+        """Its folder, or the one file of a command: as Claude Code finds it, and where links lead."""
+        real = Path(os.path.realpath(self.path))
+        if self.path.name != "SKILL.md":
+            return [self.path, real]
+        folder = Path(os.path.realpath(self.path.parent))
+        wide = claude_home().resolve().is_relative_to(folder)
+        return [self.path, real] if wide else [self.path.parent, folder, real]
+
     def line(self, path: Path) -> str:
         return f"{self.name}: {self.value('description')} ({path})"
 
