@@ -11,7 +11,7 @@ from fanfold.core.rights import Rights, Rule, ToolList
 from fanfold.core.role import Role, Server
 from fanfold.workers.agent_cli.checkout import Checkout
 from fanfold.workers.agent_cli.model_access import ON_AWS
-from fanfold.workers.agent_cli.user_servers import granted
+from fanfold.workers.agent_cli.user_servers import granted, logs_in
 from fanfold.workers.claude.approve_edit import approves
 from fanfold.workers.claude.servers import UserServers
 from fanfold.workers.claude.settings import UserSettings
@@ -40,6 +40,23 @@ def denying(*tools):
 )
 def test_a_role_gets_a_server_only_if_its_limits_can_hold(role, given):
     assert granted(["db", "fanfold"], Assignment(prompt="", place=None, role=role)) == given
+
+
+@pytest.mark.parametrize(
+    ("more", "at_risk"),
+    [
+        ({}, True),
+        ({"headers": {"X-Tenant": "a"}}, True),
+        ({"headersHelper": "helper", "env_http_headers": {"X-Key": "KEY"}, "bearer_token_env_var": ""}, True),
+        ({"headers": {"authorization": "Bearer a"}}, False),
+        ({"http_headers": {"Authorization": "Bearer a"}}, False),
+        ({"env_http_headers": {"Authorization": "KEY"}}, False),
+        ({"bearer_token_env_var": "KEY"}, False),
+    ],
+)
+def test_only_a_token_of_its_own_keeps_a_server_from_its_oauth_login(more, at_risk, tmp_path):
+    put(tmp_path, {"logins": {"mcpOAuth": {"x|1": {"serverUrl": "https://x.test/mcp"}}}})
+    assert logs_in({"url": "https://x.test/mcp"} | more, tmp_path / "logins") == at_risk
 
 
 @pytest.mark.parametrize("tracked", [False, True])

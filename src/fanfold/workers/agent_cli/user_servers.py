@@ -1,6 +1,5 @@
 """Which of the MCP servers in a user's own CLI settings an agent gets. The CLI starts them itself."""
 
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -50,7 +49,9 @@ def logs_in(server: Json, logins: Path) -> bool:
     Renewing one spends its refresh token, and a sandboxed CLI cannot save the next.
     """
     url = str(server.get("url", ""))
-    if not url or any(re.search("header|bearer", key, re.IGNORECASE) for key in server):
+    given = (server.get(key) for key in ("headers", "http_headers", "env_http_headers"))
+    headers = [name.lower() for each in given if isinstance(each, dict) for name in each if each[name]]
+    if not url or "authorization" in headers or server.get("bearer_token_env_var"):
         return False
     if sys.platform == "darwin":  # The Keychain has them.
         return url.startswith("https:")
