@@ -33,9 +33,8 @@ def test_what_the_sandbox_hides_is_named_with_its_cure(cli, script, said, subscr
     if script:
         wrap(service, cli, script)
     else:
-        (service.claude.home / ".claude/settings.json").write_text(
-            json.dumps({"apiKeyHelper": "cat ~/keys/mine"})
-        )
+        (repo / ".claude").mkdir()
+        (repo / ".claude/settings.local.json").write_text(json.dumps({"apiKeyHelper": "cat ~/keys/mine"}))
     tasks = task_file(tmp_path, {"a": "Go.", "b": {"prompt": "echo > b", "worker": "shell"}}, worker=cli)
     refusal = fanfold("run", tasks, env=env, code=2).stderr
     assert said in refusal

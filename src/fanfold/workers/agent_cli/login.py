@@ -78,10 +78,6 @@ class Login(ABC):
     def renew(self, stale: Token | None) -> Reason | None:
         """Have the CLI renew `stale`, with no model call, and say why if it did not. Blocking."""
 
-    def key_helper(self) -> str | None:
-        """A shell command in the user's settings that gives the CLI a key instead. Blocking."""
-        return None
-
     def may_be_unreadable(self) -> bool:
         """Whether the CLI may keep a login where `saved` cannot see it. Blocking."""
         return False

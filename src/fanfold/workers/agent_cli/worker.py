@@ -57,6 +57,10 @@ class CliWorker(ABC):
         """What starts the CLI for anything but an attempt. An ACP adapter may stand in for it."""
         self._shared: dict[str, bool] = {}
         self.keeper: LoginKeeper | None = None
+        self.key_helper: str | None = None
+        """A shell command in the user's settings that gives the CLI a key."""
+        self.helper_variables: dict[str, str] = {}
+        """What the CLI adds to that command's environment."""
         self._login_secrets: list[str] = []
         self._unnamed_login_pays = False
         """No key pays, and the CLI did not say in time what does."""
@@ -165,8 +169,8 @@ class CliWorker(ABC):
                 raise cannot_start(self.program, inside)
             if self.keeper and self.keeper.pays:
                 raise login_hidden(self.program, inside)
-        if self.keeper and (helper := await in_thread(self.keeper.login.key_helper)):
-            await try_helper(self.program, helper, place, env)
+        if self.key_helper:
+            await try_helper(self.program, self.key_helper, place, env | self.helper_variables)
 
     def billed(self, key: str | None, login: str | None, url: str | None, *notices: str) -> Terms:
         """Billing terms. An exported `key` takes precedence over the CLI's `login`, None if unknown."""

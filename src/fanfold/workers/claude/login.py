@@ -55,11 +55,6 @@ class ClaudeLogin(Login):
                 return Token(login["accessToken"], login["expiresAt"] / 1000, env)
         return None
 
-    def key_helper(self) -> str | None:
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            return str(json.loads((claude_home() / "settings.json").read_bytes())["apiKeyHelper"] or "")
-        return None
-
     def may_be_unreadable(self) -> bool:
         return sys.platform == "darwin"
 

@@ -119,6 +119,11 @@ class UserSettings:
         """The secret variables of the checkout's untracked settings. They go on no command line."""
         return {name: value for name, value in _variables(self._local).items() if is_secret(name, value)}
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that an agent's Claude Code takes from the user's own settings."""
+        return {name: text for name, text in _variables(self.own).items() if name not in self.secrets}
+
     @cached_property
     def clouds(self) -> list[Cloud]:
         """The clouds that serve the model. A repository can choose one only if the user trusts it."""
@@ -126,9 +131,9 @@ class UserSettings:
         return _clouds(self.env | (_variables(self.effective) if trusted else {}))
 
     @property
-    def helpers(self) -> list[str]:
-        """The commands that fetch credentials."""
-        return [str(self.own[key]) for key in _HELPERS if key in self.own]
+    def helpers(self) -> dict[str, str]:
+        """The commands that fetch credentials, by their keys."""
+        return {key: self.own[key] for key in _HELPERS if isinstance(self.own.get(key), str)}
 
     @property
     def sandboxed(self) -> bool:

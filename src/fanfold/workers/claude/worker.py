@@ -63,6 +63,8 @@ class ClaudeWorker(CliWorker):
             **({} if offline else launcher.servers.secrets),
             **{name: value for name, value in settings.secrets.items() if name in self._keys},
         }
+        self.key_helper = settings.helpers.get("apiKeyHelper")
+        self.helper_variables = settings.variables
         keeper = await self.keep_login(ClaudeLogin(self.command))
         if chosen := settings.choice_of_provider():
             self.command = [*self.command, "--settings", json.dumps(chosen)]
@@ -168,7 +170,7 @@ def model_access() -> dict[str, str]:
 def _model_access(settings: UserSettings) -> dict[str, str]:
     """A cloud's credentials are given only if the model is reached through that cloud."""
     own = r"ANTHROPIC_(?!ADMIN)\w+|CLAUDE_CODE_\w+|OTEL_\w+_HEADERS"
-    for_helpers = re.findall(r"\$\{?(\w+)", " ".join(settings.helpers))
+    for_helpers = re.findall(r"\$\{?(\w+)", " ".join(settings.helpers.values()))
     return secrets_named(own, *(cloud.secrets for cloud in settings.clouds), *for_helpers, env=settings.env)
 
 
@@ -184,7 +186,7 @@ def _needs(settings: UserSettings, words: Sequence[str] = ()) -> Needs:
         program="claude",
         state=(home / "projects",),
         conversations=(home / "projects",),
-        programs=programs_in([*words, *re.findall(r"[^\s'\";|&()]+", " ".join(settings.helpers))]),
+        programs=programs_in([*words, *re.findall(r"[^\s'\";|&()]+", " ".join(settings.helpers.values()))]),
         credentials=(
             *(home, Path.home() / ".claude.json", Path.home() / "Library/Keychains"),
             *filter(os.path.isdir, (home / name for name in _LINKED)),
