@@ -10,6 +10,7 @@ from fanfold.core.protocols import Assignment
 from fanfold.core.rights import Rights, Rule, ToolList
 from fanfold.core.role import Role, Server
 from fanfold.workers.agent_cli.checkout import Checkout
+from fanfold.workers.agent_cli.command_files import files_run_by
 from fanfold.workers.agent_cli.model_access import ON_AWS
 from fanfold.workers.agent_cli.user_servers import granted, logs_in
 from fanfold.workers.claude.approve_edit import approves
@@ -57,6 +58,40 @@ def test_a_role_gets_a_server_only_if_its_limits_can_hold(role, given):
 def test_only_a_token_of_its_own_keeps_a_server_from_its_oauth_login(more, at_risk, tmp_path):
     put(tmp_path, {"logins": {"mcpOAuth": {"x|1": {"serverUrl": "https://x.test/mcp"}}}})
     assert logs_in({"url": "https://x.test/mcp"} | more, tmp_path / "logins") == at_risk
+
+
+PROJECT = {
+    "bin/a.sh": '#!/bin/sh\n# sh app.py\n. "$(dirname "$0")/lib"\nruff check app.py',
+    "bin/lib": "",
+    "bin/with space.sh": "",
+    "app.py": "from pkg.sub import thing",
+    "src/pkg/__init__.py": "",
+    "src/pkg/sub.py": "from . import (\n    other as o,\n)",
+    "src/pkg/other.py": "",
+    "package.json": {"scripts": {"mcp": "npm run mcp; node web/main.js", "other": "sh bin/a.sh"}},
+    "web/main.js": "import x from './x.js'",
+    "web/x.ts": "",
+}
+PACKAGE = ["src/pkg/__init__.py", "src/pkg/sub.py", "src/pkg/other.py", "pkg.py", "pkg/__init__.py"]
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ('"$CLAUDE_PROJECT_DIR"/bin/a.sh app.py', ["bin/a.sh", "bin/lib"]),
+        ("cd bin && X=1 bash -e lib", ["bin/lib"]),
+        ("sh -c 'TOP/bin/lib' | sh 'bin/with space.sh'", ["bin/lib", "bin/with space.sh"]),
+        ("[ -f new.sh ] && sh new.sh", ["new.sh"]),
+        ("uv run python -u app.py", ["app.py", *PACKAGE]),
+        ("python3 -m pkg.sub", PACKAGE),
+        ("npm run mcp", ["package.json", "web/main.js", "web/x.ts"]),
+        ("grep -q x app.py; /bin/true '", []),
+    ],
+)
+def test_the_files_that_a_command_runs_are_found(command, files, tmp_path):
+    put(tmp_path, PROJECT)
+    found = files_run_by([command.replace("TOP", str(tmp_path))], tmp_path, tmp_path)
+    assert {str(path.relative_to(tmp_path)) for path in found} == set(files)
 
 
 @pytest.mark.parametrize("tracked", [False, True])

@@ -16,6 +16,7 @@ from fanfold.roles.search_paths import upwards
 from fanfold.trees import agent_files
 from fanfold.trees.git import Git
 from fanfold.trees.mirror import relocated
+from fanfold.workers.agent_cli.command_files import files_run_by
 
 Extended = TypeVar("Extended", bound=Assignment)
 
@@ -50,6 +51,9 @@ class Checkout:
             data is None or data not in (self.contents.get(path), self._committed.get(path))
             for path, data in found.items()
         ) or any(self._committed[path] or agent_files.among(self.folders[0], [str(path)]) for path in missing)
+
+    def files_run_by(self, commands: Iterable[str]) -> list[Path]:
+        return files_run_by(commands, self.folders[-1], self.folders[0]) if self.folders else []
 
     def seen(self, path: Path, place: Place) -> Path:
         """Where the agent sees its own copy of `path`, or else `path`."""

@@ -3,8 +3,11 @@
 import json
 import shlex
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
+from fanfold.core.path_view import view_of
 from fanfold.core.rights import WRITES
 from fanfold.core.role import Enforcement, Role, limits_of
 from fanfold.core.text import one_line
@@ -15,6 +18,7 @@ from fanfold.workers.scratch_files import is_scratch
 
 BEFORE, AFTER, AFTER_FAILURE, START = "PreToolUse", "PostToolUse", "PostToolUseFailure", "SessionStart"
 SERVERS_ENFORCEMENT = Enforcement("servers", "fanfold's MCP client lends their tools over the link")
+_RUN_BY_A_HOOK = "One of the user's hooks runs this file, so a role without Bash may not change it."
 _SECONDS = 86_400  # A role's hooks have time limits of their own.
 
 
@@ -49,6 +53,8 @@ class Hooks:
         self.advice = ""
         """Appended to the reason when a command is refused."""
         self.on_call: Callable[[str, Json], None] = lambda *_: None
+        self.scripts: Sequence[Path] = ()
+        """The files and folders that the CLI runs by itself, and that the agent therefore may not write."""
         self.refused: set[str] = set()
         """The ids of the refused calls."""
         self.refused_write: str | None = None
@@ -79,6 +85,9 @@ class Hooks:
     async def _before(self, event: Json, calls: Calls) -> Json:
         for tool, arguments in calls:
             self.on_call(tool, arguments)
+            if tool in WRITES and self.scripts and await in_thread(self._is_script, arguments["file_path"]):
+                self._reader.link.denied(tool, _RUN_BY_A_HOOK)
+                return self._refuse(event, tool, arguments, _RUN_BY_A_HOOK)
             if why := await self._reader.link.vet(tool, arguments):
                 why = f"{why} {self.advice}".strip() if tool == "Bash" else why
                 return self._refuse(event, tool, arguments, why)
@@ -87,6 +96,11 @@ class Hooks:
         if event["tool_name"] in self._approves:
             return _output(event, permissionDecision="allow")
         return {}
+
+    def _is_script(self, name: str) -> bool:
+        """Blocking."""
+        path = Path(str(view_of(self._reader.assignment.place).real(Path(name))).casefold())
+        return any(path.is_relative_to(str(script).casefold()) for script in self.scripts)
 
     async def _after(self, event: Json, calls: Calls) -> Json:
         result = event.get("tool_response", event.get("error", ""))

@@ -19,6 +19,7 @@ from fanfold.roles.instructions import MAX_CHARS, project_instructions
 from fanfold.roles.mcp_servers import CLAUDE_CONNECTORS
 from fanfold.roles.tool_names import mcp_rule
 from fanfold.workers.agent_cli.checkout import extended, named
+from fanfold.workers.agent_cli.command_files import with_hook_folders
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import AFTER, AFTER_FAILURE, hook_settings
 from fanfold.workers.agent_cli.nesting import is_sandboxed
@@ -26,6 +27,7 @@ from fanfold.workers.agent_cli.user_servers import connectors, granted
 from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, LINK_VARIABLE
 from fanfold.workers.claude import skills
 from fanfold.workers.claude.events import LINK_TOOLS, WEB, WRITING, is_offered, needs_hook
+from fanfold.workers.claude.hook_settings import commands_of
 from fanfold.workers.claude.servers import UserServers
 from fanfold.workers.claude.settings import UserSettings, merge, rules_for, table
 
@@ -75,6 +77,11 @@ class Launcher:
             (path, path.read_text(errors="replace")[:MAX_CHARS]) for path in settings.outer_instructions()
         ]
         self._plugins = list(skills.plugins(settings))
+        of_plugins = (settings.read(folder / "hooks/hooks.json") for _, folder in self._plugins)
+        layers = (layer.values for layer in (settings.user, *settings.layers) if layer.loaded)
+        hooks = (command for each in (*layers, *of_plugins) for command in commands_of(each.get("hooks")))
+        self._hook_files = self._checkout.files_run_by(hooks)
+        self._helper_files = self._checkout.files_run_by(settings.helpers.values())
 
     def omissions(self) -> Iterator[str | None]:
         yield from self.settings.omissions()
@@ -156,7 +163,9 @@ class Launcher:
             plan.settings.pop("hooks", None)
         theirs = self.settings.user.values.get("hooks") or self.settings.effective.get("enabledPlugins")
         off = assignment.read_only or (alone and theirs) or self.settings.effective.get("disableAllHooks")
-        plan.add(disableAllHooks=bool(off) and not needs_hook(assignment.role))
+        off = bool(off) and not needs_hook(assignment.role)
+        plan.add(disableAllHooks=off)
+        self._guard_scripts(plan, [*self._helper_files, *(() if off else self._hook_files)])
         if needs_hook(assignment.role):
             # The guard resolves relative paths from the agent's folder, so every command must start there.
             plan.add(env={"CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"})
@@ -171,6 +180,12 @@ class Launcher:
             plan.add(
                 hooks={on: [{"hooks": [{"type": "command", "command": run}]}] for on, run in commands.items()}
             )
+
+    def _guard_scripts(self, plan: _Plan, files: Sequence[Path]) -> None:
+        """An agent that may not run every command must not write what Claude Code runs."""
+        if not plan.assignment.role.rights.frees("Bash"):
+            seen = (self._checkout.seen(path, plan.assignment.place) for path in with_hook_folders(files))
+            plan.add(permissions={"deny": rules_for("Edit", seen)})
 
     def _instructions(self, plan: _Plan) -> None:
         folders, place = self._checkout.folders, plan.assignment.place

@@ -78,6 +78,7 @@ class Config(BaseModel):
     openai_base_url: str | None = None
     developer_instructions: str = ""
     mcp_servers: dict[str, Server] = {}
+    notify: list[str] = []
     features: Json = {}
     plugins: dict[str, Json] = {}
     projects: dict[str, Json] = {}

@@ -26,6 +26,7 @@ from fanfold.workers.agent_cli.events import (
 from fanfold.workers.agent_cli.hooks import Hooks, needs_guard
 from fanfold.workers.agent_cli.shell_reads import PLAIN_READ_EXAMPLES
 from fanfold.workers.codex.hooks import native_calls
+from fanfold.workers.codex.launch import Launch
 
 _SHELL = re.compile(r"^\S*sh -l?c ")
 _DENIAL = re.compile(r"^(patch rejected|bwrap): |[]:] (Read-only file system|Operation not permitted)")
@@ -59,6 +60,7 @@ class CodexReader(Reader):
         if needs_guard(role := self.assignment.role):
             self._hooks = Hooks(self, partial(native_calls, self.assignment))
             self._hooks.on_call = self._audit  # A refused call gives no event.
+            self._hooks.scripts = self.assignment.scripts if isinstance(self.assignment, Launch) else ()
             if role.rights.offers("Read") and not role.rights.frees("Bash"):
                 self._hooks.advice = (
                     f"To read, run one plain command at a time, with no pipe: {PLAIN_READ_EXAMPLES}."

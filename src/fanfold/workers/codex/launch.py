@@ -1,7 +1,7 @@
 """An assignment, with what the Codex worker has found out about its place."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fanfold.core.protocols import Assignment
@@ -15,3 +15,5 @@ class Launch(Assignment):
     """The tree's `.codex` differs from the checkout's, so Codex must not load it."""
     opened: Sequence[Path]
     """The folders of the tree that Codex would keep read-only."""
+    scripts: list[Path] = field(default_factory=list)
+    """What the user's hooks run in the tree, if the role may not change it. It is known once Codex is asked."""

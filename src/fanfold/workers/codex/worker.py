@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,16 +14,17 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.path_view import seen_folder, seen_root, view_of
-from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms, WorkerOptions
+from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Place, Terms, WorkerOptions
 from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
-from fanfold.core.values import Reason
+from fanfold.core.values import Json, Reason
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models.prices import has_price
 from fanfold.roles.instructions import project_instructions
 from fanfold.roles.mcp_servers import CODEX_CONNECTORS
 from fanfold.workers.agent_cli.checkout import extended, left_out
+from fanfold.workers.agent_cli.command_files import with_hook_folders
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import (
     AFTER,
@@ -224,7 +226,17 @@ class CodexWorker(CliWorker):
         if not (states := hook_states(found, ours=len(hooks), alone=alone)):
             reason = hook_not_run(self.program, assignment.role)
             raise FanfoldError(reason.code, reason.message)
+        if not (alone or assignment.role.rights.frees("Bash")):
+            assert isinstance(assignment, Launch)
+            assignment.scripts[:] = await in_thread(self._scripts, found, assignment.place)
         return [command, *given, *_overrides({"hooks.state": states}), *arguments]
+
+    def _scripts(self, hooks: Sequence[Json], place: Place) -> list[Path]:
+        """What the user's hooks and `notify` run in the tree. Blocking."""
+        checkout = self._user.checkout
+        theirs = (str(hook.get("command")) for hook in hooks if hook.get("source") != "sessionFlags")
+        files = checkout.files_run_by([*theirs, shlex.join(self._config.notify)])
+        return [checkout.seen(path, place) for path in with_hook_folders(files)]
 
     async def _billing(self) -> tuple[Terms, bool]:
         """Who pays, and whether that is a subscription login."""
