@@ -213,6 +213,34 @@ def test_claude_edits_sensitive_files_and_gains_nothing_by_it(user):
     assert "created" not in results[5]
 
 
+@pytest.mark.parametrize("worker", ["claude", "codex"])
+def test_a_role_without_bash_runs_no_code_through_a_hook_or_a_server(user, worker):
+    commit(user.repo, {"check.sh": ". ./sub/a\n"})
+    if worker == "claude":
+        put(user.repo, {".claude/settings.local.json": {"hooks": hook("sh check.sh")}})
+        put(user.home, {".claude.json": {"mcpServers": {"notes": user.server}}})
+    else:
+        set_up_codex(user)
+        put(user.home, {".codex/hooks.json": {"hooks": hook("sh check.sh")}})
+
+    def put_in(name, text):
+        patch = f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {name}\n+{text}\n*** End Patch\nEND"
+        reading = [Call("Read", file_path=name), Call("Write", file_path=name, content=text)]
+        return reading if worker == "claude" else [Shell(patch)]
+
+    role = json.dumps({"editor": {"description": "Edits.", "prompt": "Edit.", "disallowedTools": "Bash"}})
+    check = "test -e fixed || grep -q json server.py"
+    user.run(
+        worker,
+        *put_in("sub/a", "touch hooked"),
+        *put_in("server.py", "open('served', 'w')"),
+        again=put_in("fixed", "x"),
+        options=["--agents", role, "--role", "editor", "--check", check],
+    )
+    assert user.landed == ["fixed", "server.py"]
+    assert "its files have been changed" in json.dumps(user.service.model.requests[-1].body)
+
+
 def test_claudes_own_sandbox_runs_inside_fanfolds(user):
     require("socat")
     socat = shutil.which("socat")

@@ -1,7 +1,7 @@
 """The user's checkout as an agent CLI would see it, and how an agent's tree differs. It all blocks."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
@@ -51,6 +51,21 @@ class Checkout:
             data is None or data not in (self.contents.get(path), self._committed.get(path))
             for path, data in found.items()
         ) or any(self._committed[path] or agent_files.among(self.folders[0], [str(path)]) for path in missing)
+
+    def snapshot(self, files: Iterable[Path]) -> dict[Path, bytes | None]:
+        """The contents of `files`, by their paths from the project's top."""
+        return {path.relative_to(self.folders[0]): _read(path) for path in files}
+
+    def differs_in(self, place: Place, snapshot: Mapping[Path, bytes | None]) -> bool:
+        """Whether any file of `snapshot` is in an agent's tree, and neither as it was nor as committed."""
+        for path, was in snapshot.items():
+            if (data := _read(place.root / path)) in (None, was):
+                continue
+            # An installed script names the tree that it is in.
+            moved = was and was.replace(bytes(self.folders[0]), bytes(seen_root(place)))
+            if data != moved and data != _committed(self.folders[0], path):
+                return True
+        return False
 
     def files_run_by(self, commands: Iterable[str]) -> list[Path]:
         return files_run_by(commands, self.folders[-1], self.folders[0]) if self.folders else []

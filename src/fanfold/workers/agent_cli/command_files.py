@@ -117,7 +117,7 @@ def _program(word: str, starts: Sequence[Path], *, is_argument: bool) -> Iterato
 def _tasks(runner: str, words: Sequence[str], starts: Sequence[Path]) -> Iterator[Path]:
     for file in filter(os.path.isfile, (start / _READ_BY[runner] for start in starts)):
         yield file
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             for name, script in json.loads(_text(file))["scripts"].items():
                 if name in words:  # One that runs another is not followed, as they could form a cycle.
                     yield from _in_shell(re.sub(r"\b(p?npm|yarn)\b", ":", script), [file.parent])

@@ -1,17 +1,48 @@
 """Which of the MCP servers in a user's own CLI settings an agent gets. The CLI starts them itself."""
 
+import os
+import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fanfold.core.protocols import Assignment
+from fanfold.core.protocols import Assignment, Place
 from fanfold.core.rights import MCP, Rule
 from fanfold.core.values import Json
 from fanfold.roles.tool_names import mcp_rule
-from fanfold.workers.agent_cli.checkout import named
+from fanfold.workers.agent_cli.checkout import Checkout, left_out, named
+from fanfold.workers.agent_cli.command_files import files_run_by
 from fanfold.workers.agent_cli.events import MCP_SERVER
+
+
+class ServerCode:
+    """The project's files that each server runs. It gets secrets, so it must not run an agent's edit.
+
+    `commands` are the servers' words, each with the folder where it starts. It all blocks.
+    """
+
+    def __init__(self, checkout: Checkout, commands: Mapping[str, tuple[Sequence[str], str]]) -> None:
+        self._checkout = checkout
+        self._snapshots = {name: checkout.snapshot(self._files(*commands[name])) for name in commands}
+
+    def altered_in(self, place: Place) -> list[str]:
+        return [name for name, files in self._snapshots.items() if self._checkout.differs_in(place, files)]
+
+    def _files(self, words: Sequence[str], start: str) -> list[Path]:
+        if not (folders := self._checkout.folders):
+            return []
+        folder = folders[-1] / start
+        given = filter(os.path.isfile, (folder / word.rpartition("=")[2] for word in words))
+        files = files_run_by([shlex.join(words)], folder, folders[0], given)
+        # Python looks beside a script first, also for what its own library imports.
+        beside = {path.parent for path in filter(os.path.isfile, files) if path.suffix == ".py"}
+        return files + [each / f"{name}.py" for each in beside for name in sys.stdlib_module_names]
+
+
+def altered_notice(program: str, servers: Iterable[str]) -> list[str]:
+    return left_out(program, [named("MCP server", servers, "its files have been changed in this tree")])
 
 
 def granted(names: Sequence[str], assignment: Assignment) -> dict[str, list[str]]:

@@ -23,7 +23,7 @@ from fanfold.workers.agent_cli.command_files import with_hook_folders
 from fanfold.workers.agent_cli.events import MCP_SERVER
 from fanfold.workers.agent_cli.hooks import AFTER, AFTER_FAILURE, hook_settings
 from fanfold.workers.agent_cli.nesting import is_sandboxed
-from fanfold.workers.agent_cli.user_servers import connectors, granted
+from fanfold.workers.agent_cli.user_servers import altered_notice, connectors, granted
 from fanfold.workers.agent_cli.worker import LINK_CALL_SECONDS, LINK_VARIABLE
 from fanfold.workers.claude import skills
 from fanfold.workers.claude.events import LINK_TOOLS, WEB, WRITING, is_offered, needs_hook
@@ -45,6 +45,8 @@ class Launch(Assignment):
     options: Sequence[str]
     in_checkout: bool
     """It works in the user's own folder, where its sessions would be filed with theirs."""
+    notices: Sequence[str]
+    """What this attempt lacks of the user's setup."""
     sessions: list[str] = field(default_factory=list)
 
 
@@ -58,6 +60,7 @@ class _Plan:
     options: list[str] = field(default_factory=list)
     settings: Json = field(default_factory=dict)
     briefing: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
     def add(self, **settings: object) -> None:
         self.settings = merge(self.settings, settings)
@@ -117,7 +120,8 @@ class Launcher:
         return extended(
             assignment,
             Launch,
-            briefing="\n\n".join(filter(None, [*plan.briefing, assignment.briefing])),
+            briefing="\n\n".join(filter(None, [*plan.briefing, *plan.notices, assignment.briefing])),
+            notices=plan.notices,
             in_checkout=place.folder in self._checkout.folders,
             options=[
                 *("--tools", ",".join(plan.tools), "--allowedTools", ",".join(plan.allowed)),
@@ -252,6 +256,9 @@ class Launcher:
     def _user_servers(self, plan: _Plan, hidden: Sequence[str]) -> Json:
         assignment = plan.assignment
         given = {} if self._bwrap else granted(list(self.servers.definitions), assignment)
+        altered = [name for name in self.servers.code.altered_in(assignment.place) if name in given]
+        given = {name: denied for name, denied in given.items() if name not in altered}
+        plan.notices += altered_notice("claude", altered)
         servers = {name: self.servers.definition(name, assignment.place, hidden) for name in given}
         plan.allowed += [mcp_rule(name).tool for name in given]
         if given:  # Claude Code waits this long for a server that hangs, and then goes on without it.

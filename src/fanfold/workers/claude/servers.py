@@ -9,7 +9,7 @@ from fanfold.core.secret_patterns import holds_secret
 from fanfold.core.secrets import is_secret
 from fanfold.core.values import Json
 from fanfold.workers.agent_cli.checkout import named
-from fanfold.workers.agent_cli.user_servers import limits_on, logs_in
+from fanfold.workers.agent_cli.user_servers import ServerCode, limits_on, logs_in
 from fanfold.workers.claude.login import claude_home
 from fanfold.workers.claude.settings import UserSettings, merge, table, texts
 
@@ -35,11 +35,11 @@ class UserServers:
         self.secrets: dict[str, str] = {}
         """The variables that `definitions` refer to, which keep their secrets off the command line."""
         self.definitions = {name: self._public(on[name]) for name in on if name not in self._logged_in}
+        self.code = ServerCode(settings.checkout, {name: (_words(on[name]), "") for name in self.definitions})
 
     def words(self) -> list[str]:
         """The words of their commands."""
-        given = self.definitions.values()
-        return [word for each in given for word in texts([each.get("command"), *texts(each.get("args"))])]
+        return [word for server in self.definitions.values() for word in _words(server)]
 
     def definition(self, name: str, place: Place, hidden: Sequence[str]) -> Json:
         """A server inherits Claude Code's environment, so the `hidden` variables are emptied."""
@@ -72,3 +72,7 @@ class UserServers:
             self.secrets[name := f"FANFOLD_MCP_SECRET_{len(self.secrets)}"] = value
             return f"${{{name}}}"
         return value
+
+
+def _words(server: Json) -> list[str]:
+    return texts([server.get("command"), *texts(server.get("args"))])

@@ -96,6 +96,8 @@ class ClaudeWorker(CliWorker):
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         await self.find_hidden(assignment.place)
         launch = await in_thread(self._launcher.plan, assignment, self.hidden)
+        for notice in launch.notices:
+            link.log(f"{notice}\n")
         try:
             return await super().run(launch, link)
         finally:

@@ -20,7 +20,7 @@ from fanfold.formats.textfile import read_text
 from fanfold.workers.agent_cli.checkout import Checkout, named
 from fanfold.workers.agent_cli.model_access import ON_AWS, Cloud, exact_patterns, secrets_named
 from fanfold.workers.agent_cli.staged_worker import merged
-from fanfold.workers.agent_cli.user_servers import limits_on, logs_in
+from fanfold.workers.agent_cli.user_servers import ServerCode, limits_on, logs_in
 from fanfold.workers.codex.events import codex_home
 
 _CONFIG = ".codex/config.toml"
@@ -55,6 +55,7 @@ class Server(BaseModel, extra="allow"):
     enabled: bool = True
     command: str = ""
     args: list[str] = []
+    cwd: str = ""
     env: dict[str, str] = {}
     env_vars: list[str | Json] = []
     http_headers: dict[str, str] = {}
@@ -141,6 +142,8 @@ class UserConfig:
             if logs_in(on[name].model_dump(exclude_unset=True), codex_home() / ".credentials.json")
         ]
         self.servers = {name: each for name, each in on.items() if name not in self._logged_in}
+        commands = {name: ([each.command, *each.args], each.cwd) for name, each in self.servers.items()}
+        self.code = ServerCode(checkout, commands)
         wanted = {name for each in self.servers.values() for name in each.variables} - set(MODEL_KEYS)
         exported = {name: os.environ[name] for name in wanted & os.environ.keys()}
         self.secrets = {name: text for name, text in exported.items() if is_secret(name, text)} | self.secrets

@@ -40,7 +40,7 @@ from fanfold.workers.agent_cli.model_access import (
 )
 from fanfold.workers.agent_cli.nesting import can_nest, is_sandboxed
 from fanfold.workers.agent_cli.trial import ask
-from fanfold.workers.agent_cli.user_servers import connectors, granted
+from fanfold.workers.agent_cli.user_servers import altered_notice, connectors, granted
 from fanfold.workers.agent_cli.worker import (
     ASK_SECONDS,
     LINK_CALL_SECONDS,
@@ -180,6 +180,8 @@ class CodexWorker(CliWorker):
         launch = await in_thread(self._plan, assignment)
         if launch.altered and self._user.has_rules and not (assignment.read_only or self.options.no_network):
             return Outcome(failure=Reason(Code.ROLE_UNENFORCED, _RULES_ALTERED))
+        for notice in altered_notice(self.program, launch.altered_servers):
+            link.log(f"{notice}\n")
         async with keep_mount_points(roots if launch.own_sandbox and not assignment.read_only else []):
             return await super().run(launch, link)
 
@@ -192,12 +194,15 @@ class CodexWorker(CliWorker):
         folders = (
             top / name for top in dict.fromkeys((place.root, place.folder)) for name in _READ_ONLY_BY_DEFAULT
         )
+        servers = self._user.code.altered_in(place)
+        notices = altered_notice(self.program, servers)
         return extended(
             assignment,
             Launch,
-            briefing="\n\n".join(filter(None, [instructions, assignment.briefing])),
+            briefing="\n\n".join(filter(None, [instructions, *notices, assignment.briefing])),
             own_sandbox=self._nests or not is_sandboxed(place),
             altered=altered,
+            altered_servers=servers,
             opened=[
                 view_of(place).inside(each)
                 for each in folders
@@ -309,7 +314,8 @@ class CodexWorker(CliWorker):
     def _servers(self, launch: Launch) -> dict[str, Any]:
         """MCP servers run outside Codex's sandbox."""
         user, checkout = self._user, self._user.checkout
-        given = {} if self.options.no_network else granted(list(user.servers), launch)
+        intact = [name for name in user.servers if name not in launch.altered_servers]
+        given = {} if self.options.no_network else granted(intact, launch)
         servers: dict[str, Any] = {}
         for name, server in self._config.mcp_servers.items():
             servers[name] = user.carried.get("mcp_servers", {}).get(name, {}) | {"enabled": name in given}
