@@ -160,6 +160,7 @@ async def test_an_answer_billed_past_the_plan_is_kept_and_only_a_budget_allows_m
     result = await run({"a": "a", "b": "b"}, jobs=1, **options, **ON_CLAUDE)
     assert endings(result) == {"a": "done", "b": second}
     assert any("give a --budget" in notice for notice in result["notices"]) == (not budget)
+    assert any("calls are now billed" in notice for notice in result["notices"]) == bool(budget)
 
 
 @pytest.mark.parametrize("whose", ["task", "project", "project and user"])
@@ -194,6 +195,36 @@ async def test_a_child_is_not_held_up_by_a_parent_that_tried_an_earlier_hold(rep
 
     scripted(script)
     assert set(endings(await run({"p": "parent"}, model=NATIVE, read_only=True)).values()) == {"done"}
+
+
+@pytest.mark.parametrize("refusal", [Refuse(429, code="insufficient_quota"), Refuse(401)])
+async def test_other_providers_finish_before_the_run_pauses(repo, scripted, refusal):
+    events = []
+
+    async def script(request):
+        if request.api == "messages":
+            return refusal
+        await eventually(lambda: any("cannot go on" in getattr(event, "text", "") for event in events[:]))
+        return "Done."
+
+    model, spent = scripted(script), {"model": "anthropic:claude-haiku-4-5"}
+    tasks = {"a": {"prompt": "a", **spent}, "b": "b", "c": {"prompt": "c", "after": ["b"]}}
+    tasks["d"] = {"prompt": "d", **spent}
+    result = await run(tasks, model=NATIVE, read_only=True, jobs=2, on_event=events.append)
+    assert (result["status"], endings(result)) == (
+        "paused",
+        {"a": "paused", "b": "done", "c": "done", "d": "paused"},
+    )
+    assert sum(request.api == "messages" for request in model.requests) == 1
+
+
+async def test_a_fallback_with_no_login_does_not_end_the_wait(repo, scripted):
+    limits = [Refuse(429, "Usage limit. Try again in 1s", code="usage_limit_reached")]
+    scripted(
+        lambda request: Refuse(401) if request.api == "messages" else limits.pop() if limits else "Done."
+    )
+    result = await run({"a": "a"}, model=NATIVE, read_only=True, fallback="anthropic:claude-haiku-4-5")
+    assert endings(result) == {"a": "done"}
 
 
 async def test_an_outage_costs_no_retry_and_one_agent_probes(repo, scripted):

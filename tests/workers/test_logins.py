@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -106,6 +107,21 @@ def test_an_acp_adapter_obeys_local_denials_and_pauses_if_every_token_is_refused
     result = report("run", tasks(tmp_path, "claude"), *options, env=service.environment, code=3)
     assert (result["reason"]["code"], result["tasks"][0]["files"]) == ("credentials", [])
     assert state(service.claude) == (2, 0, True)
+
+
+@pytest.mark.thorough
+@both
+def test_an_acp_adapter_is_not_billed_past_the_plan(cli, subscribed, repo, tmp_path):
+    async def script(request):
+        await asyncio.sleep(5 if request.turn else 0)
+        return Shell("touch made")
+
+    service = subscribed(script)
+    service[cli].resets_at, service[cli].overage = time.time() + 86_400, True
+    options = adapter_alone(service, cli) + (["--budget", 5, "--no-extra-usage"] if cli == "claude" else [])
+    result = report("run", tasks(tmp_path, cli), *options, env=service.environment, code=3)
+    assert (result["reason"]["code"], result["tasks"][0]["files"]) == ("quota", ["made"])
+    assert max(request.turn for request in service.model.requests) <= 1
 
 
 @pytest.mark.thorough

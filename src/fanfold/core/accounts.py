@@ -3,12 +3,14 @@
 import time
 from dataclasses import dataclass, field
 
-from fanfold.core.codes import Code
+from fanfold.core.codes import PAUSES_RUN, Code
 from fanfold.core.events import AttemptStarted, Held
 from fanfold.core.values import Reason
 
 PLAN_SPENT = Reason(
-    Code.QUOTA, "The subscription is used up, and more calls would be billed. To allow that, give a --budget."
+    Code.QUOTA,
+    "The subscription is used up, and more calls would be billed. "
+    "To allow that, give a --budget and no --no-extra-usage.",
 )
 
 
@@ -44,7 +46,7 @@ class Account:
 
 
 def is_outage(hold: Held) -> bool:
-    return hold.reason.code != Code.QUOTA and hold.resets_at is None
+    return hold.reason.code not in PAUSES_RUN and hold.resets_at is None
 
 
 def awaited(hold: Held) -> str:

@@ -373,6 +373,9 @@ class Terms:
     logged_in: bool = True
     """False if it is known to have no login or key."""
 
+    subscription: bool = False
+    """Whether a subscription pays, which may go on to bill once it is used up."""
+
     provider: str | None = None
     """Whose models it calls, such as `anthropic`. Workers that name the same one share a throttle."""
 

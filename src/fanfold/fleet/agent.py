@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from fanfold.core.accounts import PLAN_SPENT
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Ended, Held, Noticed, Progressed, Waiting
+from fanfold.core.events import Ended, Held, Noticed, Progressed
 from fanfold.core.protocols import Terms
 from fanfold.core.state import AgentState
 from fanfold.core.text import plural
@@ -78,6 +79,8 @@ class Agent:
         self.keep_slot_until: list[asyncio.Future[None]] = []
         self.diverted = False
         """It took its fallback only because its own account was held, and may go back."""
+        self.stuck = False
+        """Its account is held for longer than the run waits."""
         self.stopped: Reason | None = None
         self.end: Ended | None = None
         """How it ends, once that is decided. It is recorded when its task is over."""
@@ -113,16 +116,15 @@ class Agent:
         for account in accounts:
             self.run.holds.refused(Held(account, provider, why, resets_at), responded=responded)
 
-    async def wait_for_provider(self) -> None:
-        """Do without a slot until `Holds` lets it go on."""
-        self.run.emit(Waiting(self.state.id, self.account))
+    @asynccontextmanager
+    async def without_slot(self) -> AsyncIterator[None]:
         if self.state.attempt:
             async with self.slot.released():
-                await self.run.holds.wait(self.state, self.account)
+                yield
                 self.run.emit(Progressed(self.state.id, "queued"))
         else:  # It queues like any new agent.
             self._release_slot()
-            await self.run.holds.wait(self.state, self.account)
+            yield
             self.run.emit(Progressed(self.state.id, "queued"))
             await self.admit(self.admitted)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.codes import PROVIDER_BUSY, Code, code_of
 from fanfold.core.errors import FanfoldError
-from fanfold.core.events import Arbitrated, Ended, Judged, Noticed, Progressed, Retried
+from fanfold.core.events import Arbitrated, Ended, Judged, Progressed, Retried
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Reason
@@ -20,7 +20,7 @@ from fanfold.fleet.attempts import Attempts
 from fanfold.fleet.children import Children
 from fanfold.fleet.coordinator import Coordinator
 from fanfold.fleet.landing import Landing
-from fanfold.fleet.resolve import Spec, fallback_for
+from fanfold.fleet.provider_waits import await_provider, fall_back, fallback_of
 from fanfold.fleet.review import arbitrate
 from fanfold.store.database import StoreError
 
@@ -60,7 +60,7 @@ async def _queue_and_work(coordinator: Coordinator, agent: Agent) -> Ended:
     # slow merge queue holds new agents back rather than let them start from a tip that is out of date.
     await agent.admit(agent.spec)
     if not state.attempt:  # It takes no tree while it could not use one.
-        await _await_provider(agent)
+        await await_provider(coordinator, agent)
     if run.state.pausing:
         return Ended(state.id, "paused", run.state.pausing)
     run.emit(Progressed(state.id, "preparing"))
@@ -90,7 +90,7 @@ class _Loop:
             read_only=agent.spec.read_only,
             retries=agent.spec.retries,
             repairs=lifecycle.repairs_allowed(agent.state, agent.spec.repairs),
-            has_fallback=_fallback(agent) is not None,
+            has_fallback=fallback_of(agent) is not None,
         )
 
     async def run(self) -> Ended:
@@ -112,7 +112,7 @@ class _Loop:
             case lifecycle.Attempt():
                 agent.listening = agent.terms.converses
                 await agent.slot.reacquired()  # The last attempt may have been cut off waiting for children.
-                await _await_provider(agent)
+                await await_provider(self._children.coordinator, agent)
                 if held := run.limits.hold_on(state):
                     return await self._pause(held)
                 await self._attempts.make(action)
@@ -134,7 +134,7 @@ class _Loop:
                 run.emit(Retried(state.id, free=True))
             case lifecycle.FallBack(failure):
                 run.alerts.failed(state.name, failure)
-                await _fall_back(agent, failure)
+                await fall_back(agent, failure)
             case lifecycle.GiveUp(failure, verdict):
                 run.alerts.failed(state.name, failure)
                 await self._landing.discard_botched_repair()
@@ -171,47 +171,6 @@ class _Loop:
         """Whatever pauses this agent pauses its children too, so let them finish their turns."""
         await self._children.wait(self._agent.children)
         return Ended(self._state.id, "paused", reason)
-
-
-def _fallback(agent: Agent) -> Spec | None:
-    return fallback_for(agent.spec, agent.run.settings) if agent.terms.converses else None
-
-
-async def _fall_back(agent: Agent, why: Reason) -> None:
-    run, state, spec = agent.run, agent.state, _fallback(agent)
-    assert spec
-    run.emit(Retried(state.id, fallback=True))
-    run.emit(Noticed(f"{state.name} falls back to {spec.model or spec.worker}: {why.message}", state.id))
-    await agent.admit(spec)
-
-
-async def _await_provider(agent: Agent) -> None:
-    """While its account is held: take its other choice if that is ready sooner, or wait, or pause the run."""
-    run, state, holds = agent.run, agent.state, agent.run.holds
-    while (hold := holds.on(agent.account)) and not run.state.pausing:
-        if hold.until and not holds.must_wait(state, agent.account):
-            return
-        if other := await _ready_sooner(agent):
-            holds.tried(state)
-            if holds.take_turn(state, agent.account):  # Or nobody would ever find that the hold is over.
-                return
-            agent.diverted = True
-            await (agent.admit(other) if state.tries.fell_back else _fall_back(agent, hold.reason))
-        elif hold.until:
-            await agent.wait_for_provider()
-        else:
-            run.alerts.failed(state.name, hold.reason)
-            run.limits.pause(hold.reason)
-            return
-
-
-async def _ready_sooner(agent: Agent) -> Spec | None:
-    other = _fallback(agent) if agent.admitted is agent.spec else agent.spec if agent.diverted else None
-    if not other:
-        return None
-    run = agent.run
-    account = agent.account_of(other, await run.check_worker(other, agent.state))
-    return other if run.holds.ready_at(account) < run.holds.ready_at(agent.account) else None
 
 
 def _ended(verdict: Judged) -> Ended:

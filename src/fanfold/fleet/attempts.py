@@ -229,7 +229,10 @@ class _Reporter:
             self.log(f"── on node {event.node} ──\n".encode())
         if not (isinstance(event, Fetched) and event.url in self._state.pages):
             self._run.emit(event)
-        if isinstance(event, PlanSpent):
+        if isinstance(event, PlanSpent) and self._run.limits.allows_extra_usage:
+            billed = "so calls are now billed, within --budget. To stop that, resume with --no-extra-usage."
+            self._run.notify_once(f"{self._agent.terms.provider}'s subscription is used up, {billed}")
+        elif isinstance(event, PlanSpent):
             self._agent.hold_account(PLAN_SPENT, _timestamp(event.resets_at))
             self._run.notify_once(f"{self._agent.terms.provider}: {PLAN_SPENT.message}")
 

@@ -194,9 +194,9 @@ def _after_failure(agent: AgentState, failure: Reason, policy: Policy, pausing: 
 def _is_providers_fault(agent: AgentState, code: str) -> bool:
     """Whether any other task would have failed too. A server may also choke on one task's request alone."""
     account, attempt, answer = agent.account, agent.attempt, agent.answer
-    if not (account and attempt and answer) or code not in {*PROVIDER_BUSY, Code.QUOTA}:
+    if not (account and attempt and answer) or code not in PROVIDER_BUSY | PAUSES_RUN:
         return False
-    if code == Code.QUOTA or answer.resets_at or account.hold or account.released_at > attempt.at:
+    if code in PAUSES_RUN or answer.resets_at or account.hold or account.released_at > attempt.at:
         return True
     failing = account.failing.values()
     alone = answer.http_status == 500 and account.served <= {agent.id}

@@ -40,6 +40,10 @@ from fanfold.workspace.project_secrets import learn_secrets
 from fanfold.workspace.withholding import Withholding
 
 _CLI_BUDGET = "{} makes its own model calls: it is stopped at its next tool call past the budget."
+_EXTRA_USAGE = (
+    "With a budget, a subscription that is used up goes on with billed usage, if your account allows it. "
+    "To wait for its reset instead: --no-extra-usage"
+)
 _SHELL_BUDGET = "What a command or function spends, and does not report, is not counted against the budget."
 
 
@@ -208,6 +212,8 @@ class Preflight:
             terms[spec.worker, spec.model] = agreed = (await self._placement(spec.requirements)).terms
             self.limits.check_price(spec.model or spec.worker, agreed, None, None)
             self._notices += filter(None, [spec.notice])
+            if agreed.subscription and self.limits.allows_extra_usage:
+                self._notices.append(_EXTRA_USAGE)
             self._notices += [f"Role {spec.role.name}: {warning}" for warning in spec.role.warnings]
         for spec in self.specs:
             agreed = terms[spec.worker, spec.model]

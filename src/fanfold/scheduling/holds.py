@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from fanfold.core.accounts import PLAN_SPENT, Account, awaited, is_outage, local_time
@@ -77,6 +78,7 @@ class Holds:
         """By account, the agent that tries it, and when the hold before that one ended."""
         self._queues = defaultdict[tuple[str, bool], asyncio.Lock](asyncio.Lock)
         """By account, and by whether their agents have begun. Only the first of each watches the clock."""
+        self._stuck = asyncio.Lock()
 
     def refused(self, refusal: Held, *, responded: bool = True) -> None:
         if hold := planned(
@@ -105,6 +107,12 @@ class Holds:
             while self.must_wait(agent, account):
                 if not self.take_turn(agent, account):
                     await asyncio.sleep(_POLL_SECONDS)
+
+    async def wait_while(self, account: str, others_work: Callable[[], bool]) -> None:
+        """For a hold that is not waited out. One agent at a time watches, as there may be a thousand."""
+        async with self._stuck:
+            while self.ready_at(account) == math.inf and not self._state.pausing and others_work():
+                await asyncio.sleep(_POLL_SECONDS)
 
     def take_turn(self, agent: AgentState, account: str) -> bool:
         """Make this the agent that tries the provider, if that is due."""

@@ -19,4 +19,8 @@ def is_scratch(path: object, assignment: Assignment) -> bool:
     whole = Path(os.path.normpath(seen_folder(place) / os.path.expanduser(path)))  # noqa: PTH111
     if whole.is_relative_to(seen_root(place)) or whole.is_relative_to(place.root):
         return False
-    return not re.search(rf"(?<![\w.-]){re.escape(whole.name)}(?![\w-]|\.\w)", assignment.prompt)
+    return not is_named(whole, assignment)
+
+
+def is_named(path: Path, assignment: Assignment) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(path.name)}(?![\w-]|\.\w)", assignment.prompt))

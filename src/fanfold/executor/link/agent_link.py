@@ -81,8 +81,7 @@ class AgentLink:
         self.watchdog.call_failed(code)
 
     def plan_spent(self, resets_at: float | None) -> bool:
-        if not self._request.extra_usage:
-            self._reporter.note(PlanSpent(self._agent, resets_at))
+        self._reporter.note(PlanSpent(self._agent, resets_at))
         return self._request.extra_usage
 
     def alive(self) -> None:

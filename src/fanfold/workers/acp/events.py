@@ -11,9 +11,18 @@ from fanfold.core.rights import CHANGING, WRITES
 from fanfold.core.text import Capture, one_line
 from fanfold.core.values import Json, Reason, Usage
 from fanfold.workers.acp.calls import link_tool, native_calls, result_of
-from fanfold.workers.agent_cli.events import Reader, bounded_usage, failure_code, is_amount
+from fanfold.workers.agent_cli.events import (
+    JsonLines,
+    Reader,
+    SessionFile,
+    bounded_usage,
+    failure_code,
+    is_amount,
+    session_id,
+)
 from fanfold.workers.agent_cli.shell_reads import Calls
 from fanfold.workers.claude.events import read_rate_limit
+from fanfold.workers.codex.events import read_limits, session_file
 
 _ENDED = ("completed", "failed")
 _STOP_REASONS = {
@@ -37,6 +46,8 @@ class AcpReader(Reader):
         self._text = Capture()
         self._turns = 0
         self._turn_failed = False
+        self._codex_file: SessionFile | None = None
+        self._codex_entries = JsonLines(self._codex_entry, lambda _: None)
         self._usage = Usage()
 
     def read(self, event: Json) -> None:
@@ -75,6 +86,21 @@ class AcpReader(Reader):
             self.retrying(f"{error['message']} {error.get('additionalDetails') or ''}".strip())
         elif status.get("threadStatus", {}).get("type") == "systemError":
             self._turn_failed, self._text = True, Capture()
+
+    async def watch_codex(self, session: str) -> None:
+        """codex-acp does not pass on the state of the subscription, but Codex's session file has it."""
+        self._codex_file = session_file(session_id(session))
+        await in_thread(self._codex_file.skip)
+
+    async def read_codex(self) -> None:
+        while self._codex_file and (data := await in_thread(self._codex_file.more)):
+            self._codex_entries.write(data)
+
+    def _codex_entry(self, entry: Json) -> None:
+        if entry["payload"].get("type") == "token_count":
+            read_limits(self, entry["payload"].get("rate_limits") or {})
+            if not (self._open or self._text.text()):  # A final answer has been paid for, and is kept.
+                self.stop_if_past_plan()
 
     def used(self, usage: Json) -> None:
         keys = ("inputTokens", "outputTokens", "thoughtTokens", "totalTokens")

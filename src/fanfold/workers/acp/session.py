@@ -26,7 +26,7 @@ from fanfold.isolation.stdio import open_stdio
 from fanfold.workers.acp.client import Client, Transport, to_json
 from fanfold.workers.acp.events import AcpReader
 from fanfold.workers.agent_cli.events import MCP_SERVER, failure_code
-from fanfold.workers.agent_cli.worker import LINK_VARIABLE, last_record
+from fanfold.workers.agent_cli.worker import LINK_VARIABLE, POLL_SECONDS, last_record
 
 START_SECONDS = 120.0
 _SECONDS_TO_CANCEL = 2.0
@@ -41,8 +41,8 @@ class Agent:
     argv: Sequence[str]
     env: Mapping[str, str | None]
     model: str | None
-    servers_inherit: bool
-    """Its MCP servers inherit its environment. It would put any other variables on a command line."""
+    vendor: str | None
+    """The worker whose CLI it runs, if it is known."""
     meta: Json
     """The `_meta` of its session."""
 
@@ -89,6 +89,8 @@ class _Session:
             return reader.stop(Reason(Code.NO_RESULT, words))
         reader.update_record(worker="acp", session=self._id, briefing=self._digest)
         await self._store()
+        if self._agent.vendor == "codex":
+            await reader.watch_codex(self._id)
         self._client.session = self._id
         text = "\n\n".join(filter(None, said))
         # After a space, a leading slash is text and not one of the agent's own commands.
@@ -96,8 +98,11 @@ class _Session:
         turn.add_done_callback(lambda _: reader.wakeup.set())
         try:
             while not (turn.done() or reader.stopped):
-                await reader.wakeup.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await reader.wakeup.wait()
                 reader.wakeup.clear()
+                await reader.read_codex()
                 if reader.replied:
                     await permit.aclose()
                 await self._store()
@@ -166,7 +171,8 @@ class _Session:
         if not (command := self._assignment.mcp_server):
             return []
         env = []
-        if not self._agent.servers_inherit:
+        # Claude's servers inherit its environment. It would put any other variables on a command line.
+        if self._agent.vendor != "claude":
             value = Capture(2**12)  # Only commands in the place have this variable.
             await self._assignment.place.run(
                 ["sh", "-c", f'printf %s "${LINK_VARIABLE}"'], stdout=value.write

@@ -97,6 +97,7 @@ class AcpWorker:
         terms = await in_thread(self._prepare, words)
         if self._vendor in _LOGINS:
             self._cli, own = await self._cli_of(self._vendor)
+            terms = replace(terms, subscription=own.subscription)
             if isinstance(self._cli, ClaudeWorker):
                 programs = terms.needs.programs + own.needs.programs
                 needs = replace(own.needs, program=self._name, programs=programs)
@@ -199,7 +200,7 @@ class AcpWorker:
                 env=env | self._env | dict(login),
                 model=self._options.model,
                 meta=meta,
-                servers_inherit=self._vendor == "claude",
+                vendor=self._vendor,
             )
             return await attempt(agent, assignment, link)
 

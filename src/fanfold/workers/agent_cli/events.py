@@ -197,6 +197,7 @@ class Reader(ABC):
     denied_other: str | None = None
     failed_command: str | None = None
     _stray_output: Capture = field(default_factory=lambda: Capture(8 * QUOTED_CHARS))
+    _billed: bool = False
     _failed_logins: int = 0
     _failed_calls: int = 0
     _plan_spent: bool = False
@@ -260,8 +261,8 @@ class Reader(ABC):
         """What the CLI's events say of its subscription. `billed`: its calls are answered all the same."""
         self._plan_spent = spent and not billed
         known = cast(float, resets_at) if (spent or billed) and is_amount(resets_at) else None
-        if billed and not self.past_plan and isinstance(self.link, SubscriptionLink):
-            self.past_plan = not self.link.plan_spent(known)
+        if billed and not self._billed and isinstance(self.link, SubscriptionLink):
+            self._billed, self.past_plan = True, not self.link.plan_spent(known)
         self.resets_at = known if self.past_plan or self._plan_spent else None
 
     def write_refused(self, words: str, *paths: object) -> None:

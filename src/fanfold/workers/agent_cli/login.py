@@ -136,8 +136,11 @@ class LoginKeeper:
             return outcome
         last = assignment.memory[-1] if assignment.memory and not replied else {}
         tries = last.get("renewals", 0)
-        if tries >= _TRIES or (token is None and not await in_thread(login.may_be_unreadable)):
+        if token is None and not await in_thread(login.may_be_unreadable):
             return outcome
+        if tries >= _TRIES:
+            words = f"{login.refused().message} {outcome.failure.message}"
+            return replace(outcome, failure=Reason(Code.CREDENTIALS, words))
         if failure := await self._renew(token, refused_since=began):
             return replace(outcome, failure=failure)
         await link.remember({"worker": "login", "renewals": tries + 1})

@@ -9,6 +9,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
@@ -35,7 +36,7 @@ LINK_VARIABLE = "FANFOLD_LINK"  # For the link's MCP server. It holds a secret, 
 # A child may work for days, and the run has its own limits. JavaScript timers overflow at 24.8 days.
 LINK_CALL_SECONDS = 24 * 86_400
 LINK_START_SECONDS = 300
-_POLL_SECONDS = 0.2
+POLL_SECONDS = 0.2
 _LOGGED_OUT = re.compile(r'"loggedIn": *false|Not logged in|keyring', re.IGNORECASE)
 _BRIEFING_BYTES = 50_000  # It is passed as one argument, which is limited to 128 KiB after quoting.
 
@@ -127,7 +128,7 @@ class CliWorker(ABC):
         terms = await self.terms()
         if self.keeper and self._unnamed_login_pays:
             self.keeper.pays = await in_thread(self.keeper.login.saved) is not None
-        return terms
+        return replace(terms, subscription=bool(self.keeper and self.keeper.pays))
 
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         await self.find_hidden(assignment.place)
@@ -270,7 +271,7 @@ class CliWorker(ABC):
         try:
             while not (process.done() or reader.stopped):
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_SECONDS):
+                    async with asyncio.timeout(POLL_SECONDS):
                         await reader.wakeup.wait()
                 reader.wakeup.clear()
                 if reader.replied:

@@ -22,6 +22,7 @@ from fanfold.workers.agent_cli.events import (
 )
 from fanfold.workers.agent_cli.hooks import Hooks, has_hooks
 from fanfold.workers.agent_cli.shell_reads import Calls
+from fanfold.workers.scratch_files import is_named
 
 WEB = ("WebFetch", "WebSearch")
 WRITING = ("Edit", "Write", "NotebookEdit")
@@ -73,6 +74,8 @@ class ClaudeReader(Reader):
         self._message: Json = {}
         self._running: dict[str, tuple[str, str, Json]] = {}
         self._superseded: set[str] = set()
+        self._incidental: set[str] = set()
+        """Failed writes to files that the task does not name."""
         self._refused: dict[str, str] = {}
         self._error_kind = ""
         hooked = needs_hook(self.assignment.role)
@@ -148,8 +151,11 @@ class ClaudeReader(Reader):
         words = f"{tool} {one_line(subject)}: {one_line(text, 500)}"
         if failed:
             self._refused[call] = words
+            if tool in WRITING and not is_named(Path(subject), self.assignment):
+                self._incidental.add(call)
         if tool == "Bash":
             self.failed_command = words if failed else None
+            self._superseded |= set() if failed else self._incidental  # It may have done its work by command.
         if tool in WRITING and not failed:
             self._superseded |= self._refused.keys()
             self.denied_write = None

@@ -99,7 +99,7 @@ class CodexReader(Reader):
 
     async def catch_up(self) -> None:
         if not self._file and (session := (self.resumed or self.record).get("session")):
-            self._file = SessionFile(codex_home(), f"sessions/*/*/*/rollout-*-{session}.jsonl")
+            self._file = session_file(session)
             if self.resumed:
                 await in_thread(self._file.skip)
         while self._file and (data := await in_thread(self._file.more)):
@@ -186,12 +186,7 @@ class CodexReader(Reader):
                 self._harmless.update(_denials(payload["item"]["aggregated_output"]))
 
     def _limits(self, limits: Json) -> None:
-        """Codex records these after each reply's tool calls have ended, and after a refusal."""
-        windows = (limits.get(name) or {} for name in ("primary", "secondary"))
-        resets = [window.get("resets_at") or 0 for window in windows if window.get("used_percent", 0) >= 100]
-        credits = limits.get("credits") or {}
-        billed = resets and credits.get("has_credits") and not credits.get("unlimited")
-        self.plan_status(spent=bool(resets), billed=bool(billed), resets_at=max(resets, default=0) or None)
+        read_limits(self, limits)
         if self._goes_on:
             self.stop_if_past_plan()
         self._goes_on, self._patched = False, []
@@ -207,6 +202,19 @@ class CodexReader(Reader):
                 self.denied_other = denial
                 self.link.denied("Bash", denial)
             self.link.log(f"{denial}\n")
+
+
+def session_file(session: str) -> SessionFile:
+    return SessionFile(codex_home(), f"sessions/*/*/*/rollout-*-{session}.jsonl")
+
+
+def read_limits(reader: Reader, limits: Json) -> None:
+    """Codex records these after each reply's tool calls have ended, and after a refusal."""
+    windows = (limits.get(name) or {} for name in ("primary", "secondary"))
+    resets = [window.get("resets_at") or 0 for window in windows if window.get("used_percent", 0) >= 100]
+    credits = limits.get("credits") or {}
+    billed = resets and credits.get("has_credits") and not credits.get("unlimited")
+    reader.plan_status(spent=bool(resets), billed=bool(billed), resets_at=max(resets, default=0) or None)
 
 
 def _calls_in(item: Json) -> list[tuple[str, str, Json]]:
