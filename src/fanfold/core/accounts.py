@@ -53,7 +53,8 @@ def awaited(hold: Held) -> str:
     """What the agents wait for, in words that follow "waiting for"."""
     until = local_time(hold.until or hold.at)
     if is_outage(hold):
-        return f"{hold.provider} to answer again; next try at {until}"
+        next_try = f"next try at {until}" if (hold.until or 0) > time.time() else "trying now"
+        return f"{hold.provider} to answer again; {next_try}"
     return f"{hold.provider}'s limit to reset, until {until}"
 
 

@@ -317,9 +317,13 @@ class RunState:
         """Those that agents are waiting out, the one that ends first at the front."""
         if self.status != "running" or not any(account.hold for account in self.accounts.values()):
             return []
-        waiting = (agent for agent in self.agents.values() if agent.phase == "held" and not agent.end)
-        holds = {agent.account.hold for agent in waiting if agent.account}
-        return sorted((hold for hold in holds if hold and hold.until), key=lambda hold: hold.until or 0)
+        holds = {
+            hold
+            for agent in self.agents.values()
+            if not agent.end and agent.account and (hold := agent.account.hold) and hold.until
+            if agent.phase == "held" or is_outage(hold)  # An outage lasts while an agent tries again.
+        }
+        return sorted(holds, key=lambda hold: hold.until or 0)
 
     @property
     def tip(self) -> str | None:
