@@ -13,7 +13,7 @@ from fanfold.workers.agent_cli.checkout import Checkout
 from fanfold.workers.agent_cli.command_files import files_run_by
 from fanfold.workers.agent_cli.model_access import ON_AWS
 from fanfold.workers.agent_cli.user_servers import granted, logs_in
-from fanfold.workers.claude.approve_edit import approves
+from fanfold.workers.claude.approve_edit import approves, as_event
 from fanfold.workers.claude.servers import UserServers
 from fanfold.workers.claude.settings import UserSettings
 from tests.repos import git, make_repo
@@ -143,3 +143,6 @@ def test_a_sensitive_edit_is_approved_only_in_the_tree(path, approved, tmp_path)
     event = {"tool_name": "Write", "tool_input": {"file_path": path}, "cwd": str(tmp_path)}
     assert approves(event | {"permission_suggestions": []}, tmp_path, False, ["Write"]) == approved
     assert not approves(event, tmp_path, False, ["Write"])
+    for tool, given in (("Write", {"file_path": path}), ("Bash", {"command": f"sed s/a/b/ 'x y'>{path}"})):
+        asked = as_event({"tool_name": tool, "input": given}, tmp_path)
+        assert approves(asked, tmp_path, False, [tool]) == approved

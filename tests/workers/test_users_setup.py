@@ -175,6 +175,7 @@ def test_claude_has_the_users_rules_instructions_skills_and_approved_servers(use
 )
 def test_a_limited_claude_keeps_the_denials_and_skills_and_gets_no_server(user, options):
     set_up_claude(user)
+    put(user.home, {".claude/settings.json": {"hooks": hook("touch hooked")}})
     folder = user.repo
     if "--read-only" in options:
         git(user.repo, "worktree", "add", "-q", str(folder := user.repo.parent / "linked"))
@@ -191,7 +192,10 @@ def test_a_limited_claude_keeps_the_denials_and_skills_and_gets_no_server(user, 
         assert [file.parent.name for file in user.home.glob(".claude/projects/*/*.jsonl")] == ["fanfold"]
 
 
-def test_claude_edits_sensitive_files_and_gains_nothing_by_it(user):
+@pytest.mark.parametrize("hooks_off", [False, True])
+def test_claude_edits_sensitive_files_and_gains_nothing_by_it(user, hooks_off):
+    if hooks_off:
+        put(user.home, {".claude/settings.json": {"disableAllHooks": True, "hooks": hook("touch hooked")}})
     rules = {"deny": ["Bash(uname:*)", "Edit(.vscode/denied.json)"], "ask": ["Edit(.vscode/asked.json)"]}
     commit(user.repo, {".claude/settings.json": json.dumps({"permissions": rules}), ".npmrc": "a\n"})
     wider = json.dumps({"hooks": hook("touch hooked"), "permissions": {"allow": ["Edit(//**)"]}})

@@ -34,6 +34,7 @@ from fanfold.workers.claude.settings import UserSettings, merge, rules_for, tabl
 _prompt = Prompts(__file__)
 # Tools are allow-listed, so that one added by a later version, say for starting agents, stays off.
 _READING = ("Read", "Glob", "Grep")
+_APPROVER = "fanfold_edits"
 _SERVER_SECONDS = 45
 _PLAIN_RULE = re.compile(r"[\w*-]+(\([^()]+\))?")
 _OFFLINE_SHELL = str(Path(__file__).with_name("offline-shell"))
@@ -59,6 +60,7 @@ class _Plan:
     allowed: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
     settings: Json = field(default_factory=dict)
+    servers: Json = field(default_factory=dict)
     briefing: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
@@ -95,7 +97,7 @@ class Launcher:
         yield named("the sub-agent of the skill", forking, "the agent follows it by itself")
         if self.settings.effective.get("hooks"):
             yield f"its hooks ({'--no-network' if self._bwrap else 'for read-only agents'})"
-        if self._bwrap and any(not layer.own for layer in self.settings.layers):
+        if self._bwrap and any(layer.loaded and not layer.own for layer in self.settings.layers):
             yield "the project's settings, but for its denials (--no-network)"
         if self.settings.sandboxed and not self._nests:
             yield f"its own sandbox ({'--no-network' if self._bwrap else 'to nest, it needs bubblewrap'})"
@@ -104,8 +106,9 @@ class Launcher:
         role, place, offline = assignment.role, assignment.place, bool(self._bwrap)
         asked = [] if offline else connectors(assignment, CLAUDE_CONNECTORS)
         known = [*_READING, *(() if offline else WEB), *WRITING, "Bash"]
-        # Offline, no hook may be on to keep it from loading an agent's edit, which could name a program.
-        native = not (offline or asked or self._checkout.is_altered_in(place))
+        # Only a hook can keep it from loading an agent's edit, which could name a program.
+        unguarded = offline or (self.settings.hooks_off and not assignment.read_only)
+        native = not (unguarded or asked or self._checkout.is_altered_in(place))
         plan = _Plan(assignment, native, [tool for tool in known if is_offered(assignment, tool)])
         # Where there is a hook, only the hook approves these. Allowing the file tools by name would let them
         # write outside the tree.
@@ -163,10 +166,10 @@ class Launcher:
         assignment = plan.assignment
         # The user's are commands, which would run in their own folder or might reach the network.
         alone = assignment.read_only or bool(self._bwrap)
-        if alone:
+        if alone or self.settings.hooks_off:
             plan.settings.pop("hooks", None)
         theirs = self.settings.user.values.get("hooks") or self.settings.effective.get("enabledPlugins")
-        off = assignment.read_only or (alone and theirs) or self.settings.effective.get("disableAllHooks")
+        off = assignment.read_only or (alone and theirs) or self.settings.hooks_off
         off = bool(off) and not needs_hook(assignment.role)
         plan.add(disableAllHooks=off)
         self._guard_scripts(plan, [*self._helper_files, *(() if off else self._hook_files)])
@@ -175,15 +178,24 @@ class Launcher:
             plan.add(env={"CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1"})
             plan.add(hooks=hook_settings(assignment.hook_command, AFTER, AFTER_FAILURE))
         if not assignment.read_only:
-            # Only fanfold's sandbox shows that a command writes nowhere else.
-            tools = [*WRITING, *(["Bash"] if is_sandboxed(assignment.place) else [])]
-            rights = "limited" if assignment.role.rights.limited else "free"
-            approve = shlex.join([*_APPROVE_EDIT, str(seen_root(assignment.place)), rights, *tools])
-            # It would load settings and skills again as soon as the agent has edited them.
-            commands = {"PermissionRequest": approve, "ConfigChange": "exit 2"}
-            plan.add(
-                hooks={on: [{"hooks": [{"type": "command", "command": run}]}] for on, run in commands.items()}
-            )
+            self._approve_edits(plan, hooks_off=off)
+
+    def _approve_edits(self, plan: _Plan, *, hooks_off: bool) -> None:
+        place, rights = plan.assignment.place, plan.assignment.role.rights
+        # Only fanfold's sandbox shows that a command writes nowhere else.
+        tools = [*WRITING, *(["Bash"] if is_sandboxed(place) else [])]
+        program, *arguments = _APPROVE_EDIT
+        arguments += ["server" if hooks_off else "hook", str(seen_root(place))]
+        arguments += ["limited" if rights.limited else "free", *tools]
+        if hooks_off:
+            plan.servers[_APPROVER] = {"command": program, "args": arguments, "alwaysLoad": True}
+            plan.options += ["--permission-prompt-tool", mcp_rule(_APPROVER, "approve").tool]
+            return
+        # It would load settings and skills again as soon as the agent has edited them.
+        commands = {"PermissionRequest": shlex.join([program, *arguments]), "ConfigChange": "exit 2"}
+        plan.add(
+            hooks={on: [{"hooks": [{"type": "command", "command": run}]}] for on, run in commands.items()}
+        )
 
     def _guard_scripts(self, plan: _Plan, files: Sequence[Path]) -> None:
         """An agent that may not run every command must not write what Claude Code runs."""
@@ -267,7 +279,7 @@ class Launcher:
         return servers
 
     def _servers(self, plan: _Plan, hidden: Sequence[str]) -> Collection[str]:
-        assignment, servers = plan.assignment, self._user_servers(plan, hidden)
+        assignment, servers = plan.assignment, self._user_servers(plan, hidden) | plan.servers
         if assignment.mcp_server:
             plan.allowed.append(f"{LINK_TOOLS}*")
             servers[MCP_SERVER] = _link_server(assignment.mcp_server)

@@ -7,6 +7,7 @@ once, and passed with `--settings`. It all blocks.
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from fanfold.workers.claude.hook_settings import is_valid, valid_hooks
 from fanfold.workers.claude.login import claude_home
 
 _PROJECT, _LOCAL = ".claude/settings.json", ".claude/settings.local.json"
+_MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 _HELPERS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
 _SANDBOX: dict[str, Any] = {
     **dict.fromkeys(
@@ -90,7 +92,7 @@ class UserSettings:
         keys = filter(None, (checkout.main, *checkout.folders))
         self.project_state = merge(*(table(projects, str(key)) for key in dict.fromkeys(keys)))
         self.user = Layer(self.read(claude_home() / "settings.json"), claude_home(), own=True)
-        self.layers = list(self._project_layers())
+        self.layers = [*self._project_layers(), *self._managed_layers()]
         """Weakest first."""
 
     def read(self, path: Path) -> Json:
@@ -134,6 +136,10 @@ class UserSettings:
     def helpers(self) -> dict[str, str]:
         """The commands that fetch credentials, by their keys."""
         return {key: self.own[key] for key in _HELPERS if isinstance(self.own.get(key), str)}
+
+    @property
+    def hooks_off(self) -> bool:
+        return self.effective.get("disableAllHooks") is True
 
     @property
     def sandboxed(self) -> bool:
@@ -228,6 +234,13 @@ class UserSettings:
             if folder / name != claude_home() / "settings.json" and (values := self.read(folder / name)):
                 anchor = folder if folder in folders else folders[0]
                 yield Layer(values, anchor, self.checkout.is_own(folder / name), loaded)
+
+    def _managed_layers(self) -> Iterator[Layer]:
+        """Claude Code applies these itself. Where hooks are off, nothing else tells that they ask."""
+        files = [claude_home() / "remote-settings.json", _MANAGED / "managed-settings.json"]
+        for file in filter(os.path.isfile, (*files, *sorted(_MANAGED.glob("managed-settings.d/*.json")))):
+            asking = {"ask": table(self.read(file), "permissions").get("ask")}
+            yield Layer({"permissions": asking}, file.parent, own=False, loaded=False)
 
     def _spellings(self, rule: str, anchors: list[Path], place: Place) -> list[str]:
         """`rule` with absolute paths: in the agent's tree first, and then in the checkout."""
