@@ -93,5 +93,5 @@ def logs_in(server: Json, logins: Path) -> bool:
 
 def limits_on(servers: Mapping[str, object], offline: bool) -> str | None:
     """The part of the first notice that says who goes without `servers`."""
-    why = "--no-network" if offline else f"for read-only agents, and roles without {MCP}NAME"
+    why = "--no-network" if offline else f"only if an agent is read-only, or its role lacks {MCP}NAME"
     return named("MCP server", servers, why)

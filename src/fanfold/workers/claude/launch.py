@@ -96,7 +96,7 @@ class Launcher:
         forking = (skill.name for skill in (*self._own_skills, *self._project_skills) if skill.forks)
         yield named("the sub-agent of the skill", forking, "the agent follows it by itself")
         if self.settings.effective.get("hooks"):
-            yield f"its hooks ({'--no-network' if self._bwrap else 'for read-only agents'})"
+            yield f"its hooks ({'--no-network' if self._bwrap else 'only if an agent is read-only'})"
         if self._bwrap and any(layer.loaded and not layer.own for layer in self.settings.layers):
             yield "the project's settings, but for its denials (--no-network)"
         if self.settings.sandboxed and not self._nests:
