@@ -335,3 +335,22 @@ def test_claudes_acp_adapter_keeps_the_users_denials_and_approvals(user):
     denied, env, notes = user.run(f"acp:{adapters}/claude-agent-acp", *calls)
     assert "denied" in denied and "COLOUR=teal" in env and SECRET not in env and "token of 40" in notes
     assert "me alone" in user.sent and "mcp__theirs__look" not in user.tools and "theirs" in user.said
+
+
+@pytest.mark.parametrize("worker", ["claude", "codex"])
+def test_refused_writes_that_do_no_harm_fail_nothing(user, worker, outside):
+    put(user.repo, {".claude/settings.local.json": {"permissions": {"deny": ["Edit(/NOTICE)"]}}})
+    denied = [write(worker, user.repo / "NOTICE")] if worker == "claude" else []
+    user.run(worker, *denied, Shell("echo > made"), write(worker, outside / "scratch"), Shell("cat made"))
+    assert (user.landed, list(outside.iterdir())) == (["made"], [])
+
+
+@pytest.mark.parametrize("worker", ["claude", "codex"])
+def test_it_works_where_apparmor_blocks_bubblewrap_and_its_temp_folder_is_closed(user, worker):
+    user.without_bubblewrap()
+    bwrap = Path(user.env["PATH"].split(os.pathsep)[0], "bwrap")
+    bwrap.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
+    bwrap.chmod(0o755)
+    user.env["CLAUDE_CODE_TMPDIR"] = "/tmp"  # As on macOS.
+    user.run(worker, Shell("echo > made"))
+    assert user.landed == ["made"] and "AppArmor" in user.said and "bwrap-userns-restrict" in user.said
