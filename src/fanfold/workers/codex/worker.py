@@ -1,6 +1,5 @@
-"""Codex's command line, configuration overrides, billing and sandbox needs."""
+"""Codex's command line, billing and sandbox needs."""
 
-import json
 import os
 import re
 import shlex
@@ -15,7 +14,6 @@ from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.path_view import seen_folder, seen_root, view_of
 from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Place, Terms, WorkerOptions
-from fanfold.core.rights import CHANGING
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Reason
@@ -43,19 +41,24 @@ from fanfold.workers.agent_cli.trial import ask
 from fanfold.workers.agent_cli.user_servers import altered_notice, connectors, granted
 from fanfold.workers.agent_cli.worker import (
     ASK_SECONDS,
-    LINK_CALL_SECONDS,
-    LINK_START_SECONDS,
-    LINK_VARIABLE,
     NOT_LOGGED_IN,
     CliWorker,
     drop_keys_except,
 )
-from fanfold.workers.codex.config import Config, ShellPolicy, UserConfig
+from fanfold.workers.codex.config import Config, UserConfig
 from fanfold.workers.codex.events import CodexReader, codex_home
 from fanfold.workers.codex.hooks import READING, hook_states, listed_hooks, reads_by_shell
 from fanfold.workers.codex.launch import Launch
 from fanfold.workers.codex.login import CodexLogin
 from fanfold.workers.codex.mount_points import keep_mount_points
+from fanfold.workers.codex.overrides import (
+    SETTINGS,
+    exclude_variables,
+    link_server,
+    overrides,
+    proxy_settings,
+    role_settings,
+)
 
 _BILLED_KEY = "CODEX_API_KEY"  # With its own provider, Codex ignores OPENAI_API_KEY.
 _LOGINS = {
@@ -64,24 +67,9 @@ _LOGINS = {
     "Bedrock": "provider Amazon Bedrock",
     "API key": "API key stored by `codex login`",
 }
-_SETTINGS: dict[str, Any] = {
-    "approval_policy": "never",  # What the sandbox denies stays denied.
-    "agents.enabled": False,
-    "features.multi_agent": False,
-    "features.multi_agent_v2": False,
-    "features.goals": False,
-    # Both reach the connectors of the user's account. Plugins are fetched from it even if none is enabled.
-    "features.apps": False,
-    "features.plugins": False,
-    "features.skill_mcp_dependency_install": False,
-    "memories.generate_memories": False,
-    "allow_login_shell": False,  # /etc/profile would replace PATH.
-    "features.unbounded_connection_retries": False,
-}
 # By default its databases lie beside its settings, in a folder that must stay read-only.
 _DATABASES = "fanfold-databases"
 _STATE = ("sessions", "thread-writer-locks", "tmp", "installation_id", _DATABASES)
-_UNNAMED_FEATURES = ("browser_use", "computer_use", "image_generation")
 _READ_ONLY_BY_DEFAULT = (".codex", ".agents", ".aws")
 _INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
 _TURNS = "codex has no turn limit of its own. fanfold stops it at --max-turns, perhaps a few calls late."
@@ -150,7 +138,7 @@ class CodexWorker(CliWorker):
 
     async def _has_proxy(self) -> bool:
         """A Codex that ignored the setting for its proxy would leave the network open."""
-        argv = [*self.command, "features", "list", *_overrides(_proxy(sockets=False))]
+        argv = [*self.command, "features", "list", *overrides(proxy_settings(sockets=False))]
         async with ProcessIsolation().open(Path("/"), Path("/")) as place:
             said = (await ask(place, argv, self.environment() | dict(CodexLogin.env), ASK_SECONDS)).stdout
         return bool(re.search(r"^network_proxy\s(?!.*removed).*\strue$", said, re.MULTILINE))
@@ -219,12 +207,12 @@ class CodexWorker(CliWorker):
             return [command, *arguments]
         events = [AFTER] if has_hooks(assignment.role) else []
         hooks = hook_settings(assignment.hook_command, *events)
-        given = _overrides({"features.hooks": True} | {f"hooks.{event}": hooks[event] for event in hooks})
+        given = overrides({"features.hooks": True} | {f"hooks.{event}": hooks[event] for event in hooks})
         asking = [
             self._path,
             "app-server",
             *given,
-            *_overrides(_SETTINGS | _databases() | self._trust(assignment)),
+            *overrides(SETTINGS | _databases() | self._trust(assignment)),
         ]
         found = await listed_hooks(assignment.place, asking, self.environment() | dict(CodexLogin.env))
         alone = assignment.read_only or self.options.no_network
@@ -234,7 +222,7 @@ class CodexWorker(CliWorker):
         if not (alone or assignment.role.rights.frees("Bash")):
             assert isinstance(assignment, Launch)
             assignment.scripts[:] = await in_thread(self._scripts, found, assignment.place)
-        return [command, *given, *_overrides({"hooks.state": states}), *arguments]
+        return [command, *given, *overrides({"hooks.state": states}), *arguments]
 
     def _scripts(self, hooks: Sequence[Json], place: Place) -> list[Path]:
         """What the user's hooks and `notify` run in the tree. Blocking."""
@@ -260,10 +248,10 @@ class CodexWorker(CliWorker):
     def arguments(self, assignment: Assignment, briefing: str, session: str | None) -> list[str]:
         assert isinstance(assignment, Launch)
         config, place = self._config, assignment.place
-        settings = self._user.carried | _SETTINGS | _databases() | _role_settings(assignment)
+        settings = self._user.carried | SETTINGS | _databases() | role_settings(assignment)
         settings |= self._trust(assignment) | {"mcp_servers": self._servers(assignment)}
         if self.hidden:
-            settings |= _exclude_variables(self.hidden, config.shell_environment_policy)
+            settings |= exclude_variables(self.hidden, config.shell_environment_policy)
         if briefing:
             settings["developer_instructions"] = f"{config.developer_instructions}\n\n{briefing}".strip()
         if not assignment.own_sandbox:
@@ -284,7 +272,7 @@ class CodexWorker(CliWorker):
         return [
             # Without --cd, a resumed session works in the folder where it began.
             *("exec", "--json", "--skip-git-repo-check", "--cd", str(seen_folder(place)), *limits),
-            *_overrides(settings),
+            *overrides(settings),
             *(["--model", self.options.model] if self.options.model else []),
             *(["resume", session] if session else []),
             "-",
@@ -301,7 +289,7 @@ class CodexWorker(CliWorker):
         # Not --add-dir, which stays writable after a resume, when that tree may be another agent's.
         own["writable_roots"] = [*roots, str(seen_root(place)), *map(str, launch.opened)]
         settings = {f"sandbox_workspace_write.{key}": value for key, value in own.items()}
-        return settings | (_proxy(sockets=is_sandboxed(place)) if self._private_loopback else {})
+        return settings | (proxy_settings(sockets=is_sandboxed(place)) if self._private_loopback else {})
 
     def _trust(self, assignment: Assignment) -> dict[str, Any]:
         """The tree is trusted as the checkout is, wherever it lies, unless its `.codex` has been altered."""
@@ -329,7 +317,7 @@ class CodexWorker(CliWorker):
                 words = [server.command, *server.args]
                 if (moved := checkout.moved(words, launch.place)) != words:
                     servers[name] |= {"command": moved[0], "args": moved[1:]}
-        return servers | ({MCP_SERVER: _link_server(launch.mcp_server)} if launch.mcp_server else {})
+        return servers | ({MCP_SERVER: link_server(launch.mcp_server)} if launch.mcp_server else {})
 
     def environment(self) -> dict[str, str | None]:
         provider = self._config.provider
@@ -344,22 +332,6 @@ class CodexWorker(CliWorker):
 def model_access() -> dict[str, str]:
     """Blocking."""
     return UserConfig().values.model_access()
-
-
-def _exclude_variables(names: Sequence[str], own: ShellPolicy) -> dict[str, Any]:
-    """Codex has two ways to list variables, and does not take both at once."""
-    if own.filters:
-        return {"shell_environment_policy.filters": own.filters | dict.fromkeys(names, "exclude")}
-    return {"shell_environment_policy.exclude": [*own.exclude, *names]}
-
-
-def _proxy(*, sockets: bool) -> dict[str, Any]:
-    """With its proxy on, Codex gives each command a network namespace. The proxy is allowed no host.
-
-    `sockets` lets commands reach the link. It opens every Unix socket that fanfold's sandbox does not hide.
-    """
-    proxy = {"enabled": True, "allow_local_binding": True, "dangerously_allow_all_unix_sockets": sockets}
-    return {"features.network_proxy": proxy}
 
 
 def needs() -> Needs:
@@ -391,46 +363,3 @@ def database_folder() -> Path:
 
 def _databases() -> dict[str, Any]:
     return {"sqlite_home": str(database_folder())}
-
-
-def _role_settings(assignment: Assignment) -> dict[str, Any]:
-    """Settings that disable what the role does not grant, and what no hook would see."""
-    role, rights = assignment.role, assignment.role.rights
-    settings: dict[str, Any] = {"model_reasoning_effort": role.effort} if role.effort else {}
-    if not needs_guard(role):
-        return settings
-    settings |= {f"features.{name}": False for name in _UNNAMED_FEATURES}
-    if has_hooks(role) or not (rights.frees("WebSearch") and rights.frees("WebFetch")):
-        settings["web_search"] = "disabled"  # It runs at the provider, and can open pages.
-    if has_hooks(role) or not rights.frees("Bash"):
-        settings["features.unified_exec_tty"] = False  # With no terminal, a command's stdin is closed.
-    if not any(map(rights.offers, (*CHANGING, *READING))):
-        settings["features.shell_tool"] = False
-    if not rights.offers("Read"):
-        settings["features.view_image"] = False
-    return settings
-
-
-def _overrides(settings: dict[str, Any]) -> list[str]:
-    return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
-
-
-def _link_server(command: Sequence[str]) -> dict[str, Any]:
-    return {
-        "command": command[0],
-        "args": command[1:],
-        "env_vars": [LINK_VARIABLE],
-        "enabled": True,
-        "required": True,
-        "default_tools_approval_mode": "approve",
-        # Offered directly. A call from a script would have to be polled, at the price of a turn each time.
-        "omit_tools_from": ["code_mode", "deferred"],
-        "supports_parallel_tool_calls": True,
-        "startup_timeout_sec": LINK_START_SECONDS,
-        "tool_timeout_sec": LINK_CALL_SECONDS,
-    }
-
-
-def _toml(value: object) -> str:
-    """JSON is TOML but for the sign between a key and its value, and for escaped surrogates."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", "="))
