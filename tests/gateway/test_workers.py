@@ -2,17 +2,20 @@
 
 import json
 import signal
+import time
 
 import httpx2
 import pytest
 
 from fanfold.testing import Call, ScriptedModel, Shell
 from tests.agent_clis import TOOLS
+from tests.fleet.test_whole_runs import claude as claude
 from tests.gateway.talking import talking
 from tests.gateway.test_http import events, message
 from tests.repos import git
 from tests.running import start
 from tests.workers.test_acp import OWN
+from tests.workers.test_fake_clis import answers, emit
 
 
 async def test_a_thread_can_be_bound_to_an_acp_agent(repo, scripted):
@@ -23,6 +26,16 @@ async def test_a_thread_can_be_bound_to_an_acp_agent(repo, scripted):
         answers = [await talk.ask(f"touch {name}") for name in ("one", "two")]
     assert {request.model for request in model.requests} == {"small"}
     assert git(repo, "diff", "--name-only", "HEAD", answers[-1].branch).split() == ["one", "two"]
+
+
+async def test_later_messages_are_not_billed_past_a_plan_that_is_known_to_be_spent(repo, claude, marks):
+    billed = {"status": "rejected", "isUsingOverage": True, "resetsAt": time.time() + 86_400}
+    said = emit({"type": "rate_limit_event", "rate_limit_info": billed}) + answers("claude", "Hello.", 0)
+    claude(f'echo >> "$MARKS/billed"\n{said}')
+    async with talking({"worker": "claude", "model": "claude-sonnet-4-5"}) as talk:
+        for text in ("one", "two", "three"):
+            await talk.ask(text)
+    assert (marks / "billed").read_text() == "\n"
 
 
 @pytest.mark.thorough

@@ -11,7 +11,7 @@ from pathlib import Path
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
-from fanfold.core.events import Emit, Event, RunOpened, Spent
+from fanfold.core.events import Emit, Event, Held, RunOpened, Spent
 from fanfold.core.values import Reason, Usage
 from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
 from fanfold.flows.source import Work
@@ -36,6 +36,7 @@ class Runs:
     def __init__(self, folder: Path, daily_budget: DailyBudget) -> None:
         self.folder = folder
         self._daily_budget = daily_budget
+        self._spent_plans: dict[str, Held] = {}
         self.listeners: dict[str, Emit] = {}
         """Event listeners, by agent id."""
 
@@ -63,6 +64,7 @@ class Runs:
         )
         async with fleet:
             coordinator_of(fleet).run.limits.share(self._daily_budget.today)
+            coordinator_of(fleet).run.holds.share(self._spent_plans)
             yield fleet
 
 

@@ -79,12 +79,22 @@ class Holds:
         self._queues = defaultdict[tuple[str, bool], asyncio.Lock](asyncio.Lock)
         """By account, and by whether their agents have begun. Only the first of each watches the clock."""
         self._stuck = asyncio.Lock()
+        self._spent_plans: dict[str, Held] = {}
 
     def refused(self, refusal: Held, *, responded: bool = True) -> None:
         if hold := planned(
             refusal, self._state.accounts[refusal.account], self._max_wait, responded=responded
         ):
             self._emit(hold)
+            if refusal.reason == PLAN_SPENT:
+                self._spent_plans[hold.account] = hold
+
+    def share(self, spent_plans: dict[str, Held]) -> None:
+        """Share the billed accounts with other runs in this process, or each would pay to find them out."""
+        self._spent_plans, now = spent_plans, time.time()
+        for hold in spent_plans.values():
+            if now < (hold.resets_at or hold.at + _LAPSE_SECONDS):
+                self._emit(replace(hold, at=now))
 
     def on(self, account: str) -> Held | None:
         return _standing(self._state.accounts[account].hold, time.time())
