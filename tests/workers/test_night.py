@@ -36,14 +36,12 @@ class Night:
             await asyncio.Event().wait()
         self.paid[task, "answer" if request.turn else "command"] += 1
         claude, codex = self.service.claude, self.service.codex
+        if sum(other % 2 == task % 2 for other, _ in self.paid) == 12:
+            (claude, codex)[task % 2].resets_at = time.time() + 10
         match self.paid.total():
             case 12:
                 claude.expire()
                 codex.expire()
-            case 20:
-                claude.resets_at = time.time() + 10
-            case 28:
-                codex.resets_at = time.time() + 10
             case 38:
                 claude.status = codex.status = 502
         return "Done." if request.turn else Shell(f"echo {task} >> file{task}")
