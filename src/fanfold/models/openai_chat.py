@@ -74,7 +74,9 @@ class _ChatReader(Reader):
         for name, value in delta.items():
             if not value:
                 continue
-            if name == "content":
+            if name == "content" and isinstance(value, str):  # Nearly every event.
+                self._pieces[name].append(value)
+            elif name == "content":
                 self._take_content(value)
             elif name in ("refusal", "reasoning_content", "reasoning"):
                 self._pieces[name].append(_text(value))

@@ -4,11 +4,12 @@ The SDKs' own streams build a typed object for each event, which costs ten times
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fanfold.core.values import Json
 
 DONE = "[DONE]"
+_decode: Callable[[str], Json] = json.JSONDecoder().decode
 
 
 class EventParser:
@@ -30,19 +31,19 @@ class EventParser:
             if field in ("data", "\ufeffdata"):
                 self._data.append(value)
             elif line in ("", "\r"):
-                yield from self._event()
+                if (event := self._event()) is not None:
+                    yield event
             elif field == "event":
                 self._is_error = value.strip() == "error"
             elif field == "error":  # Older versions of llama.cpp have this in the place of `data`.
                 self._data.append(value)
                 self._is_error = True
 
-    def _event(self) -> Iterator[Json]:
+    def _event(self) -> Json | None:
         data, is_error = "\n".join(self._data).strip(), self._is_error
         self._data, self._is_error = [], False
         if is_error:
-            yield {"type": "error", "error": data}
-        elif data == DONE:
-            yield {"type": DONE}
-        elif data.startswith(("{", "[")):  # Anything else only keeps the connection alive.
-            yield json.loads(data)
+            return {"type": "error", "error": data}
+        if data == DONE:
+            return {"type": DONE}
+        return _decode(data) if data.startswith(("{", "[")) else None  # The rest keeps the connection alive.
