@@ -8,7 +8,7 @@ import pytest
 from fanfold.core import events as ev
 from fanfold.core.state import RunState
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import CommandResult
+from fanfold.executor.commands import CommandResult
 from fanfold.fold.queue import Change, Conflict, MergeQueue
 from fanfold.trees.repository import Repository
 from tests.repos import git

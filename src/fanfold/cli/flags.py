@@ -34,8 +34,14 @@ class ResumeFlags:
         How many agents work at once. Default: 8.
     check
         A command that each change, and the combined result, must pass.
+    results
+        The check's reports, in JUnit XML, TAP or SARIF, for a runner that is not known. May be repeated.
+    baseline
+        Tolerate the tests that fail on the base, and no other failure.
     expect_failing
-        The base may fail the check. Only the final result must pass it.
+        As --baseline, and the run succeeds only if no failure is left.
+    edits_tests
+        The tasks are meant to change or remove existing tests, so that needs no second opinion.
     setup
         A command that makes a fresh tree ready, such as "npm ci".
     worker
@@ -136,7 +142,10 @@ class ResumeFlags:
 
     jobs: Annotated[int | None, Parameter(alias="-j", metavar="N")] = None
     check: Annotated[str | None, Parameter(metavar="CMD")] = None
+    results: Annotated[list[str] | None, Parameter(metavar="GLOB")] = None
+    baseline: Switch = None
     expect_failing: Switch = None
+    edits_tests: Switch = None
     setup: Annotated[str | None, Parameter(metavar="CMD")] = None
     worker: Annotated[str | None, Parameter(metavar="NAME")] = None
     model: Annotated[str | None, Parameter(metavar="NAME")] = None

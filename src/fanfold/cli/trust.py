@@ -133,7 +133,7 @@ def _confirmed() -> bool:
 
 def _under_a_run() -> bool:
     """Whether a check or setup started this process. An agent's shell has no `trust` command at all."""
-    from fanfold.executor.checks import CHECKING
+    from fanfold.executor.commands import CHECKING
     from fanfold.store.home import home
 
     return os.environ.get(CHECKING) == str(home())

@@ -186,7 +186,7 @@ class Host:
     async def hosted_run(self, run: RunInfo) -> AsyncIterator[HostedRun]:
         settings = Settings.parse(run.settings)
         repo = await in_thread(cache_for, run)
-        trees = Trees(repo, await in_thread(project_pool, repo), settings.setup, settings.timeout)
+        trees = Trees(repo, await in_thread(project_pool, repo), settings)
         context = ExecutorContext(
             folder=repo.root,
             settings=settings,

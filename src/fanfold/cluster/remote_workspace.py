@@ -20,7 +20,7 @@ from fanfold.core.events import Noticed, Snapshotted
 from fanfold.core.protocols import Outcome
 from fanfold.core.values import Reason
 from fanfold.executor.attempt import open_conflicts
-from fanfold.executor.checks import CommandResult
+from fanfold.executor.commands import CommandResult
 from fanfold.executor.protocol import AttemptRequest, AttemptResult, Reporter, Requirements, RunReporter
 from fanfold.executor.tree_lease import SetupError, TreeChecker, Trees
 from fanfold.trees.exchange import WIP
@@ -38,7 +38,7 @@ class RemoteChecker(TreeChecker):
         self.lease = lease
 
     async def set_up_base(self, commit: str) -> None:
-        if self.trees.setup and (ran := await self._run_on_node(commit, None)).exit_code:
+        if self.trees.settings.setup and (ran := await self._run_on_node(commit, None)).exit_code:
             raise SetupError(ran)
 
     async def run(self, commit: str, command: str) -> CommandResult:

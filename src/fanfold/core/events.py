@@ -100,7 +100,14 @@ class Rated(Event):
 
 @dataclass(frozen=True, slots=True)
 class Approved(Event):
-    """A person has approved a task that `--gate` blocked."""
+    """A person has approved a task that was blocked by `--gate`, or for what it does to tests."""
+
+    agent: str
+
+
+@dataclass(frozen=True, slots=True)
+class Excused(Event):
+    """A reviewer accepts what the agent's latest work does to the tests."""
 
     agent: str
 
@@ -354,6 +361,18 @@ class Snapshotted(Event):
 class Checked(Event):
     agent: str
     result: CheckResult
+
+
+@dataclass(frozen=True, slots=True)
+class Tested(Event):
+    """How the run's check went on the base, or on a tip that may fail it."""
+
+    commit: str
+    exit_code: int
+    has_results: bool = False
+    failed: int = 0
+    failing: tuple[str, ...] = ()
+    """The first few of those that failed."""
 
 
 @dataclass(frozen=True, slots=True)

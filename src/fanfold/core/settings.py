@@ -48,7 +48,10 @@ class Settings(Options):
 
     jobs: Positive = 8
     check: Text | None = None
+    results: Texts = ()
+    baseline: bool = False
     expect_failing: bool = False
+    edits_tests: bool = False
     setup: Text | None = None
     worker: Text | None = None
     model: Text | None = None

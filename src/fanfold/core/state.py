@@ -80,6 +80,9 @@ class AgentState:
     member: str | None = None
     risk: str | None = None
     approved: bool = False
+    awaits_approval: bool = False
+    excused: str | None = None
+    """A commit of its own whose effect on the tests a reviewer or a person has accepted."""
     review: Review | None = None
     flags: list[Reason] = field(default_factory=list)
     pages: dict[str, None] = field(default_factory=dict)
@@ -147,6 +150,11 @@ class AgentState:
         if not self.answer:
             return None
         return self.answer.failure or (None if self.commit else self.answer.doubt)
+
+    @property
+    def weakens_tests(self) -> bool:
+        """Whether its latest work needs a second opinion that it has not had."""
+        return self.excused != self.commit and any(flag.code == Code.WEAKENS_TESTS for flag in self.flags)
 
     @property
     def files(self) -> tuple[FileChange, ...]:
@@ -246,8 +254,10 @@ class AgentState:
                 self.checks.append(event.result)
             case ev.Rated():
                 self.risk = event.risk
+            case ev.Approved() | ev.Excused() if self.weakens_tests:
+                self.excused, self.awaits_approval = self.commit, False
             case ev.Approved():
-                self.approved = True
+                self.approved, self.awaits_approval = True, False
             case ev.Reviewed():
                 self.review = event.review
             case ev.Flagged():
@@ -256,6 +266,7 @@ class AgentState:
                 self.pages[event.url] = None
             case ev.Ended():
                 self.end = event
+                self.awaits_approval = bool(event.reason and event.reason.code == Code.NEEDS_APPROVAL)
 
     def _call_failed(self, code: str, at: float) -> None:
         if self.account and code in PROVIDER_BUSY:
@@ -290,6 +301,8 @@ class RunState:
     """The agents of `landings`."""
     task_checks: dict[str | None, None] = field(default_factory=dict)
     """The distinct checks of `landings`, in order."""
+    tested: dict[str | None, ev.Tested] = field(default_factory=dict)
+    """By commit."""
     published: ev.Published = field(default_factory=lambda: ev.Published(None, None))
     applied: str | None = None
     delegated: int = 0
@@ -336,10 +349,32 @@ class RunState:
         return list(dict.fromkeys(check for check in checks if check))
 
     @property
+    def tolerates_failures(self) -> bool:
+        """Whether a tip may fail the run's check, so long as no single result is worse than before."""
+        settings, base = self.opened.settings, self.tested.get(self.opened.base)
+        return bool(
+            (settings.get("baseline") or settings.get("expect_failing")) and base and base.has_results
+        )
+
+    @property
+    def deferred_check(self) -> str | None:
+        """The run's check, if only the final tree must pass it: with `expect_failing` and no results."""
+        settings = self.opened.settings
+        return (
+            settings.get("check") if settings.get("expect_failing") and not self.tolerates_failures else None
+        )
+
+    @property
+    def still_failing(self) -> ev.Tested | None:
+        """The tolerated failures of the tip."""
+        tested = self.tested.get(self.tip)
+        return tested if self.tolerates_failures and tested and tested.exit_code else None
+
+    @property
     def verified(self) -> bool | None:
-        """Whether there is a branch that passed the check; None when there is no check."""
+        """Whether there is a branch that passed the check outright; None when there is no check."""
         unused = self.opened.settings.get("read_only") or not self.combined_check
-        return None if unused else self.published.branch is not None
+        return None if unused else self.published.branch is not None and not self.still_failing
 
     def change(self, agent: AgentState | None) -> tuple[str, str] | None:
         """The commits before and after the agent's latest snapshot, or with None all that has landed."""
@@ -430,6 +465,8 @@ class RunState:
                 del self.landings[event.landings :]
                 self.landed = {landing.agent for landing in self.landings}
                 self.task_checks = dict.fromkeys(landing.check for landing in self.landings)
+            case ev.Tested():
+                self.tested[event.commit] = event
             case ev.Published():
                 self.published = event
             case ev.Applied():

@@ -24,6 +24,7 @@ class Task(Options):
     after: Texts = ()
     owns: Texts = ()
     check: Text | None = None
+    edits_tests: bool | None = None
     role: Text | None = None
     worker: Text | None = None
     model: Text | None = None

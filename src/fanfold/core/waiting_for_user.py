@@ -12,8 +12,7 @@ _NAME_THE_STATUS = (Code.PAUSED, Code.GAVE_UP)
 
 
 def awaits_approval(agent: AgentState) -> bool:
-    reason = agent.end and agent.end.reason
-    return bool(reason and reason.code == Code.NEEDS_APPROVAL and not agent.approved)
+    return bool(agent.end and agent.awaits_approval)
 
 
 class BlockedTasks:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.settings import Settings
-from fanfold.executor.checks import CommandResult
+from fanfold.executor.commands import CommandResult
 from fanfold.executor.tree_lease import SetupError, TreeChecker
 from fanfold.workspace.setup_command import FOR_LOCK_FILE
 

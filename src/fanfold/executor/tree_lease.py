@@ -16,9 +16,11 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import Redactor
+from fanfold.core.settings import Settings
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import TIMED_OUT, Checker, CommandResult, OnResult, run_command
+from fanfold.executor.checks import Checker, OnResult
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
+from fanfold.executor.commands import TIMED_OUT, CommandResult, Reading, run_check, run_command
 from fanfold.isolation.in_process import still_running
 from fanfold.store.home import make_private
 from fanfold.store.projects import project_state
@@ -59,8 +61,7 @@ class Trees:
 
     repo: Repository
     pool: TreePool
-    setup: str | None
-    timeout: float
+    settings: Settings
     redact: Redactor = field(default_factory=Redactor)
     cores: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(os.cpu_count() or 1))
     passed: set[CheckResult] = field(default_factory=set)
@@ -207,7 +208,7 @@ class TreeLease(TreeChecker):
                 return error.ran
             async with self.trees.cores:
                 began = time.monotonic()
-                ran = await self._last([*preparation.steps, command], preparation.layer if is_base else None)
+                ran = await self._run_check(command, preparation.layer if is_base else None)
                 self.checking_seconds += time.monotonic() - began
             if not (ran.exit_code and ran.command == preparation.repeated_setup):
                 break  # Only a failed setup is retried: its earlier output may be the cause.
@@ -235,16 +236,34 @@ class TreeLease(TreeChecker):
             await in_thread(partial(preparation.setup_done, is_base=commit == self._base))
 
     async def _run(self, commands: Sequence[str], keep: Path) -> CommandResult | None:
-        """The first of `commands` that fails."""
-        ran = await self._last(commands, keep) if commands else None
-        return ran if ran and ran.exit_code else None
-
-    async def _last(self, commands: Sequence[str], keep: Path | None) -> CommandResult:
-        """Run `commands` in one place, until one fails."""
-        trees = self.trees
+        if not commands:
+            return None
         async with self.place(keep=keep) as place:
-            for command in commands:
-                ran = await run_command(place, self._preparation.here(command), trees.timeout, trees.redact)
-                if ran.exit_code:
-                    break
+            return await self._first_failure(place, commands)
+
+    async def _first_failure(self, place: Place, commands: Sequence[str]) -> CommandResult | None:
+        timeout, redact = self.trees.settings.timeout, self.trees.redact
+        for command in commands:
+            ran = await run_command(place, self._preparation.here(command), timeout, redact)
+            if ran.exit_code:
+                return replace(ran, command=command)
+        return None
+
+    async def _run_check(self, command: str, keep: Path | None) -> CommandResult:
+        """Run the tree's steps and then the check, in one place."""
+        trees, settings = self.trees, self.trees.settings
+        assert self.environment.temp
+        of_run = command == settings.check
+        reading = Reading(
+            folder=self.folder,
+            prefix=trees.repo.prefix,
+            temp=self.environment.temp,
+            globs=settings.results if of_run or not settings.check else (),
+            keep_going=of_run and (settings.baseline or settings.expect_failing),
+        )
+        async with self.place(keep=keep) as place:
+            if failed := await self._first_failure(place, self._preparation.steps):
+                return failed
+            here = self._preparation.here(command)
+            ran = await run_check(place, here, settings.timeout, trees.redact, reading)
         return replace(ran, command=command)

@@ -11,7 +11,7 @@ from fanfold.core.events import Checked, Flagged, Judged, Noticed, Progressed, S
 from fanfold.core.ownership import strays
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import CheckResult, Reason
-from fanfold.executor.checks import CommandResult
+from fanfold.executor.commands import CommandResult
 from fanfold.fleet import approval
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt

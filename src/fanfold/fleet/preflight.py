@@ -154,7 +154,7 @@ class Preflight:
                 if getattr(settings, option):
                     raise no_repository(self.folder, f"--{option.replace('_', '-')}")
             return "no repository"
-        self.trees = Trees(repo, project_pool(repo), settings.setup, settings.timeout)
+        self.trees = Trees(repo, project_pool(repo), settings)
         if self.earlier and self.earlier.base:
             self.base, self.head, self.onto = self.earlier.base, self.earlier.head, self.earlier.onto
             if not repo.resolve(self.base):

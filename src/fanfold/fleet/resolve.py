@@ -20,7 +20,7 @@ from fanfold.core.task import MAX_TASKS, Task
 from fanfold.core.task_routes import route_for
 from fanfold.core.text import one_line
 from fanfold.core.values import Duty
-from fanfold.executor.checks import CHECKING
+from fanfold.executor.commands import CHECKING
 from fanfold.executor.link.client import enclosing_link
 from fanfold.executor.protocol import Requirements
 from fanfold.roles import DEFAULT_ROLE
@@ -48,6 +48,9 @@ class Spec:
     max_turns: int
     retries: int
     repairs: int
+    edits_tests: bool = False
+    mends: tuple[str, ...] = ()
+    """The failures that it is for. It lands only if it mends something, and is unneeded once they pass."""
     labels: tuple[str, ...] = ()
     notice: str | None = None
     duty: Duty | None = None
@@ -123,6 +126,7 @@ def resolve_task(task: Task, settings: Settings, roles: Catalog, duty: Duty | No
         max_turns=min(turns, role.max_turns or turns),
         retries=_limit("retries", task, settings),
         repairs=_limit("repairs", task, settings),
+        edits_tests=settings.edits_tests if task.edits_tests is None else task.edits_tests,
         labels=tuple(sorted({*settings.labels, *task.labels})),
         notice=chosen.notice,
         duty=duty,

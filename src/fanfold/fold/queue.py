@@ -12,7 +12,8 @@ from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import TIMED_OUT, Checker, CommandResult, OnResult
+from fanfold.executor.checks import Checker, OnResult
+from fanfold.executor.commands import TIMED_OUT, CommandResult
 from fanfold.fold.result_branch import ResultBranch
 from fanfold.trees.repository import Repository
 

@@ -46,7 +46,7 @@ def apply_run(folder: RunFolder, say: Callable[[str], None]) -> str:
     with checkout.locked(repo, lambda: say("Waiting for another apply to this checkout…")), folder.lock():
         state = journal.read_state(folder.journal)
         settings = Settings.parse(state.opened.settings)
-        trees = Trees(repo, project_pool(repo), settings.setup, settings.timeout)
+        trees = Trees(repo, project_pool(repo), settings)
         environment = partial(_check_environment, Path(state.opened.folder), repo, settings, say)
         done = asyncio.run(Applier(state, trees, environment, say).apply())
         journal.append(folder.journal, Applied(str(state.published.commit)))

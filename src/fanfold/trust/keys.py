@@ -211,14 +211,14 @@ def _labels(given: Given) -> Iterator[Request]:
 ROUTE: Mapping[str, Rule] = {"when": harmless, "model": harmless, "worker": _worker, "role": role}
 
 SETTINGS: Mapping[str, Rule] = {
-    **dict.fromkeys(("model", "tiers", "context_window", "base"), harmless),
+    **dict.fromkeys(("model", "tiers", "context_window", "base", "results"), harmless),
     **dict.fromkeys(("check", "setup"), _sandboxed_command),
     **dict.fromkeys(("jobs", "budget", "max_tokens", "max_agents", "max_delegated", "max_depth"), ceiling),
     **dict.fromkeys(("max_turns", "timeout", "stall", "max_wait", "retries", "repairs"), ceiling),
     **dict.fromkeys(("memory", "cpus", "cpu_time"), ceiling),
     **dict.fromkeys(("withhold_key", "no_network", "read_only", "gate", "dry_run"), _only_on),
     "no_extra_usage": _only_on,
-    **dict.fromkeys(("expect_failing", "include_dirty"), _only_off),
+    **dict.fromkeys(("baseline", "expect_failing", "edits_tests", "include_dirty"), _only_off),
     **dict.fromkeys(("image", "kernel"), _all(_pinned, _guest_file)),
     **dict.fromkeys(("review_with", "arbiter"), _all(_pinned, _worker_or_model)),
     "worker": _worker,
@@ -261,6 +261,7 @@ TASK: Mapping[str, Rule] = {
     # A task cannot loosen the run's value for these.
     **dict.fromkeys(("labels", "read_only", "timeout", "max_turns", "retries", "repairs"), harmless),
     **dict.fromkeys(("budget", "max_tokens"), harmless),
+    "edits_tests": harmless,
     "prompt": _prompt,
     "check": _task_command,
     "role": role,
