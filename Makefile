@@ -3,17 +3,17 @@
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test test-thorough soak lint bench agent-clis temporal compiled actionlint
+.PHONY: demo test test-thorough soak lint bench agent-clis test-runners temporal compiled actionlint
 
 demo: .venv/installed
 	$(BIN)/fanfold demo
 
-test: compiled agent-clis
+test: compiled agent-clis test-runners
 	scripts/offline $(BIN)/pytest -q -n 3 -m "not thorough"
 
 # The slow ones, and those that need Podman or QEMU. The images are built from Debian's packages.
 THOROUGH ?= thorough
-test-thorough: compiled agent-clis temporal
+test-thorough: compiled agent-clis test-runners temporal
 	scripts/build-test-images
 	scripts/offline $(BIN)/pytest -q -n 3 -m "$(THOROUGH)"
 
@@ -46,6 +46,10 @@ compiled: .venv/installed-dev
 # Without npm, the tests that drive the real agent CLIs skip.
 agent-clis:
 	@if command -v npm >/dev/null; then scripts/install-agent-clis; else echo "npm not found"; fi
+
+# Jest, Vitest, ESLint, TypeScript, Go and cargo.
+test-runners:
+	@scripts/install-test-runners
 
 # Without micromamba, or a `temporal` on PATH, the cluster's tests skip.
 temporal:

@@ -17,6 +17,7 @@ from fanfold.core.gc_tuning import bulk_import
 from fanfold.testing import ScriptedModel
 from tests.agent_clis import agent_env as agent_env
 from tests.repos import make_repo
+from tests.runners import runners as runners
 from tests.serving import serve as serve
 from tests.subscription import subscribed as subscribed
 
