@@ -46,6 +46,8 @@ class Difference:
     path: str
     old: str | None
     new: str | None
+    old_mode: str = "000000"
+    new_mode: str = "000000"
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,11 +155,17 @@ class Repository:
         rows = (
             row for row in self.git.fields("ls-tree", "-r", "-z", commit) if row.split(None, 3)[2] in local
         )
+        return self.write_tree(rows)
+
+    def write_tree(self, rows: Iterable[str], onto: str | None = None) -> str:
+        """The tree of `onto` with rows of `MODE ID<tab>PATH`, in order. Mode 0 removes a path."""
         with TemporaryDirectory(prefix="fanfold-") as folder:
-            whole = {"core.sparseCheckout": "false", "core.splitIndex": "false"}
+            whole = {"core.sparseCheckout": "false", "core.splitIndex": "false", "core.ignoreCase": "false"}
             git = self.git.with_env(GIT_INDEX_FILE=Path(folder, "index")).with_config(whole)
+            if onto:
+                git.run("read-tree", onto)
             git.run("update-index", "-z", "--index-info", stdin=joined(rows))
-            return git.text("write-tree")
+            return git.text("write-tree", "--missing-ok")
 
     def find_words(self, words: Collection[str], *pathspecs: str) -> set[tuple[str, str]]:
         """A (path, word) pair for each of `words` in each text file of HEAD."""
@@ -224,9 +232,10 @@ class Repository:
     def differences(self, start: str, commit: str) -> list[Difference]:
         """Like `changes`, but with paths as the file system takes them."""
         fields = self.git.fields(*_DIFF, "-z", "--raw", start, commit, "--")
+        rows = zip(fields[1::2], (header[1:].split() for header in fields[::2]), strict=True)
         return [
-            Difference(path, *(name if name.strip("0") else None for name in header.split()[2:4]))
-            for header, path in zip(fields[::2], fields[1::2], strict=True)
+            Difference(path, old if old.strip("0") else None, new if new.strip("0") else None, *modes)
+            for path, (*modes, old, new, _) in rows
         ]
 
     def diff(self, start: str, commit: str) -> bytes:
