@@ -72,6 +72,9 @@ def test_the_report_has_its_promised_keys_and_show_repeats_it(repo):
             {
                 "command": "true",
                 "exit_code": 0,
+                "failing": [],
+                "passed": None,
+                "failed": None,
                 "tree": git(repo, "rev-parse", f"{result['branch']}^{{tree}}"),
             }
         ],

@@ -11,6 +11,8 @@ from fanfold.core.values import Json, Receipt
 def receipt_json(receipt: Receipt) -> Json:
     fields = asdict(receipt)
     fields.update({key: list(fields[key]) for key in ("files", "checks", "flags", "pages")})
+    for check in fields["checks"]:
+        check["failing"] = list(check["failing"])
     if review := fields["review"]:
         review["findings"] = list(review["findings"])
     return {"name": receipt.name, "id": receipt.id, "parent": receipt.parent, "ok": receipt.ok, **fields}

@@ -65,6 +65,11 @@ class CheckResult:
     command: str
     exit_code: int
     tree: str | None
+    failing: tuple[str, ...] = ()
+    """The first few tests that failed."""
+    passed: int | None = None
+    failed: int | None = None
+    """How many single results passed and failed. None if the check gave none."""
 
 
 @dataclass(frozen=True, slots=True)
