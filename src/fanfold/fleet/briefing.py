@@ -125,3 +125,9 @@ def _cut(text: str, room: int, advice: str) -> str:
         return text
     note = f"… [cut; {advice}]"
     return (text[: max(room - len(note), 0)] + note)[:room]
+
+
+def cut_middle(text: str, room: int) -> str:
+    if len(text) <= room:
+        return text
+    return f"{text[: room // 2]}\n[{len(text) - room:,} characters cut]\n{text[-(room // 2) :]}"

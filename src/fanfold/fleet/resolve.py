@@ -151,6 +151,7 @@ def resolve_child(
         "after": upstream,
         "isolation": None,
         "land": None,
+        "edits_tests": None,
         "read_only": parent.read_only or task.read_only,
         "priority": parent.task.priority,
         "labels": parent.task.labels or None,
@@ -177,9 +178,20 @@ def fallback_for(spec: Spec, settings: Settings) -> Spec | None:
     return replace(spec, worker=chosen.worker, model=chosen.model) if chosen else None
 
 
-def reviewer_for(author: Spec, settings: Settings, roles: Catalog, **keys: Any) -> Spec:
+def has_reviewer(author: Spec, settings: Settings, roles: Catalog) -> bool:
+    """Whether there is a model to ask about the author's work."""
+    if not (settings.worker or settings.review_with) and author.is_program:
+        return False
+    return not _reviewer(author, settings, roles, {}).is_program
+
+
+def _reviewer(author: Spec, settings: Settings, roles: Catalog, keys: dict[str, Any]) -> Spec:
     keys = {"name": "review", "role": settings.review or "reviewer", "read_only": True, **keys}
-    spec = _for_author("review", author, settings.review_with, settings, roles, keys)
+    return _for_author("review", author, settings.review_with, settings, roles, keys)
+
+
+def reviewer_for(author: Spec, settings: Settings, roles: Catalog, **keys: Any) -> Spec:
+    spec = _reviewer(author, settings, roles, keys)
     if spec.is_program:
         raise UsageError(
             "bad_option",
@@ -193,7 +205,7 @@ def arbiter_for(author: Spec, settings: Settings, roles: Catalog, **keys: Any) -
     """It inherits its author's limits. A shell task or a function gets one only if `--arbiter` is set."""
     if settings.arbiter == "none" or (author.is_program and not settings.arbiter):
         return None
-    check = None if settings.expect_failing else settings.check
+    check = None if settings.expect_failing or settings.baseline else settings.check
     keys = {"name": "arbiter", "role": DEFAULT_ROLE, "check": check, **keys}
     spec = _for_author("arbitrate", author, settings.arbiter, settings, roles, keys)
     if spec.is_program:

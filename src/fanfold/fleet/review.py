@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -12,17 +13,20 @@ from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.codes import Code
 from fanfold.core.events import Ended, Judged, Progressed, Reviewed, Snapshotted
 from fanfold.core.state import AgentState, RunState
-from fanfold.core.text import fenced, one_line
+from fanfold.core.text import fenced, listing, one_line
 from fanfold.core.values import Reason, Review
 from fanfold.fleet.agent import Agent
-from fanfold.fleet.briefing import prompt
+from fanfold.fleet.approval import is_deep
+from fanfold.fleet.briefing import cut_middle, prompt
 from fanfold.fleet.coordinator import Coordinator
-from fanfold.fleet.resolve import Spec, arbiter_for, child_id, reviewer_for
+from fanfold.fleet.resolve import Spec, arbiter_for, child_id, has_reviewer, reviewer_for
 
 PATCH_CHARS = 100_000
 _TASK_CHARS = 16_000
+_MOST_PATHS = 200
 _MOST_RIVALS = 5
 _INTENT_CHARS = 4_000
+_PATCH = ("diff-tree", "-r", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv")
 
 
 class Verdict(BaseModel):
@@ -32,18 +36,67 @@ class Verdict(BaseModel):
 
 async def review(coordinator: Coordinator, author: Agent) -> Review | Judged:
     """A second agent's review of the author's commit. If none could be had, the verdict on the author."""
+    flags = [f"It {flag.message}." for flag in author.state.flags if flag.code != Code.FLAKY_CHECK]
+    found = await _ask(coordinator, author, "review", None, flags)
+    if isinstance(found, Review):
+        author.run.emit(Reviewed(author.state.id, found))
+    return found
+
+
+async def second_opinion(
+    coordinator: Coordinator, author: Agent, what_happened: str, paths: Sequence[str]
+) -> Review | Judged | None:
+    """Like `review`, but only on whether the task calls for what happened to the tests.
+
+    `paths` are the tests and runner settings that the change touched. None if there is no model to ask.
+    """
+    run, own = author.run, author.state
+    if not has_reviewer(author.spec, run.settings, run.roles):
+        return None
+    shown = set(paths[:_MOST_PATHS])
+    others = [one_line(file.path) for file in own.files if file.path not in shown]
+    happened = fenced(cut_middle(run.redact(what_happened).replace("\0", ""), _TASK_CHARS))
+    named = run.redact(listing(others, _MOST_PATHS)) or "none"
+    found = await _ask(coordinator, author, "opinion", sorted(shown), happened=happened, others=fenced(named))
+    # Where a full review is asked for, the receipt's `review` is that one: this covers less.
+    if isinstance(found, Review) and not needs_review(author):
+        run.emit(Reviewed(own.id, found))
+    return found
+
+
+def needs_review(author: Agent) -> bool:
+    settings = author.run.settings
+    return not author.spec.duty and bool(settings.review or (settings.gate and is_deep(author.state)))
+
+
+async def _ask(
+    coordinator: Coordinator,
+    author: Agent,
+    question: str,
+    paths: Sequence[str] | None,
+    lines: Sequence[str] = (),
+    **fields: str,
+) -> Review | Judged:
+    """Put the prompt `question` to a fresh reviewer, with the patch of `paths`, or else of every file.
+
+    The prompt holds the digest of the whole patch, so that no other change is given the same verdict.
+    """
     run, own = author.run, author.state
     assert own.work and own.commit
-    patch = await in_thread(run.repo.patch, str(own.work.start), own.commit)
+    span = str(own.work.start), own.commit
+    patch = await in_thread(run.repo.patch, *span)
     digest = hashlib.sha256(patch).hexdigest()
-    shown = await in_thread(lambda: run.redact(_fitted(patch.decode(errors="replace").replace("\0", ""))))
-    flags = [f"It {flag.message}." for flag in own.flags if flag.code != Code.FLAKY_CHECK]
+    if paths is not None:
+        exactly = [f":(literal){path}" for path in paths]
+        patch = (await in_thread(run.repo.git.run, *_PATCH, *span, "--", *exactly)).stdout if paths else b""
+    shown = await in_thread(lambda: _fitted(run.redact(patch.decode(errors="replace").replace("\0", ""))))
     text = prompt(
-        "review",
-        flags,
-        task=author.spec.full_prompt[-_TASK_CHARS:],
+        question,
+        lines,
+        task=fenced(cut_middle(author.spec.full_prompt, _TASK_CHARS)),
         digest=digest,
-        patch=fenced(shown, "diff"),
+        patch=fenced(shown, "diff") if shown else "None.",
+        **fields,
     )
     spec = reviewer_for(author.spec, run.settings, run.roles, prompt=text, schema=Verdict)
     await author.workspace.open(own.commit)  # The reviewer reads this tree, which must hold just the commit.
@@ -59,8 +112,7 @@ async def review(coordinator: Coordinator, author: Agent) -> Review | Judged:
         )
     verdict = Verdict.model_validate(reviewer.answer.value)
     findings = tuple(one_line(finding, 1_000) for finding in verdict.findings[:20])
-    run.emit(Reviewed(own.id, found := Review(reviewer.id, own.commit, digest, verdict.approved, findings)))
-    return found
+    return Review(reviewer.id, own.commit, digest, verdict.approved, findings)
 
 
 async def arbitrate(coordinator: Coordinator, author: Agent, end: Ended) -> Ended | None:
