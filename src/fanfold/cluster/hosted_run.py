@@ -77,7 +77,7 @@ class HostedRun:
                 ran = await checker.run(job.commit, job.command)
             except SetupError as error:
                 ran = error.ran
-            return CheckReply(ran.command, ran.exit_code, ran.output, checker.checking_seconds)
+            return CheckReply(ran.command, ran.exit_code, ran.output, checker.checking_seconds, ran.results)
 
     async def checkpoint(self, attempt: str) -> str:
         commit = await self._workspace(attempt).checkpoint()

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fanfold.core.results import Results
 from fanfold.core.values import Json, Reason
 from fanfold.executor.protocol import AttemptRequest, AttemptResult, Requirements
 
@@ -106,6 +107,7 @@ class CheckReply:
     exit_code: int = 0
     output: str = ""
     seconds: float = 0
+    results: Results | None = None
 
 
 @dataclass(slots=True)

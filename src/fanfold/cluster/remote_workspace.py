@@ -62,7 +62,7 @@ class RemoteChecker(TreeChecker):
                 raise
             else:
                 self.checking_seconds += done.seconds
-                return CommandResult(done.command, done.exit_code, wire.redact(done.output))
+                return CommandResult(done.command, done.exit_code, wire.redact(done.output), done.results)
 
 
 class RemoteWorkspace:

@@ -41,6 +41,11 @@ class View:
         nearest = next((above for above in path.parents if above in self._private), None)
         return nearest is not None and (mounted is None or nearest.is_relative_to(mounted))
 
+    def written(self, path: Path) -> Path:
+        """Where a write to the inside `path` is kept. For an overlay, that is not among what it borrows."""
+        above = next((each for each in (path, *path.parents) if each.parts in self._mounts), None)
+        return self._mounts[above.parts].source / path.relative_to(above) if above else path
+
     def outside(self, path: Path) -> Path:
         """The host path for the inside `path`, which must contain no symlink. Blocking."""
         parts = path.parts

@@ -1,24 +1,43 @@
 """Running one of the user's setup or check commands, and describing how it went."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fanfold.core import awake
 from fanfold.core.cancellation import in_thread
-from fanfold.core.protocols import Place
-from fanfold.core.results import Results
+from fanfold.core.protocols import Place, Sink
+from fanfold.core.results import Result, Results
 from fanfold.core.secrets import WITHOUT_MODEL_KEYS, Redactor
-from fanfold.core.text import Capture, ending, inert, one_line
+from fanfold.core.text import Capture, ending, inert, listing, one_line
+from fanfold.results.collection import Collection
+from fanfold.results.collection import Reading as Reading
+from fanfold.results.python_output import PASSED_LINES
 from fanfold.store.home import home
 
 CHECKING = "FANFOLD_CHECKING"
 """Set for checks, to the run's state folder. A check may start runs only in a different state folder."""
 TIMED_OUT = 124
 _KEPT_BYTES = 64 * 2**10
-# How pytest, unittest, go test, jest, TAP and most compilers name what failed.
-_FAILURE_LINE = re.compile(r"\W*(?:FAILED |FAIL:? |ERROR:? |not ok |(?=error\b|\w+Error\b))(\w.*)")
+_MOST_DESCRIBED = 10
+# What names a failure, best first: ctest; test runners and compilers; turbo; make.
+_FAILURE_LINES = [
+    re.compile(r"\s*\d+ - (\S.* \((?:Failed|Timeout|SEGFAULT|Not Run|[A-Z][\w ]+)\)).*"),
+    re.compile(
+        r"(?:[\w@/.-]+:[\w:-]+: )?\W*(?:FAILED |FAIL:? |ERROR:? |not ok "
+        r"|(?=error\b|\w+Error\b|\S+:\d+(?::\d+)?: (?:fatal )?error\b))(\w.*)"
+    ),
+    re.compile(r"\s*(Failed: +\S+#.*)"),
+]
+_WRAPPER_LINE = re.compile(
+    r"(?:\S+: )?\s*(?:g?make(?:\[\d+\])?: |npm (?:error|ERR!) |error: [Rr]ecipe |ELIFECYCLE "
+    r"|ERROR:? +(?:run failed|command finished|\S+#\S+: command))"
+)
+_RUNNER = re.compile(
+    r"(?<![\w.-])(?:py\.?test|unittest|tox|nox|jest|vitest|mocha|ctest|g?make|just|npm|npx|pnpm|yarn|bun|turbo"
+    r"|mvn[wd]?|gradlew?|rspec|rake|phpunit|(?:go|cargo|dotnet|deno|swift|mix|hatch|manage\.py)\s+(?:next)?test"
+    r"|node\s[^;&|]{0,200}--test)(?![\w./-])"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,27 +48,62 @@ class CommandResult:
     results: Results | None = None
     """None if the command gave no single results."""
 
-    def describe(self, limit: int) -> str:
-        """A line that names the failure, then the end of the output."""
-        lines = [line for line in self.output.splitlines() if line.strip()]
+    def describe(self, limit: int, failures: Sequence[Result] | None = None) -> str:
+        """A line that names `failures` (by default, all), their messages, and the end of the output."""
+        if failures is None:
+            failures = self.results.failures if self.results and self.exit_code != TIMED_OUT else []
         exited = f"`{one_line(self.command, 60)}` exited {self.exit_code}"
+        if failures:
+            names = listing([one_line(failure.id, 100) for failure in failures])
+            said = [
+                f"{one_line(failure.id)}: {failure.message.strip()}".replace("\n", "\n    ")
+                for failure in failures[:_MOST_DESCRIBED]
+                if failure.message.strip()
+            ]
+            start = "\n".join([f"{names} failed", *said])
+            room = max(limit * 2 // 3, len(f"{names} failed"))
+            start = start if len(start) <= room else start[:room].rstrip() + "…"
+            room = limit - len(start) - len(exited) - 3
+            return f"{start}\n{exited}" + (f":\n{ending(self.output, room)}" if room > 1 else "")
+        lines = [line for line in self.output.splitlines() if line.strip()]
         if len(lines) <= 1:
             return ": ".join([exited, *(one_line(line, limit) for line in lines)])
-        headline = next(
-            (found[1] for line in reversed(lines) if (found := _FAILURE_LINE.match(line))), lines[-1]
-        )
-        return f"{one_line(headline)}\n{exited}:\n{ending(self.output, limit)}"
+        return f"{one_line(_headline(lines))}\n{exited}:\n{ending(self.output, limit)}"
 
 
-async def run_command(place: Place, command: str, timeout: float, redact: Redactor) -> CommandResult:
+def _headline(lines: Sequence[str]) -> str:
+    own = [line[:1_000] for line in reversed(lines) if not _WRAPPER_LINE.match(line)] or [lines[-1]]
+    if "*** No " in lines[-1] or lines[-1].endswith("Stop."):  # Here make itself is what failed.
+        return lines[-1]
+    return next((found[1] for rule in _FAILURE_LINES for line in own if (found := rule.match(line))), own[0])
+
+
+def names_a_runner(command: str) -> bool:
+    """Whether `command` mentions a test runner, or a tool such as make or npm that often starts one."""
+    return bool(_RUNNER.search(command))
+
+
+async def run_command(
+    place: Place,
+    command: str,
+    timeout: float,
+    redact: Redactor,
+    env: Mapping[str, str] = {},
+    also: Sink = lambda _: None,
+) -> CommandResult:
     """Run a setup or check command. It runs what agents wrote, so it gets no model key."""
     output, state = Capture(_KEPT_BYTES), await in_thread(home)
+
+    def write(data: bytes) -> None:
+        output.write(data)
+        also(data)
+
     try:
         async with awake.timeout(timeout):
             code = await place.run(
                 ["/bin/sh", "-c", command],
-                stdout=output.write,
-                env={**WITHOUT_MODEL_KEYS, CHECKING: str(state)},
+                stdout=write,
+                env={**env, **WITHOUT_MODEL_KEYS, CHECKING: str(state)},
             )
     except TimeoutError:
         code = TIMED_OUT
@@ -57,23 +111,14 @@ async def run_command(place: Place, command: str, timeout: float, redact: Redact
     return CommandResult(command, code, inert(redact(output.text())))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Reading:
-    """Where a check runs and what the user has said of it, for reading its single results."""
-
-    folder: Path
-    """The working folder, as a path on this machine."""
-    prefix: str
-    """That folder, relative to the repository's root."""
-    temp: Path
-    """The place's own temp folder. It has the same path inside the place."""
-    globs: Sequence[str] = ()
-    """Of `--results`."""
-    keep_going: bool = False
-    """Some failures are tolerated, so none may keep the rest of the check from running."""
-
-
 async def run_check(
     place: Place, command: str, timeout: float, redact: Redactor, reading: Reading
 ) -> CommandResult:
-    return await run_command(place, command, timeout, redact)
+    """As `run_command`, with the single results of the test runners and linters that it starts."""
+    collection = await in_thread(Collection, place, command, reading)
+    try:
+        ran = await run_command(place, collection.script, timeout, redact, collection.env, collection.write)
+        results = await in_thread(lambda: collection.results(redact, timed_out=ran.exit_code == TIMED_OUT))
+    finally:
+        await in_thread(collection.close)
+    return replace(ran, command=command, output=PASSED_LINES.sub("", ran.output), results=results)

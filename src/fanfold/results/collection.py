@@ -1,0 +1,139 @@
+"""Collects the single results of one run of a check, from its probes, its output and its report files."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fanfold.core.path_view import seen_folder, seen_root, view_of
+from fanfold.core.protocols import Place
+from fanfold.core.results import Results
+from fanfold.core.text import inert
+from fanfold.results import merging, python_output, readers, recorded
+from fanfold.results.locations import Locations
+from fanfold.results.recorded import RunnerRun
+from fanfold.results.report_files import MOST_BYTES, ReportFiles, contents
+
+_SCRIPTS = ("GNUmakefile", "makefile", "Makefile", "justfile", "package.json")
+_PYTEST_SETTINGS = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
+_JVM_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
+_JVM_TOOL = re.compile(r"\b(?:mvn[wd]?|gradlew?)\b")
+_SCRIPT_BYTES = 2**20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    """Where a check runs and what the user has said of it, for reading its single results."""
+
+    folder: Path
+    """The working folder, as a path on this machine."""
+    prefix: str
+    """That folder, relative to the repository's root."""
+    temp: Path
+    """The place's own temp folder. It has the same path inside the place."""
+    globs: Sequence[str] = ()
+    """Of `--results`."""
+    keep_going: bool = False
+    """Some failures are tolerated, so none may keep the rest of the check from running."""
+
+
+class Collection:
+    """Run `script` with the variables `env`, and give its output to `write`. All but `write` blocks."""
+
+    def __init__(self, place: Place, command: str, reading: Reading) -> None:
+        self._reading, self._output, self._is_cut = reading, bytearray(), False
+        self._roots = [place.root, seen_root(place)]
+        self._scripts = _scripts(command, reading.folder)
+        is_jvm = _JVM_TOOL.search(self._scripts) or any(
+            os.path.lexists(reading.folder / n) for n in _JVM_BUILDS
+        )
+        globs = [*reading.globs, *(readers.DEFAULT_GLOBS if is_jvm else ())]
+        self._reports = ReportFiles(globs, view_of(place), seen_root(place), seen_folder(place))
+        self._folder = Path(tempfile.mkdtemp(prefix="results-", dir=reading.temp)).resolve()
+        for name, data in _probes().items():
+            (self._folder / name).write_bytes(data)
+        self._seen = reading.temp / self._folder.name
+        self.env = {n: v for n, v in readers.variables(os.environ).items() if self._may_set(n)}
+        self.script = self._exports() + command
+
+    def _may_set(self, name: str) -> bool:
+        """Not if the project gives the variable a default, which any value of ours would displace."""
+        default = rf"\b{name}\s*\?=|\$\{{{name}:?[-=][^}}]|\bifndef\s+{name}\b|-z\s+\"?\$+\{{?{name}\b"
+        return name not in self._scripts or not re.search(default, self._scripts)
+
+    def _exports(self) -> str:
+        """The shell extends these variables, since only it sees what the place has set them to."""
+        settings = "".join(_text(self._reading.folder / name) for name in _PYTEST_SETTINGS)
+        added = {"PYTHONPATH": (str(self._seen), ":")}
+        if "no:terminal" not in self._scripts + settings:
+            added["PYTEST_ADDOPTS"] = (python_output.PYTEST_OPTIONS, " ")
+        exports = [f'[ -n "$PYTHONPATH" ] || export FANFOLD_PYTHONPATH={shlex.quote(str(self._seen))}; ']
+        for name, (value, separator) in added.items():
+            if self._may_set(name):
+                exports.append(f'export {name}={shlex.quote(value)}"${{{name}:+{separator}${name}}}"; ')
+        return "".join(exports)
+
+    def write(self, data: bytes) -> None:
+        self._is_cut = self._is_cut or len(self._output) + len(data) > MOST_BYTES
+        if not self._is_cut:
+            self._output += data
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def results(self, redact: Callable[[str], str], *, timed_out: bool) -> Results | None:
+        """None if no runner was seen."""
+        text = inert(self._output.decode(errors="replace"))
+        where = Locations(
+            self._roots, self._reading.prefix, self._reading.temp, f"{self._scripts}\n{text[: 2**20]}"
+        )
+        records = map(contents, sorted(self._folder.glob("*.jsonl")))
+        runs = [run for data in records if (run := recorded.read(data, where))]
+        runners = {run.runner for run in runs}
+        printed = list(python_output.pytest_runs(text, where, only_named="pytest" in runners))
+        if not runners & {"pytest", "unittest"}:
+            printed += python_output.unittest_runs(text, where)
+        found = merging.of_runs([*runs, *map(RunnerRun, printed)])
+        parts = [*(run.results for run in runs), *printed]
+
+        of_node = merging.Seen(r for run in runs if run.runner == "node" for r in run.results.by_id.values())
+        for results in readers.from_output(text):
+            parts.append(results)
+            merging.add_all(found, map(where.placed, of_node.unseen(results)))
+        written = self._reports.written()
+        if paths := list(dict.fromkeys(path for each in written.values() for path in each)):
+            seen = merging.Seen(found.values())
+            for path in paths:
+                parts.append(results := readers.from_report(contents(path)))
+                merging.add_all(found, map(where.placed, seen.unseen(results)))
+        parts += [Results({}, complete=False) for glob in self._reading.globs if not written[glob]]
+        if not parts:
+            return None
+        complete = all(part.complete for part in parts) and not (self._is_cut or timed_out)
+        return Results(merging.cleaned(found, lambda text: inert(redact(where.without_tree(text)))), complete)
+
+
+@cache
+def _probes() -> dict[str, bytes]:
+    folder = Path(__file__).with_name("probes")
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def _scripts(command: str, folder: Path) -> str:
+    """The command, with the text of the project's files that it may run."""
+    named = re.findall(r"(?<![\w./-])(?:\./)?\w[\w./-]{0,200}", command[:4_000])[:50]
+    folders = [folder, *(folder / name for name in named if os.path.isdir(folder / name))]  # noqa: PTH112
+    scripts = [folder / name for name in named if name.endswith(".sh") or "." not in Path(name).name]
+    paths = [*scripts, *(each / name for each in folders for name in _SCRIPTS)]
+    return "\n".join([command, *map(_text, dict.fromkeys(paths))])
+
+
+def _text(path: Path) -> str:
+    if not os.path.isfile(path):  # noqa: PTH113 (it raises for no odd name)
+        return ""
+    return contents(path.parent.resolve() / path.name, _SCRIPT_BYTES).decode(errors="replace")
