@@ -45,5 +45,6 @@ def redacted_value(value: Any, redact: Callable[[str], str]) -> Any:
         case Reason():
             return Reason(value.code, redact(value.message))
         case Review():
-            return replace(value, findings=redacted_value(value.findings, redact))
+            findings, remarks = redacted_value((value.findings, value.remarks), redact)
+            return replace(value, findings=findings, remarks=remarks)
     return value

@@ -90,6 +90,8 @@ class Review:
     sha256: str
     approved: bool
     findings: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    """What it noticed that does not hold the change back."""
 
 
 @dataclass(frozen=True, slots=True)
