@@ -31,6 +31,11 @@ class Code(StrEnum):
     NO_PLUGIN = auto()
     ERROR = auto()
 
+    # The agent says that the task is not done.
+    QUESTION = auto()
+    PARTIAL = auto()
+    CANNOT = auto()
+
     # The work was judged and will not do.
     HOOK = auto()
     INVALID_RESULT = auto()
@@ -86,6 +91,7 @@ RETRIED = PROVIDER_BUSY | {Code.CRASHED, Code.STALLED, Code.STREAM_STALLED}
 PAUSES_RUN = frozenset({Code.CREDENTIALS, Code.QUOTA})
 """Every other agent would fail in the same way."""
 PAUSES_AGENT = frozenset({Code.PAUSED, Code.BUDGET})
+WITHHELD = frozenset({Code.QUESTION, Code.PARTIAL, Code.CANNOT})
 INFRASTRUCTURE = frozenset({Code.GIT, Code.TREE, Code.SYSTEM, Code.DISK_FULL})
 """These say nothing against the agent's work, so a resume does not pay for it again."""
 

@@ -19,6 +19,7 @@ from fanfold.core.values import (
     RunStatus,
     Status,
     Usage,
+    Word,
     is_ok,
 )
 
@@ -26,6 +27,7 @@ Phase = Literal[
     "after", "queued", "preparing", "working", "waiting", "checking", "landing", "retrying", "held"
 ]
 TurnKind = Literal["work", "plan", "talk"]
+Reminder = Literal["no_change", "tool_call", "resumed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,8 @@ class Spawned(Event):
     """The member of a team whose turn this is."""
     writes: bool = False
     """It is expected to change files, so the run fails if nothing lands."""
+    mends: tuple[str, ...] = ()
+    """The failures that it is for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +104,7 @@ class Rated(Event):
 
 @dataclass(frozen=True, slots=True)
 class Approved(Event):
-    """A person has approved a task that was blocked by `--gate`, or for what it does to tests."""
+    """A person has approved a task that `--gate`, what it does to tests, or its own word has blocked."""
 
     agent: str
 
@@ -220,6 +224,8 @@ class AttemptStarted(Event):
     role: str | None = None
     account: str | None = None
     """Who pays for it, if it uses a model. A hold applies to all the agents of one account."""
+    reminder: Reminder | None = None
+    """Why the agent is asked to go on, when nothing has been judged. This is no repair."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,6 +336,9 @@ class Answered(Event):
     """Why the answer is not accepted: it does not fit its schema, or a stop hook objects."""
     resets_at: float | None = None
     http_status: int | None = None
+    word: Word | None = None
+    owes_change: bool = False
+    """The agent must change a file, or say why not."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fanfold.core import events as ev
 from fanfold.core.accounts import Account, is_outage
-from fanfold.core.codes import PROVIDER_BUSY, Code
+from fanfold.core.codes import PROVIDER_BUSY, WITHHELD, Code
 from fanfold.core.team_board import Board
 from fanfold.core.text import listing
 from fanfold.core.values import (
@@ -21,6 +21,7 @@ from fanfold.core.values import (
     RunStatus,
     Status,
     Usage,
+    Word,
 )
 
 _DIED = Reason(Code.COORDINATOR_DIED, "the run's coordinator died")
@@ -58,6 +59,7 @@ class Tries:
     repairs: int = 0
     arbitrations: int = 0
     fell_back: bool = False
+    reminders: tuple[ev.Reminder, ...] = ()
     retrying: bool = False
     """The latest attempt failed, and its retry has yet to start."""
     verdict: ev.Judged | None = None
@@ -110,6 +112,14 @@ class AgentState:
     answer: ev.Answered | None = None
     """The latest answer; `answered` says whether the latest attempt gave it."""
     answered: bool = False
+    word: Word | None = None
+    """One that withholds success stands until the agent gives another, is written to, or is overruled."""
+    done: str = ""
+    """What followed `Done:`. A repair's answer does not replace it, since that describes only the repair."""
+    withheld: bool = False
+    """It ended blocked by its own answer, and has been neither approved nor started again."""
+    writes: bool = False
+    mends: tuple[str, ...] = ()
     work: ev.Snapshotted | None = None
     """The latest attempt's snapshot, once taken."""
     whole_work: ev.Snapshotted | None = None
@@ -135,6 +145,16 @@ class AgentState:
     def decides(self) -> bool:
         """Whether its failure fails the run: not for a child, a team's turn or a `land=False` task."""
         return not (self.parent or self.member) and self.task.get("land", True)
+
+    @property
+    def holds_run(self) -> bool:
+        """Whether the run cannot finish without a resume. A program may do without a `land=False` task."""
+        spare = self.status == "blocked" and self.withheld and not self.decides
+        return self.status in ("paused", "blocked") and not (self.parent or spare)
+
+    @property
+    def unneeded(self) -> bool:
+        return self.status == "unchanged" and bool(self.word and self.word.kind == "unneeded")
 
     @property
     def usage(self) -> Usage:
@@ -193,7 +213,8 @@ class AgentState:
                 self.last_message = self.last_message if event.about else event.text
             case ev.Delivered():
                 for number in event.numbers:
-                    del self.inbox[number]
+                    if not self.inbox.pop(number).about:
+                        self.word = None
             case ev.Uncollected() if self.end:
                 self.end = replace(self.end, merge=None, reason=None)
             case ev.Planned():
@@ -220,6 +241,11 @@ class AgentState:
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
                 self.repaired = tuple(dict.fromkeys(self.repaired + event.conflicts))
                 self.earlier_end, self.node, self.heard = None, None, 0
+                if not (self.tries.attempts and self.word and self.word.withholds):
+                    self.word = None
+                self.done = self.done if event.carried else ""
+                self.withheld = False
+                self.tries.reminders += (event.reminder,) if event.reminder else ()
                 self.tries.attempts += 1
                 self.tries.repairs += self.tries.verdict is not None
                 self.tries.verdict, self.tries.retrying = None, False
@@ -239,7 +265,9 @@ class AgentState:
             case ev.Spent():
                 self.spend[event.attempt] = event.usage
             case ev.Answered():
-                self.answer, self.answered = event, True
+                self.answer, self.answered, self.word = event, True, event.word or self.word
+                if event.word and event.word.kind == "done" and not (self.attempt and self.attempt.feedback):
+                    self.done = event.word.text or self.done
                 if event.failure:
                     self._call_failed(event.failure.code, event.at)
                 else:
@@ -254,6 +282,8 @@ class AgentState:
                 self.checks.append(event.result)
             case ev.Rated():
                 self.risk = event.risk
+            case ev.Approved() if self.withheld and self.commit:
+                self.word, self.withheld, self.awaits_approval = None, False, False
             case ev.Approved() | ev.Excused() if self.weakens_tests:
                 self.excused, self.awaits_approval = self.commit, False
             case ev.Approved():
@@ -266,7 +296,10 @@ class AgentState:
                 self.pages[event.url] = None
             case ev.Ended():
                 self.end = event
-                self.awaits_approval = bool(event.reason and event.reason.code == Code.NEEDS_APPROVAL)
+                code = event.reason and event.reason.code
+                self.withheld |= event.status == "blocked" and code in WITHHELD
+                overrulable = self.withheld and self.commit and not self.parent
+                self.awaits_approval = code == Code.NEEDS_APPROVAL or bool(overrulable)
 
     def _call_failed(self, code: str, at: float) -> None:
         if self.account and code in PROVIDER_BUSY:
@@ -497,7 +530,8 @@ class RunState:
                 self.delegated += not event.duty
         self.writes |= event.writes
         agent.name, agent.task, agent.nickname = event.name, event.task, event.nickname
-        agent.start, agent.tries = event.start, Tries()
+        agent.start, agent.tries, agent.writes = event.start, Tries(), event.writes
+        agent.mends = event.mends
         agent.risk = event.risk if agent.risk != "deep" or event.risk == "blocked" else agent.risk
         # Being stopped or skipped before any new attempt says nothing new about the agent's work.
         if agent.end and not (

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fanfold.core.codes import WITHHELD
+
 Json = dict[str, Any]
 
 Status = Literal[
@@ -12,6 +14,7 @@ RunStatus = Literal["running", "done", "failed", "paused", "stopped"]
 Duty = Literal["review", "arbitrate", "reduce", "record"]
 """Why fanfold itself has started an agent."""
 Merge = Literal["merged", "conflict", "rejected"]
+WordKind = Literal["done", "unneeded", "question", "partial", "cannot", "tool_call"]
 
 SUMMARY_CHARS = 2_000
 RECEIPTS_CHARS = 16_000
@@ -56,6 +59,18 @@ class Reason:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "code", str(self.code))  # Reports hold plain strings, not `Code` members.
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """What an agent's final answer says of its task. `tool_call` is an answer that was meant as a call."""
+
+    kind: WordKind
+    text: str
+
+    @property
+    def withholds(self) -> bool:
+        return self.kind in WITHHELD
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from fanfold.core.accounts import PLAN_SPENT
@@ -16,7 +15,7 @@ from fanfold.core.state import AgentState
 from fanfold.core.text import plural
 from fanfold.core.values import Reason
 from fanfold.executor.protocol import Workspace
-from fanfold.fleet import mail
+from fanfold.fleet import mail, word
 from fanfold.fleet.briefing import announcement
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec, fallback_for
@@ -88,9 +87,10 @@ class Agent:
         self._launched = False
         self._release_slot: Callable[[], None] = lambda: None
 
-    @cached_property
+    @property
     def commit_message(self) -> str:
-        return self.run.redact(self.spec.commit_message)
+        own = word.commit_message(self.state.done, self.spec.name)
+        return self.run.redact(own or self.spec.commit_message)
 
     @property
     def children(self) -> list[AgentState]:

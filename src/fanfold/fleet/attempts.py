@@ -22,13 +22,14 @@ from fanfold.core.events import (
     Progressed,
     Spent,
 )
+from fanfold.core.final_answer import without_reasoning, word_in, word_of_program
 from fanfold.core.model import ToolSpec
 from fanfold.core.redaction import redacted_value
 from fanfold.core.rights import AGENT
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.state import AgentState
 from fanfold.core.text import inert
-from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage
+from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage, Word
 from fanfold.executor.attempt import rescue_snapshots
 from fanfold.executor.protocol import AttemptRequest, AttemptResult
 from fanfold.fleet import mail
@@ -41,6 +42,8 @@ from fanfold.trees import ignored_files
 from fanfold.trees.git import GitError
 
 _MOST_ASKED = 50
+_SHORT_ANSWER = 10_000
+_INSTRUCTIONS = "\n".join(map(prompt, ("writing", "remind_no_change", "remind_resumed")))
 
 
 class Attempts:
@@ -69,6 +72,8 @@ class Attempts:
         remembers = state.attempt or state.parent or self._agent.turn
         memory = await self._agent.memory.recall() if remembers else []
         reporter, news = _Reporter(self._children, started.number, self._seconds), None
+        if step.reminder:  # As mail, it is delivered once, even if the attempt is cut short.
+            self._agent.tell(prompt(f"remind_{step.reminder}"))
         if terms.converses and not terms.permits_each_call:
             news, reporter.told = mail.peek(state)
         request = self._request(step, started, reporter, news, memory)
@@ -137,6 +142,7 @@ class Attempts:
             provider=self._agent.terms.provider,
             role=spec.role.name,
             account=self._agent.account if self._agent.terms.converses else None,
+            reminder=step.reminder,
         )
         if not (trees and workspace.has_tree and step.keep_work):
             await self.report_ignored()
@@ -304,7 +310,8 @@ class _Reporter:
             self._confirm_told()
         data = run.redact(outcome.text).encode(errors="replace")
         run.recorder.output(agent, data)
-        summary = data.decode().strip()
+        text = data.decode()
+        summary, word = await in_thread(self._read, text) if text[_SHORT_ANSWER:] else self._read(text)
         if len(summary) > SUMMARY_CHARS:
             cut = f"… [cut; all {len(data):,} bytes are at agent://{agent}]"
             summary = summary[: SUMMARY_CHARS - len(cut)] + cut
@@ -316,20 +323,53 @@ class _Reporter:
         value = redacted_value(json.loads(json.dumps(outcome.value)), run.redact)
         if (schema := spec.task.schema) is not None and not failure:
             try:
-                value = await in_thread(
-                    value_in, data.decode() if value is None else json.dumps(value), schema
-                )
+                value = await in_thread(value_in, text if value is None else json.dumps(value), schema)
+                word = word if word and word.withholds else None  # The value may look like a tool call.
             except MisfitError as misfit:
                 value, objection = None, objection or Reason(Code.INVALID_RESULT, str(misfit))
         # A read-only agent has no diff as evidence, so accept its answer despite a denied call.
         answered = summary and (result.did_some or value is not None)
         if (spec.read_only or not spec.role.edits) and answered and doubt and doubt.code == Code.DENIED:
             doubt = None
-        digest, resets_at = hashlib.sha256(data).hexdigest(), _timestamp(outcome.resets_at)
+        # Its word says more than a failed last call does, such as a search that rightly found nothing.
+        if word and doubt and word.kind != "done" and (word.kind != "unneeded" or doubt.code != Code.DENIED):
+            doubt = None
+        listed = not (self._agent.parent or self._agent.turn or spec.duty)
         run.emit(
-            Answered(agent, summary, digest, failure, doubt, value, objection, resets_at, outcome.http_status)
+            Answered(
+                agent,
+                summary,
+                hashlib.sha256(data).hexdigest(),
+                failure,
+                doubt,
+                value,
+                objection,
+                resets_at=_timestamp(outcome.resets_at),
+                http_status=outcome.http_status,
+                word=None if failure else word,
+                owes_change=listed and self._writes and self._is_model and schema is None,
+            )
         )
         await run.recorder.flush()
+
+    @property
+    def _writes(self) -> bool:
+        return self._agent.spec.role.edits and not self._agent.spec.read_only
+
+    @property
+    def _is_model(self) -> bool:
+        return self._agent.terms.converses and not self._agent.admitted.is_program
+
+    def _read(self, answer: str) -> tuple[str, Word | None]:
+        """The answer without any reasoning, and its word. Blocks, for a long one."""
+        if not self._is_model:
+            return answer.strip(), word_of_program(answer) if self._writes else None
+        chats = self._run.state.is_gateways
+        word = word_in(answer, _INSTRUCTIONS, may_show_calls=chats or not self._writes)
+        # Where the answer is itself the result, `Cannot:` is just a part of it. So is `Question:` in a chat.
+        if word and word.kind != "tool_call" and (not self._writes or (chats and word.kind == "question")):
+            word = None
+        return without_reasoning(answer), word
 
     def _confirm_told(self) -> None:
         told, self.told = self.told, []

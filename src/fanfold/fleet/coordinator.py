@@ -190,6 +190,7 @@ class Coordinator:
             risk=spec.risk.level if spec.risk else None,
             member=member,
             writes=spec.role.edits and not (parent or spec.read_only),
+            mends=spec.mends,
         )
         self.run.emit(spawned)
         return self.run.state.agents[agent_id]

@@ -12,7 +12,7 @@ from fanfold.core.ownership import strays
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import CheckResult, Reason
 from fanfold.executor.commands import CommandResult
-from fanfold.fleet import approval
+from fanfold.fleet import approval, word
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.coordinator import Coordinator
@@ -42,7 +42,10 @@ class Landing:
         agent = self._state
         await self.discard_botched_repair()
         written = await self._written(agent.work)
-        if fault := await self._secrets(agent.work, written) or self._objection() or await self._markers():
+        fault = await self._secrets(agent.work, written) or word.verdict(
+            agent, is_turn=bool(self._agent.turn)
+        )
+        if fault := fault or self._objection() or await self._markers():
             return fault
         await self._flag_change(written)
         lands = bool(agent.commit and self._spec.task.land and not agent.parent)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fanfold.core.codes import INFRASTRUCTURE, PAUSES_AGENT, PAUSES_RUN, PROVIDER_BUSY, RETRIED, Code
-from fanfold.core.events import Ended, Judged
+from fanfold.core.events import Ended, Judged, Reminder
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Reason, RunStatus
+from fanfold.fleet.word import reminder_for
 
 _ARBITRATIONS = 2
 """The tip may move on while the first arbiter works."""
@@ -42,6 +43,7 @@ class Attempt:
     """Why the last attempt ended early."""
     ignored: Sequence[str] = ()
     """Ignored files to ask the agent about."""
+    reminder: Reminder | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +117,16 @@ def next_action(
         return _after_failure(agent, agent.failure, policy, pausing)
     if attempt := _continuation(agent, policy) if tries.attempts else _first_attempt(agent, policy):
         return attempt
-    if ignored and policy.converses and agent.attempt and not agent.attempt.asked_about_ignored:
+    if not (policy.converses and agent.attempt) or (agent.word and agent.word.withholds):
+        return Judge()
+    lacks, repair = reminder_for(agent), agent.attempt.feedback
+    if lacks == "tool_call" and lacks not in tries.reminders:
+        return Attempt(keep_work=True, feedback=repair, reminder=lacks)
+    if ignored and not agent.attempt.asked_about_ignored:
         return Attempt(keep_work=True, ignored=ignored)
+    undone = repair and agent.whole_work  # The change that a repair has dropped is brought back.
+    if lacks == "no_change" and not (undone or {lacks, "resumed"} & {*tries.reminders}):
+        return Attempt(keep_work=True, reminder=lacks)
     return Judge()
 
 
@@ -140,6 +150,8 @@ def _earlier_failure(agent: AgentState) -> Ended | None:
 
 
 def _first_attempt(agent: AgentState, policy: Policy) -> Attempt | None:
+    if agent.withheld:
+        return Attempt(keep_work=True, reminder="resumed") if policy.converses else Attempt()
     if not (failed := _earlier_failure(agent)):
         return _continuation(agent, policy)
     reason = failed.reason
@@ -220,9 +232,7 @@ def needs_final_check(state: RunState) -> bool:
     if state.stopping or not (state.landings and settings.get("expect_failing") and settings.get("check")):
         return False
     return not any(
-        agent.status in ("paused", "blocked") or (agent.status == "stopped" and agent.decides)
-        for agent in state.agents.values()
-        if not agent.parent
+        agent.holds_run or (agent.status == "stopped" and agent.decides) for agent in state.agents.values()
     )
 
 
@@ -238,16 +248,25 @@ def outcome(state: RunState) -> tuple[RunStatus, Reason | None]:
         return "paused", state.pausing or paused.reason
     if state.cut_short and state.pausing and not state.stopping:
         return "paused", state.pausing
-    if blocked := [agent.name for agent in tasks if agent.status == "blocked"]:
-        return "paused", Reason(Code.BLOCKED, f"the gate holds {listing(blocked)}")
+    if blocked := [agent.name for agent in tasks if agent.holds_run]:
+        return "paused", Reason(Code.BLOCKED, f"{listing(blocked)} {'are' if blocked[1:] else 'is'} blocked")
     if state.failure or not all(agent.end and agent.end.ok for agent in tasks if agent.decides):
         return "failed", state.failure
     if unpublished:
         return "failed", Reason(Code.UNPUBLISHED, "what landed has not passed the check as a whole")
     # A chat turn that only answers has not failed.
-    if state.writes and not (state.landings or state.is_gateways):
+    if state.writes and not (state.landings or state.is_gateways or _needs_no_change(state)):
         why = "no task changed anything; if they were only to answer, use --read-only"
         return "failed", Reason(
             Code.NOTHING_LANDED, "nothing landed" if any(a.commit for a in tasks) else why
         )
     return "done", None
+
+
+def _needs_no_change(state: RunState) -> bool:
+    """Whether every writing task says so, and no check that was to be mended says otherwise."""
+    base = state.tested.get(state.opened.base)
+    if state.opened.settings.get("expect_failing") and not (base and base.exit_code == 0):
+        return False
+    writers = [agent for agent in state.agents.values() if agent.writes]
+    return bool(writers) and all(agent.unneeded for agent in writers)

@@ -1,0 +1,59 @@
+"""What follows from an agent's word on its task: a reminder, a blocked task, or a commit message."""
+
+import re
+
+from fanfold.core.codes import Code
+from fanfold.core.events import Judged, Reminder
+from fanfold.core.state import AgentState
+from fanfold.core.text import one_line
+from fanfold.core.values import Reason
+
+_FORGED = re.compile(
+    r"^[ \t]*+(?:(?:fanfold-[\w-]++|[\w-]{1,30}-by|change-id|skip-checks)[ \t]*+:|---|.[ \t]*+-++ >8).*\n?"
+    r"|\[(?:skip[ -](?:ci|actions)|ci[ -]skip|no ci|actions skip)\]|^(?:(?:fixup|squash|amend)! )+",
+    re.IGNORECASE | re.MULTILINE,
+)
+"""Trailers, lines that would hide ours from git, and orders to git or to CI."""
+
+
+def reminder_for(agent: AgentState) -> Reminder | None:
+    """What the latest answer lacks, if it is neither a result nor a reason for having none."""
+    kind = agent.word and agent.word.kind
+    if kind == "tool_call":
+        return "tool_call"
+    expected = agent.answer and agent.answer.owes_change
+    return "no_change" if expected and not agent.commit and kind in (None, "done") else None
+
+
+def verdict(agent: AgentState, *, is_turn: bool) -> Judged | None:
+    """None leaves the work to be judged by the evidence.
+
+    A conversation's turn may just answer or ask. With work to withhold, it fails instead of blocking,
+    since its lead or its user hears of that and can reply.
+    """
+    word, lacks = agent.word, reminder_for(agent)
+    if word and word.withholds:
+        if is_turn and not agent.commit:
+            return None
+        reason = Reason(word.kind, word.text or "It gave no reason.")
+    elif lacks == "tool_call":
+        why = "its model writes tool calls as text, so they do not run. Try another model or server"
+        reason = Reason(Code.PARTIAL if agent.commit else Code.CANNOT, why)
+    elif lacks and agent.answer:
+        said = agent.answer.summary
+        code = Code.QUESTION if said.rstrip("*_ ").endswith(("?", "\uff1f")) else Code.CANNOT
+        reason = Reason(code, f"it changed nothing, and says: {said}" if said else "it changed nothing")
+    else:
+        return None
+    return Judged(agent.id, "failed" if is_turn else "blocked", reason)
+
+
+def commit_message(done: str, task: str) -> str | None:
+    """The message for what followed `Done:`, or None if that has no subject."""
+    while (cleaned := _FORGED.sub("", done).strip()) != done:
+        done = cleaned
+    first, _, body = done.partition("\n")
+    if not any(map(str.isalnum, subject := one_line(first.lstrip("#-*• "), 72))):
+        return None
+    parts = [subject, first if subject.endswith("…") else "", body.strip(), f"Fanfold-Task: {one_line(task)}"]
+    return "\n\n".join(filter(None, parts)) + "\n"
