@@ -12,9 +12,10 @@ import pytest
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.protocols import Assignment, WorkerOptions
 from fanfold.core.role import Hook, Role
+from fanfold.core.values import Usage
 from fanfold.executor.role_limits import check_limits
 from fanfold.testing import Call, ScriptedModel, Shell
-from fanfold.testing.worker_conformance import WorkerConformance
+from fanfold.testing.worker_conformance import RecordingLink, WorkerConformance
 from fanfold.workers.acp.calls import link_tool, native_calls
 from fanfold.workers.acp.worker import AcpWorker
 from tests.agent_clis import TOOLS
@@ -134,6 +135,36 @@ async def test_a_program_that_opens_no_session_fails_in_its_words(script, code, 
         monkeypatch.setattr("fanfold.workers.acp.session.START_SECONDS", 0.05)
     outcome, _ = await played(acp(shlex.join(["sh", "-c", script])), tmp_path, Role())
     assert outcome.failure.code == code and words in outcome.failure.message
+
+
+@pytest.mark.parametrize(
+    ("update", "cost", "estimated"),
+    [
+        ({"cost": {"amount": 0.5, "currency": "USD"}}, 0.5, False),
+        ({"_meta": {"_claude/model": "claude-haiku-4-5"}}, (100 + 800 / 10 + 20 * 5) / 1e6, True),
+        ({}, None, False),
+    ],
+)
+async def test_tokens_are_reported_without_a_cost_only_if_none_can_be_had(
+    update, cost, estimated, tmp_path, monkeypatch
+):
+    """The update and the response arrive in one write."""
+    reports = []
+    monkeypatch.setattr(RecordingLink, "spent", lambda _, usage: reports.append(usage))
+    update = {"sessionUpdate": "usage_update", "used": 1, "size": 9, **update}
+    usage = {"inputTokens": 100, "cachedReadTokens": 800, "outputTokens": 20, "totalTokens": 920}
+    steps = [
+        [{"id": 0, "result": {"protocolVersion": 1}}],
+        [{"id": 1, "result": {"sessionId": "s"}}],
+        [
+            {"method": "session/update", "params": {"sessionId": "s", "update": update}},
+            {"id": 2, "result": {"stopReason": "cancelled", "usage": usage}},
+        ],
+    ]
+    said = ("\n".join(json.dumps({"jsonrpc": "2.0", **each}) for each in step) for step in steps)
+    script = "".join(f"read _; echo {shlex.quote(lines)}; " for lines in said)
+    await played(acp(shlex.join(["sh", "-c", f"{script}read _"])), tmp_path, Role())
+    assert [each for each in reports if each.tokens] == [Usage(900, 20, pytest.approx(cost), estimated)]
 
 
 def gemini(tool, kind, title="", note=""):

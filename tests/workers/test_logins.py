@@ -118,7 +118,7 @@ def test_an_acp_adapter_is_not_billed_past_the_plan(cli, subscribed, repo, tmp_p
 
     service = subscribed(script)
     service[cli].resets_at, service[cli].overage = time.time() + 86_400, True
-    options = adapter_alone(service, cli)
+    options = adapter_alone(service, cli) + (["--budget", 5, "--no-extra-usage"] if cli == "claude" else [])
     result = report("run", tasks(tmp_path, cli), *options, env=service.environment, code=3)
     assert (result["reason"]["code"], result["tasks"][0]["files"]) == ("quota", ["made"])
     assert max(request.turn for request in service.model.requests) <= 1

@@ -43,7 +43,7 @@ class Transport:
             if isinstance(message, dict) and "jsonrpc" in message:
                 match message:
                     case {"result": {"stopReason": _, "usage": dict(usage)}}:
-                        self._reader.used(usage)  # Agents send it, but the SDK's model drops it.
+                        self._reader.tokens = usage  # Agents send it, but the SDK's model drops it.
                 return message
             self._reader.stray_output(f"{text}\n")
         return None

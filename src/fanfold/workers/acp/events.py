@@ -1,7 +1,7 @@
 """Following an ACP session: its updates, and its requests for permission."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fanfold.core.cancellation import in_thread
@@ -18,6 +18,7 @@ from fanfold.workers.agent_cli.events import (
     bounded_usage,
     failure_code,
     is_amount,
+    priced_usage,
     session_id,
 )
 from fanfold.workers.agent_cli.shell_reads import Calls
@@ -49,6 +50,9 @@ class AcpReader(Reader):
         self._codex_file: SessionFile | None = None
         self._codex_entries = JsonLines(self._codex_entry, lambda _: None)
         self._usage = Usage()
+        self._answering_model: str | None = None
+        self.tokens: Json = {}
+        """The `usage` of the prompt's response."""
 
     def read(self, event: Json) -> None:
         match event["sessionUpdate"]:
@@ -62,10 +66,8 @@ class AcpReader(Reader):
                 self.link.doing("Thinking")
             case "tool_call" | "tool_call_update":
                 self._updated(event)
-            case "usage_update" if limit := event.get("_meta", {}).get("_claude/rateLimit"):
-                read_rate_limit(self, limit)
-            case "usage_update" if event.get("cost", {}).get("currency") == "USD":
-                self._cost(event["cost"]["amount"])
+            case "usage_update":
+                self._usage_updated(event)
             case "session_info_update":
                 self._codex_status(event.get("_meta", {}).get("codex", {}))
             case "notice":
@@ -102,14 +104,33 @@ class AcpReader(Reader):
             if not (self._open or self._text.text()):  # A final answer has been paid for, and is kept.
                 self.stop_if_past_plan()
 
-    def used(self, usage: Json) -> None:
-        keys = ("inputTokens", "outputTokens", "thoughtTokens", "totalTokens")
-        given, output, thought, total = (usage[key] if is_amount(usage.get(key)) else 0 for key in keys)
-        # Agents differ on whether cached tokens are part of the input, but not on the total.
-        self._usage = bounded_usage(
-            max(given, total - output - thought), output + thought, self._usage.cost_usd
+    def _usage_updated(self, update: Json) -> None:
+        meta = update.get("_meta", {})
+        if isinstance(model := meta.get("_claude/model"), str):
+            self._answering_model = model
+        if limit := meta.get("_claude/rateLimit"):
+            read_rate_limit(self, limit)
+        if update.get("cost", {}).get("currency") == "USD":
+            self._cost(update["cost"]["amount"])
+
+    async def report_tokens(self) -> None:
+        """Call this after the last update, which may hold the cost: tokens without one end a budget."""
+        if not self.tokens:
+            return
+        given, output, thought, total, read, written = (
+            count if is_amount(count := self.tokens.get(f"{kind}Tokens", 0)) else 0
+            for kind in ("input", "output", "thought", "total", "cachedRead", "cachedWrite")
         )
-        self.link.spent(self._usage)
+        # Agents differ on whether cached tokens are part of the input, but not on the total.
+        usage = bounded_usage(max(given, total - output - thought), output + thought, self._usage.cost_usd)
+        if usage.unpriced and (model := self._answering_model):  # A cancelled turn may end before its cost.
+            counts = (usage.input_tokens, usage.output_tokens, int(read), int(written))
+            usage = await in_thread(priced_usage, model, None, *counts)
+            if usage.cost_usd:
+                usage = replace(usage, estimated=True)
+                self.update_record(cost=self.record.get("cost", 0) + usage.cost_usd)
+        self._usage = usage
+        self.link.spent(usage)
 
     def ended(self, response: Json) -> None:
         self.answer = "" if self.past_plan and response["stopReason"] != "end_turn" else self._text.text()

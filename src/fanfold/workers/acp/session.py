@@ -123,6 +123,7 @@ class _Session:
             await asyncio.wait([turn], timeout=_SECONDS_TO_CANCEL)
             turn.cancel()
         await asyncio.gather(turn, return_exceptions=True)
+        await self._reader.report_tokens()
         await self._store()
 
     async def _store(self) -> None:
