@@ -1,6 +1,6 @@
 import pytest
 
-from fanfold.models.prices import has_price, price, priced_model, provider_at
+from fanfold.models.prices import has_price, price, provider_at
 
 ARN = "arn:aws:bedrock:us-east-1:123456789012:"
 
@@ -37,15 +37,14 @@ def test_the_host_decides_whose_prices_apply():
 )
 def test_claude_has_its_price_under_every_sellers_id(model, same_as, premium):
     assert dollars(model) == pytest.approx(dollars(same_as) * premium)
-    assert dollars(priced_model(model)) == dollars(model)
 
 
 def test_a_claude_newer_than_the_list_counts_as_the_latest_of_its_line():
-    assert priced_model("claude-opus-12") == priced_model("claude-opus-11-99") is not None
+    assert dollars("claude-opus-12") == dollars("claude-opus-11-99") is not None
 
 
 @pytest.mark.parametrize(
     "model", ["no-such-model", "claude-ode-5", ARN + "application-inference-profile/a1b2"]
 )
 def test_an_unknown_price_is_none(model):
-    assert (dollars(model), has_price(model), priced_model(model)) == (None, False, None)
+    assert (dollars(model), has_price(model)) == (None, False)

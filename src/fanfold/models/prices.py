@@ -20,7 +20,6 @@ _SELL_CLAUDE = (None, "anthropic", "aws", "azure", "google")
 
 
 class _Listing(NamedTuple):
-    name: str
     seller: "Provider"
     info: "ModelInfo"
 
@@ -45,7 +44,7 @@ def price(
 
     if not (found := _find(model, provider)):
         return None
-    _, seller, info = found
+    seller, info = found
     usage = Usage(
         # genai-prices raises if the parts exceed the whole, as they do where a server counts them apart.
         input_tokens=max(input_tokens, cache_read_tokens + cache_write_tokens),
@@ -80,16 +79,6 @@ def provider_at(url: str) -> str | None:
         return None
 
 
-def priced_model(model: str, provider: str | None = None) -> str | None:
-    """The name in the price list that `model` counts as, or None if it has no price.
-
-    Claude is also found by its ids on Bedrock, Vertex and Foundry. A Claude that is newer than the list
-    counts as the latest earlier version of its line, which keeps a budget enforceable.
-    """
-    found = _find(model, provider)
-    return found.name if found else None
-
-
 def claude_version(model: str) -> tuple[str, tuple[int, int]] | None:
     """The line and version that an id names, such as `("opus", (4, 1))`."""
     found = next(filter(None, (pattern.search(model.lower()) for pattern in _CLAUDE)), None)
@@ -102,12 +91,16 @@ def _find(model: str, provider: str | None) -> _Listing | None:
 
     for name, seller in _candidates(model.lower(), provider):
         with suppress(LookupError):
-            return _Listing(name, *get_snapshot().find_provider_model(name, None, seller, None))
+            return _Listing(*get_snapshot().find_provider_model(name, None, seller, None))
     return None
 
 
 def _candidates(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
-    """The names and sellers under which `model` may be listed, the closest first."""
+    """The names and sellers under which `model` may be listed, the closest first.
+
+    Claude is also found by its ids on Bedrock, Vertex and Foundry. A Claude that is newer than the list
+    counts as the latest earlier version of its line, which keeps a budget enforceable.
+    """
     if provider is None and _BEDROCK.search(model):
         yield model.rpartition("/")[2], "aws"  # An ARN ends with the id. Bedrock's regions cost more.
     yield model, provider

@@ -64,7 +64,6 @@ class Client:
     async def session_update(self, session_id: str, update: BaseModel, **_: Any) -> None:
         if session_id == self.session:
             self._reader.read(to_json(update))
-            await self._reader.catch_up()
 
     async def request_permission(
         self,

@@ -14,7 +14,6 @@ from fanfold.workers.acp.calls import link_tool, native_calls, result_of
 from fanfold.workers.agent_cli.events import (
     JsonLines,
     Reader,
-    SessionFile,
     bounded_usage,
     failure_code,
     is_amount,
@@ -47,7 +46,6 @@ class AcpReader(Reader):
         self._text = Capture()
         self._turns = 0
         self._turn_failed = False
-        self._codex_file: SessionFile | None = None
         self._codex_entries = JsonLines(self._codex_entry, lambda _: None)
         self._usage = Usage()
         self._answering_model: str | None = None
@@ -91,12 +89,8 @@ class AcpReader(Reader):
 
     async def watch_codex(self, session: str) -> None:
         """codex-acp does not pass on the state of the subscription, but Codex's session file has it."""
-        self._codex_file = session_file(session_id(session))
-        await in_thread(self._codex_file.skip)
-
-    async def read_codex(self) -> None:
-        while self._codex_file and (data := await in_thread(self._codex_file.more)):
-            self._codex_entries.write(data)
+        self.file = session_file(session_id(session))
+        await in_thread(self.file.skip)
 
     def _codex_entry(self, entry: Json) -> None:
         if entry["payload"].get("type") == "token_count":
@@ -154,6 +148,8 @@ class AcpReader(Reader):
                     what = f"{self.program} did not ask before a call that its role forbids. {why}"
                     self.stopped = Reason(Code.ROLE_UNENFORCED, f"{what} Use another --worker for this role.")
                     self.wakeup.set()
+        while self.file and (data := await in_thread(self.file.more)):
+            self._codex_entries.write(data)
 
     async def _refuses(self, call: Json) -> bool:
         if link_tool(call):
@@ -233,6 +229,7 @@ class AcpReader(Reader):
         # A command that failed has still run.
         if not allowed and (not failed or (allowed is None and call.get("kind") == "execute")):
             self._unasked.append(calls)
+            self.wakeup.set()
         if not self._open and self._turns >= self.assignment.max_turns:
             self.stop(self.out_of_turns())
         if not self._open:

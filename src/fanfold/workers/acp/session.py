@@ -26,7 +26,7 @@ from fanfold.isolation.stdio import open_stdio
 from fanfold.workers.acp.client import Client, Transport, to_json
 from fanfold.workers.acp.events import AcpReader
 from fanfold.workers.agent_cli.events import MCP_SERVER, failure_code
-from fanfold.workers.agent_cli.worker import LINK_VARIABLE, POLL_SECONDS, last_record
+from fanfold.workers.agent_cli.worker import LINK_VARIABLE, follow, last_record
 
 START_SECONDS = 120.0
 _SECONDS_TO_CANCEL = 2.0
@@ -88,24 +88,15 @@ class _Session:
             words = f"{reader.program} opened no session in {START_SECONDS:g} s. Does it speak ACP?"
             return reader.stop(Reason(Code.NO_RESULT, words))
         reader.update_record(worker="acp", session=self._id, briefing=self._digest)
-        await self._store()
+        await finish(self._catch_up())
         if self._agent.vendor == "codex":
             await reader.watch_codex(self._id)
         self._client.session = self._id
         text = "\n\n".join(filter(None, said))
         # After a space, a leading slash is text and not one of the agent's own commands.
         turn = asyncio.create_task(self._prompt(f" {text}" if text.startswith("/") else text))
-        turn.add_done_callback(lambda _: reader.wakeup.set())
         try:
-            while not (turn.done() or reader.stopped):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
-                        await reader.wakeup.wait()
-                reader.wakeup.clear()
-                await reader.read_codex()
-                if reader.replied:
-                    await permit.aclose()
-                await self._store()
+            await follow(reader, turn, permit, self._catch_up)
         finally:
             cut_short = not turn.done()
             await finish(self._end(turn))
@@ -124,12 +115,13 @@ class _Session:
             turn.cancel()
         await asyncio.gather(turn, return_exceptions=True)
         await self._reader.report_tokens()
-        await self._store()
+        await self._catch_up()
 
-    async def _store(self) -> None:
+    async def _catch_up(self) -> None:
+        await self._reader.catch_up()
         if self._reader.record != self._stored:
             self._stored = self._reader.record
-            await finish(self._link.remember(self._stored))
+            await self._link.remember(self._stored)
 
     async def _open(self) -> tuple[Json, list[str | None]]:
         """Open or load a session. Returns its modes and options, and the parts of the prompt."""

@@ -18,9 +18,8 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Place, Term
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.secrets import MODEL_KEYS
 from fanfold.core.text import one_line
-from fanfold.core.values import Json
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
-from fanfold.workers.agent_cli.login import Variables
+from fanfold.workers.agent_cli.login import Variables, with_login
 from fanfold.workers.agent_cli.model_access import OTHER_PROVIDERS, secrets_named
 from fanfold.workers.agent_cli.staged_worker import merged
 from fanfold.workers.agent_cli.trial import require_saving
@@ -97,11 +96,7 @@ class AcpWorker:
         terms = await in_thread(self._prepare, words)
         if self._vendor in _LOGINS:
             self._cli, own = await self._cli_of(self._vendor)
-            terms = replace(terms, subscription=own.subscription)
-            if isinstance(self._cli, ClaudeWorker):
-                programs = terms.needs.programs + own.needs.programs
-                needs = replace(own.needs, program=self._name, programs=programs)
-                terms = replace(terms, needs=needs, notices=terms.notices + self._cli.omitted)
+            terms = self._cli.adapter_terms(terms, own)
         return terms
 
     async def _cli_of(self, vendor: str) -> tuple[CliWorker, Terms]:
@@ -188,16 +183,14 @@ class AcpWorker:
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         from fanfold.workers.acp.session import Agent, attempt
 
-        env = drop_keys_except(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
-        meta: Json = {}
-        if isinstance(self._cli, ClaudeWorker):
-            meta, env = await self._cli.for_adapter(assignment)
+        keys = drop_keys_except(*(("CLAUDE_CODE_OAUTH_TOKEN",) if self._options.withhold_key else MODEL_KEYS))
+        meta, env = await self._cli.for_adapter(assignment, keys) if self._cli else ({}, keys)
 
         async def launch(login: Variables) -> tuple[Outcome, bool]:
             agent = Agent(
                 name=self._name,
                 argv=[*(self._cli.launcher if self._cli else ()), *self._argv],
-                env=env | self._env | dict(login),
+                env={**env, **self._env, **login},
                 model=self._options.model,
                 meta=meta,
                 vendor=self._vendor,
@@ -206,8 +199,7 @@ class AcpWorker:
 
         # Codex's sandbox mounts folders in /tmp, and cannot make them inside fanfold's.
         async with keep_mount_points([Path("/tmp")] if self._vendor == "codex" else []):
-            keeper = self._cli.keeper if self._cli else None
-            return await keeper.attempt(assignment, link, launch) if keeper else (await launch({}))[0]
+            return await with_login(self._cli.keeper if self._cli else None, assignment, link, launch)
 
     async def aclose(self) -> None:
         """Nothing is kept between attempts."""

@@ -179,6 +179,9 @@ class Reader(ABC):
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     """Wakes the worker's loop, to store the record, stop the process or call `catch_up`."""
 
+    file: SessionFile | None = None
+    """While it has one, `catch_up` is also called several times a second."""
+
     replied: bool = False
     """Whether the model's first reply has begun."""
 

@@ -183,6 +183,12 @@ class LoginKeeper:
         return failure
 
 
+async def with_login(
+    keeper: LoginKeeper | None, assignment: Assignment, link: Link, launch: Launch
+) -> Outcome:
+    return await keeper.attempt(assignment, link, launch) if keeper else (await launch({}))[0]
+
+
 def _start_renewal(request: Request, result: socket.socket) -> None:
     """Returns once the process has left fanfold's descendants."""
     subprocess.run(

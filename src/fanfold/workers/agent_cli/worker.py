@@ -7,12 +7,12 @@ import shutil
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from fanfold.core.cancellation import finish, in_thread
@@ -25,7 +25,7 @@ from fanfold.core.values import Json
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.models import prices
 from fanfold.workers.agent_cli.events import JsonLines, Reader
-from fanfold.workers.agent_cli.login import Login, LoginKeeper, Variables
+from fanfold.workers.agent_cli.login import Login, LoginKeeper, Variables, with_login
 from fanfold.workers.agent_cli.model_access import shared_secrets
 from fanfold.workers.agent_cli.trial import Printed, ask, cannot_start, login_hidden, try_helper
 from fanfold.workers.program import Stream
@@ -36,7 +36,7 @@ LINK_VARIABLE = "FANFOLD_LINK"  # For the link's MCP server. It holds a secret, 
 # A child may work for days, and the run has its own limits. JavaScript timers overflow at 24.8 days.
 LINK_CALL_SECONDS = 24 * 86_400
 LINK_START_SECONDS = 300
-POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _LOGGED_OUT = re.compile(r'"loggedIn": *false|Not logged in|keyring', re.IGNORECASE)
 _BRIEFING_BYTES = 50_000  # It is passed as one argument, which is limited to 128 KiB after quoting.
 
@@ -133,7 +133,15 @@ class CliWorker(ABC):
     async def run(self, assignment: Assignment, link: Link) -> Outcome:
         await self.find_hidden(assignment.place)
         launch = partial(self._resume_or_start, assignment, link)
-        return await self.keeper.attempt(assignment, link, launch) if self.keeper else (await launch({}))[0]
+        return await with_login(self.keeper, assignment, link, launch)
+
+    def adapter_terms(self, adapter: Terms, own: Terms) -> Terms:
+        """The terms of an ACP adapter that runs this CLI, from its own and the CLI's."""
+        return replace(adapter, subscription=own.subscription)
+
+    async def for_adapter(self, assignment: Assignment, env: Variables) -> tuple[Json, Variables]:
+        """The `_meta` of such an adapter's session, and the variables that it gets in place of `env`."""
+        return {}, env
 
     async def _resume_or_start(
         self, assignment: Assignment, link: Link, login: Variables
@@ -267,19 +275,26 @@ class CliWorker(ABC):
                 | ({"GIT_OPTIONAL_LOCKS": "0"} if reader.assignment.read_only else {}),
             )
         )
-        process.add_done_callback(lambda _: reader.wakeup.set())
         try:
-            while not (process.done() or reader.stopped):
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
-                        await reader.wakeup.wait()
-                reader.wakeup.clear()
-                if reader.replied:
-                    await permit.aclose()
-                await finish(catch_up())
+            await follow(reader, process, permit, catch_up)
         finally:
             await finish(end())
         return 0 if process.cancelled() else process.result()
+
+
+async def follow(
+    reader: Reader, work: asyncio.Task[Any], permit: AsyncExitStack, catch_up: Callable[[], Awaitable[None]]
+) -> None:
+    """Call `catch_up` whenever `reader` has news, until `work` ends or `reader` stops it."""
+    work.add_done_callback(lambda _: reader.wakeup.set())
+    while not (work.done() or reader.stopped):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS if reader.file else None):
+                await reader.wakeup.wait()
+        reader.wakeup.clear()
+        if reader.replied:
+            await permit.aclose()
+        await finish(catch_up())
 
 
 def last_record(assignment: Assignment, worker: str) -> Json:

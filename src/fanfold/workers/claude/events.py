@@ -1,7 +1,6 @@
 """Following Claude Code: its events, its hooks, and its tool calls as native ones."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from fanfold.core.rights import AGENT
 from fanfold.core.role import Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Usage
-from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.events import (
     MCP_SERVER,
     Reader,
@@ -176,6 +174,7 @@ class ClaudeReader(Reader):
         self.answer, self.error = str(result.get("result") or ""), None
         if result.get("subtype") == "error_max_turns":
             self.stopped = self.out_of_turns()
+            self.wakeup.set()
         elif result.get("is_error"):
             words = self.answer or "; ".join(result.get("errors", ()))
             kind = f" [{self._error_kind}]" if self._error_kind else ""
@@ -209,18 +208,6 @@ class ClaudeReader(Reader):
         self.link.spent(self._settled)
 
 
-def priced_model(model: str) -> str | None:
-    """The model whose list price is used until Claude Code reports its own figure at the end.
-
-    Its default model may be newer than our price list. Falling back to the previous version keeps a budget
-    enforceable.
-    """
-    names = [model]
-    if version := re.fullmatch(r"(claude-[a-z]+-\d+)-(\d\d?)", model):
-        names += [*(f"{version[1]}-{minor}" for minor in range(int(version[2]) - 1, 0, -1)), version[1]]
-    return next(filter(has_price, names), None)
-
-
 def _status(code: Any) -> str:
     return f" (HTTP {code})" if code else ""
 
@@ -230,7 +217,7 @@ def _priced(model: str, usage: Json) -> Usage:
         int(usage.get(f"{kind}_tokens") or 0)
         for kind in ("input", "cache_read_input", "cache_creation_input", "output")
     )
-    return priced_usage(priced_model(model) or model, None, fresh + read + written, output, read, written)
+    return priced_usage(model, None, fresh + read + written, output, read, written)
 
 
 def _reported(usage: Json) -> Usage:

@@ -18,9 +18,14 @@ from fanfold.workers.agent_cli.login import (
     refusing_server,
     without_proxy_for_loopback,
 )
+from fanfold.workers.agent_cli.model_access import ON_AWS, ON_AZURE, ON_GOOGLE
 
 LOGIN_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
-CLOUDS = ("BEDROCK", "MANTLE", "ANTHROPIC_AWS", "VERTEX", "FOUNDRY")
+CLOUDS = {
+    **dict.fromkeys(("BEDROCK", "MANTLE", "ANTHROPIC_AWS"), ON_AWS),
+    **dict.fromkeys(("VERTEX", "ANTHROPIC_GOOGLE_CLOUD"), ON_GOOGLE),
+    "FOUNDRY": ON_AZURE,
+}
 _KEYCHAIN_SECONDS = 20
 
 

@@ -22,9 +22,9 @@ from fanfold.core.protocols import Place
 from fanfold.core.secrets import is_secret
 from fanfold.core.values import Json
 from fanfold.workers.agent_cli.checkout import Checkout, named
-from fanfold.workers.agent_cli.model_access import ON_AWS, ON_AZURE, ON_GOOGLE, Cloud
+from fanfold.workers.agent_cli.model_access import Cloud
 from fanfold.workers.claude.hook_settings import is_valid, valid_hooks
-from fanfold.workers.claude.login import claude_home
+from fanfold.workers.claude.login import CLOUDS, claude_home
 
 _PROJECT, _LOCAL = ".claude/settings.json", ".claude/settings.local.json"
 _MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
@@ -58,11 +58,6 @@ _CARRIED: dict[str, Any] = {
 _NOT_MISSED = re.compile(
     r"\$schema|env|permissions|(en|dis)able\w+Mcp\w+|spinner\w+|statusLine|theme|attribution|include\w+By"
 )
-_CLOUDS = {
-    **dict.fromkeys(("BEDROCK", "MANTLE", "ANTHROPIC_AWS"), ON_AWS),
-    **dict.fromkeys(("VERTEX", "ANTHROPIC_GOOGLE_CLOUD"), ON_GOOGLE),
-    "FOUNDRY": ON_AZURE,
-}
 _PATH_RULE = re.compile(r"(Read|Edit|Write|NotebookEdit|Glob|Grep)\((.+)\)")
 
 
@@ -322,7 +317,7 @@ def _variables(values: Json) -> dict[str, str]:
 def _clouds(env: Mapping[str, str]) -> list[Cloud]:
     return [
         cloud
-        for name, cloud in _CLOUDS.items()
+        for name, cloud in CLOUDS.items()
         if env.get(f"CLAUDE_CODE_USE_{name}", "").lower() in ("1", "true", "yes", "on")
     ]
 

@@ -15,12 +15,14 @@ from fanfold.core.protocols import Assignment, Link, Needs, Outcome, Terms
 from fanfold.core.role import Enforcement, Role
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
+from fanfold.models.prices import has_price
 from fanfold.workers.agent_cli.checkout import left_out, named
 from fanfold.workers.agent_cli.hooks import SERVERS_ENFORCEMENT
+from fanfold.workers.agent_cli.login import Variables
 from fanfold.workers.agent_cli.model_access import hide_from_commands, programs_in, secrets_named, with_clouds
 from fanfold.workers.agent_cli.nesting import can_nest
 from fanfold.workers.agent_cli.worker import LINK_START_SECONDS, NOT_LOGGED_IN, CliWorker, drop_keys_except
-from fanfold.workers.claude.events import ClaudeReader, priced_model
+from fanfold.workers.claude.events import ClaudeReader
 from fanfold.workers.claude.launch import Launch, Launcher
 from fanfold.workers.claude.login import LOGIN_TOKEN, ClaudeLogin, claude_home
 from fanfold.workers.claude.sessions import set_apart
@@ -40,7 +42,7 @@ class ClaudeWorker(CliWorker):
     reader = ClaudeReader
     billed_keys = _BILLED_KEYS
     status = ("auth", "status")
-    omitted: tuple[str, ...] = ()
+    _omitted: tuple[str, ...] = ()
     """The notice of what agents lack of the user's setup."""
     _launcher: Launcher
     _access: Mapping[str, str] = {}
@@ -73,14 +75,16 @@ class ClaudeWorker(CliWorker):
         withheld = named(
             "variable", (name for name in settings.secrets if name not in self._access), "secret"
         )
-        self.omitted = tuple(left_out(self.program, [*await in_thread(list, launcher.omissions()), withheld]))
+        self._omitted = tuple(
+            left_out(self.program, [*await in_thread(list, launcher.omissions()), withheld])
+        )
         needed = await in_thread(_needs, settings, [] if offline else launcher.servers.words())
         return replace(
             terms,
             priced=await in_thread(_is_priced, self.options.model, settings),
             needs=replace(needed, own_sandbox=nests),
             reads=_INSTRUCTIONS,
-            notices=(*terms.notices, *([_OFFLINE_NOTICE] if offline else []), *self.omitted),
+            notices=(*terms.notices, *([_OFFLINE_NOTICE] if offline else []), *self._omitted),
         )
 
     @property
@@ -104,8 +108,15 @@ class ClaudeWorker(CliWorker):
             if launch.in_checkout:
                 await finish(in_thread(set_apart, launch.sessions))
 
-    async def for_adapter(self, assignment: Assignment) -> tuple[Json, dict[str, str | None]]:
-        """The `_meta` of a session and the variables that give claude-agent-acp the user's setup."""
+    def adapter_terms(self, adapter: Terms, own: Terms) -> Terms:
+        programs = adapter.needs.programs + own.needs.programs
+        needs = replace(own.needs, program=adapter.needs.program, programs=programs)
+        return replace(
+            super().adapter_terms(adapter, own), needs=needs, notices=adapter.notices + self._omitted
+        )
+
+    async def for_adapter(self, assignment: Assignment, env: Variables) -> tuple[Json, Variables]:
+        """These give claude-agent-acp the user's setup."""
         await self.find_hidden(assignment.place)
         options = await in_thread(self._launcher.for_adapter, assignment, self.hidden)
         return {"claudeCode": {"options": options}}, self.environment()
@@ -203,7 +214,7 @@ def _is_priced(chosen: str | None, settings: UserSettings) -> bool:
     model = chosen or settings.env.get("ANTHROPIC_MODEL") or str(settings.effective.get("model") or "")
     model = re.sub(r"\[\w+\]$", "", model or "default")  # A suffix such as [1m] sets the context's size.
     model = settings.env.get(f"ANTHROPIC_DEFAULT_{model.upper()}_MODEL") or model
-    return model.lower() in _ALIASES or ("claude" in model and priced_model(model) is not None)
+    return model.lower() in _ALIASES or ("claude" in model and has_price(model))
 
 
 def _login(status: Json) -> str | None:

@@ -44,7 +44,6 @@ def codex_home() -> Path:
 @dataclass
 class CodexReader(Reader):
     def __post_init__(self) -> None:
-        self._file: SessionFile | None = None
         self._entries = JsonLines(self._entry, lambda _: None)
         self._usage = Usage()
         self._turns = 0
@@ -98,11 +97,11 @@ class CodexReader(Reader):
                     self.link.spent(_priced(self.model, own))
 
     async def catch_up(self) -> None:
-        if not self._file and (session := (self.resumed or self.record).get("session")):
-            self._file = session_file(session)
+        if not self.file and (session := (self.resumed or self.record).get("session")):
+            self.file = session_file(session)
             if self.resumed:
-                await in_thread(self._file.skip)
-        while self._file and (data := await in_thread(self._file.more)):
+                await in_thread(self.file.skip)
+        while self.file and (data := await in_thread(self.file.more)):
             self.link.alive()
             self._entries.write(data)
         if not self._turns and self._tools > self.assignment.max_turns:

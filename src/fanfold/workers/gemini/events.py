@@ -71,7 +71,6 @@ class GeminiReader(StagedReader):
 
     _hooked: bool = False
     _started_at: str = ""
-    _file: SessionFile | None = None
     _said: str = ""
     _warning: str = ""
     _failed: str | None = None
@@ -90,7 +89,7 @@ class GeminiReader(StagedReader):
         match event["type"]:
             case "init":
                 pattern = f"*/chats/session-*-{session_id(event['session_id'])[:8]}.jsonl"
-                self._file = self._file or SessionFile(self.stage.sessions, pattern)
+                self.file = self.file or SessionFile(self.stage.sessions, pattern)
                 self._started_at = event["timestamp"]
                 self.wakeup.set()
                 if needs_guard(self.assignment.role) and not self._hooked:
@@ -136,10 +135,10 @@ class GeminiReader(StagedReader):
 
     async def catch_up(self) -> None:
         """Its events hold no usage before the end, but its session file does."""
-        while self._file and (data := await in_thread(self._file.more)):
+        while self.file and (data := await in_thread(self.file.more)):
             self._entries.write(data)
-        if self._file and self._file.path and not self.record:
-            self.update_record(session=str(self._file.path), sessions=self.stage.sessions.name)
+        if self.file and self.file.path and not self.record:
+            self.update_record(session=str(self.file.path), sessions=self.stage.sessions.name)
 
     def _entry(self, entry: Json) -> None:
         if entry["timestamp"] < self._started_at:
