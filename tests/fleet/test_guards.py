@@ -135,14 +135,12 @@ async def test_markers_that_an_agent_leaves_never_land_unless_the_user_has_exemp
     )
 
 
-def test_the_summary_flags_a_flaky_check_and_weakened_tests(repo, marks, tmp_path):
-    commit(repo, {"test_a.py": "def test_a():\n    assert 1\n"})
-    check = (
-        'grep -qrs test_a . --exclude-dir=.git || test -e "$MARKS/again" || { touch "$MARKS/again"; false; }'
-    )
-    said = fanfold("run", task_file(tmp_path, {"a": "rm test_a.py"}, check=check)).stdout
-    assert "a deletes test_a.py" in said and "is flaky" in said and "1 of 1 merged" in said
-    assert [flag["code"] for flag in report("show")["tasks"][0]["flags"]] == ["weakens_tests", "flaky_check"]
+def test_the_summary_flags_a_flaky_check_and_an_edit_to_the_check(repo, marks, tmp_path):
+    commit(repo, {"check.sh": "true\n"})
+    check = 'sh check.sh && test ! -e a || test -e "$MARKS/again" || { touch "$MARKS/again"; false; }'
+    said = fanfold("run", task_file(tmp_path, {"a": "touch a; echo true >> check.sh"}, check=check)).stdout
+    assert "a edits check.sh" in said and "is flaky" in said and "1 of 1 merged" in said
+    assert [flag["code"] for flag in report("show")["tasks"][0]["flags"]] == ["flaky_check", "edits_check"]
 
 
 @pytest.mark.thorough

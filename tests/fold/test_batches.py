@@ -7,14 +7,16 @@ import pytest
 
 from fanfold.core import events as ev
 from fanfold.core.state import RunState
-from fanfold.core.values import CheckResult
+from fanfold.executor.check_history import CheckHistory
+from fanfold.executor.checks import Checker
 from fanfold.executor.commands import CommandResult
-from fanfold.fold.queue import Change, Conflict, MergeQueue
+from fanfold.fold.batch import Change
+from fanfold.fold.queue import Conflict, MergeQueue
 from fanfold.trees.repository import Repository
 from tests.repos import git
 
 
-class World:
+class World(Checker):
     """A tree fails if it holds all the files of a bad combination. `flakes` can fail a good one too."""
 
     def __init__(self, folder, bad=(), flakes=lambda tree: False):
@@ -22,7 +24,7 @@ class World:
         self.state, self.passed, self.checks, self.published = RunState(), set(), 0, []
         self.state.apply(ev.RunOpened("run", str(folder), {"check": "rules"}, self.repo.head()))
         self.queue = MergeQueue(self.repo, self.state, self.emit, lambda: asyncio.sleep(0))
-        self.kind, self.checking_seconds = None, 0
+        super().__init__(CheckHistory())
         self.during_check = lambda: asyncio.sleep(0)
 
     def emit(self, event):
@@ -33,16 +35,19 @@ class World:
     def sound(self, files):
         return not any(combination <= set(files) for combination in self.bad)
 
-    async def check(self, commit, commands, on_result, retry):
+    async def tree_of(self, commit):
+        return self.repo.tree_of(commit)
+
+    async def run(self, commit, command):
         self.checks += 1
         await self.during_check()
         tree = self.repo.tree_of(commit)
-        code = int(not self.sound(self.repo.files_in(commit)) or self.flakes(tree))
-        on_result(CheckResult("rules", code, tree), "")
-        if code:
-            return CommandResult("rules", code, " ".join(self.repo.files_in(commit)))
+        if not self.sound(self.repo.files_in(commit)):
+            return CommandResult("rules", 1, "FAIL: combination")
+        if self.flakes(tree):
+            return CommandResult("rules", 1, "FAIL: now and then")
         self.passed.add(tree)
-        return None
+        return CommandResult("rules", 0, "")
 
     def change(self, name, *shared):
         text = self.repo.git.text
@@ -71,7 +76,7 @@ async def test_waiting_changes_share_one_check_and_keep_a_commit_each(repo):
 async def test_a_failing_batch_is_bisected_to_the_one_change_that_breaks_it(repo, culprit):
     world = World(repo, bad=[{"a", culprit}])
     await world.land_all("abcdefgh")
-    assert world.landed == [name for name in "abcdefgh" if name != culprit] and world.checks <= 6
+    assert world.landed == [name for name in "abcdefgh" if name != culprit] and world.checks <= 14
 
 
 async def test_a_check_that_fails_once_turns_nobody_away(repo):

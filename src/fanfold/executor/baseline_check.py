@@ -1,11 +1,14 @@
 """Running the setup and the check on the base commit, in the same kind of tree and isolation as agents."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import UsageError
 from fanfold.core.settings import Settings
+from fanfold.core.text import listing
+from fanfold.executor.checks import tested_event
 from fanfold.executor.commands import CommandResult
 from fanfold.executor.tree_lease import SetupError, TreeChecker
 from fanfold.workspace.setup_command import FOR_LOCK_FILE
@@ -18,47 +21,71 @@ class BaselineCheck:
     settings: Settings
     announce: Callable[[str], None]
 
-    async def run(self, check: str | None) -> str | None:
-        """Returns the check's output, if it passed. Raises `UsageError` to refuse the run."""
+    async def run(self, check: str | None) -> CommandResult | None:
+        """Returns how the check went. Raises `UsageError` to refuse the run."""
         setup = self.settings.setup
         if steps := [name for name, command in (("setup", setup), ("check", check)) if command]:
             self.announce(f"trying the {' and '.join(steps)} on the base…")
-        outputs: list[str] = []
         failures: list[CommandResult] = []
-        while failed := await self._once(check, outputs):
-            failures.append(failed)
-            if not (change := await self.checker.adapt(failed)):
+        while (ran := await self._once(check)) and ran.exit_code:
+            failures.append(ran)
+            if not (change := await self.checker.adapt(ran)):
                 break
             self.announce(change)
-            self.checker.trees.failed.clear()  # A pass is no longer a sign of flakiness.
-        causes = await self.checker.finish_baseline(failed)
-        if not failed:
-            return outputs[-1] if outputs else None
-        if failed.command == setup:
-            raise UsageError("setup_failed", _refusal("setup", failed))
+        causes = await self.checker.finish_baseline(ran if ran and ran.exit_code else None)
+        if not (ran and ran.exit_code):
+            return self._with_reports(ran)
+        if ran.command == setup:
+            raise UsageError("setup_failed", _refusal("setup", ran))
         of_check = [each for each in failures if each.command == check]
-        if of_check and self.settings.expect_failing:
-            self.announce(f"the base fails, as expected: {_headline(of_check[-1])}")
-            return None
+        if of_check and self._tolerates(of_check[-1]):
+            return await self._tolerated(of_check[-1])
         first = (of_check or failures)[0]
         parts = [_refusal("check" if of_check else "build", first)]
-        if (failed.command, failed.exit_code) != (first.command, first.exit_code):
-            parts.append(f"The last try fails too.\n{failed.describe(2_000)}")
-        raise UsageError("base_check_failed", "\n\n".join([*parts, await self._advice(causes)]))
+        if (ran.command, ran.exit_code) != (first.command, first.exit_code):
+            parts.append(f"The last try fails too.\n{ran.describe(2_000)}")
+        raise UsageError("base_check_failed", "\n\n".join([*parts, await self._advice(causes, first)]))
 
-    async def _once(self, check: str | None, outputs: list[str]) -> CommandResult | None:
+    async def _once(self, check: str | None) -> CommandResult | None:
         try:
             await self.checker.set_up_base(self.base)
         except SetupError as error:
             return error.ran
-        return await self.checker.check(
-            self.base,
-            [check] if check else [],
-            lambda _, output: outputs.append(output),
-            retry=not self.settings.expect_failing,
-        )
+        if not check:
+            return None
+        retry = not (self.settings.expect_failing or self.settings.baseline)
+        return await self.checker.try_base(self.base, check, retry=retry)
 
-    async def _advice(self, causes: str) -> str:
+    def _with_reports(self, ran: CommandResult | None) -> CommandResult | None:
+        if ran and self.settings.results and not (ran.results and ran.results.complete):
+            raise UsageError(
+                "no_results",
+                "The check passes on the base, but writes no whole report to "
+                f"{listing(self.settings.results)}. --results names the JUnit XML, TAP or SARIF files that "
+                "the check itself writes.",
+            )
+        return ran
+
+    def _tolerates(self, ran: CommandResult) -> bool:
+        return self.settings.expect_failing or (self.settings.baseline and not self._no_baseline(ran))
+
+    async def _tolerated(self, ran: CommandResult) -> CommandResult:
+        self.checker.history.keep(ran.command, await self.checker.tree_of(self.base), ran)
+        how = "as expected" if self.settings.expect_failing else "and may go on failing"
+        self.announce(f"the base fails, {how}: {_headline(ran)}")
+        return ran
+
+    def _no_baseline(self, ran: CommandResult) -> str | None:
+        """Why the failures of `ran` cannot be told from new ones, if they cannot."""
+        if ran.results and not ran.results.complete:
+            return "part of the check did not run, or its report is not whole"
+        if not (ran.results and tested_event(self.base, ran).has_results):
+            return "the check does not say which tests fail. Name its JUnit XML, TAP or SARIF with --results"
+        if any(each.kind == "suite" and not each.suite for each in ran.results.failures):
+            return "this failure keeps the tests from running"
+        return None
+
+    async def _advice(self, causes: str, ran: CommandResult) -> str:
         names = await in_thread(self.checker.trees.repo.files_in, self.base)
         advice = "It ran in a fresh tree: what is committed, installed or named in .worktreeinclude."
         lock = next((name for name in FOR_LOCK_FILE if name in names), None)
@@ -68,7 +95,16 @@ class BaselineCheck:
             advice += f' There is a {lock}, so try: --setup "{FOR_LOCK_FILE[lock]}"'
         elif not self.settings.setup:
             advice += " To install or build something first: --setup CMD"
-        return f"{advice}\nIf the tasks are meant to make it pass: --expect-failing"
+        why = self._no_baseline(ran)
+        offers = [
+            f"--baseline cannot tolerate this: {why}"
+            if why
+            else "To tolerate these failures and no others: --baseline",
+            "If the tasks are meant to make it pass: --expect-failing",
+        ]
+        if ran.command == self.settings.check:
+            offers.append(f"To have agents make it pass: fanfold fix --check {shlex.quote(ran.command)}")
+        return "\n".join([advice, *offers])
 
 
 def _headline(ran: CommandResult) -> str:

@@ -17,10 +17,10 @@ from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import Redactor
 from fanfold.core.settings import Settings
-from fanfold.core.values import CheckResult
-from fanfold.executor.checks import Checker, OnResult
+from fanfold.executor.check_history import CheckHistory
+from fanfold.executor.checks import Checker
 from fanfold.executor.command_environment import CommandEnvironment, Confinement
-from fanfold.executor.commands import TIMED_OUT, CommandResult, Reading, run_check, run_command
+from fanfold.executor.commands import CommandResult, Reading, run_check, run_command
 from fanfold.isolation.in_process import still_running
 from fanfold.store.home import make_private
 from fanfold.store.projects import project_state
@@ -64,12 +64,7 @@ class Trees:
     settings: Settings
     redact: Redactor = field(default_factory=Redactor)
     cores: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(os.cpu_count() or 1))
-    passed: set[CheckResult] = field(default_factory=set)
-    """A check that has passed on a git tree is not run on it again."""
-    failed: set[tuple[str, str]] = field(default_factory=set)
-    """Checks, each with a git tree that it has failed on."""
-    on_flaky: Callable[[str], None] = lambda _: None
-    """Called when a check passes on a git tree that it has failed on."""
+    checks: CheckHistory = field(default_factory=CheckHistory)
 
     @asynccontextmanager
     async def lease(
@@ -89,8 +84,8 @@ class Trees:
 
 class TreeChecker(Checker):
     def __init__(self, trees: Trees, kind: Hashable) -> None:
+        super().__init__(trees.checks, kind)
         self.trees = trees
-        self.kind = kind
 
     @abstractmethod
     async def set_up_base(self, commit: str) -> None:
@@ -104,40 +99,8 @@ class TreeChecker(Checker):
         """Store what the baseline check has learned. Returns other possible causes of its failure."""
         return ""
 
-    @abstractmethod
-    async def run(self, commit: str, command: str) -> CommandResult:
-        """If the setup fails, that is the result."""
-
-    async def check(
-        self,
-        commit: str,
-        commands: Sequence[str],
-        on_result: OnResult = lambda *_: None,
-        *,
-        retry: bool = True,
-    ) -> CommandResult | None:
-        if not commands:
-            return None
-        git_tree = await in_thread(self.trees.repo.tree_of, commit)
-        for command in dict.fromkeys(commands):
-            ran = await self._once(commit, command, git_tree, on_result)
-            if retry and ran.exit_code not in (0, TIMED_OUT):
-                ran = await self._once(commit, command, git_tree, on_result)
-            if ran.exit_code:
-                return ran
-        return None
-
-    async def _once(self, commit: str, command: str, git_tree: str, on_result: OnResult) -> CommandResult:
-        trees, passing = self.trees, CheckResult(command, 0, git_tree)
-        ran = CommandResult(command, 0, "") if passing in trees.passed else await self.run(commit, command)
-        if ran.exit_code:
-            trees.failed.add((command, git_tree))
-        else:
-            trees.passed.add(passing)
-            if (command, git_tree) in trees.failed:
-                trees.on_flaky(command)
-        on_result(CheckResult(ran.command, ran.exit_code, git_tree), ran.output)
-        return ran
+    async def tree_of(self, commit: str) -> str:
+        return await in_thread(self.trees.repo.tree_of, commit)
 
 
 class TreeLease(TreeChecker):

@@ -1,7 +1,15 @@
 """The engine: one open run and its agents. Other packages may import only the names below."""
 
 from fanfold.fleet.agent import Agent
-from fanfold.fleet.api import Fleet, Handle, coordinator_of, current, require_if_unconfined, state_of
+from fanfold.fleet.api import (
+    Fleet,
+    Handle,
+    check_on_tip,
+    coordinator_of,
+    current,
+    require_if_unconfined,
+    state_of,
+)
 from fanfold.fleet.approval import check_request
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.context import RunContext
@@ -24,6 +32,7 @@ __all__ = [
     "RunContext",
     "Spec",
     "attributed",
+    "check_on_tip",
     "check_request",
     "coordinator_of",
     "current",

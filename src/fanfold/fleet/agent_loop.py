@@ -115,6 +115,8 @@ class _Loop:
                 await await_provider(self._children.coordinator, agent)
                 if held := run.limits.hold_on(state):
                     return await self._pause(held)
+                if cured := await self._landing.cured():
+                    return _ended(cured)
                 await self._attempts.make(action)
                 run.holds.tried(state)
             case lifecycle.Judge():

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from fanfold.core.cancellation import finish
+from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Announced, Emit, Noticed, RunClosed, RunFailed
@@ -20,8 +20,9 @@ from fanfold.core.schemas import typed
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
-from fanfold.core.text import listing
+from fanfold.core.text import listing, plural
 from fanfold.core.values import Json, Reason, Receipt
+from fanfold.executor.commands import CommandResult
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.agent_loop import run_agent
@@ -191,9 +192,13 @@ class Fleet:
 
         async def final_check() -> Reason | None:
             run.emit(Announced("running the check on the combined work…"))
+            meant = any(
+                state.history[each.agent].excused or coordinator.agents[each.agent].spec.edits_tests
+                for each in state.landings
+                if each.agent in coordinator.agents
+            )
             async with checker() as tree:
-                failed = await run.queue.publish_if_passing(tree)
-            why = failed and f"the combined work fails the check: {failed.describe(2_000)}"
+                why = await run.queue.publish_if_passing(tree, as_found=not meant)
             return Reason(Code.FINAL_CHECK_FAILED, why) if why else None
 
         async def step(work: Coroutine[None, None, Reason | None]) -> None:
@@ -203,11 +208,21 @@ class Fleet:
         await coordinator.all_ended()
         if state.stopping and not state.failure:  # The steps below will not be taken.
             coordinator.cut_short()
-        if needs_final_check(state) and not state.failure:
+        if state.deferred_check and needs_final_check(state) and not state.failure:
             await step(final_check())
         pull_requests = self._startup.pull_requests
         if pull_requests and not state.failure and outcome(state)[0] in ("done", "failed"):
-            await step(pull_requests.open(state, run.recorder.flush, checker, run.queue.deferred))
+            await step(pull_requests.open(state, run.recorder.flush, checker))
+        left = state.still_failing
+        if (
+            left
+            and run.settings.expect_failing
+            and not state.failure
+            and outcome(state)[0] in ("done", "failed")
+        ):
+            names = ", ".join(left.failing) + (" and more" if left.failed > len(left.failing) else "")
+            why = f"the check still has {plural(left.failed, 'failure')}: {names}"
+            run.emit(RunFailed(Reason(Code.FINAL_CHECK_FAILED, why)))
 
     async def _close(self, error: BaseException | None) -> None:
         async with self._stack:
@@ -260,6 +275,19 @@ def coordinator_of(fleet: Fleet) -> Coordinator:
             "fleet_not_open", "Spawn inside `async with Fleet(...) as fleet:`, and not in a dry run."
         )
     return fleet._coordinator
+
+
+async def check_on_tip(fleet: Fleet) -> CommandResult:
+    """How the run's check goes on the tip. After the base's check or a landing, that is already known."""
+    if on_base := fleet._startup.on_base:
+        return on_base
+    run = coordinator_of(fleet).run
+    assert run.trees and run.settings.check
+    tip = str(run.state.tip)
+    if known := run.trees.checks.kept(run.settings.check, await in_thread(run.repo.tree_of, tip)):
+        return known
+    async with run.executor.checker(requirements_for_checks(run.settings)) as checker:
+        return await checker.result(tip, run.settings.check)
 
 
 def require_if_unconfined(fleet: Fleet, requests: Sequence[Request]) -> None:

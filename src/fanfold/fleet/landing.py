@@ -7,18 +7,26 @@ from dataclasses import replace
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
-from fanfold.core.events import Checked, Flagged, Judged, Noticed, Progressed, Snapshotted
+from fanfold.core.events import Checked, Excused, Flagged, Judged, Noticed, Progressed, Snapshotted
 from fanfold.core.ownership import strays
+from fanfold.core.regressions import NONE, fails
+from fanfold.core.results import Results
 from fanfold.core.text import listing, one_line
-from fanfold.core.values import CheckResult, Reason
+from fanfold.core.values import CheckResult, Reason, Review
+from fanfold.executor.check_history import PASSES_AFTER_FAILURE
+from fanfold.executor.checks import Reference
 from fanfold.executor.commands import CommandResult
 from fanfold.fleet import approval, word
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.coordinator import Coordinator
-from fanfold.fleet.review import review
+from fanfold.fleet.review import review, second_opinion
 from fanfold.fold import change_flags
-from fanfold.fold.queue import Change, Conflict
+from fanfold.fold.batch import Change
+from fanfold.fold.found_tests import PutBack
+from fanfold.fold.lost_tests import Doubt
+from fanfold.fold.queue import Conflict, MendsNothing, Refusal
+from fanfold.trees.git import shown
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Difference
 
@@ -31,11 +39,17 @@ class Landing:
         """`checks` are those that the agent's change must pass on its own."""
         self._coordinator = coordinator
         self._agent = agent
-        self._checks = checks
+        state = agent.run.state
+        on_tip = state.tolerates_failures or state.deferred_check
+        self._checks = [check for check in checks if not (on_tip and check == agent.run.settings.check)]
         self._run = agent.run
         self._state = agent.state
         self._spec = agent.spec
         self._checker = agent.workspace.checker
+        self._failed_earlier = {check.tree for check in agent.state.checks if check.exit_code}
+        """The trees that failed before a resume."""
+        self._unsteady = False
+        """A check has both failed and passed on one tree of the agent's."""
 
     async def verdict(self) -> Judged:
         """Check the agent's work and land it. Doing so twice is harmless, so a resume simply does."""
@@ -47,6 +61,8 @@ class Landing:
         )
         if fault := fault or self._objection() or await self._markers():
             return fault
+        if cured := await self.cured():
+            return cured
         await self._flag_change(written)
         lands = bool(agent.commit and self._spec.task.land and not agent.parent)
         with self._run.queue.expecting() if lands else nullcontext():
@@ -60,6 +76,16 @@ class Landing:
         if blocked := approval.before_landing(self._run, self._spec, agent):
             return Judged(agent.id, "blocked", blocked)
         return await self._review() or await self._land(written)
+
+    async def cured(self) -> Judged | None:
+        """The verdict on a task that was to mend failures, if others have mended them all."""
+        run, wanted = self._run, self._spec.mends
+        if not (wanted and run.state.tolerates_failures):
+            return None
+        ran = await self._checker.result(str(run.state.tip), str(run.settings.check))
+        if any(fails(ran.results or NONE, each) for each in wanted):
+            return None
+        return Judged(self._state.id, "unchanged")
 
     async def discard_botched_repair(self) -> None:
         """Go back to before a repair that left a conflict open or dropped the whole change."""
@@ -114,12 +140,20 @@ class Landing:
         work = self._state.work
         if not (self._run.trees and work and work.commit) or self._state.parent:
             return
-        repo, checks = self._run.repo, [*self._run.state.combined_check, *self._checks]
+        repo = self._run.repo
         self._flag(await in_thread(change_flags.large_files, repo, written))
         self._flag(await in_thread(change_flags.case_collisions, repo, work.commit, written))
-        if change_flags.concerns((file.path for file in work.files), checks):
-            for flag in await in_thread(change_flags.flags, repo, str(work.start), work.commit, checks):
-                self._flag(flag)
+
+    def _flag_put_back(self, put: PutBack) -> None:
+        """`put` is for the change's whole batch."""
+        own = {file.path for file in self._state.files}
+        settings, deleted = (
+            [path for path in map(shown, paths) if path in own] for paths in (put.settings, put.deleted)
+        )
+        if settings:
+            self._flag(Reason(Code.EDITS_CHECK, f"edits {listing(settings)}, which the check runs"))
+        if deleted and not self._run.state.combined_check and not self._spec.task.check:
+            self._flag(Reason(Code.WEAKENS_TESTS, f"deletes {listing(deleted)}"))
 
     def _flag(self, flag: Reason | None) -> None:
         if flag and flag not in self._state.flags:
@@ -133,13 +167,30 @@ class Landing:
             return None
         self._run.emit(Progressed(agent.id, "checking", " && ".join(checks)[:200]))
         assert agent.attempt
-        return await self._checker.check(str(agent.commit or agent.attempt.start), checks, self._note_check)
+        start = str(agent.work.start if agent.work else agent.attempt.start)
+        commit = agent.commit or start
+        self._unsteady |= (
+            bool(self._failed_earlier) and await self._checker.tree_of(commit) in self._failed_earlier
+        )
+        against = Reference(start, {check: None for check in checks if check != self._spec.task.check})
+        passes = PASSES_AFTER_FAILURE if self._unsteady else 1
+        failed = await self._checker.check(commit, checks, self._note_check, against=against, passes=passes)
+        self._note_flaky(passed=not failed)
+        return failed
+
+    def _note_flaky(self, *, passed: bool) -> None:
+        runs = self._state.checks
+        failed = {(run.command, run.tree): run for run in runs if run.exit_code}
+        for failure in (failed.get((run.command, run.tree)) for run in runs if not run.exit_code):
+            if failure and not passed:
+                self._unsteady = True
+            elif failure and not self._checker.history.clashing[failure.command]:
+                names = f" ({listing(failure.failing)})" if failure.failing else ""
+                why = f"failed `{one_line(failure.command, 60)}`{names}, which is flaky, and then passed it"
+                self._flag(Reason(Code.FLAKY_CHECK, why))
 
     def _note_check(self, result: CheckResult, output: str) -> None:
         earlier = self._state.checks
-        if not result.exit_code and any(e.exit_code and replace(e, exit_code=0) == result for e in earlier):
-            command = one_line(result.command, 60)
-            self._flag(Reason(Code.FLAKY_CHECK, f"passed `{command}`, which is flaky, at a second try"))
         if result not in earlier:
             self._run.emit(Checked(self._state.id, result))
             tree = (result.tree or "-")[:7]
@@ -153,13 +204,36 @@ class Landing:
             return None
         if isinstance(found := await review(self._coordinator, self._agent), Judged):
             return found
-        if found.approved:
-            return None
-        findings = found.findings or ("It gave no reason.",)
-        reason = Reason(Code.REVIEW, f"its reviewer does not approve: {' '.join(findings)}"[:_FOR_RECEIPT])
-        return Judged(agent.id, "done", reason, "rejected", prompt("reviewed", findings))
+        return None if found.approved else self._refused(found)
 
-    async def _land(self, written: list[Difference]) -> Judged:
+    def _refused(self, review: Review, what: str = "") -> Judged:
+        findings = review.findings or ("It gave no reason.",)
+        why = f"{what}its reviewer does not approve: {' '.join(findings)}"[:_FOR_RECEIPT]
+        return Judged(
+            self._state.id, "done", Reason(Code.REVIEW, why), "rejected", prompt("reviewed", findings)
+        )
+
+    async def _second_opinion(self, doubt: Doubt) -> Judged | None:
+        """None if a reviewer accepts what the change does to the tests."""
+        run, agent = self._run, self._state
+        self._flag(Reason(Code.WEAKENS_TESTS, one_line(doubt.summary, 600)))
+        what = f"The change {doubt.summary}\n{doubt.details}".strip()
+        run.log(agent.id, f"\n── {what}\n")
+        found = await second_opinion(self._coordinator, self._agent, what, doubt.paths)
+        if isinstance(found, Review):
+            if not found.approved:
+                return self._refused(found, f"it {doubt.summary}, and ")
+            run.emit(Excused(agent.id))
+            return None
+        if found and found.status == "paused":
+            return found
+        lacking = (
+            one_line(found.reason.message, 300) if found and found.reason else "there is no model to ask"
+        )
+        why = f"it {doubt.summary}. That needs a second opinion, and {lacking}. It waits for your approval"
+        return Judged(agent.id, "blocked", Reason(Code.NEEDS_APPROVAL, why))
+
+    async def _queue(self) -> Refusal | None:
         run, agent = self._run, self._state
         assert agent.commit
 
@@ -173,21 +247,49 @@ class Landing:
             message=self._agent.commit_message,
             check=self._spec.task.check,
             checker=self._checker,
+            edits_tests=self._spec.edits_tests,
+            excused=agent.excused == agent.commit,
+            must_mend=bool(self._spec.mends),
+            suspect=self._unsteady,
             urgent=bool(self._agent.dependants),
             on_result=self._note_check,
             on_turn=say,
+            on_put_back=self._flag_put_back,
         )
         refusal = await run.queue.land(change)
+        self._note_flaky(passed=not isinstance(refusal, CommandResult))
+        return refusal
+
+    def _turned_away(self, refusal: Conflict | CommandResult | MendsNothing) -> Judged:
+        agent = self._state
         if isinstance(refusal, Conflict):
-            files = listing(refusal.files, 20)
-            reason = Reason(Code.CONFLICT, f"{agent.name} conflicts with landed work in {files}")
+            reason = Reason(
+                Code.CONFLICT, f"{agent.name} conflicts with landed work in {listing(refusal.files, 20)}"
+            )
             return Judged(
                 agent.id, "done", reason, "conflict", prompt("conflict", refusal.files), onto_tip=True
             )
-        if refusal is not None:
-            reason = Reason(Code.REJECTED, f"combined check failed: {refusal.describe(_FOR_RECEIPT)}")
-            feedback = prompt("rejected", failure=refusal.describe(_FOR_AGENT))
-            return Judged(agent.id, "done", reason, "rejected", feedback, onto_tip=True)
+        if isinstance(refusal, MendsNothing):
+            seen = (refusal.ran.results or NONE).by_id
+            own = Results({each: seen[each] for each in self._spec.mends if each in seen})
+            name, what, failed = "mends_nothing", "it mends nothing", replace(refusal.ran, results=own)
+        elif self._run.state.tolerates_failures and refusal.command == self._run.settings.check:
+            name, what, failed = "worse", "it adds failures", refusal
+        else:
+            name, what, failed = "rejected", "combined check failed", refusal
+        reason = Reason(Code.REJECTED, f"{what}: {failed.describe(_FOR_RECEIPT)}")
+        feedback = prompt(name, failure=failed.describe(_FOR_AGENT))
+        return Judged(agent.id, "done", reason, "rejected", feedback, onto_tip=True)
+
+    async def _land(self, written: list[Difference]) -> Judged:
+        run, agent = self._run, self._state
+        while refusal := await self._queue():
+            if cured := await self.cured():
+                return cured
+            if not isinstance(refusal, Doubt):
+                return self._turned_away(refusal)
+            if verdict := await self._second_opinion(refusal):
+                return verdict
         # Another task may have landed the other spelling of a name meanwhile.
         self._flag(await in_thread(change_flags.case_collisions, run.repo, str(run.state.tip), written))
         if outside := strays(self._spec.task.owns, (change.path for change in agent.files)):

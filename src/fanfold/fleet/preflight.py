@@ -18,6 +18,8 @@ from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural
 from fanfold.executor.baseline_check import BaselineCheck
+from fanfold.executor.checks import tested_event
+from fanfold.executor.commands import CommandResult
 from fanfold.executor.isolations import DEFAULT
 from fanfold.executor.plugins import described, load
 from fanfold.executor.protocol import Executor, ExecutorContext, Placement, Requirements
@@ -67,6 +69,8 @@ class Preflight:
     base: str | None = field(default=None, init=False)
     head: str | None = field(default=None, init=False)
     onto: str | None = field(default=None, init=False)
+    on_base: CommandResult | None = field(default=None, init=False)
+    """How the check went on the base, once it is tried."""
     _notices: list[str] = field(default_factory=list, init=False)
     _hides_files: bool = field(default=False, init=False)
     _withholding: Withholding | None = field(default=None, init=False)
@@ -85,6 +89,8 @@ class Preflight:
         settings = self.settings
         if settings.expect_failing and not settings.check:
             raise UsageError("bad_option", "--expect-failing needs a --check for the result to pass.")
+        if settings.baseline and not settings.check:
+            raise UsageError("bad_option", "--baseline needs a --check, whose failures it tolerates.")
         self.limits.check_tasks(len(self.specs))
         given = passed_on(settings.env)
         if not settings.cluster and (unset := [name for name in settings.env if name not in given]):
@@ -194,8 +200,6 @@ class Preflight:
         """The reviewers and arbiters that the user has asked for."""
         settings, roles = self.settings, self.roles
         authors = [spec for spec in self._kinds() if not spec.read_only]
-        if settings.review_with and not (settings.review or settings.gate):
-            raise UsageError("bad_option", "--review-with needs a role to review as: --review reviewer")
         reviewers = [arbiter_for(spec, settings, roles) for spec in authors if settings.arbiter]
         reviewers += [
             reviewer_for(spec, settings, roles) for spec in authors if settings.review or settings.review_with
@@ -261,17 +265,21 @@ class Preflight:
 
     async def _try(self, baseline: BaselineCheck, check: str | None) -> None:
         try:
-            output = await baseline.run(check)
+            self.on_base = ran = await baseline.run(check)
         except UsageError as error:
             if self._withholding and error.code in ("base_check_failed", "setup_failed"):
                 raise UsageError(error.code, self._withholding.explained(error.message)) from None
             raise
-        if self._withholding and check and output is not None:
-            await in_thread(self._withholding.refuse_skips, check, output)
+        if not ran:
+            return
+        tested = tested_event(baseline.base, ran)
+        if self._withholding and (tested.has_results or not ran.exit_code):
+            await in_thread(self._withholding.refuse_skips, ran.command, ran.output)
+        self.emit(tested)
 
 
 def changed_what_passing_means(before: dict[str, object], settings: Settings) -> bool:
     return any(
         (before.get(key) or None) != (getattr(settings, key) or None)
-        for key in ("check", "setup", "expect_failing")
+        for key in ("check", "setup", "expect_failing", "baseline")
     )

@@ -1,9 +1,10 @@
 """Opening a run, new or resumed, up to the point where its agents can start."""
 
 import asyncio
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Sequence, Set
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Json
+from fanfold.executor.commands import CommandResult
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.executor.tree_lease import Trees
 from fanfold.fleet import approval
@@ -108,6 +110,8 @@ class Startup:
     listener: Emit
     if_unconfined: Sequence[Request] = ()
     state: RunState = field(default_factory=RunState)
+    on_base: CommandResult | None = None
+    """In a dry run, how the check went on the base."""
 
     async def open(self, stack: AsyncExitStack, run_agent: RunAgent) -> Coordinator | None:
         """Raises `UsageError` to refuse the run. A dry run has no coordinator, and stores nothing."""
@@ -120,6 +124,7 @@ class Startup:
         await self._prepare_pull_requests(preflight)
         if preflight.settings.dry_run:
             await preflight.try_base()
+            self.on_base = preflight.on_base
             self._record_dry_run(preflight, emit.early)
             return None
         if resumed and not resumed.tried_base(preflight.settings):
@@ -260,10 +265,7 @@ class Startup:
             stack.push_async_callback(asyncio.wait, [watching])
             stack.callback(watching.cancel)
         if run.trees:
-            run.trees.on_flaky = lambda check: run.notify_once(
-                f"The check `{one_line(check, 60)}` is flaky: it failed and then passed on the same tree.",
-                about="flaky_check",
-            )
+            run.trees.checks.on_unsteady = partial(_report_unsteady, run)
             await in_thread(clear_ref_locks, run.repo, store.run)
             await in_thread(run.repo.pin, {run.refs.private("base"): preflight.base})
         return run
@@ -293,6 +295,15 @@ async def save_summary(run: RunContext) -> None:
     project = await in_thread(project_of, Path(run.state.opened.folder))
     await in_thread(projects.claim, run.recorder.folder.path, project)
     await in_thread(run.recorder.folder.write_summary, summarise(run.state, project))
+
+
+def _report_unsteady(run: RunContext, check: str, failing: Set[str], clash: bool) -> None:
+    check, names = one_line(check, 60), listing([one_line(name, 120) for name in sorted(failing)])
+    if clash:
+        text = f"The check `{check}` failed beside another and passes alone, so checks now take turns"
+    else:
+        text = f"The check `{check}` is flaky: it failed and then passed on the same tree"
+    run.notify_once(f"{text} ({names})." if names else f"{text}.", about="flaky_check")
 
 
 async def _rebuild(run: RunContext, standing: Collection[str], why: str | None = None) -> Noticed | None:

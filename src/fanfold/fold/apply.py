@@ -9,7 +9,9 @@ from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.executor.command_environment import CommandEnvironment
 from fanfold.executor.tree_lease import Trees
+from fanfold.fold.batch import reference_at
 from fanfold.trees import checkout
+from fanfold.trees.repository import Graft
 
 
 class Applier:
@@ -62,7 +64,7 @@ class Applier:
             await in_thread(checkout.fast_forward, repo, self._result)
             return f"Fast-forwarded {here} to {branch}."
         merged = await in_thread(repo.merge, head, self._result, f"Merge {branch}")
-        await self._check_merge(merged.commit, merged.conflicts, here)
+        await self._check_merge(merged, head, here)
         await in_thread(checkout.fast_forward, repo, merged.commit)
         return f"Merged {branch} into {here}{', where the check passes' if self._state.verified else ''}."
 
@@ -77,12 +79,13 @@ class Applier:
         whole = await in_thread(repo.commit, tree, [since], "The agents' changes")
         merged = await in_thread(repo.graft, whole, now, "The agents' changes")
         if merged.conflicts or merged.tree != tree:
-            await self._check_merge(merged.commit, merged.conflicts, "your files")
+            await self._check_merge(merged, now, "your files")
         await in_thread(checkout.apply_uncommitted, repo, now, merged.commit)
         return "Applied the agents' changes to your files, uncommitted."
 
-    async def _check_merge(self, commit: str, conflicts: tuple[str, ...], here: str) -> None:
-        branch = self._state.published.branch
+    async def _check_merge(self, merged: Graft, ours: str, here: str) -> None:
+        """Where the run tolerates failures, the merge may have those that `ours` has."""
+        branch, commit, conflicts = self._state.published.branch, merged.commit, merged.conflicts
         if conflicts:
             patch = f"fanfold diff {self._state.run} | patch -p1 --merge"
             raise FanfoldError(
@@ -94,7 +97,11 @@ class Applier:
             self._say(f"Checking {here} merged with {branch}…")
             await in_thread(self._repo.pin, {Refs(self._state.run).private("candidate"): commit})
             async with self._open_environment() as environment, self._trees.lease(environment) as lease:
-                if failed := await lease.check(commit, checks):
+                red = self._state.tolerates_failures
+                held = await reference_at(
+                    lease, self._state, ours if red else self._result, checks[: 1 if red else None]
+                )
+                if failed := await lease.check(commit, checks, against=held):
                     raise FanfoldError(
                         "check_failed",
                         f"Nothing was changed, because the check fails on {here} merged with {branch}.\n"

@@ -19,6 +19,7 @@ from fanfold.core.text import Capture, ending, inert, listing
 from fanfold.core.values import Reason
 from fanfold.executor.checks import Checker
 from fanfold.fold import pull_request_text
+from fanfold.fold.batch import reference_at
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Repository
@@ -74,9 +75,8 @@ class PullRequests:
         state: RunState,
         flush: Callable[[], Awaitable[None]],
         checker_of: Callable[[], AbstractAsyncContextManager[Checker]],
-        deferred_check: str | None,
     ) -> Reason | None:
-        """Returns why it failed, if it did. `deferred_check` is one that only the whole result must pass."""
+        """Returns why it failed, if it did."""
         self._state, self._flush = state, flush
         if not (state.published.branch and state.published.commit == state.tip):
             return None
@@ -89,18 +89,18 @@ class PullRequests:
                 return None
             async with checker_of() as checker:
                 for agent in landed:
-                    await self._propose_alone(checker, agent, deferred_check)
+                    await self._propose_alone(checker, agent)
         except FanfoldError as error:
             return Reason(Code.PR_FAILED, f"{error.message}\nThe work is kept. To try again: fanfold resume")
         return None
 
-    async def _propose_alone(self, checker: Checker, agent: AgentState, deferred_check: str | None) -> None:
+    async def _propose_alone(self, checker: Checker, agent: AgentState) -> None:
         """Propose one task on the base, with only its prerequisites. If that fails, propose its commit."""
         state, repo = self._state, self._repo
         branch = f"{state.published.branch}--{ref_part(agent.name)}"
         needed = _with_prerequisites(state, agent)
         given = dict.fromkeys([state.opened.settings.get("check"), agent.task.get("check")])
-        checks = [check for check in given if check and check != deferred_check]
+        checks = [check for check in given if check and check != state.deferred_check]
         commit, clean = str(state.opened.base), True
         for each in needed:
             message = await in_thread(repo.message_of, str(each.commit))
@@ -108,7 +108,9 @@ class PullRequests:
             commit, clean = graft.commit, clean and not graft.conflicts
         others = [each.name for each in needed[:-1]]
         note = f"It also holds the {len(others)} that it comes after." if others else ""
-        if not clean or await checker.check(commit, checks):
+        of_run = [check for check in checks if check == state.opened.settings.get("check")]
+        base = await reference_at(checker, state, str(state.opened.base), of_run)
+        if not clean or await checker.check(commit, checks, against=base):
             commit = str(agent.commit)
             note = "It does not stand alone, so it also holds work that landed before it."
         await in_thread(repo.pin, {Refs(state.run).private(f"proposed/{agent.id}"): commit})

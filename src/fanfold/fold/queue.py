@@ -4,17 +4,21 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import product
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.events import Emit, Landed, Rewound
 from fanfold.core.refs import Refs
+from fanfold.core.regressions import NONE, mended
 from fanfold.core.state import RunState
-from fanfold.core.text import plural
-from fanfold.core.values import CheckResult
-from fanfold.executor.checks import Checker, OnResult
-from fanfold.executor.commands import TIMED_OUT, CommandResult
+from fanfold.core.text import listing
+from fanfold.executor.checks import Checker, tested_event
+from fanfold.executor.commands import CommandResult
+from fanfold.fold.batch import Batch, Change
+from fanfold.fold.bisection import bisect
+from fanfold.fold.found_tests import put_back
+from fanfold.fold.lost_tests import Doubt
 from fanfold.fold.result_branch import ResultBranch
+from fanfold.trees.git import shown
 from fanfold.trees.repository import Repository
 
 MOST_IN_A_BATCH = 64
@@ -22,23 +26,17 @@ _WAIT_FACTOR = 8
 """A batch waits for expected changes at most this many times as long as the last combined check took."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Change:
-    agent: str
-    commit: str
-    message: str
-    check: str | None
-    checker: Checker
-    """The author's checker, which may also run combined checks."""
-    urgent: bool = False
-    """Other tasks depend on it, so its batch does not wait for more changes."""
-    on_result: OnResult = lambda *_: None
-    on_turn: Callable[[str], None] = lambda _: None
-
-
 @dataclass(frozen=True, slots=True)
 class Conflict:
     files: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MendsNothing:
+    ran: CommandResult
+
+
+Refusal = Conflict | CommandResult | Doubt | MendsNothing
 
 
 @dataclass(eq=False, slots=True)
@@ -46,7 +44,9 @@ class _Entry:
     change: Change
     stacked: str = ""
     """The tip, with the batch up to and including this change."""
-    refusal: Conflict | CommandResult | None = None
+    suspect: bool = False
+    """It was in a batch that failed, and no change has been blamed for that."""
+    refusal: Refusal | None = None
     gone: bool = False
     wake: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -67,18 +67,8 @@ class MergeQueue:
         self._refs = Refs(state.run)
         self._branch = ResultBranch(repo, state, emit)
         self._waiting: list[_Entry] = []
-        self._batch: list[_Entry] = []
-        """The first waiting changes, stacked on the tip."""
-        self._failing = False
-        """The batch as a whole is known to fail."""
         self._expected = 0
         self._check_seconds = 0.0
-
-    @property
-    def deferred(self) -> str | None:
-        """The run's check, when the base may fail it and so only the final tree has to pass."""
-        settings = self._state.opened.settings
-        return settings.get("check") if settings.get("expect_failing") else None
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
@@ -90,9 +80,9 @@ class MergeQueue:
             self._expected -= 1
             self._wake_first()
 
-    async def land(self, change: Change) -> Conflict | CommandResult | None:
+    async def land(self, change: Change) -> Refusal | None:
         """Land `change`, or return what its author has to repair."""
-        self._waiting.append(entry := _Entry(change))
+        self._waiting.append(entry := _Entry(change, suspect=change.suspect))
         self._wake_first()
         try:
             while not entry.gone:
@@ -119,38 +109,57 @@ class MergeQueue:
 
     async def publish(self) -> None:
         """Bring the branch up to the tip, unless the tip has yet to pass the run's check."""
-        if not self.deferred:
+        if not self._state.deferred_check:
             await self._branch.point_at(self._state.tip if self._state.landings else None)
 
-    async def publish_if_passing(self, checker: Checker) -> CommandResult | None:
-        """Run the deferred check on the final tree, and return it if it fails."""
-        tip = str(self._state.tip)
-        failed = await checker.check(tip, self._state.combined_check)
-        if not failed:
-            await finish(self._branch.point_at(tip))
-        return failed
+    async def publish_if_passing(self, checker: Checker, *, as_found: bool) -> str | None:
+        """Run the deferred check on the final tree, and say why if it fails.
+
+        With `as_found` it must also pass with the base's tests, since no single landing could show that.
+        """
+        base, tip, checks = str(self._state.opened.base), str(self._state.tip), self._state.combined_check
+        if failed := await checker.check(tip, checks):
+            return f"the combined work fails the check: {failed.describe(2_000)}"
+        put = await in_thread(put_back, self._repo, base, tip, checks) if as_found else None
+        if put and put.commit:
+            await in_thread(self._repo.pin, {self._refs.private("tried"): put.commit})
+            if failed := await checker.check(put.commit, [str(self._state.deferred_check)]):
+                edited = listing([shown(path) for path in (*put.tests, *put.settings)])
+                return (
+                    f"the combined work passes only with its edits to {edited}. If they are meant, resume "
+                    f"with --edits-tests. Without them: {failed.describe(2_000)}"
+                )
+        await finish(self._branch.point_at(tip))
+        return None
 
     async def _step(self, first: _Entry) -> None:
-        """Check the batch, or the first half of one that fails. Land that part, or narrow the batch to it.
-
-        A single change that has failed is thus checked once more, which retries a flaky check.
-        """
-        if not self._batch or any(entry.gone for entry in self._batch):
-            await self._wait_for_more(first)
-            await self._stack_batch(first)
-        if not (batch := self._batch):
+        """Check a batch. Land as much of it as is sound, and turn away the change after that."""
+        await self._wait_for_more(first)
+        if not (entries := await self._stack_batch(first)):
             return
-        last_try = self._failing and len(batch) == 1
-        part = batch[: max(len(batch) // 2, 1)] if self._failing else batch
-        failed = await self._check(part)
-        if not failed:
-            await finish(self._advance(part))
-        elif len(part) == 1 and (last_try or failed.exit_code == TIMED_OUT):
-            first.refusal = failed
-            self._batch = []
-            self._leave(first)
-        else:
-            self._batch, self._failing = part, True
+        batch = Batch(self._repo, self._state, [e.change for e in entries], [e.stacked for e in entries])
+        suspect = any(entry.suspect for entry in entries)
+        try:
+            found = await bisect(batch, len(entries), suspect=suspect)
+        except BaseException:  # The next batch is to know of a failure that this one has seen.
+            for entry in entries:
+                entry.suspect |= batch.has_failed
+            raise
+        self._check_seconds = batch.seconds or self._check_seconds
+        for entry in entries:
+            entry.suspect = found.unexplained or entry.change.suspect
+        sound = entries[: found.sound]
+        refusal: Refusal | None = found.fault
+        if sound and (useless := await self._mends_nothing(first)):
+            sound, refusal = [], useless
+        await finish(self._advance(sound, entries[len(sound)] if refusal else None, refusal))
+
+    async def _mends_nothing(self, entry: _Entry) -> MendsNothing | None:
+        if not (entry.change.must_mend and self._state.tolerates_failures):
+            return None
+        checker, check = entry.change.checker, self._state.opened.settings["check"]
+        before, after = [await checker.result(str(each), check) for each in (self._state.tip, entry.stacked)]
+        return None if mended(before.results or NONE, after.results or NONE) else MendsNothing(after)
 
     async def _wait_for_more(self, first: _Entry) -> None:
         with suppress(TimeoutError):
@@ -158,14 +167,13 @@ class MergeQueue:
                 while (
                     self._expected
                     and len(self._waiting) < MOST_IN_A_BATCH
-                    and not any(entry.change.urgent for entry in self._waiting)
+                    and not any(entry.change.urgent or entry.change.must_mend for entry in self._waiting)
                 ):
                     first.wake.clear()
                     await first.wake.wait()
 
-    async def _stack_batch(self, first: _Entry) -> None:
+    async def _stack_batch(self, first: _Entry) -> list[_Entry]:
         """Stack waiting changes on the tip. One that conflicts with the batch waits, as that may yet fail."""
-        self._batch, self._failing = [], False
         batch: list[_Entry] = []
         onto = str(self._state.tip)
         seen: set[_Entry] = set()
@@ -173,59 +181,50 @@ class MergeQueue:
         while entry := next((each for each in self._waiting[:MOST_IN_A_BATCH] if each not in seen), None):
             seen.add(entry)
             change = entry.change
-            if change.checker.kind != first.change.checker.kind:
+            if not change.may_join(first.change):
                 continue
             graft = await in_thread(self._repo.graft, change.commit, onto, change.message)
             if graft.conflicts and entry is first:
                 entry.refusal = Conflict(graft.conflicts)
-                return self._leave(entry)
+                self._leave(entry)
+                return []
             if not graft.conflicts:
                 already_there = graft.tree == await in_thread(self._repo.tree_of, onto)
                 entry.stacked = onto = onto if already_there else graft.commit
                 batch.append(entry)
-        if self._checks(batch):
+        if self._state.combined_check or any(entry.change.check for entry in batch):
             await in_thread(self._repo.pin, {self._refs.private("candidate"): onto})
-        self._batch = batch
-        self._waiting.sort(key=lambda entry: entry not in batch)
-        return None
+        return batch
 
-    def _checks(self, part: list[_Entry]) -> list[str]:
-        standing = [check for check in self._state.combined_check if check != self.deferred]
-        return standing + [entry.change.check for entry in part if entry.change.check]
-
-    async def _check(self, part: list[_Entry]) -> CommandResult | None:
-        """Run the combined check. A failure is recorded for a change only if it was checked alone."""
-        doing = "looking for what breaks a batch" if self._failing else "checking the merge"
-        for entry in part:
-            entry.change.on_turn(f"{doing}, with {plural(len(part) - 1, 'other')}" if part[1:] else doing)
-        results: list[tuple[CheckResult, str]] = []
-        checker = part[0].change.checker
-        before = checker.checking_seconds
-        failed = await checker.check(
-            part[-1].stacked, self._checks(part), lambda *result: results.append(result), retry=False
-        )
-        self._check_seconds = checker.checking_seconds - before or self._check_seconds
-        if not failed or len(part) == 1:
-            for entry, result in product(part, results):
-                if not entry.gone:
-                    entry.change.on_result(*result)
-        return failed
-
-    async def _advance(self, part: list[_Entry]) -> None:
-        tip = part[-1].stacked
-        await in_thread(self._repo.pin, {self._refs.private("tip"): tip})
-        if any(entry.gone for entry in part):  # A change was stopped, and others are stacked on it.
-            await in_thread(self._repo.pin, {self._refs.private("tip"): self._state.tip})
+    async def _advance(self, part: list[_Entry], refused: _Entry | None, refusal: Refusal | None) -> None:
+        """Land `part` and turn `refused` away. Nobody leaves sooner, as that would start the next batch."""
+        if part and not await self._record(part):
             return
+        try:
+            if part:
+                await self._flush()
+                await self.publish()
+        finally:
+            if refused:
+                refused.refusal = refusal
+            for entry in filter(None, [*part, refused]):
+                self._leave(entry)
+
+    async def _record(self, part: list[_Entry]) -> bool:
+        """Make `part` the tip, unless a change was stopped meanwhile, since others are stacked on it."""
+        tip, tested = part[-1].stacked, None
+        if self._state.tolerates_failures:
+            ran = await part[0].change.checker.result(tip, self._state.opened.settings["check"])
+            tested = tested_event(tip, ran)
+        await in_thread(self._repo.pin, {self._refs.private("tip"): tip})
+        if any(entry.gone for entry in part):
+            await in_thread(self._repo.pin, {self._refs.private("tip"): self._state.tip})
+            return False
+        if tested:
+            self._emit(tested)
         for entry in part:
             self._emit(Landed(entry.change.agent, entry.stacked, entry.change.check, entry is part[-1]))
-        self._batch = self._batch[len(part) :]
-        try:
-            await self._flush()
-            await self.publish()
-        finally:
-            for entry in part:
-                self._leave(entry)
+        return True
 
     def _leave(self, entry: _Entry) -> None:
         if not entry.gone:

@@ -1,0 +1,64 @@
+"""Finding how much of a batch may land, and which change is at fault. It does no I/O of its own."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fanfold.executor.check_history import PASSES_AFTER_FAILURE
+from fanfold.executor.commands import TIMED_OUT, CommandResult
+from fanfold.fold.lost_tests import Doubt
+
+Fault = CommandResult | Doubt
+
+_PASSES_IF_UNSTEADY = 8
+"""For a part of a batch, once the failure is known to come and go. Each part is one more chance of luck."""
+
+
+class Batch(Protocol):
+    async def check(self, count: int, *, retry: bool, passes: int = 1) -> Fault | None:
+        """Check the tip with the first `count` changes."""
+
+    async def check_alone(self, index: int) -> CommandResult | None:
+        """Check the tip with only this change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    sound: int
+    """How many of the first changes may land."""
+    fault: Fault | None = None
+    """What is wrong with the change after those."""
+    unexplained: bool = False
+    """A failure was seen that no change has been blamed for, so it still counts against the rest."""
+
+
+async def bisect(batch: Batch, size: int, *, suspect: bool = False) -> Finding:
+    """With `suspect`, a change was in a batch whose failure is unexplained.
+
+    A part that passes once may have been lucky. So it lands only if the failure recurs on the tip with a
+    later change alone, or if it goes on passing. If no change is to blame, the whole batch must do so.
+    """
+    fault = await batch.check(size, retry=size == 1, passes=PASSES_AFTER_FAILURE if suspect else 1)
+    if not fault or size == 1:
+        return Finding(0 if fault else size, fault)
+    good, bad, passes = 0, size, 1 + PASSES_AFTER_FAILURE
+    while True:
+        suspect |= isinstance(fault, CommandResult)
+        if bad - good > 1:
+            middle = (good + bad) // 2
+            found = await batch.check(middle, retry=False)
+            good, bad, fault = (good, middle, found) if found else (middle, bad, fault)
+            continue
+        if isinstance(fault, CommandResult):
+            if fault.exit_code == TIMED_OUT:
+                return Finding(good, fault)
+            if good and (recurred := await batch.check_alone(good)):
+                return Finding(good, recurred)
+        if good and suspect and (found := await batch.check(good, retry=False, passes=passes)):
+            good, bad, fault, passes = 0, good, found, _PASSES_IF_UNSTEADY
+            continue
+        confirmed = fault if isinstance(fault, Doubt) else await batch.check(bad, retry=True)
+        if confirmed:
+            return Finding(good, confirmed, unexplained=suspect and isinstance(confirmed, Doubt))
+        if bad == size or not (found := await batch.check(size, retry=True)):
+            return Finding(size)
+        good, bad, fault, passes = bad, size, found, _PASSES_IF_UNSTEADY
