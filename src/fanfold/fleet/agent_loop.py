@@ -54,7 +54,8 @@ async def _queue_and_work(coordinator: Coordinator, agent: Agent) -> Ended:
     if blocked := approval.before_work(run, agent.spec, state):
         return Ended(state.id, "blocked", blocked)
     if failed := await _await_upstream(coordinator, agent):
-        reason = Reason(Code.UPSTREAM, f"comes after {failed.name}, which did not succeed")
+        fate = "is blocked" if failed.status == "blocked" else "did not succeed"
+        reason = Reason(Code.UPSTREAM, f"comes after {failed.name}, which {fate}")
         return Ended(state.id, "skipped", reason)
     # The slot and the tree are held until the work lands. A repair then finds its own folder, and a
     # slow merge queue holds new agents back rather than let them start from a tip that is out of date.

@@ -20,7 +20,7 @@ from fanfold.fleet import approval, word
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt
 from fanfold.fleet.coordinator import Coordinator
-from fanfold.fleet.review import review, second_opinion
+from fanfold.fleet.review import needs_review, review, second_opinion
 from fanfold.fold import change_flags
 from fanfold.fold.batch import Change
 from fanfold.fold.found_tests import PutBack
@@ -199,8 +199,7 @@ class Landing:
 
     async def _review(self) -> Judged | None:
         """None if the change may go on."""
-        agent, settings = self._state, self._run.settings
-        if self._spec.duty or not (settings.review or (settings.gate and approval.is_deep(agent))):
+        if not needs_review(self._agent):
             return None
         if isinstance(found := await review(self._coordinator, self._agent), Judged):
             return found

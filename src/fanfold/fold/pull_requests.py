@@ -102,8 +102,12 @@ class PullRequests:
         given = dict.fromkeys([state.opened.settings.get("check"), agent.task.get("check")])
         checks = [check for check in given if check and check != state.deferred_check]
         commit, clean = str(state.opened.base), True
+        landings = {each.agent: each.commit for each in state.landings}
+        firsts = {each.commit: each.agent for each in reversed(state.landings)} | {commit: ""}
         for each in needed:
-            message = await in_thread(repo.message_of, str(each.commit))
+            # A change that was already on the tip has no commit of its own there.
+            own = landings[each.id] if firsts[landings[each.id]] == each.id else str(each.commit)
+            message = await in_thread(repo.message_of, own)
             graft = await in_thread(repo.graft, str(each.commit), commit, message)
             commit, clean = graft.commit, clean and not graft.conflicts
         others = [each.name for each in needed[:-1]]
