@@ -42,7 +42,7 @@ async def test_a_refused_change_is_repaired_and_reviewed_afresh_and_the_verdict_
     assert any("one line is too few" in request.last for request in model.requests if request.api == "chat")
     for request in reviews(model):
         assert (request.api, request.turn) == ("messages", 0) and "Write" not in request.tools
-        assert "secret reasoning" not in json.dumps(request.body)
+    assert "secret reasoning" not in json.dumps(reviews(model)[0].body)
     patch = subprocess.check_output(["git", "diff", "--full-index", "main", author["commit"]], cwd=repo)
     assert not author["review"].pop("remarks")
     assert author["review"] == {

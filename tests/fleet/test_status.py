@@ -185,7 +185,7 @@ async def test_stopping_one_agent_leaves_the_others(repo, marks):
     assert endings(fleet.report()) == {"doomed": "stopped", "other": "merged"}
 
 
-async def test_an_agent_is_told_its_siblings_its_upstream_and_the_checks(repo, scripted):
+async def test_an_agent_is_told_its_upstream_and_the_checks(repo, scripted):
     model = scripted(lambda request: "Table is called orders_v2" if request.turn else Shell("mktemp -p ."))
     tasks = {
         "schema": {"prompt": "Add the table", "owns": ["db/**"], "context": "We sell teapots."},
@@ -193,7 +193,7 @@ async def test_an_agent_is_told_its_siblings_its_upstream_and_the_checks(repo, s
     }
     result = await run(tasks, model=NATIVE, check="test -e config.txt")
     assert model.requests[0].prompt == "We sell teapots.\n\nAdd the table"
-    for fact in ("schema (owns db/**)", "orders_v2", "test -e README.md", "test -e config.txt"):
+    for fact in ("schema: Table is called orders_v2", "test -e README.md", "test -e config.txt"):
         assert fact in model.requests[-1].system
     assert any("schema changed tmp." in notice for notice in result["notices"])
     assert result["usage"]["input_tokens"] == 400 and result["usage"]["cost_usd"] > 0

@@ -1,8 +1,9 @@
 """What an agent is told besides its task: its situation, and its children's receipts, in bounded text."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import groupby, islice
 
 from fanfold.core.schemas import as_json_schema
 from fanfold.core.state import AgentState, RunState
@@ -12,6 +13,10 @@ from fanfold.fleet.resolve import Spec
 from fanfold.formats.prompts import Prompts
 
 _MOST_SIBLINGS = 30
+_SIBLINGS_SEARCHED = 2_000
+_SIBLING_CHARS = 200
+_COMPARED_CHARS = 4_000
+_MOST_FAILURES = 10
 _UPSTREAM_CHARS = 16_000
 _ANNOUNCED_CHARS = 1_000
 _MOST_LISTED = 50
@@ -28,29 +33,91 @@ def briefing(
     situation: str | None,
 ) -> str:
     """What all agents share comes first, so that providers can cache it. `situation` replaces that part."""
+    if spec.is_program:
+        return ""
+    parts = [situation or prompt("reading" if spec.read_only else "writing")]
+    if state.opened.settings.get("no_network") and not (situation or spec.read_only):
+        parts.append(prompt("offline"))
+    schema = as_json_schema(spec.task.schema)
+    if not (situation or agent.member or spec.duty == "review"):
+        parts.append(prompt("alone"))
+    if not situation and schema is None:
+        listed = not (agent.parent or agent.member or spec.duty or state.is_gateways)
+        parts.append(prompt("word" if listed and spec.role.edits and not spec.read_only else "answer"))
+    parts.append(spec.role.prompt)
+    if agent.parent and not spec.duty:
+        parts.append(prompt("child"))
+    parts += _checks(spec, checks, agent, state)
     lists = {
-        "checks": [f"`{check}`" for check in checks],
+        "siblings": [] if spec.read_only or not agent.decides else _siblings(agent, upstream, state),
         "owns": list(spec.task.owns),
-        "siblings": [] if spec.read_only or not agent.decides else _siblings(agent, state),
+        "mends": _failures(spec.mends, len(spec.mends)),
         "upstream": _summaries(upstream),
     }
-    parts = [prompt(name, lines) for name, lines in lists.items() if lines]
-    if (schema := as_json_schema(spec.task.schema)) is not None:
+    parts += [prompt(name, lines) for name, lines in lists.items() if lines]
+    if schema is not None:
         parts.append(prompt("schema", schema=json.dumps(schema, ensure_ascii=False)))
-    standing = [situation or prompt("reading" if spec.read_only else "writing"), spec.role.prompt]
-    if agent.parent and not spec.duty:
-        standing.append(prompt("child"))
-    return "\n\n".join([*standing, *parts])
+    return "\n\n".join(filter(None, parts))
 
 
-def _siblings(own: AgentState, state: RunState) -> list[str]:
-    tasks = (agent for agent in state.agents.values() if agent is not own and not agent.parent)
-    others = list(islice(tasks, _MOST_SIBLINGS + 1))
-    lines = [
-        f"{agent.name} (owns {', '.join(agent.task['owns'])})" if agent.task.get("owns") else agent.name
-        for agent in others[:_MOST_SIBLINGS]
+def _checks(spec: Spec, checks: Sequence[str], agent: AgentState, state: RunState) -> list[str]:
+    """What its change is judged by. Under a red base the run's check need not pass outright."""
+    lands = not (spec.read_only or agent.parent)
+    red = state.tolerates_failures or state.deferred_check
+    lenient = state.opened.settings.get("check") if lands and red else None
+    strict = [f"`{check}`" for check in checks if check != lenient or check == spec.task.check]
+    parts = [prompt("deferred" if state.deferred_check else "baseline", check=lenient)] if lenient else []
+    if strict:
+        parts.append(prompt("checks", strict))
+    if lands and (strict or (lenient and state.tolerates_failures)):
+        parts.append(prompt("edits_tests" if spec.edits_tests else "found_tests"))
+    if lenient and (tip := state.still_failing) and tip.failing and not spec.mends:
+        parts.append(prompt("failing", _failures(tip.failing, tip.failed)))
+    return parts
+
+
+def _failures(names: Sequence[str], count: int) -> list[str]:
+    lines = [one_line(name) for name in names[:_MOST_FAILURES]]
+    return [*lines, f"and {count - len(lines):,} more"] if count > len(lines) else lines
+
+
+def _siblings(own: AgentState, upstream: Sequence[AgentState], state: RunState) -> list[str]:
+    """The other tasks that change files. If there are too many, those that have yet to end."""
+    told = {own.id, *(agent.id for agent in upstream)}
+    others = [
+        agent
+        for agent in islice(state.agents.values(), _SIBLINGS_SEARCHED)
+        if agent.decides and not (agent.id in told or agent.duty or agent.task.get("read_only"))
     ]
-    return [*lines, "and more"] if len(others) > len(lines) else lines
+    if more := len(others) > _MOST_SIBLINGS:
+        others = sorted(others, key=lambda agent: bool(agent.end))[:_MOST_SIBLINGS]
+    lines = []
+    tasks = _in_brief(own.task["prompt"], [(agent.name, agent.task["prompt"]) for agent in others])
+    for agent, task in zip(others, tasks, strict=True):
+        owns = f" (owns {one_line(listing(agent.task['owns'], 5))})" if agent.task.get("owns") else ""
+        lines.append(f"{one_line(agent.name)}{owns}: {task}")
+    return [*lines, "and more"] if more else lines
+
+
+def _in_brief(own: str, tasks: Sequence[tuple[str, str]]) -> list[str]:
+    """A line for each named prompt. Prompts from one template give just the words that set them apart."""
+    templates = {"yours": set(cut_middle(own, _COMPARED_CHARS).split())}
+    uses, lines = Counter[str](), []
+    for name, text in tasks:
+        distinct = set(words := cut_middle(text, _COMPARED_CHARS).split())
+        like = next(
+            (key for key, its in templates.items() if 5 * len(distinct & its) >= 3 * len(distinct)), ""
+        )
+        uses[like] += 1
+        if not like:
+            templates[f"{one_line(name, 60)}'s"] = distinct
+        elif uses[like] > 2 or len(text) > _SIBLING_CHARS:  # Two short prompts may be alike by chance.
+            runs = [
+                " ".join(run) for shared, run in groupby(words, templates[like].__contains__) if not shared
+            ]
+            text = f"like {like}, but with: {' … '.join(runs)}" if runs else f"like {like}"
+        lines.append(one_line(text, _SIBLING_CHARS))
+    return lines
 
 
 def _summaries(upstream: Sequence[AgentState]) -> list[str]:

@@ -12,6 +12,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.graph import named, prerequisites_first
 from fanfold.core.names import Namer
 from fanfold.core.options import suggestion
+from fanfold.core.rights import AGENT, Rights, Rule, ToolList
 from fanfold.core.risk import Risk, rate
 from fanfold.core.role import Role
 from fanfold.core.schemas import as_json_schema
@@ -23,11 +24,14 @@ from fanfold.core.values import Duty
 from fanfold.executor.commands import CHECKING
 from fanfold.executor.link.client import enclosing_link
 from fanfold.executor.protocol import Requirements
+from fanfold.models import is_native
 from fanfold.roles import DEFAULT_ROLE
 from fanfold.roles.catalog import Catalog
 from fanfold.roles.inheritance import Ceiling, handed_on, may_start, stronger
 from fanfold.store.home import home
 from fanfold.workers import selection
+
+_NO_CHILDREN = ToolList(denied=(Rule(AGENT),))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,11 +67,16 @@ class Spec:
 
     @property
     def requirements(self) -> Requirements:
+        role = self.role
+        if self.duty in ("review", "arbitrate"):
+            # The run enforces this limit, by lending no tools. Some workers refuse a role that has any.
+            lists = tuple(each for each in role.rights.lists if each is not _NO_CHILDREN)
+            role = replace(role, rights=Rights(lists))
         return Requirements(
             worker=self.worker,
             model=self.model,
             isolation=self.isolation,
-            role=self.role,
+            role=role,
             read_only=self.read_only,
             labels=self.labels,
         )
@@ -187,7 +196,10 @@ def has_reviewer(author: Spec, settings: Settings, roles: Catalog) -> bool:
 
 def _reviewer(author: Spec, settings: Settings, roles: Catalog, keys: dict[str, Any]) -> Spec:
     keys = {"name": "review", "role": settings.review or "reviewer", "read_only": True, **keys}
-    return _for_author("review", author, settings.review_with, settings, roles, keys)
+    choice = settings.review_with
+    if not choice and selection.is_program(settings.worker or "") and is_native(settings.model or ""):
+        choice = settings.model if author.is_program else None  # The run's worker has no use for it.
+    return _for_author("review", author, choice, settings, roles, keys)
 
 
 def reviewer_for(author: Spec, settings: Settings, roles: Catalog, **keys: Any) -> Spec:
@@ -217,13 +229,14 @@ def arbiter_for(author: Spec, settings: Settings, roles: Catalog, **keys: Any) -
 def _for_author(
     duty: Duty, author: Spec, choice: str | None, settings: Settings, roles: Catalog, keys: dict[str, Any]
 ) -> Spec:
-    """`choice` names a worker or a model. The default is the author's."""
+    """`choice` names a worker or a model. The default is the author's. It may start no agents."""
     if not (author.is_program or author.worker == settings.worker):
         settings = settings.model_copy(update={"worker": author.worker, "model": author.model})
     shared = {"prompt": "-", "priority": author.task.priority, "labels": author.task.labels or None}
     task = Task.parse(shared | keys | (selection.worker_or_model(choice) if choice else {}))
     spec = resolve_task(task, settings, roles, duty)
-    return replace(spec, isolation=stronger(author.isolation, spec.role.isolation))
+    role = replace(spec.role, rights=Rights((*spec.role.rights.lists, _NO_CHILDREN)))
+    return replace(spec, role=role, isolation=stronger(author.isolation, spec.role.isolation))
 
 
 def _limit(key: str, task: Task, settings: Settings, of_role: int | None = None) -> Any:

@@ -32,12 +32,15 @@ _PATCH = ("diff-tree", "-r", "--patch", "--find-renames", "--no-ext-diff", "--no
 class Verdict(BaseModel):
     approved: StrictBool
     findings: list[str] = Field([], description="What must change before you would approve, one fault each.")
+    remarks: list[str] = Field([], description="What a person should know, but need not change first.")
 
 
 async def review(coordinator: Coordinator, author: Agent) -> Review | Judged:
     """A second agent's review of the author's commit. If none could be had, the verdict on the author."""
-    flags = [f"It {flag.message}." for flag in author.state.flags if flag.code != Code.FLAKY_CHECK]
-    found = await _ask(coordinator, author, "review", None, flags)
+    assert author.state.commit
+    tree = await in_thread(author.run.repo.tree_of, author.state.commit)
+    checked = fenced(author.run.redact("\n".join(_checked(author.run.state, author.state, tree))))
+    found = await _ask(coordinator, author, "review", None, checked=checked)
     if isinstance(found, Review):
         author.run.emit(Reviewed(author.state.id, found))
     return found
@@ -69,13 +72,24 @@ def needs_review(author: Agent) -> bool:
     return not author.spec.duty and bool(settings.review or (settings.gate and is_deep(author.state)))
 
 
+def _checked(state: RunState, own: AgentState, tree: str) -> list[str]:
+    """What is known of the change before its review. It leaves out what the merge queue learns later."""
+    later = state.opened.settings.get("check") if state.tolerates_failures or state.deferred_check else None
+    passed = {
+        check.command: f" ({check.passed:,} passed)" if check.passed else ""
+        for check in own.checks
+        if check.tree == tree and not check.exit_code and check.command != later
+    }
+    lines = [f"Passed on this change{count}: {command}" for command, count in passed.items()]
+    if later:
+        lines.append(f"Not run yet, but after your review; it failed before this change too: {later}")
+    # These two flags may come from the merge queue, and a resume must ask the same question again.
+    flags = [flag for flag in own.flags if flag.code not in (Code.FLAKY_CHECK, Code.WEAKENS_TESTS)]
+    return [*(lines or ["No check has been run on this change."]), *(f"It {flag.message}." for flag in flags)]
+
+
 async def _ask(
-    coordinator: Coordinator,
-    author: Agent,
-    question: str,
-    paths: Sequence[str] | None,
-    lines: Sequence[str] = (),
-    **fields: str,
+    coordinator: Coordinator, author: Agent, question: str, paths: Sequence[str] | None, **fields: str
 ) -> Review | Judged:
     """Put the prompt `question` to a fresh reviewer, with the patch of `paths`, or else of every file.
 
@@ -92,13 +106,15 @@ async def _ask(
     shown = await in_thread(lambda: _fitted(run.redact(patch.decode(errors="replace").replace("\0", ""))))
     text = prompt(
         question,
-        lines,
         task=fenced(cut_middle(author.spec.full_prompt, _TASK_CHARS)),
         digest=digest,
         patch=fenced(shown, "diff") if shown else "None.",
         **fields,
     )
-    spec = reviewer_for(author.spec, run.settings, run.roles, prompt=text, schema=Verdict)
+    if not author.spec.is_program:
+        text = _with_last_round(run.state, own, question, text, digest)
+    spec = reviewer_for(author.spec, run.settings, run.roles, name=question, prompt=text, schema=Verdict)
+    spec = replace(spec, name="review")
     await author.workspace.open(own.commit)  # The reviewer reads this tree, which must hold just the commit.
     reviewer = await _consult(coordinator, author, spec, own.commit, "its review")
     end = reviewer.end
@@ -111,8 +127,37 @@ async def _ask(
             own.id, "done", Reason(Code.REVIEW_FAILED, f"its reviewer gave no verdict: {why}"), "rejected"
         )
     verdict = Verdict.model_validate(reviewer.answer.value)
-    findings = tuple(one_line(finding, 1_000) for finding in verdict.findings[:20])
-    return Review(reviewer.id, own.commit, digest, verdict.approved, findings)
+    return Review(
+        reviewer.id, own.commit, digest, verdict.approved, _brief(verdict.findings), _brief(verdict.remarks)
+    )
+
+
+def _with_last_round(state: RunState, own: AgentState, question: str, text: str, digest: str) -> str:
+    """`text`, with the findings that the author was last sent on this question, and its reply to them."""
+    assert own.attempt
+    reviewers = (state.history[reviewer] for reviewer in own.reviewers)
+    rounds = [
+        (reviewer.task["prompt"], Verdict.model_validate(reviewer.answer.value))
+        for reviewer in reviewers
+        if reviewer.task.get("name") == question and reviewer.end and reviewer.end.ok and reviewer.answer
+        if reviewer.answer.at < own.attempt.at  # A later one is this very round, before a resume.
+    ]
+    if not rounds:
+        return text
+    asked, verdict = rounds[-1]
+    if verdict.approved:  # For the same text that approval stands, and not the refusal that came before it.
+        return str(asked) if asked.startswith(text) else text
+    again = prompt(
+        "review_again",
+        change="The patch is the same now." if digest in asked else "The patch has changed since.",
+        findings=fenced("\n".join(_brief(verdict.findings))),
+        reply=fenced(own.answer.summary.replace("\0", "") if own.answer else ""),
+    )
+    return f"{text}\n\n{again}"
+
+
+def _brief(notes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(one_line(note, 1_000) for note in notes[:20])
 
 
 async def arbitrate(coordinator: Coordinator, author: Agent, end: Ended) -> Ended | None:
