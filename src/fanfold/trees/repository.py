@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -181,6 +182,22 @@ class Repository:
         """The size of each blob in bytes, or 0 for a submodule's commit."""
         rows = self.git.text("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode())
         return [int(row) if row.isdigit() else 0 for row in rows.splitlines()]
+
+    def read(self, names: Collection[str], largest: int) -> dict[str, bytes]:
+        """The objects with these ids or `COMMIT:PATH` names, but for absent ones and those over `largest`."""
+        asked = [name for name in names if not re.search("[\0\n\r]", name)]
+        if not asked:
+            return {}
+        form = "--batch-check=%(objectname) %(objectsize)"
+        rows = self.git.text("cat-file", form, stdin=os.fsencode("\n".join(asked))).split("\n")
+        found = {
+            name: (row[0], int(row[1]))
+            for name, row in zip(asked, (row.rsplit(" ", 1) for row in rows), strict=True)
+            if row[1].isdigit() and int(row[1]) <= largest
+        }
+        ids = "\n".join(blob for blob, _ in found.values()).encode()
+        output = BytesIO(self.git.run("cat-file", "--batch", stdin=ids).stdout if found else b"")
+        return {name: output.readline() and output.read(size + 1)[:-1] for name, (_, size) in found.items()}
 
     def head(self) -> str:
         """The user's HEAD. In a repository with no commits, an empty commit with a fixed id."""
