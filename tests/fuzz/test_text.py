@@ -19,7 +19,6 @@ from fanfold.core.text import fenced, inert
 from fanfold.flows.config import read_gateway, read_settings
 from fanfold.flows.map_tasks import map_tasks
 from fanfold.flows.taskfile import read_task_file
-from fanfold.fold.change_flags import weakenings
 from fanfold.formats.settings_file import read_jsonc
 from fanfold.formats.textfile import TextFile
 from fanfold.gateway import times
@@ -358,7 +357,6 @@ def test_any_text_can_be_shown_rated_and_scrutinised():
             assert fenced(text).count(fenced(text).partition("\n")[0]) == 2
             assert not any(key.startswith("\x1b") for key in keys_in(text) if type(key) is str)
             assert rate(text).level in ("quick", "normal", "deep", "blocked")
-            assert weakenings([text], [text]) == []
 
 
 def test_commands_that_may_be_plain_reads():

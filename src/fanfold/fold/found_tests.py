@@ -79,11 +79,11 @@ def put_back(
         scope = Scope(change.commands, added, _names(gone.intersection(tests)), keeps_new_tests=False)
         commit = change.commit(after, whole, change.restored(mixed + inline, scope))
     deleted = change.deleted([item for item, kind in kinds.items() if kind == "test"] + inline)
-    return PutBack(commit, _shown(edited), _shown(edited_settings), _shown(deleted))
+    return PutBack(commit, _paths(edited), _paths(edited_settings), _paths(deleted))
 
 
-def _shown(items: Iterable[Difference]) -> tuple[str, ...]:
-    return tuple(sorted(shown(item.path) for item in items))
+def _paths(items: Iterable[Difference]) -> tuple[str, ...]:
+    return tuple(sorted(item.path for item in items))
 
 
 def _stems(items: Iterable[Difference]) -> set[str]:

@@ -263,15 +263,6 @@ class Repository:
         """A patch for reading."""
         return self.git.run(*_DIFF, "--patch", "--full-index", "--find-renames", start, commit, "--").stdout
 
-    def changed_lines(self, start: str, commit: str, paths: Iterable[str]) -> tuple[list[str], list[str]]:
-        """The lines that are removed from `paths`, and those that are added."""
-        marks = ("--output-indicator-old=<", "--output-indicator-new=>")
-        exactly = (f":(literal){path}" for path in paths)
-        patch = self.git.run(*_DIFF, "-U0", *marks, start, commit, "--", *exactly).stdout
-        lines = patch.decode(errors="replace").split("\n")
-        removed, added = ([line[1:] for line in lines if line.startswith(mark)] for mark in "<>")
-        return removed, added
-
     def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
         text = message.replace("\0", "").rstrip("\n").encode(errors="replace") + b"\n"
         commit = self.git.text("commit-tree", tree, *(f"-p{parent}" for parent in parents), stdin=text)
