@@ -21,14 +21,14 @@ _CRASH = re.compile(r"^(?:panic|fatal error): ", re.M)
 _FRAME = re.compile(r"^(\S+)\([^()\n]*\)\n\t(.+\.go):\d+", re.M)
 _LOGGED_AT = re.compile(r"^ +([\w.-]+_test\.go):\d+: ", re.M)
 _DIAGNOSTIC = re.compile(r"^(?:vet: )?([^\s:]+\.go):(\d+):\d+: (.+)", re.M)
-_BUILD = re.compile(r"^# \[?([^\s\]]+).*\n((?:(?:vet: |package |[^\s:]+\.go:|\t).*\n)+)", re.M)
+_BUILD = re.compile(r"^# \[?([^\s\]]++).*\n((?:(?:vet: |package |[^\s:]+\.go:|\t).*\n)+)", re.M)
 _EVENT = re.compile(r'^\{"(?:Time|ImportPath|Action)":.*\n?', re.M)
 _STATUSES: dict[str, Status] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 
 _CALL = r"(?:\bgo|\$[({]?GO\w*[)}]?)\"? +test\b|\$[({]?GO_?TEST\b"
 _OUTPUT_IS_USED = re.compile(
     rf"(?:\$\(|`)(?:shell )?(?:\w+=\S* )*(?:{_CALL})"
-    rf"|(?:{_CALL})(?:'[^'\n]*'|\"[^\"\n]*\"|\\\n|>&|[^'\"\n;&|>]){{0,500}}+(?:\|(?!\|| *tee\b[^|\n]*$)|&?>)",
+    rf"|(?:{_CALL})(?:'[^'\n]*'|\"[^\"\n]*\"|\$\([^()\n]*\)|\\\n|>&|[^'\"\n;&|>]){{0,500}}+(?:\|(?!\|| *tee\b[^|\n]*$)|&?>)",
     re.M,
 )
 

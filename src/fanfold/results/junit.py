@@ -50,7 +50,9 @@ def _read_suite(suite: Element, path: tuple[str, ...], is_pytest: bool, tally: T
     ran = failed = 0
     for child in suite:
         if child.tag == "testcase":
-            tally.add(result := _result(child, title, file, is_pytest))
+            result = _result(child, title, file, is_pytest)
+            if not (result.id in tally.by_id and result.message.startswith("failed on teardown")):
+                tally.add(result)  # pytest lists a failed test again if its teardown fails too.
             reruns = sum(each.tag in _RERUNS for each in child)
             ran, failed = ran + 1 + reruns, failed + (result.status == "failed") + reruns
         elif child.tag in ("testsuite", "testsuites"):
@@ -79,13 +81,17 @@ def _result(element: Element, title: str, file: str | None, is_pytest: bool) -> 
     name, owner, state = (case.name or "").strip(), (case.classname or "").strip(), element.get("status")
     file = element.get("file") or file
     is_whole_class = name in _WHOLE_CLASS or name == owner == title
-    if owner in ("", name, "test"):  # Jest and ctest repeat the name, and node writes "test".
-        owner = "" if is_pytest or state else title
+    if owner == name != title:  # ctest and Jest, whose suite is named for whichever group comes first.
+        owner = file or ""
+    elif owner in ("", "test") and not is_pytest:  # node writes "test".
+        owner = title
     label = f"{owner}::{name}" if owner and name and owner != name else name or owner
     suite = _PYTHON_CLASSES.sub("", owner) if is_pytest else owner
     own = found[0] if (found := _PARAMETERS.match(name)) else name
     outcomes = case.result if len(element) else []
     failure = next((each for each in outcomes if not isinstance(each, Skipped)), None)
+    if any(each.type == "todo" for each in outcomes):  # node gives the failure that it excuses, too.
+        failure = None
     if failure is None and state in ("fail", "failed"):
         return Result(label, "failed", "test", suite, own, file)
     if failure is None:
@@ -97,7 +103,8 @@ def _result(element: Element, title: str, file: str | None, is_pytest: bool) -> 
         return Result(label, "skipped" if is_skipped else "passed", "test", suite, own, file)
     said, trace = failure.message or "", failure.text or ""
     if said == "collection failure":
-        return Result(label, "failed", "suite", name, "", file, excerpt(trace[-300:]), _origin(trace, owner))
+        message = excerpt(trace[max(trace.find("\nE "), 0) :])
+        return Result(label, "failed", "suite", name, "", file, message, _origin(trace, owner))
     message = excerpt(said if said not in ("", "Failed") else trace or case.system_out or failure.type or "")
     kind: Kind = "suite" if is_whole_class else "test"
     return Result(label, "failed", kind, suite, own, file, message, _origin(trace, owner))

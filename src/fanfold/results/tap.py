@@ -46,7 +46,9 @@ def read(text: str) -> Tally:
         if yaml_indent is not None and indent >= yaml_indent:
             if line == "..." and indent == yaml_indent:
                 yaml_indent = None
-            elif last and not line.startswith("duration_ms:"):
+            elif last:
+                if indent == yaml_indent and line.startswith(("error:", "message:")):
+                    last.notes.clear()  # What comes before it is times and places.
                 last.notes.append(line)
             continue
         yaml_indent = indent if line == "---" and indent else None
