@@ -249,12 +249,13 @@ def test_no_damaged_input_raises():
 
 
 @pytest.mark.thorough
+@pytest.mark.timeout(90)
 def test_repeating_any_line_or_part_of_one_takes_linear_time():
     """At this size, a quadratic reader would run into the test's time limit."""
     chance = random.Random(1)
     for line in PRINTED.splitlines(keepends=True):
         cut = chance.randrange(1, len(line))
         for start, part in (("", line), (line[:cut], line[cut - 1]), ("", line[:-1])):
-            text = start + part * (200_000 // len(part))
+            text = start + part * (400_000 // len(part))
             assert from_output(f"{text}\n{PRINTED}") is not None
     assert len(from_report(b"ok - same\n" * 30_000).by_id) == 30_000
