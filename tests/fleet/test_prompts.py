@@ -12,7 +12,8 @@ from fanfold.core.state import AgentState, RunState
 from fanfold.fleet.briefing import briefing
 from fanfold.fleet.resolve import arbiter_for, has_reviewer, resolve_child, resolve_task
 from fanfold.roles import catalog
-from fanfold.testing import Shell
+from fanfold.testing import Call, Hang, Refuse, Shell
+from tests.repos import commit
 from tests.running import NATIVE, by_name, endings, run
 
 WORDS = ("`Done: ", "`Unneeded: ", "`Question: ", "`Partial: ", "`Cannot: ")
@@ -146,3 +147,54 @@ async def test_a_resume_does_not_ask_again_for_a_refusal_that_has_heard_the_repl
     assert (endings(result)["a"], result["branch"]) == ("rejected", None)
     asked = [request.prompt for request in model.requests if request.prompt.startswith("Review another")]
     assert [[n for n in range(5) if f"Plea {n}." in prompt] for prompt in asked] == [[], [2], [3]]
+
+
+BREAKS = "echo new > value; echo 'grep -q new value' > tests/value.sh"
+
+
+@pytest.fixture
+def tested(repo):
+    """Options for a run in a project whose one test `BREAKS` has to rewrite."""
+    commit(repo, {"value": "old\n", "tests/value.sh": "grep -q old value\n"})
+    return {"check": "sh tests/value.sh"}
+
+
+@pytest.mark.thorough
+async def test_a_second_opinion_sees_only_the_tests_and_does_not_pass_for_the_review(tested, scripted):
+    def script(request):
+        if "# What happened to the tests" in request.prompt:
+            return '{"approved": true}' if "The task says so." in request.prompt else NO
+        if request.prompt.startswith("Review another"):
+            return YES if "The value is right." in request.prompt else NO
+        return [Shell(BREAKS), "Done: Renew", "The value is right.", "The task says so."][request.turn]
+
+    model = scripted(script)
+    result = await run({"a": "Renew the value"}, model=NATIVE, review="reviewer", **tested)
+    author, *reviewers = result["tasks"]
+    assert author["merge"] == "merged"
+    # The full review that was won by argument is not asked for again.
+    assert [reviewer["value"]["approved"] for reviewer in reviewers] == [False, True, False, True]
+    assert author["review"]["reviewer"] == reviewers[1]["id"]
+    opinion = next(r.prompt for r in model.requests if "# What happened to the tests" in r.prompt)
+    assert "+grep -q new value" in opinion and "\n+new" not in opinion and "```\nvalue\n```" in opinion
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("answer", [Refuse(400), Hang(), '{"approved": 1}'])
+async def test_a_second_opinion_that_fails_or_times_out_approves_nothing(tested, scripted, answer):
+    scripted(lambda request: answer)
+    result = await run({"a": BREAKS}, review_with=NATIVE, timeout=3, retries=0, repairs=0, **tested)
+    author = result["tasks"][0]
+    assert (author["reason"]["code"], author["review"], result["branch"]) == ("needs_approval", None, None)
+
+
+async def test_a_child_that_gave_up_says_so_and_is_not_paid_for_twice(repo, scripted):
+    def script(request):
+        if request.prompt == "child":
+            return "Cannot: there is no schema"
+        return Call("Agent", prompt="child") if request.turn < 2 else "Unneeded: it cannot be done"
+
+    model = scripted(script)
+    await run({"a": "parent"}, model=NATIVE)
+    assert sum(request.prompt == "child" for request in model.requests) == 1
+    assert "blocked (cannot). there is no schema Send it a FollowUp" in model.requests[-1].results[-1]

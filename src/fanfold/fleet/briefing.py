@@ -179,6 +179,9 @@ def _heading(child: AgentState) -> str:
     else:
         change = ""
     why = f" {one_line(end.reason.message, 400)}" if end.reason else ""
+    if child.withheld and end.reason:
+        advice = "Send it a FollowUp to answer it or have it finish."
+        return f"{who}: blocked ({end.reason.code}).{why}{change} {advice}"
     return f"{who}: {end.merge if end.merge == 'conflict' else end.status}.{why}{change}"
 
 

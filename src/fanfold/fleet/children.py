@@ -195,9 +195,9 @@ class Children:
         end = child.end
         if not end or end.ok or end.merge:
             return None
-        if end.status != "failed":
+        if end.status != "failed" and not child.withheld:
             return self._restart(child, child.start, spec)
-        # One that failed is tried again after a resume, like any task, or once its parent's files change.
+        # One that failed or gave up is tried again after a resume, or once its parent's files change.
         now, trees = await self._checkpoint(), self.run.trees
         changed = (
             await in_thread(trees.repo.changes, child.start, now) if trees and now and child.start else ()
