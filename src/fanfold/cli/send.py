@@ -27,7 +27,9 @@ def command(*words: str) -> None:
     if not target.agent:
         raise UsageError("bad_usage", f"{words[0]} is a run. Name one of its agents too.")
     try:
-        RunClient(target.folder).send(target.agent.id, text)
+        now = RunClient(target.folder).send(target.agent.id, text)
     except NotGoing as error:
         raise FanfoldError(error.code, not_going(target.folder)) from None
+    if not now:
+        return say(f"Sent. {target.agent.name} reads it when you run: fanfold resume {target.state.run}")
     return say(f"Sent. {target.agent.name} reads it at its next turn.")

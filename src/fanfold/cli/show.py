@@ -16,6 +16,8 @@ from fanfold.core.refs import Refs
 from fanfold.core.report import receipt_json, report
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line
+from fanfold.core.values import CheckResult
+from fanfold.core.waiting_for_user import failures, next_steps, why_not_ok
 
 
 def command(
@@ -75,6 +77,13 @@ def _write_page(target: Target, output: Path | None) -> None:
     return say(f"Wrote {output}. It holds the run's prompts, transcripts and diffs.")
 
 
+def _check(check: CheckResult) -> str:
+    counts = "" if check.passed is None else f"{check.passed:,} passed, {check.failed or 0:,} failed, "
+    facts = f"exit {check.exit_code}, {counts}tree {(check.tree or '-')[:7]}"
+    line = f"{'✗' if check.exit_code else '✓'} {one_line(check.command)}  ({facts})"
+    return f"{line}\n  failing: {failures(check.failing, check.failed)}" if check.failing else line
+
+
 def _describe(state: RunState, agent: AgentState) -> list[str]:
     receipt, now = agent.receipt(), time.time()
     usage, below = receipt.usage, list(state.subtree(agent))[1:]
@@ -101,15 +110,12 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         ),
         "Task": agent.task["prompt"],
         "Files": "\n".join(f"{one_line(file.path)}  +{file.added} -{file.removed}" for file in agent.files),
-        "Checks": "\n".join(
-            f"{'✗' if check.exit_code else '✓'} {one_line(check.command)}  "
-            f"(exit {check.exit_code}, tree {(check.tree or '-')[:7]})"
-            for check in receipt.checks
-        ),
+        "Checks": "\n".join(map(_check, receipt.checks)),
         "Look at this": "\n".join(f"It {flag.message}." for flag in agent.flags),
         "Notices": "\n".join(notice.text for notice in state.notices if notice.agent == agent.id),
         "Answer": receipt.summary,
-        "Why it did not succeed": receipt.reason.message if receipt.reason else "",
+        "Why it did not succeed": why_not_ok(agent),
+        "To go on": "\n".join(f"{command}  ({what})" for command, what in next_steps(state, agent)),
     }
     lines = [f"{agent.name} ({agent.nickname}), in run {state.run}"]
     lines += [f"  {label:9}{value}" for label, value in facts.items() if value]

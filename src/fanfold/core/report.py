@@ -6,6 +6,7 @@ from fanfold.core.accounts import awaited
 from fanfold.core.state import RunState
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Receipt
+from fanfold.core.waiting_for_user import needs
 
 
 def receipt_json(receipt: Receipt) -> Json:
@@ -32,14 +33,17 @@ def waits(state: RunState) -> list[Json]:
 
 
 def report(state: RunState) -> Json:
+    red = state.still_failing
     return {
         "run": state.run or None,
         "status": state.status,
         "reason": asdict(state.reason) if state.reason else None,
+        "needs": needs(state),
         "waits": waits(state),
         "base": state.opened.base,
         "branch": state.published.branch,
         "verified": state.verified,
+        "still_failing": red and {"failed": red.failed, "failing": list(red.failing)},
         "value": state.value,
         "pull_requests": [proposal.url for proposal in state.proposals.values()],
         "usage": asdict(state.total.usage),

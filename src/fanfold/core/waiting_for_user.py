@@ -1,8 +1,9 @@
 """Whether a run is waiting for the user, and for what."""
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 
-from fanfold.core.codes import Code
+from fanfold.core.codes import WITHHELD, Code
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 
@@ -15,19 +16,59 @@ def awaits_approval(agent: AgentState) -> bool:
     return bool(agent.end and agent.awaits_approval)
 
 
+def awaits_reply(agent: AgentState) -> bool:
+    """Whether it is blocked by its own answer, and has a model that would read a message."""
+    converses = agent.attempt and agent.attempt.account
+    return bool(agent.status == "blocked" and agent.withheld and converses and not agent.parent)
+
+
+def why_not_ok(agent: AgentState) -> str:
+    """An agent's own words come after their code, so that they cannot pass for fanfold's."""
+    if not (reason := agent.end and agent.end.reason):
+        return ""
+    return f"{reason.code}: {reason.message}" if reason.code in WITHHELD else reason.message
+
+
+def next_steps(state: RunState, agent: AgentState) -> list[tuple[str, str]]:
+    """The commands that would unblock it, each with what it does."""
+    name, steps = shlex.quote(one_line(agent.name)), []
+    if awaits_reply(agent) and not agent.inbox:
+        then = "" if state.status == "running" else ", then resume"
+        steps.append((f'fanfold send {state.run} {name} "MESSAGE"', f"answer it{then}"))
+    if awaits_approval(agent):
+        what = "accept what it does to the tests" if agent.weakens_tests else "let it run"
+        what = "land its work as it is, if the checks pass" if agent.withheld else what
+        steps.append((f"fanfold resume {state.run} --approve {name}", what))
+    return steps
+
+
+def still_failing(state: RunState) -> str:
+    """A sentence that names the tip's tolerated failures, if it has any."""
+    if not (tested := state.still_failing):
+        return ""
+    return f"The check still fails: {failures(tested.failing, tested.failed) or f'exit {tested.exit_code}'}."
+
+
+def failures(first: Sequence[str], count: int | None) -> str:
+    """`first` names the first few of `count` failures."""
+    more = (count or 0) - len(first)
+    names = ", ".join(one_line(name, 120) for name in first)
+    return f"{names} and {more:,} more" if names and more > 0 else names
+
+
 class BlockedTasks:
     """Finds the moments at which a run that is still at work newly needs a person."""
 
     def __init__(self) -> None:
-        self._known: set[tuple[str, str]] = set()
+        self._known: set[tuple[str, str, int]] = set()
 
     def add(self, agents: Iterable[AgentState]) -> bool:
         """Whether any of them is blocked for a reason that was not yet known."""
         before = len(self._known)
         self._known.update(
-            (agent.id, agent.end.reason.code)
+            (agent.id, agent.end.reason.code, agent.attempt.number if agent.attempt else 0)
             for agent in agents
-            if agent.end and agent.end.status == "blocked" and agent.end.reason and not agent.parent
+            if agent.end and agent.end.status == "blocked" and agent.end.reason and agent.holds_run
         )
         return len(self._known) > before
 
@@ -43,7 +84,12 @@ class BlockedTasks:
 
 def needs(state: RunState) -> str | None:
     """Why the run cannot finish without a person, if it cannot."""
-    blocked = [agent for agent in state.agents.values() if agent.status == "blocked" and not agent.parent]
+    blocked = [agent for agent in state.agents.values() if agent.status == "blocked" and agent.holds_run]
+    if worked := next((agent for agent in blocked if agent.withheld or agent.weakens_tests), None):
+        steps = " or ".join(f"`{command}`" for command, _ in next_steps(state, worked))
+        more = f" ({len(blocked) - 1:,} more blocked)" if blocked[1:] else ""
+        why = one_line(f"blocked: {worked.name}: {why_not_ok(worked)}", 300)
+        return f"{why}{more} · {steps or f'`fanfold resume {state.run}`'}"
     if names := [one_line(agent.name) for agent in blocked if awaits_approval(agent)]:
         return f"blocked: approve {listing(names)}, with `fanfold attach` or `resume --approve`"
     for agent in blocked:

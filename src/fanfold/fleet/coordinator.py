@@ -14,8 +14,9 @@ from fanfold.core.graph import chains
 from fanfold.core.names import Namer
 from fanfold.core.state import AgentState
 from fanfold.core.values import Json, Reason
-from fanfold.core.waiting_for_user import awaits_approval
+from fanfold.core.waiting_for_user import awaits_approval, awaits_reply
 from fanfold.executor.function_registry import FunctionRegistry
+from fanfold.fleet import mail
 from fanfold.fleet.agent import Agent, Turn
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec, TaskRegistry
@@ -158,6 +159,10 @@ class Coordinator:
         if request.get("command") == "approve":
             return self._approve(request.get("agent", ""))
         agent = self.agents.get(request.get("agent", ""))
+        if request.get("command") == "send" and agent and awaits_reply(agent.state):
+            return self._unblock(
+                agent, lambda: mail.send(self.run, agent.state, request["text"], request.get("from"))
+            )
         if "agent" in request and (not agent or agent.state.end):
             raise UsageError("not_going", "That agent is not going.")
         match request.get("command"), agent:
@@ -208,11 +213,15 @@ class Coordinator:
             return {"later": True}
         if not (agent and awaits_approval(agent.state)):
             raise UsageError("not_blocked", "That task does not wait for approval.")
+        return self._unblock(agent, lambda: self.run.emit(Approved(agent_id)))
+
+    def _unblock(self, agent: Agent, record: Callable[[], None]) -> Json:
+        """`record` gives the blocked agent what it waits for."""
         in_workflow = bool(self._own_work and not self._own_work.done())
         busy = in_workflow or any(not each.state.end for each in self.agents.values())
         if self.run.state.status != "running" or not busy:
             return {"later": True}  # The run is closing, and would not wait for another agent.
-        self.run.emit(Approved(agent_id))
+        record()
         if in_workflow:  # It has had the receipt, and will not ask again until a resume.
             return {"started": False}
         for each in self._with_skipped_dependants(agent):

@@ -150,8 +150,10 @@ def _earlier_failure(agent: AgentState) -> Ended | None:
 
 
 def _first_attempt(agent: AgentState, policy: Policy) -> Attempt | None:
+    if agent.withheld and policy.converses:
+        return Attempt(keep_work=True, reminder=None if agent.inbox else "resumed")
     if agent.withheld:
-        return Attempt(keep_work=True, reminder="resumed") if policy.converses else Attempt()
+        return Attempt()
     if not (failed := _earlier_failure(agent)):
         return _continuation(agent, policy)
     reason = failed.reason
@@ -261,6 +263,13 @@ def outcome(state: RunState) -> tuple[RunStatus, Reason | None]:
             Code.NOTHING_LANDED, "nothing landed" if any(a.commit for a in tasks) else why
         )
     return "done", None
+
+
+def may_propose(state: RunState) -> bool:
+    """Whether to open pull requests now. A blocked task may wait for days, so what has landed does not."""
+    status, reason = outcome(state)
+    only_blocked = reason and reason.code == Code.BLOCKED and not state.cut_short
+    return not state.failure and (status in ("done", "failed") or bool(only_blocked))
 
 
 def _needs_no_change(state: RunState) -> bool:

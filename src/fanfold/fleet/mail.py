@@ -17,12 +17,16 @@ def inbox_full(name: str) -> UsageError:
 
 
 def send(run: RunContext, to: AgentState, text: str, sender: AgentState | str | None = None) -> None:
+    run.emit(letter(to, text, sender))
+
+
+def letter(to: AgentState, text: str, sender: AgentState | str | None) -> Mailed:
     """`sender` is one of the run's agents, the name of an agent outside it, or None for the user."""
     vet_message(text, RECEIPTS_CHARS if sender else MESSAGE_BYTES)
     if len(to.inbox) >= MOST_UNREAD:
         raise inbox_full(to.name)
     name, inside = (sender.nickname, sender.id) if isinstance(sender, AgentState) else (sender, None)
-    run.emit(Mailed(to.id, to.mailed + 1, attributed(text, name), sender=inside))
+    return Mailed(to.id, to.mailed + 1, attributed(text, name), sender=inside)
 
 
 def was_sent_last(run: RunContext, to: AgentState, text: str, sender: AgentState) -> bool:

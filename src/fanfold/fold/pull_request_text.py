@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import fenced, inert, listing, one_line, plural
+from fanfold.core.waiting_for_user import failures, next_steps, why_not_ok
 
 _BODY_CHARS = 60_000  # GitHub refuses more than 65,536.
 
 
 def title(agents: Sequence[AgentState]) -> str:
     if len(agents) == 1:
-        return one_line(agents[0].task["prompt"].strip().partition("\n")[0], 72)
+        return one_line((agents[0].done or agents[0].task["prompt"]).strip().partition("\n")[0], 72)
     return one_line(f"{plural(len(agents), 'task')}: {listing([agent.name for agent in agents])}", 100)
 
 
@@ -23,12 +24,13 @@ def body(
     note: str = "",
 ) -> str:
     """`checks` have passed on `commit`. Warnings come first, so that truncation cannot drop them."""
-    passed = f"These checks passed on {commit}:\n\n{_block(checks)}" if checks else "**No check was run.**"
-    parts = [f"Made by fanfold in run `{state.run}`, from {state.opened.base}. {note}".strip(), passed]
+    parts = [f"Made by fanfold in run `{state.run}`, from {state.opened.base}. {note}".strip()]
+    parts += _checks(state, commit, checks)
     if flags := [f"{agent.name} {flag.message}" for agent in agents for flag in agent.flags]:
         parts.append(f"### Look at these\n\n{_block(flags)}")
     if left_out:
-        parts.append(f"### Not included\n\n{_block([f'{agent.name}: {_why(agent)}' for agent in left_out])}")
+        first = sorted(left_out, key=lambda agent: agent.status != "blocked")
+        parts.append(f"### Not included\n\n{_block([line for a in first for line in _left_out(state, a)])}")
     parts.append("### Tasks")
     room = _BODY_CHARS - sum(len(part) + 2 for part in parts)
     for shown, agent in enumerate(agents):
@@ -45,8 +47,27 @@ def _block(lines: Sequence[str]) -> str:
     return fenced("\n".join([*(one_line(line, 300) for line in lines[:50]), *more]))
 
 
-def _why(agent: AgentState) -> str:
-    return agent.end.reason.message.partition("\n")[0] if agent.end and agent.end.reason else agent.status
+def _checks(state: RunState, commit: str, checks: Sequence[str]) -> Iterator[str]:
+    own = state.opened.settings.get("check")
+    # One task proposed alone lacks the others' fixes, so the base's failures may all be there.
+    red = state.still_failing if commit == state.tip else state.tested.get(state.opened.base)
+    if not checks:
+        yield "**No check was run.**"
+    if state.tolerates_failures and own in checks and red and red.exit_code:
+        when = "still fails" if red.commit == commit else "failed on the base, and may still fail"
+        yield f"**The check {when}.** No failure is new.\n\n{_block([own, failures(red.failing, red.failed)])}"
+        checks = [check for check in checks if check != own]
+    if checks:
+        yield f"These checks passed on {commit}:\n\n{_block(checks)}"
+
+
+def _left_out(state: RunState, agent: AgentState) -> Iterator[str]:
+    why = why_not_ok(agent)
+    if agent.status == "blocked":
+        yield f"{agent.name} is blocked: {why}"
+        yield from (f"to {what}: {command}" for command, what in next_steps(state, agent))
+    else:
+        yield f"{agent.name}: {why.partition(chr(10))[0] or agent.status}"
 
 
 def _facts(agent: AgentState) -> Iterator[str]:
@@ -56,6 +77,8 @@ def _facts(agent: AgentState) -> Iterator[str]:
     for check in agent.checks[-10:]:
         tree = (check.tree or "")[:12]
         yield f"  check    {one_line(check.command, 80)}: exit {check.exit_code} on tree {tree}"
+        if check.failing:
+            yield f"  failing  {failures(check.failing, check.failed)}"
     if review:
         yield f"  review   {'approved' if review.approved else 'refused'}, for the patch {review.sha256[:12]}"
     yield f"  risk     {agent.risk}"

@@ -11,10 +11,12 @@ from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import RunState
 from fanfold.core.values import Json
+from fanfold.core.waiting_for_user import awaits_reply
 from fanfold.runs.background import launch
 from fanfold.runs.background.launch import OnPreflight
 from fanfold.store import control
 from fanfold.store.home import replace_file
+from fanfold.store.journal import append
 from fanfold.store.mailboxes import USER, Mailboxes, vet_message
 from fanfold.store.monitor import RunMonitor
 from fanfold.store.runs import RunFolder
@@ -82,10 +84,23 @@ class RunClient:
         """Raises `NotGoing`."""
         self._halt("pause")
 
-    def send(self, agent: str, text: str, sender: str | None = None) -> None:
-        """Send a message to an agent at work, by default from the user. Raises `NotGoing`."""
+    def send(self, agent: str, text: str, sender: str | None = None) -> bool:
+        """Send a message, by default from the user, to an agent at work or one that its answer has blocked.
+
+        False if it is read only after a resume. Raises `NotGoing`.
+        """
         request = {"command": "send", "agent": agent, "text": text}
-        self._request(request | {"from": sender} if sender else request)
+        try:
+            return bool(self._request(request | {"from": sender} if sender else request).get("started", True))
+        except NotGoing:
+            from fanfold.fleet.mail import letter
+
+            found = self.folder.read().agents.get(agent)
+            if not (found and awaits_reply(found)):
+                raise
+        with self.folder.lock():
+            append(self.folder.journal, letter(self.folder.read().history[agent], Redactor()(text), sender))
+        return False
 
     def send_to_teammate(self, name: str, text: str) -> bool:
         """Post to a teammate's mailbox, or with `*` to the whole team's. False if there is no such teammate.

@@ -26,6 +26,8 @@ _EVENTS = {
     "Decided": "decision",
     "Cleared": "plan",
     "Approved": "approval",
+    "Excused": "excuse",
+    "Tested": "test",
     "Reviewed": "review",
     "Proposed": "push",
     "Landed": "landing",

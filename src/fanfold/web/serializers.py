@@ -9,7 +9,7 @@ from fanfold.core.report import waits
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
-from fanfold.core.waiting_for_user import awaits_approval
+from fanfold.core.waiting_for_user import awaits_approval, awaits_reply, failures, next_steps, still_failing, why_not_ok
 
 MOST_LISTED = 200
 _VALUE_CHARS = 200_000
@@ -37,6 +37,7 @@ def heading(state: RunState) -> Json:
         "tip": state.tip,
         "branch": state.published.branch,
         "verified": state.verified,
+        "still_failing": still_failing(state),
         "applied": bool(state.applied),
         "worker": one_line(settings.get("model") or settings.get("worker") or ""),
         "check": one_line(settings.get("check") or ""),
@@ -50,6 +51,7 @@ def overview(state: RunState, announced: list[str]) -> Json:
     return {
         "announced": [cut(text, 2_000) for text in announced[-MOST_LISTED:]],
         "notices": [cut(notice.text, 2_000) for notice in state.notices[-MOST_LISTED:]],
+        "still_failing": still_failing(state),
         "pull_requests": [one_line(each.url) for each in state.proposals.values()][:MOST_LISTED],
         "value": _value(state.value, _VALUE_CHARS),
     }
@@ -72,6 +74,7 @@ def row(agent: AgentState) -> Json:
         "usage": asdict(agent.usage),
         "flags": len(agent.flags),
         "approvable": awaits_approval(agent),
+        "answerable": awaits_reply(agent),
     }
 
 
@@ -94,9 +97,13 @@ def details(state: RunState, agent: AgentState, limit: int) -> Json:
         "prompt": cut(agent.task["prompt"], limit),
         "answer": cut(receipt.summary, limit),
         "value": _value(receipt.value, limit),
-        "reason": cut(receipt.reason.message, limit) if receipt.reason else "",
+        "reason": cut(why_not_ok(agent), limit),
+        "next_steps": next_steps(state, agent),
         "files": [[one_line(file.path), file.added, file.removed] for file in agent.files[:most]],
-        "checks": [[one_line(check.command), check.exit_code] for check in agent.checks[-most:]],
+        "checks": [
+            [one_line(check.command), check.exit_code, failures(check.failing, check.failed)]
+            for check in agent.checks[-most:]
+        ],
         "flags": [one_line(f"It {flag.message}.", 500) for flag in agent.flags[:most]],
         "notices": [one_line(text, 500) for text in notices[-most:]],
         "review": review

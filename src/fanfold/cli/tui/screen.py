@@ -13,7 +13,7 @@ from fanfold.cli.view.frame import agent_rows, totals
 from fanfold.core.errors import FanfoldError
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
-from fanfold.core.waiting_for_user import awaits_approval
+from fanfold.core.waiting_for_user import awaits_approval, awaits_reply, next_steps, why_not_ok
 from fanfold.runs.client import RunClient
 
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "page down", "b": "page up"}
@@ -81,12 +81,20 @@ class Screen:
                 self._page = log_page(agent, folder.log(agent.id))
             case "d":
                 self._page = diff_page(self._client.state, agent)
+            case "m" if awaits_reply(agent):
+                self._page = Page(f"Task {name}", lambda: why_not_ok(agent), is_log=False)
+                self._question = Question(f"To {name}:", partial(self._send, agent), "")
             case "m" | "s" if agent.end:
                 self.status_line = f"{name} is not going: it is {agent.status}."
             case "m":
                 self._question = Question(f"To {name}:", partial(self._send, agent), "")
             case "s":
                 self._question = Question(f"Stop {name}?", partial(self._stop, agent))
+            case "a" if awaits_approval(agent) and (agent.withheld or agent.weakens_tests):
+                command, what = next_steps(self._client.state, agent)[-1]
+                why = f"{why_not_ok(agent)}\n\nFrom a shell: {command}"
+                self._page = Page(f"Task {name}", lambda: why, is_log=False)
+                self._question = Question(f"{name}: {what}?", partial(self._approve, agent))
             case "a" if awaits_approval(agent):
                 # Show the whole prompt, since that is what the user approves.
                 words = "\n\n".join(filter(None, [agent.task["prompt"], agent.task.get("context")]))
@@ -98,7 +106,8 @@ class Screen:
     # These four run in a thread, and return the text for the status line.
 
     def _send(self, agent: AgentState, text: str) -> str:
-        self._client.send(agent.id, text)
+        if not self._client.send(agent.id, text):
+            return f"Sent. {agent.name} reads it when the run is resumed."
         return f"Sent. {agent.name} reads it at its next turn."
 
     def _stop(self, agent: AgentState) -> str:
@@ -127,7 +136,7 @@ class Screen:
         elif key in ("backspace", "clear"):
             question.typed = question.typed[:-1] if key == "backspace" else ""
         elif key in ("enter", "escape"):
-            self._question = None
+            self._question = self._page = None
             if key == "enter" and question.typed.strip():
                 self._run_in_thread(partial(question.act, question.typed))
 
@@ -181,7 +190,8 @@ class Screen:
             return "↑↓ PgUp PgDn scroll · q back"
         if self._client.going:
             return "↑↓ n select · l log · d diff · m message · s stop · a approve · q leave"
-        return "↑↓ n select · l log · d diff · a approve · r resume · q leave"
+        answer = " · m message" if any(map(awaits_reply, self._client.state.agents.values())) else ""
+        return f"↑↓ n select · l log · d diff{answer} · a approve · r resume · q leave"
 
 
 def _heading(state: RunState) -> Text:

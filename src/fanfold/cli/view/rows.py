@@ -9,8 +9,10 @@ from rich.text import Text
 
 from fanfold.cli.view.units import clock
 from fanfold.core.accounts import awaited
+from fanfold.core.codes import WITHHELD
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line, plural
+from fanfold.core.waiting_for_user import why_not_ok
 
 QUIET_SECONDS = 30
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -96,6 +98,8 @@ def _quiet(agent: AgentState, now: float) -> bool:
 def _ending(agent: AgentState) -> str:
     end = agent.end
     assert end
+    if end.reason and end.reason.code in WITHHELD:
+        return f"{end.status}, {why_not_ok(agent)}"
     if end.reason:
         lines = end.reason.message.strip().split("\n")
         # A `fanfold: ` line in a command's output is the isolation's diagnosis, which is most useful.
@@ -117,6 +121,8 @@ def _ending(agent: AgentState) -> str:
         if agent.repaired:
             return f"merged after a conflict in {listing(agent.repaired, 2)}"
         return "merged after a repair" if agent.attempt and agent.attempt.feedback else "merged"
+    if agent.unneeded and agent.word:
+        return f"unneeded: {agent.word.text}"
     answer = agent.answer.summary if agent.answer else ""
     return (
         (answer or "done")

@@ -14,9 +14,11 @@ from fanfold.core.codes import Code
 from fanfold.core.report import report
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, listing, one_line, plural
+from fanfold.core.waiting_for_user import next_steps, still_failing, why_not_ok
 
 EXIT_CODES = {"done": 0, "paused": 3}
 _MOST_ROWS = 20
+_MOST_BLOCKED = 5
 
 
 def print_summary(
@@ -35,6 +37,7 @@ def print_summary(
     if len(shown) < len(agents):
         rows.append(Text(f"    and {len(agents) - len(shown):,} more", style="dim"))
     words = [Text(f"  ! {one_line(text, 600)}", style="yellow") for text in _warnings(state, closing, missed)]
+    words += [Text(f"  ? {line}", style="yellow") for line in _blocked(tasks)]
     words += [Text(f"  {line}") for line in _verdict(state, tasks, now)]
     commands = _next_commands(state, tasks, len(shown) < len(agents)) if advise else []
     width = max((len(command) for command, _ in commands), default=0)
@@ -74,14 +77,23 @@ def _warnings(state: RunState, closing: bool, missed: bool) -> list[str]:
     return notices + flags
 
 
+def _blocked(tasks: list[AgentState]) -> list[str]:
+    """A row is cut to the terminal's width, and a person needs the whole question or reason."""
+    blocked = [a for a in tasks if a.status == "blocked" and a.holds_run and (a.withheld or a.weakens_tests)]
+    lines = [one_line(f"{agent.name}, {why_not_ok(agent)}", 600) for agent in blocked[:_MOST_BLOCKED]]
+    if more := len(blocked) - len(lines):
+        lines.append(f"And {more:,} more: fanfold show")
+    return lines
+
+
 def _worth_showing(agents: list[AgentState]) -> list[AgentState]:
     def rank(agent: AgentState) -> int:
-        return 2 if agent.end and agent.end.ok else 0 if _failed(agent) else 1
+        return 2 if agent.end and agent.end.ok else 0 if _failed(agent) or agent.status == "blocked" else 1
 
     if len(agents) <= _MOST_ROWS:
         return agents
     agents = [agent for agent in agents if not agent.parent]
-    failures = sum(map(_failed, agents))
+    failures = sum(rank(agent) == 0 for agent in agents)
     chosen = {agent.id for agent in sorted(agents, key=rank)[: min(max(failures, 5), _MOST_ROWS)]}
     return [agent for agent in agents if agent.id in chosen]
 
@@ -94,12 +106,13 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
     merged = sum(agent.id in state.landed for agent in agents)
     ok = sum(bool(agent.end and agent.end.ok) for agent in agents)
     branch, total = state.published.branch, f"{len(agents):,}"
+    red = still_failing(state)
     if merged:  # Read-only tasks and candidates have nothing to merge, so they do not count.
         meant = (a for a in agents if a.task.get("land", True) and not (a.duty or a.task.get("read_only")))
         total = f"{sum(not (a.status == 'done' and not a.commit) for a in meant):,}"
     share = plural(merged, "change") if state.teams else f"{merged:,} of {total}"  # Turns are not tasks.
     if branch and state.published.commit == state.tip:
-        checked = ", where the check passes" if state.verified else ", unchecked"
+        checked = ", where the check passes" if state.verified else "" if red else ", unchecked"
         lines = [f"{share} merged into {branch}{checked}."]
     elif merged:
         lines = [f"{share} staged on refs/fanfold/{state.run}/_/tip."]
@@ -108,6 +121,8 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
         lines = ["Nothing has landed." if wrote else f"{ok:,} of {total} done."]
     if idle := sum(agent.status == "unchanged" for agent in agents):
         lines[0] += f" {idle:,} changed nothing."
+    if red:
+        lines.append(red)
     if items := [item for board in state.teams.values() for item in board.items.values()]:
         left = [f"{item.listed.task} ({item.status})" for item in items if not item.closed]
         done = sum(item.status == "done" for item in items)
@@ -141,11 +156,8 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
         commands.append(("fanfold show", "every task"))
     if state.status == "running":
         return [*commands, (f"fanfold stop {state.run}", "stop it and keep its work")]
-    for agent in agents:
-        if agent.end and agent.end.reason and agent.end.reason.code == Code.NEEDS_APPROVAL:
-            name = shlex.quote(one_line(agent.name))
-            commands.append((f"fanfold resume {state.run} --approve {name}", "let it run"))
-            break
+    for agent in [agent for agent in agents if agent.status == "blocked" and agent.holds_run][:_MOST_BLOCKED]:
+        commands += next_steps(state, agent)
     run_failed = state.reason and state.reason.code != Code.NOTHING_LANDED
     resumable = state.status != "done" and not state.is_gateways
     if resumable and (run_failed or not all(agent.end and agent.end.ok for agent in agents)):

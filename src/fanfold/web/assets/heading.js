@@ -3,7 +3,7 @@
 const TONES = ["ok", "running", "queued", "failed", "blocked", "halted"];
 
 function drawHeading() {
-  const { id, status, reason, waits, phase, project, base, branch, verified, applied, worker, check, usage, budget, counts } = run.head;
+  const { id, status, reason, waits, phase, project, base, branch, verified, still_failing, applied, worker, check, usage, budget, counts } = run.head;
   const total = Object.values(counts).reduce((sum, each) => sum + each, 0);
   const tones = TONES.filter((tone) => counts[tone]);
   const tone = run.connected ? runTone(status) : "halted";
@@ -24,7 +24,8 @@ function drawHeading() {
     Worker: worker,
     Base: base && el("code", {}, base.slice(0, 7)),
     Check: base && (check ? el("code", { title: check }, check) : "none"),
-    Result: branch && [el("code", {}, branch), verified && span("chip ok", "passes"), applied && span("chip ok", "applied")],
+    Result: branch && [el("code", {}, branch), verified && span("chip ok", "passes"),
+      still_failing && el("span", { class: "chip blocked", title: still_failing }, "still fails"), applied && span("chip ok", "applied")],
   }));
   fill(byId("counts"),
     tones.map((each) => span("", mark(each), `${count(counts[each])} ${each}`)),

@@ -18,7 +18,8 @@ function drawPanel() {
   const agent = chosen();
   fill(byId("subject"), agent ? [mark(agent.tone), el("b", {}, agent.name)] : "The whole run");
   byId("back").hidden = !agent;
-  byId("message").hidden = byId("stop-agent").hidden = !(going() && agent?.phase);
+  byId("stop-agent").hidden = !(going() && agent?.phase);
+  byId("message").hidden = byId("stop-agent").hidden && (Boolean(record) || !agent?.answerable);
   byId("approve").hidden = Boolean(record) || !agent?.approvable;
   fill(byId("tabs"), Object.keys(tabs()).map((name) =>
     el("button", {
@@ -67,24 +68,27 @@ const items = (entries) => entries.length > 0 && el("ul", {}, entries.map((entry
 const summary = (...parts) => () => fill(content, el("div", { class: "summary" }, parts));
 
 function showOverview() {
-  const { announced, notices, value, pull_requests } = run.overview;
+  const { announced, notices, value, pull_requests, still_failing } = run.overview;
   return summary(
     part("Value", code(value)),
+    part("Not verified", prose(still_failing), "callout blocked"),
     part("Notices", items(notices), "callout blocked"),
     part("Pull requests", items(pull_requests)),
     part("Log", code(announced.join("\n"))));
 }
 
 async function showSummary(ask, agent) {
-  const { facts, reason, flags, review, prompt, answer, value, files, checks, notices } = await ask("");
+  const { facts, reason, next_steps, flags, review, prompt, answer, value, files, checks, notices } = await ask("");
   const { input_tokens, output_tokens } = agent.usage;
   const tokens = input_tokens + output_tokens > 0 && `${count(input_tokens)} in, ${count(output_tokens)} out`;
-  const checkLine = ([command, exit]) => [mark(exit ? "failed" : "ok"), el("code", {}, command), exit && span("dim", `exit ${exit}`)];
+  const checkLine = ([command, exit, failing]) =>
+    [mark(exit ? "failed" : "ok"), el("code", {}, command), exit && span("dim", present([`exit ${exit}`, failing]).join(": "))];
   const fileLine = ([path, ...lines]) => [el("code", {}, path), span("figure", lineCounts(...lines))];
   const more = agent.change[0] - files.length;
   return summary(
     el("dl", {}, factList({ status: present([agent.status, agent.merge]).join(", "), ...facts, tokens })),
     part("Why it did not succeed", prose(reason), `callout ${agent.tone}`),
+    part("To go on", items(next_steps.map(([command, what]) => [el("code", {}, command), span("dim", what)])), "plain"),
     part("Look at this", items([...flags, ...notices]), "callout blocked"),
     review && part(review.approved ? "Its reviewer approves" : "Its reviewer does not approve",
       items(review.findings) || note("No findings."), `callout ${review.approved ? "ok" : "failed"}`),
