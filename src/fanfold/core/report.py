@@ -16,6 +16,7 @@ def receipt_json(receipt: Receipt) -> Json:
         check["failing"] = list(check["failing"])
     if review := fields["review"]:
         review["findings"] = list(review["findings"])
+        review["remarks"] = list(review["remarks"])
     return {"name": receipt.name, "id": receipt.id, "parent": receipt.parent, "ok": receipt.ok, **fields}
 
 

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -11,12 +10,20 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from fanfold.core.final_answer import without_reasoning
 from fanfold.core.text import one_line
 from fanfold.core.values import Json
 
-_FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)\n[ \t]*```", re.MULTILINE | re.DOTALL)
-_OPENING = re.compile(r"[{\[]")
-_MAX_TRIES = 50
+_OPENING = re.compile(r"""[{\[]|(?P<fence>^[ \t]*+```(?:json)?[ \t]*+\n\s*+(?=["\dtfn-]))""", re.MULTILINE)
+_FENCE_END = re.compile(r"\n[ \t]*+```")
+_MEANT_AS_JSON = re.compile(r"""\{\s*+["']|\[\s*+["{\[]|\[\s*+[\d.-]++\s*+,""")
+_CITES = re.compile(
+    r"\b(?:says|said|reads|wrote|claims|contains|example|e\.g\.|such as|(?:answer|reply|respond) with)"
+    r"[\s:,`*]*+(?:json\s*+)?\Z",
+    re.IGNORECASE,
+)
+_GOES_ON = re.compile(r"[`*]*+,? (?:but|which|and|or|if|would|is|was|in|from|to)\b")
+_MAX_TRIES = 200
 _MAX_FAULTS = 10
 
 
@@ -49,13 +56,23 @@ def typed(schema: Any, value: Any) -> Any:
 
 
 def value_in(answer: str, schema: Any) -> Any:
-    """The JSON value in `answer` that fits. Models like to fence it, or to say a few words first."""
-    first: str | None = None
+    """The one JSON value that is the answer. Models like to fence it, or to say a few words around it.
+
+    Raises `MisfitError` rather than guess, since a verdict may rest on it.
+    """
+    fitting: list[Any] = []
+    fault = None
     for value in _candidates(answer):
         if not (faults := _faults(schema, value)):
-            return value
-        first = first or "; ".join(one_line(fault, 300) for fault in faults)
-    raise MisfitError(first or "it holds no JSON")
+            fitting.append(value)
+            fault = None
+        elif not fitting or type(value) is type(fitting[-1]):  # Then what fitted was only a draft.
+            fault = "; ".join(one_line(each, 300) for each in faults)
+    if fault or not fitting:
+        raise MisfitError(fault or "it holds no JSON of its own, outside reasoning and quotations")
+    if any(value != fitting[0] for value in fitting):
+        raise MisfitError("it holds several JSON values that differ, and must hold just one")
+    return fitting[0]
 
 
 def _finite(text: str) -> float:
@@ -65,30 +82,48 @@ def _finite(text: str) -> float:
     return number
 
 
-def _candidates(answer: str) -> Iterator[Any]:
-    """The whole answer if it is JSON. Else its fenced blocks, then its outermost values, each last first."""
+def _candidates(answer: str) -> list[Any]:
+    """The whole answer if it is JSON. Else its outermost values, in order, without reasoning or quotations."""
     decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
     with suppress(ValueError, RecursionError):
-        yield decoder.decode(answer)
-        return
-    for block in reversed([*islice(_FENCED.finditer(answer), _MAX_TRIES)]):
-        with suppress(ValueError, RecursionError):
-            yield decoder.decode(block[1])
-    found, at = [], 0
+        return [decoder.decode(answer)]
+    answer = without_reasoning(answer)
+    with suppress(ValueError, RecursionError):
+        return [decoder.decode(answer)]
+    found: list[Any] = []
+    at = 0
     for _ in range(_MAX_TRIES):
         if not (opening := _OPENING.search(answer, at)):
-            break
+            return found
+        start = opening.end() if opening["fence"] else opening.start()
         try:
-            value, at = decoder.raw_decode(answer, opening.start())
-            found.append(value)
+            value, at = decoder.raw_decode(answer, start)
         except json.JSONDecodeError as broken:
             at = max(broken.pos, opening.end())  # Skip valid fragments inside a broken value.
-            if answer[opening.end() : at].strip():
-                found.clear()
-                break
+            if _MEANT_AS_JSON.match(answer, start):
+                found.clear()  # What came before it was only a draft.
+                if not (closing := _FENCE_END.search(answer, at)):
+                    return []
+                at = closing.end()
+            continue
         except (ValueError, RecursionError):
-            break
-    yield from reversed(found)
+            return []
+        if opening["fence"] and not _FENCE_END.match(answer, at):
+            continue
+        if not _is_quoted(answer[max(start - 300, 0) : start], answer[at : at + 100]):
+            found.append(value)
+    raise MisfitError("it holds too much besides its JSON")
+
+
+def _is_quoted(before: str, after: str) -> bool:
+    """Whether the words around a value show it to be someone else's, an example, or part of a sentence."""
+    earlier, _, line = before.rpartition("\n")
+    return bool(
+        (line.lstrip().startswith(">") and (earlier or after))
+        or (before.endswith(('"', "'", "“")) and after.startswith(('"', "'", "”")))
+        or _CITES.search(before)
+        or (line.strip("`* ") and _GOES_ON.match(after))
+    )
 
 
 def _faults(schema: Any, value: Any) -> list[str]:

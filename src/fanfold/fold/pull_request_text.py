@@ -81,6 +81,7 @@ def _facts(agent: AgentState) -> Iterator[str]:
             yield f"  failing  {failures(check.failing, check.failed)}"
     if review:
         yield f"  review   {'approved' if review.approved else 'refused'}, for the patch {review.sha256[:12]}"
+        yield from (f"  remark   {one_line(remark, 300)}" for remark in review.remarks[:10])
     yield f"  risk     {agent.risk}"
     if usage.tokens:
         cost = f", ${usage.cost_usd:,.2f}" if usage.cost_usd else ""

@@ -7,6 +7,7 @@ from fanfold.core.refs import Refs
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line, plural
 from fanfold.core.values import SUMMARY_CHARS, Reason
+from fanfold.core.waiting_for_user import failures
 from fanfold.formats.prompts import Prompts
 from fanfold.gateway.records import Answer, Message, Session
 
@@ -78,6 +79,8 @@ def quoted(output: str) -> list[str]:
 
 
 def _result(state: RunState) -> str:
+    red = state.still_failing
     checked = "where the check passes" if state.verified else "unchecked"
+    checked = f"where the check still fails ({failures(red.failing, red.failed)})" if red else checked
     urls = "".join(f" {proposal.url}" for proposal in state.proposals.values())
     return f"On `{state.published.branch}`, {checked}. To take it: `fanfold apply {state.run}`{urls}"

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Formed, Listed, RunFailed, TurnBegan, TurnEnded, TurnKind
+from fanfold.core.events import Asked, Formed, Listed, RunFailed, TurnBegan, TurnEnded, TurnKind
 from fanfold.core.graph import named, prerequisites_first
 from fanfold.core.names import Namer
 from fanfold.core.role import Role
@@ -16,6 +16,7 @@ from fanfold.core.task import Task
 from fanfold.core.team_board import LEAD, Board, Item
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import RECEIPTS_CHARS, Json, Reason
+from fanfold.core.waiting_for_user import why_not_ok
 from fanfold.fleet import (
     Agent,
     Conversation,
@@ -252,11 +253,14 @@ class Team:
             return
         if end.reason and end.reason.code == Code.REVIEW_FAILED:
             return
-        summary = (
-            state.answer.summary if end.ok and state.answer else end.reason.message if end.reason else ""
-        )
+        summary = state.answer.summary if end.ok and state.answer else why_not_ok(state)
+        ok, turn = end.ok, self.board.turns[state.id]
+        if ok and turn.task and state.word and state.word.withholds:  # Its task is not done.
+            ok = state.word.kind == "question" and turn.member != LEAD
+            if ok:
+                self._run.emit(Asked(self._id, turn.member, needed=True))
         if state.commit and not end.ok:
             summary += f" (The work so far is the commit {state.commit}.)"
         unread = tuple(message.text for message in state.inbox.values())
-        idle = end.ok and not (state.commit or agent.spec.read_only)
-        self._run.emit(TurnEnded(self._id, state.id, end.ok, summary, unread, idle, end.by_user))
+        idle = ok and not (state.commit or agent.spec.read_only)
+        self._run.emit(TurnEnded(self._id, state.id, ok, summary, unread, idle, end.by_user))

@@ -98,14 +98,23 @@ class Spans:
                     "fanfold.check.command": command,
                     "process.exit.code": result.exit_code,
                 }
+                if result.passed is not None:
+                    attributes |= {
+                        "fanfold.check.passed": result.passed,
+                        "fanfold.check.failed": result.failed,
+                    }
                 span = self._start("check", self._contexts[event.agent], agent.since, attributes)
                 self._end(span, event.at, "check_failed" if result.exit_code else None)
                 agent.since = event.at
+            case ev.Excused():
+                agent.span.add_event("fanfold.excused", timestamp=_nanoseconds(event.at))
             case ev.Ended():
                 self._ended(event)
 
     def _attempt_started(self, agent: _AgentSpan, event: ev.AttemptStarted) -> None:
         provider, model = event.provider, event.model
+        if event.reminder:
+            agent.span.add_event("fanfold.reminded", {"why": event.reminder}, _nanoseconds(event.at))
         agent.reports_each_call = bool(model and is_native(model))
         agent.model = {
             "gen_ai.provider.name": provider and _PROVIDERS.get(provider, provider),

@@ -9,7 +9,14 @@ from fanfold.core.report import waits
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
 from fanfold.core.values import Json
-from fanfold.core.waiting_for_user import awaits_approval, awaits_reply, failures, next_steps, still_failing, why_not_ok
+from fanfold.core.waiting_for_user import (
+    awaits_approval,
+    awaits_reply,
+    failures,
+    next_steps,
+    still_failing,
+    why_not_ok,
+)
 
 MOST_LISTED = 200
 _VALUE_CHARS = 200_000
@@ -110,6 +117,7 @@ def details(state: RunState, agent: AgentState, limit: int) -> Json:
         and {
             "approved": review.approved,
             "findings": [one_line(each, 1_000) for each in review.findings[:most]],
+            "remarks": [one_line(each, 1_000) for each in review.remarks[:most]],
         },
     }
 

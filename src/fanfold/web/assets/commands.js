@@ -53,7 +53,8 @@ const COMMANDS = {
     verb: "Stop", danger: true, payload: { command: "stop", agent: agent.id }, done: "Stopping.",
   }),
   message: (agent) => ({
-    question: `Message ${agent.name}`, detail: "It reads this at its next turn.",
+    question: `Message ${agent.name}`,
+    detail: agent.answerable ? `It is ${agent.words}${going() ? "" : " It reads this when you resume."}` : "It reads this at its next turn.",
     fields: [el("textarea", { name: "text", rows: 5, required: "", "aria-label": "Message" })],
     verb: "Send", payload: { command: "send", agent: agent.id }, done: "Sent.",
   }),

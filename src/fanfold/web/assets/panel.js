@@ -92,6 +92,7 @@ async function showSummary(ask, agent) {
     part("Look at this", items([...flags, ...notices]), "callout blocked"),
     review && part(review.approved ? "Its reviewer approves" : "Its reviewer does not approve",
       items(review.findings) || note("No findings."), `callout ${review.approved ? "ok" : "failed"}`),
+    review && part("Its reviewer remarks", items(review.remarks)),
     part("Task", prose(prompt)),
     part("Answer", prose(answer)),
     part("Value", code(value)),
