@@ -38,7 +38,7 @@ def test_the_word_is_found_in_any_dress_and_only_in_the_answer(kind, form, case,
     noise, told = noise.format(other.title()), f"- `{other}: as told`"
     answer = "Hello.\n" + noise + form.format(case(kind), "the `users` table")
     assert word_in(answer.replace("\n", newline), told) == Word(kind, "the `users` table")
-    assert word_in(noise, told) is None
+    assert word_in("Hello.\n" + noise, told) is None
 
 
 @pytest.mark.parametrize(

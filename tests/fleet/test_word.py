@@ -47,12 +47,12 @@ async def test_a_withheld_task_is_blocked_shown_and_goes_on_once_it_is_answered_
     assert codes(first) == {"half": "partial", "asks": "question", "later": "upstream", "mute": "cannot"}
     assert by_name(first)["asks"]["reason"]["message"] == "which table?"
     assert Counter(request.prompt for request in model.requests) == {"half": 2, "asks": 2, "mute": 2}
-    shown = (await asyncio.to_thread(command, "show", name)).stdout
+    shown = await asyncio.to_thread(command, "show", name)
     assert "asks, question: which table?" in shown and f"fanfold resume {name} --approve half" in shown
-    assert "the second needs a key" in (await asyncio.to_thread(command, "ps")).stdout
+    assert "the second needs a key" in (await asyncio.to_thread(command, "ps"))
 
     sent = await asyncio.to_thread(command, "send", name, "asks", "The users table.")
-    assert f"fanfold resume {name}" in sent.stdout
+    assert f"fanfold resume {name}" in sent
     second = await run(tasks, model=NATIVE, resume=name, approve=["half"])
     assert second["status"] == "done" and set(endings(second).values()) == {"merged"}
     assert sum(request.prompt == "half" for request in model.requests) == 2

@@ -83,7 +83,7 @@ def _finite(text: str) -> float:
 
 
 def _candidates(answer: str) -> list[Any]:
-    """The whole answer if it is JSON. Else its outermost values, in order, without reasoning or quotations."""
+    """The whole answer if it is JSON. Else its outermost values, without reasoning or quotations."""
     decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
     with suppress(ValueError, RecursionError):
         return [decoder.decode(answer)]

@@ -16,7 +16,7 @@ from fanfold.fleet.context import RunContext
 from fanfold.fleet.conversation import Conversation
 from fanfold.fleet.coordinator import Coordinator, no_repository
 from fanfold.fleet.delegation import AgentCall, DelegationTools, FollowUpCall, role_lines
-from fanfold.fleet.mail import MOST_UNREAD, attributed, inbox_full
+from fanfold.fleet.mail import MOST_UNREAD, attributed, inbox_full, letter
 from fanfold.fleet.resolve import Spec, digest_of, resolve_child, resolve_settings, resolve_task
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "current",
     "digest_of",
     "inbox_full",
+    "letter",
     "no_repository",
     "prompt",
     "require_if_unconfined",

@@ -43,7 +43,7 @@ from fanfold.trees.git import GitError
 
 _MOST_ASKED = 50
 _SHORT_ANSWER = 10_000
-_INSTRUCTIONS = "\n".join(map(prompt, ("writing", "remind_no_change", "remind_resumed")))
+_INSTRUCTIONS = "\n".join(map(prompt, ("word", "remind_no_change", "remind_resumed")))
 
 
 class Attempts:
@@ -57,7 +57,9 @@ class Attempts:
         self._ignored: dict[int, ignored_files.IgnoredFiles | None] = {}
         """By attempt."""
         # A child's work is checked as part of its parent's.
-        lands = not (spec.read_only or agent.parent or run.settings.expect_failing)
+        lands = not (
+            spec.read_only or agent.parent or run.state.tolerates_failures or run.state.deferred_check
+        )
         self.checks = [check for check in (run.settings.check if lands else None, spec.task.check) if check]
         """What the agent's change has to pass on its own."""
         # Once, so that a provider's prompt cache lasts from one attempt to the next.

@@ -230,8 +230,7 @@ def _after_verdict(agent: AgentState, verdict: Judged, policy: Policy) -> Action
 
 def needs_final_check(state: RunState) -> bool:
     """With `expect_failing`, landed work becomes the branch only once it is complete and passes."""
-    settings = state.opened.settings
-    if state.stopping or not (state.landings and settings.get("expect_failing") and settings.get("check")):
+    if state.stopping or not (state.landings and state.deferred_check):
         return False
     return not any(
         agent.holds_run or (agent.status == "stopped" and agent.decides) for agent in state.agents.values()

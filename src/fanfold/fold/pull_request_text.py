@@ -55,7 +55,8 @@ def _checks(state: RunState, commit: str, checks: Sequence[str]) -> Iterator[str
         yield "**No check was run.**"
     if state.tolerates_failures and own in checks and red and red.exit_code:
         when = "still fails" if red.commit == commit else "failed on the base, and may still fail"
-        yield f"**The check {when}.** No failure is new.\n\n{_block([own, failures(red.failing, red.failed)])}"
+        names = failures(red.failing, red.failed)
+        yield f"**The check {when}.** No failure is new.\n\n{_block([str(own), names])}"
         checks = [check for check in checks if check != own]
     if checks:
         yield f"These checks passed on {commit}:\n\n{_block(checks)}"

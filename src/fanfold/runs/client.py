@@ -93,7 +93,7 @@ class RunClient:
         try:
             return bool(self._request(request | {"from": sender} if sender else request).get("started", True))
         except NotGoing:
-            from fanfold.fleet.mail import letter
+            from fanfold.fleet import letter
 
             found = self.folder.read().agents.get(agent)
             if not (found and awaits_reply(found)):

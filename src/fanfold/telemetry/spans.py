@@ -97,12 +97,9 @@ class Spans:
                 attributes: _Attributes = {
                     "fanfold.check.command": command,
                     "process.exit.code": result.exit_code,
+                    "fanfold.check.passed": result.passed,
+                    "fanfold.check.failed": result.failed,
                 }
-                if result.passed is not None:
-                    attributes |= {
-                        "fanfold.check.passed": result.passed,
-                        "fanfold.check.failed": result.failed,
-                    }
                 span = self._start("check", self._contexts[event.agent], agent.since, attributes)
                 self._end(span, event.at, "check_failed" if result.exit_code else None)
                 agent.since = event.at
