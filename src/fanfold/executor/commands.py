@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fanfold.core import awake
 from fanfold.core.cancellation import in_thread
@@ -13,6 +13,7 @@ from fanfold.core.text import Capture, ending, inert, listing, one_line
 from fanfold.results.collection import Collection
 from fanfold.results.collection import Reading as Reading
 from fanfold.results.python_output import PASSED_LINES
+from fanfold.results.scripts import names_a_runner as names_a_runner
 from fanfold.store.home import home
 
 CHECKING = "FANFOLD_CHECKING"
@@ -32,11 +33,6 @@ _FAILURE_LINES = [
 _WRAPPER_LINE = re.compile(
     r"(?:\S+: )?\s*(?:g?make(?:\[\d+\])?: |npm (?:error|ERR!) |error: [Rr]ecipe |ELIFECYCLE "
     r"|ERROR:? +(?:run failed|command finished|\S+#\S+: command))"
-)
-_RUNNER = re.compile(
-    r"(?<![\w.-])(?:py\.?test|unittest|tox|nox|jest|vitest|mocha|ctest|g?make|just|npm|npx|pnpm|yarn|bun|turbo"
-    r"|mvn[wd]?|gradlew?|rspec|rake|phpunit|(?:go|cargo|dotnet|deno|swift|mix|hatch|manage\.py)\s+(?:next)?test"
-    r"|node\s[^;&|]{0,200}--test)(?![\w./-])"
 )
 
 
@@ -78,11 +74,6 @@ def _headline(lines: Sequence[str]) -> str:
     return next((found[1] for rule in _FAILURE_LINES for line in own if (found := rule.match(line))), own[0])
 
 
-def names_a_runner(command: str) -> bool:
-    """Whether `command` mentions a test runner, or a tool such as make or npm that often starts one."""
-    return bool(_RUNNER.search(command))
-
-
 async def run_command(
     place: Place,
     command: str,
@@ -121,4 +112,6 @@ async def run_check(
         results = await in_thread(lambda: collection.results(redact, timed_out=ran.exit_code == TIMED_OUT))
     finally:
         await in_thread(collection.close)
-    return replace(ran, command=command, output=PASSED_LINES.sub("", ran.output), results=results)
+    # Maven has been told to go on past failed tests, and then exits 0.
+    code = ran.exit_code or int(reading.keep_going and "[ERROR] There are test failures" in ran.output)
+    return CommandResult(command, code, PASSED_LINES.sub("", ran.output), results)

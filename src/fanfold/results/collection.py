@@ -15,15 +15,16 @@ from fanfold.core.protocols import Place
 from fanfold.core.results import Results
 from fanfold.core.text import inert
 from fanfold.results import merging, python_output, readers, recorded
+from fanfold.results.keep_going import KeepGoing
 from fanfold.results.locations import Locations
 from fanfold.results.recorded import RunnerRun
 from fanfold.results.report_files import MOST_BYTES, ReportFiles, contents
+from fanfold.results.scripts import Scripts
 
-_SCRIPTS = ("GNUmakefile", "makefile", "Makefile", "justfile", "package.json")
 _PYTEST_SETTINGS = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
 _JVM_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
 _JVM_TOOL = re.compile(r"\b(?:mvn[wd]?|gradlew?)\b")
-_SCRIPT_BYTES = 2**20
+_PLAIN_PATH = re.compile(r"[\w/.+@-]+")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,8 +49,8 @@ class Collection:
     def __init__(self, place: Place, command: str, reading: Reading) -> None:
         self._reading, self._output, self._is_cut = reading, bytearray(), False
         self._roots = [place.root, seen_root(place)]
-        self._scripts = _scripts(command, reading.folder)
-        is_jvm = _JVM_TOOL.search(self._scripts) or any(
+        self._scripts = Scripts(command, reading.folder)
+        is_jvm = _JVM_TOOL.search(self._scripts.text) or any(
             os.path.lexists(reading.folder / n) for n in _JVM_BUILDS
         )
         globs = [*reading.globs, *(readers.DEFAULT_GLOBS if is_jvm else ())]
@@ -59,18 +60,21 @@ class Collection:
             (self._folder / name).write_bytes(data)
         self._seen = reading.temp / self._folder.name
         self.env = {n: v for n, v in readers.variables(os.environ).items() if self._may_set(n)}
-        self.script = self._exports() + command
+        self._going = KeepGoing(self._scripts, self._folder, self._seen) if reading.keep_going else None
+        self.script = self._exports() + (self._going.script if self._going else command)
 
     def _may_set(self, name: str) -> bool:
         """Not if the project gives the variable a default, which any value of ours would displace."""
         default = rf"\b{name}\s*\?=|\$\{{{name}:?[-=][^}}]|\bifndef\s+{name}\b|-z\s+\"?\$+\{{?{name}\b"
-        return name not in self._scripts or not re.search(default, self._scripts)
+        return name not in self._scripts.text or not re.search(default, self._scripts.text)
 
     def _exports(self) -> str:
         """The shell extends these variables, since only it sees what the place has set them to."""
-        settings = "".join(_text(self._reading.folder / name) for name in _PYTEST_SETTINGS)
-        added = {"PYTHONPATH": (str(self._seen), ":")}
-        if "no:terminal" not in self._scripts + settings:
+        settings = "".join(map(self._scripts.read, _PYTEST_SETTINGS))
+        added = {"PYTHONPATH": (str(self._seen), ":"), **(self._going.added if self._going else {})}
+        if _PLAIN_PATH.fullmatch(str(self._seen)):
+            added["NODE_OPTIONS"] = (f"--require={self._seen}/node.cjs", " ")
+        if "no:terminal" not in self._scripts.text + settings:
             added["PYTEST_ADDOPTS"] = (python_output.PYTEST_OPTIONS, " ")
         exports = [f'[ -n "$PYTHONPATH" ] || export FANFOLD_PYTHONPATH={shlex.quote(str(self._seen))}; ']
         for name, (value, separator) in added.items():
@@ -90,7 +94,7 @@ class Collection:
         """None if no runner was seen."""
         text = inert(self._output.decode(errors="replace"))
         where = Locations(
-            self._roots, self._reading.prefix, self._reading.temp, f"{self._scripts}\n{text[: 2**20]}"
+            self._roots, self._reading.prefix, self._reading.temp, f"{self._scripts.text}\n{text[: 2**20]}"
         )
         records = map(contents, sorted(self._folder.glob("*.jsonl")))
         runs = [run for data in records if (run := recorded.read(data, where))]
@@ -114,6 +118,10 @@ class Collection:
         parts += [Results({}, complete=False) for glob in self._reading.globs if not written[glob]]
         if not parts:
             return None
+        if self._going:
+            has_stopped = any(r.kind == "suite" and not r.suite for r in found.values())
+            parts += [steps := self._going.steps(text, where.without_tree), Results({}, not has_stopped)]
+            merging.add_all(found, steps.by_id.values())
         complete = all(part.complete for part in parts) and not (self._is_cut or timed_out)
         return Results(merging.cleaned(found, lambda text: inert(redact(where.without_tree(text)))), complete)
 
@@ -122,18 +130,3 @@ class Collection:
 def _probes() -> dict[str, bytes]:
     folder = Path(__file__).with_name("probes")
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-
-
-def _scripts(command: str, folder: Path) -> str:
-    """The command, with the text of the project's files that it may run."""
-    named = re.findall(r"(?<![\w./-])(?:\./)?\w[\w./-]{0,200}", command[:4_000])[:50]
-    folders = [folder, *(folder / name for name in named if os.path.isdir(folder / name))]  # noqa: PTH112
-    scripts = [folder / name for name in named if name.endswith(".sh") or "." not in Path(name).name]
-    paths = [*scripts, *(each / name for each in folders for name in _SCRIPTS)]
-    return "\n".join([command, *map(_text, dict.fromkeys(paths))])
-
-
-def _text(path: Path) -> str:
-    if not os.path.isfile(path):  # noqa: PTH113 (it raises for no odd name)
-        return ""
-    return contents(path.parent.resolve() / path.name, _SCRIPT_BYTES).decode(errors="replace")

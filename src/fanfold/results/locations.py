@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from fanfold.core.results import Result
+from fanfold.results.scripts import entered
 
 _INSTALLED = re.compile(r"(?:^|/)(?:(?:site|dist)-packages|node_modules|\.venv|\.tox)/")
-_ENTERED = re.compile(r"""(?:\bcd|\s-C|--(?:prefix|directory|cwd|dir))[ =]+["']?([^\s"';&|)]+)""")
 _ENTERED_BY_MAKE = re.compile(r"make(?:\[\d+\])?: Entering directory [`'](.+)'")
 
 
@@ -25,7 +25,7 @@ class Locations:
         self._root = re.compile(rf"(?:file://)?(?:{'|'.join(map(re.escape, self._roots))})(?:/|(?![\w.-]))")
         self._temp = re.compile(rf"{re.escape(str(temp))}(?![\w.-])")
         self._folders = [prefix]
-        for name in [*_ENTERED.findall(commands), *_ENTERED_BY_MAKE.findall(commands)][:50]:
+        for name in [*entered(commands), *_ENTERED_BY_MAKE.findall(commands)][:50]:
             for start in {prefix, self._folders[-1]}:
                 folder = self._within(os.path.join(self._roots[0], start, name))  # noqa: PTH118
                 if folder and folder not in self._folders and os.path.isdir(self._tree / folder):  # noqa: PTH112

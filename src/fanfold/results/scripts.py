@@ -1,0 +1,67 @@
+"""What a check's command may run, as far as its text and the project's scripts tell."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fanfold.results.report_files import contents
+
+_RUNNERS = (
+    r"py\.?test|unittest|tox|nox|jest|vitest|mocha|ctest|g?make|just|turbo|mvn[wd]?|gradlew?|rspec|rake|phpunit"
+    r"|npm|npx|pnpm|yarn|bun|(?:go|cargo|dotnet|deno|swift|mix|hatch|manage\.py)\s+(?:nex)?test"
+    r"|node\s[^;&|]{0,200}--test"
+)
+_LINTERS = r"ruff|mypy|pyright|flake8|pylint|black|eslint|prettier|tsc|go\s+vet|cargo\s+(?:clippy|fmt)"
+_RUNNER = re.compile(rf"(?<![\w.-])(?:{_RUNNERS})(?![\w./-])")
+_TOOL = re.compile(rf"(?<![\w.-])(?:{_RUNNERS}|{_LINTERS}|[\w./-]{{1,200}}\.(?:sh|py|[cm]?js))(?![\w./-])")
+_NO_TOOL = re.compile(r"\s*(?:#|echo\b|printf\b|source\b|\. |export\b|cd\b)|.*\b(?:install|ci)\b")
+_WORD = re.compile(r"(?<![\w./-])(?:\./)?\w[\w./-]{0,200}")
+_ENTERED = re.compile(r"""(?:\bcd|\s-C|--(?:prefix|directory|cwd|dir))[ =]+["']?([^\s"';&|)]+)""")
+_USUAL = ("GNUmakefile", "makefile", "Makefile", "justfile", "package.json", ".npmrc")
+_MOST_BYTES = 2**20
+_MOST_NAMES = 50
+
+
+def names_a_runner(command: str) -> bool:
+    """Whether `command` mentions a test runner, or a tool such as make or npm that often starts one."""
+    return bool(_RUNNER.search(command))
+
+
+def tools_named(script: str) -> int:
+    """How many commands of `script` seem to test or lint."""
+    commands = re.split(r"&&|\|\||[;\n]", script.replace("\\\n", " "))
+    return sum(bool(_TOOL.search(each)) for each in commands if not _NO_TOOL.match(each))
+
+
+def entered(text: str) -> list[str]:
+    """The folders that commands in `text` move to."""
+    return _ENTERED.findall(text)[:_MOST_NAMES]
+
+
+class Scripts:
+    """It blocks."""
+
+    def __init__(self, command: str, folder: Path) -> None:
+        self.command, self._folders = command, [folder]
+        self._files = {folder / name: self.read(name) for name in _USUAL}
+        for name in dict.fromkeys(entered("\n".join([command, *self._files.values()]))):
+            self._folders.append(folder / name)
+            self._files |= {folder / name / each: self.read(f"{name}/{each}") for each in _USUAL}
+        self.text = "\n".join([command, *self.run_by(command), *self._files.values()])
+
+    def read(self, name: str, folder: Path | None = None) -> str:
+        path = (folder or self._folders[0]) / name
+        if not os.path.isfile(path):  # noqa: PTH113 (it raises for no odd name)
+            return ""
+        return contents(path.parent.resolve() / path.name, _MOST_BYTES).decode(errors="replace")
+
+    def named(self, ending: str) -> str:
+        return "\n".join(text for path, text in self._files.items() if path.name.endswith(ending))
+
+    def run_by(self, command: str) -> Iterator[str]:
+        """The shell scripts that `command` names."""
+        for name in dict.fromkeys(_WORD.findall(command[:4_000])[:_MOST_NAMES]):
+            for folder in self._folders if name.endswith(".sh") or "." not in Path(name).name else ():
+                if (text := self.read(name, folder)) and (name.endswith(".sh") or text.startswith("#!")):
+                    yield text

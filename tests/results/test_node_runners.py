@@ -1,0 +1,78 @@
+"""Jest, Vitest and node's own runner, as the real programs."""
+
+import json
+
+import pytest
+
+from tests.results.checking import check as check
+from tests.results.checking import statuses
+from tests.runners import lend_node_modules
+
+TESTS = """
+    describe("sums", () => {
+      it("adds", () => { if ((process.env.NODE_OPTIONS || "").includes("node.cjs")) throw Error("probed") });
+      it("adds", () => {});
+      it("halves", () => { half(2) });
+      it.skip("waits", () => {});
+    });
+"""
+HALF = "function half(n) {\n  throw new Error('no half');\n}\n"
+PROJECTS = {
+    "jest": ("const { half } = require('./lib.js');", "exports.half = half;"),
+    "vitest run": (
+        "import { describe, it } from 'vitest'; import { half } from './lib.js';",
+        "export { half };",
+    ),
+    "node --test": (
+        "const { describe, it } = require('node:test'), { half } = require('./lib.js');",
+        "exports.half = half;",
+    ),
+}
+
+
+@pytest.fixture
+def project(check, runners):
+    def files(script, command=None):
+        runners("jest", "vitest", "node", "npm")
+        (check.root / ".git/info").mkdir(parents=True)
+        lend_node_modules(check.root)
+        imports, exports = PROJECTS[script]
+        return {
+            "web/package.json": json.dumps({"scripts": {"test": command or script}}),
+            "web/lib.js": HALF + exports,
+            "web/a.test.js": imports + TESTS,
+            "web/b.test.js": "throw new TypeError('not loaded');\n",
+        }
+
+    return files
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("script", PROJECTS)
+async def test_each_test_is_named_behind_npm(check, project, script):
+    ran = await check("cd web && npm test", project(script))
+    assert statuses(ran) == {
+        "web/a.test.js > sums > adds": "passed",
+        "web/a.test.js > sums > adds (2)": "passed",
+        "web/a.test.js > sums > halves": "failed",
+        "web/a.test.js > sums > waits": "skipped",
+        "web/b.test.js": "failed",
+    }, ran.output
+    halves, broken = ran.results.by_id["web/a.test.js > sums > halves"], ran.results.by_id["web/b.test.js"]
+    assert (halves.name, halves.file, halves.origin) == ("halves", "web/a.test.js", "web/lib.js:half")
+    assert "no half" in halves.message and "not loaded" in broken.message
+    assert (broken.kind, broken.suite) == ("suite", "web/b.test.js") and ran.results.complete
+
+
+@pytest.mark.thorough
+async def test_the_reporters_in_a_config_still_write_and_their_tests_are_listed_once(check, project):
+    config = "export default { test: { reporters: ['junit'], outputFile: 'out.xml' } };"
+    files = project("vitest run") | {"web/vitest.config.mjs": config}
+    ran = await check("vitest run", files, prefix="web", globs=["out.xml"])
+    assert len(statuses(ran)) == 5 and ran.results.complete
+
+
+@pytest.mark.thorough
+async def test_jest_that_a_test_ends_is_incomplete(check, project):
+    ran = await check("jest -i", project("jest") | {"web/b.test.js": "process.exit(0)"}, prefix="web")
+    assert ran.exit_code == 0 and not ran.results.complete
