@@ -7,7 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fanfold.core.errors import UsageError
-from fanfold.flows.map_tasks import map_tasks
+from fanfold.flows.map_tasks import map_items, map_tasks
+from tests.repos import git
+from tests.running import endings, fanfold, report
 
 CLEAN = "file,버전\na.py,007\n한글.py,1.10\nc.py,1e3\n"
 ROWS = ['{"file": "a.py", "버전": 007}', '{"File": "한글.py", "버전": 1.10}', '{"file": "c.py", "버전": 1e3}']
@@ -73,10 +75,51 @@ def test_given_items_come_before_the_file_and_repeats_are_told_apart(save):
 
 
 @pytest.mark.parametrize(
-    "other", ["${file}", "{{file}}", "awk '{print $1}'", '{"a": 1}', "{}", "{x}", "{ files }"]
+    "other",
+    [
+        "${file}",
+        "{{file}}",
+        "awk '{print $1}'",
+        '{"a": 1}',
+        "{}",
+        "{ files }",
+        "a{3}",
+        "{a,b}",
+        "HEAD^{tree}",
+    ],
 )
 def test_other_braces_stay(prompts, other):
     assert prompts(other + ' {"f":{file}}', "i.csv", "file\na\n") == [other + ' {"f":a}']
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "echo ${item} ${HOME} {a,b} {1..3}",
+        "find . -exec test -s {} +",
+        "awk -F: '{print}' f | jq '{name}'",
+        "git diff @{u}",
+        "{ true; }",
+    ],
+)
+def test_a_checks_other_braces_stay_and_leave_it_the_runs(save, other):
+    def check(text):
+        return map_items("{a}", [], save("i.csv", "a,b\n1,x y\n"), quote=False, check=text)[0][0].check
+
+    assert check(other) is None
+    assert check(other + " && ls {B}") == other + " && ls 'x y'"
+    with pytest.raises(UsageError, match=r"\{owner} in the check is no column. Choose from: \{a}, \{b}"):
+        check(other + " && awk 1 {owner}")
+
+
+def test_each_task_must_pass_its_own_check_in_which_the_item_is_text(repo):
+    odd = "it's $(exit 1)"
+    options = ("--worker", "shell", "--check", 'test -s "{item}" && test {item} != bad', "--expect-failing")
+    result = report("map", "echo x > {item}", odd, "bad", *options, code=1)
+    assert list(endings(result).values()) == ["merged", "failed"]
+    assert git(repo, "show", f"{result['branch']}:{odd}") == "x"
+    refused = fanfold("map", "Fix {item}", "a", "--check", 'eval "$(echo {item})"', code=2)
+    assert "cannot be quoted safely" in refused.stderr
 
 
 def test_a_value_is_not_expanded_again(prompts):
@@ -101,7 +144,8 @@ FAULTS = [
         1,
         "no placeholder, so all tasks would be alike. Choose from: {a}, {b}",
     ),
-    ("{name}", "i.csv", "a,b\n1,2\n3,name\n5,6\n", 1, "no placeholder"),
+    ("{name}", "i.csv", "a,b\n1,2\n3,name\n5,6\n", 1, "{name} in the prompt is no column"),
+    ("{a} @{owner}", "i.csv", "a,b\n1,2\n", 1, "{owner} in the prompt is no column. Choose from: {a}, {b}"),
     ("{name}", "i.txt", "a\nname\nb\n", 1, "Choose from: {item}"),
     ("{a} {b}", "i.jsonl", '{"a": 1}\n{"a": 1, "b": 2}\n', 1, "no value for {b}"),
     ("{a}", "i.json", '[{"a": 1},\n{"b": 2}]', 2, "no value for {a}"),

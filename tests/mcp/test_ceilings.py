@@ -24,6 +24,8 @@ from fanfold.mcp.shared_limits import Claim, grant
         ({}, {"role": "loose"}, "below the default"),
         ({"isolation": "container"}, {"isolation": "sandbox"}, "below container"),
         ({"role": "explore"}, {"role": "implementer"}, "leaves the role"),
+        ({}, {"Edits-Tests": "yes"}, "sets edits_tests"),
+        ({}, {"baseline": True}, "Unknown key 'baseline'"),
         ({}, {"gate": False}, "Task 2: Unknown key 'gate'"),
     ],
 )

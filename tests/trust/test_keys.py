@@ -85,7 +85,10 @@ def test_every_key_is_classified(known, classified):
             (f"{key} = true", f"{key} = false", key)
             for key in ("withhold_key", "no_network", "read_only", "gate", "dry_run")
         ],
-        *[(f"{key} = false", f"{key} = true", key) for key in ("expect_failing", "include_dirty")],
+        *[
+            (f"{key} = false", f"{key} = true", key)
+            for key in ("baseline", "expect_failing", "edits_tests", "include_dirty")
+        ],
         ('lanes."role:a" = 1', 'lanes."role:a" = 2', "lanes.role:a"),
         ('lanes."role:a" = 1', 'lanes."role:b" = 1', "lanes.role:a"),
         ('labels = ["safe"]', "labels = []", "labels"),

@@ -21,7 +21,7 @@ def command(
     run
         A run's id, or the start of it. Default: this project's latest run.
     approve
-        A task that --gate has blocked, and that may now run. May be repeated.
+        A blocked task that may now run, or whose work may land if its checks pass. May be repeated.
     """
     from fanfold.store.runs import find_run
 

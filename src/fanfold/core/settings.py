@@ -11,6 +11,9 @@ from fanfold.core.options import Amount, Count, Options, Positive, Text, Texts
 from fanfold.core.role import TIERS
 from fanfold.core.task_routes import Route
 
+OF_CHECKING = ("check", "results", "setup", "baseline", "expect_failing", "edits_tests")
+"""The options that say how a change is checked."""
+
 
 def _lanes(limits: dict[str, int]) -> dict[str, int]:
     if not all(re.fullmatch(r"(role|provider):\S+", lane.lower()) for lane in limits):

@@ -1,7 +1,7 @@
-"""`fanfold map`: one task for each item, from a prompt with placeholders."""
+"""`fanfold map`: one task for each item, from a prompt and a check with placeholders."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from fanfold.core.errors import UsageError
@@ -14,7 +14,11 @@ from fanfold.formats.textfile import MAX_CHARS, TOO_LONG, TOO_MANY, fault
 
 # `${name}` is the shell's and `{{name}}` a template's.
 _BRACES = re.compile(r"(?<!\$)(?!(?<=\{)\{[^{}\n]*+\}\})\{([^{}\n]++)\}")
-_NAME = re.compile(r"\w(?:[\w -]*\w)?")
+_NAME = re.compile(r"(?!\d+\Z)\w(?:[\w -]*\w)?")
+_QUOTED = re.compile(r"""'[^']*+'|"[^"]*+\"""")
+_AWK_OR_JQ = re.compile(rf"""\b(?:[gmn]?awk|[jy]q)\s(?>[^|;&\n'"]|{_QUOTED.pattern})*+""")
+# git's revisions, curl's variables, and the escapes of regular expressions and TeX.
+_OTHER_SYNTAX = re.compile(r"@\{(?:u|upstream|push)\}|(?:[%^]|\\[A-Za-z]++)\{\w++\}")
 
 
 def map_tasks(prompt: str, items: Sequence[str], source: str | None, *, quote: bool) -> list[Task]:
@@ -22,26 +26,28 @@ def map_tasks(prompt: str, items: Sequence[str], source: str | None, *, quote: b
 
 
 def map_items(
-    prompt: str, items: Sequence[str], source: str | None, *, quote: bool
+    prompt: str, items: Sequence[str], source: str | None, *, quote: bool, check: str | None = None
 ) -> list[tuple[Task, dict[str, str]]]:
-    """Named tasks, each with its values, for `items` and then the file `source`. `quote` is for commands."""
-    Task.parse({"prompt": prompt})
-    braces = [(match, column_key(match[1])) for match in _BRACES.finditer(prompt)]
+    """Named tasks, each with its values, for `items` and then the file `source`. `quote` is for commands.
+
+    A `check` with a placeholder becomes each task's own.
+    """
+    Task.parse({"prompt": prompt, "check": check})
     given = [Item(number, text, {ITEM: text}) for number, text in enumerate(items, 1)]
     lists = [Items("", 0, {ITEM: ITEM}, given)] if given else []
     if source is not None:
-        lists.append(read_items(source, {key for _, key in braces}))
+        wanted = {column_key(match[1]) for text in (prompt, check or "") for match in _BRACES.finditer(text)}
+        lists.append(read_items(source, wanted))
     if not lists:
         raise UsageError("no_items", "There are no items. List them after the prompt, or give --from FILE.")
 
-    holes = _placeholders(braces, lists[-1])
-    edges = [0, *(edge for match, _ in holes for edge in match.span()), len(prompt)]
-    pieces = [prompt[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
-    quotes = None
-    if quote:
-        from fanfold.tools.shell_quoting import quoted, surrounding_quotes  # Loads tree-sitter.
-
-        quotes = surrounding_quotes(pieces, [match[0] for match, _ in holes])
+    templates = {"prompt": _Template(prompt, "the prompt", lists[-1], quote=quote)}
+    if not templates["prompt"].holes:
+        problem = f"The prompt has no placeholder, so all tasks would be alike. {_choices(lists[-1])}"
+        raise _fault(lists[-1], lists[-1].line, problem)
+    if check and (own := _Template(check, "the check", lists[-1], quote=True)).holes:
+        templates["check"] = own
+    holes = {key: typed for template in templates.values() for typed, key in template.holes}
 
     tasks: list[tuple[Task, dict[str, str]]] = []
     namer, size = Namer(), 0
@@ -50,41 +56,75 @@ def map_items(
             raise _fault(origin, item.line, TOO_MANY)
         if not origin.source and not item.label.strip():
             raise _fault(origin, item.line, "It is empty. Leave it out.")
-        parts = [pieces[0]]
-        for index, (match, key) in enumerate(holes):
-            if key not in item.values:
-                raise _fault(origin, item.line, f"This item has no value for {match[0]}. Give it one.")
-            parts += (
-                quoted(item.values[key], quotes[index]) if quotes else item.values[key],
-                pieces[index + 1],
-            )
-            if (size := size + len(parts[-1]) + len(parts[-2])) + len(pieces[0]) * len(tasks) > MAX_CHARS:
-                raise _fault(origin, item.line, TOO_LONG)
+        if missing := next((typed for key, typed in holes.items() if key not in item.values), None):
+            raise _fault(origin, item.line, f"This item has no value for {missing}. Give it one.")
+        keys = {"name": namer.unique(slug(item.label, words=5))}
+        for key, template in templates.items():
+            parts = []
+            for part in template.filled(item.values):
+                parts.append(part)
+                if (size := size + len(part)) > MAX_CHARS:
+                    raise _fault(origin, item.line, TOO_LONG)
+            keys[key] = "".join(parts)
         try:
-            task = Task.parse({"prompt": "".join(parts), "name": namer.unique(slug(item.label, words=5))})
+            task = Task.parse(keys)
         except OptionError as error:
             raise _fault(origin, item.line, f"{error.message} Change this item.") from None
-        tasks.append((task, {key: item.values[key] for _, key in holes}))
+        tasks.append((task, {key: item.values[key] for key in holes}))
     return tasks
 
 
-def _placeholders(braces: list[tuple[re.Match[str], str]], items: Items) -> list[tuple[re.Match[str], str]]:
-    """The braces that name a column. Other braces stay as text, unless they misspell a column."""
-    names = [f"{{{name}}}" for name in items.columns.values()]
-    choices = f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
-    if ITEM not in items.columns and any(key == ITEM for _, key in braces):
-        problem = f"This line is read as a header, and has no column 'item'. {choices}"
-        raise _fault(items, items.line, f"{problem} To take each line as an item, use --from - < FILE.")
-    for match, key in braces:
-        if key in items.columns or not _NAME.fullmatch(match[1]):
+def has_placeholder(text: str) -> bool:
+    """Whether `text` holds what looks like a column's name in braces."""
+    return any(_fields(text))
+
+
+class _Template:
+    def __init__(self, text: str, what: str, items: Items, *, quote: bool) -> None:
+        _refuse_unknown_fields(text, what, items)
+        found = [match for match in _BRACES.finditer(text) if column_key(match[1]) in items.columns]
+        self.holes = [(match[0], column_key(match[1])) for match in found]
+        """Each placeholder as typed, and its column."""
+        edges = [0, *(edge for match in found for edge in match.span()), len(text)]
+        self._pieces = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+        self._quotes = None
+        if quote and found:
+            from fanfold.tools.shell_quoting import quoted, surrounding_quotes  # Loads tree-sitter.
+
+            self._quoted = quoted
+            self._quotes = surrounding_quotes(self._pieces, [match[0] for match in found])
+
+    def filled(self, values: Mapping[str, str]) -> Iterator[str]:
+        yield self._pieces[0]
+        for index, (_, key) in enumerate(self.holes):
+            yield self._quoted(values[key], self._quotes[index]) if self._quotes else values[key]
+            yield self._pieces[index + 1]
+
+
+def _fields(text: str) -> Iterator[re.Match[str]]:
+    """The braces around a name, less those that mean something to a program that the text names."""
+    text = _AWK_OR_JQ.sub(lambda command: _QUOTED.sub("", command[0]), text)
+    return (match for match in _BRACES.finditer(_OTHER_SYNTAX.sub("", text)) if _NAME.fullmatch(match[1]))
+
+
+def _refuse_unknown_fields(text: str, what: str, items: Items) -> None:
+    for match in _fields(text):
+        if (key := column_key(match[1])) in items.columns:
             continue
-        if close := get_close_matches(key, items.columns, n=1, cutoff=0.75):
-            problem = f"{match[0]} in the prompt is no column. Did you mean {{{items.columns[close[0]]}}}?"
+        if key == ITEM:
+            problem = "This line is read as a header, and has no column 'item'."
+            advice = "To take each line as an item, use --from - < FILE."
+        else:
+            problem = f"{match[0]} in {what} is no column."
             advice = f"To keep it as text, write {{ {match[1]} }}."
-            raise _fault(items, items.line, f"{problem} {choices} {advice}")
-    if holes := [(match, key) for match, key in braces if key in items.columns]:
-        return holes
-    raise _fault(items, items.line, f"The prompt has no placeholder, so all tasks would be alike. {choices}")
+            if close := get_close_matches(key, items.columns, n=1, cutoff=0.75):
+                problem += f" Did you mean {{{items.columns[close[0]]}}}?"
+        raise _fault(items, items.line, f"{problem} {_choices(items)} {advice}")
+
+
+def _choices(items: Items) -> str:
+    names = [f"{{{name}}}" for name in items.columns.values()]
+    return f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
 
 
 def _fault(items: Items, line: int, message: str) -> UsageError:

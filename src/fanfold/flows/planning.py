@@ -15,6 +15,7 @@ from fanfold.core.events import Announced
 from fanfold.core.graph import chains, named, prerequisites_first
 from fanfold.core.names import slug
 from fanfold.core.ownership import overlaps
+from fanfold.core.settings import OF_CHECKING
 from fanfold.core.task import Task
 from fanfold.core.text import inert, one_line, plural
 from fanfold.fleet import coordinator_of, current
@@ -92,7 +93,7 @@ async def draft(goal: str, /, **keys: Any) -> Plan:
 
 async def write_plan(goal: str, path: Path, flags: Mapping[str, Any], *, has_check: bool) -> str:
     found = await draft(goal)
-    options = {key: flags[key] for key in ("check", "setup", "expect_failing") if key in flags}
+    options = {key: flags[key] for key in OF_CHECKING if key in flags}
     if not has_check and found.shared_check:
         options["check"] = found.shared_check
     run, tasks = coordinator_of(current()).run, await in_thread(found.ordered)

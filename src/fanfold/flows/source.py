@@ -10,14 +10,14 @@ from typing import Any
 from fanfold.core.errors import UsageError
 from fanfold.core.events import RunOpened
 from fanfold.core.options import suggestion
-from fanfold.core.settings import Settings
+from fanfold.core.settings import OF_CHECKING, Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.task_routes import route_for
 from fanfold.core.values import Json
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.map_output import vet_output
-from fanfold.flows.map_tasks import map_items, map_tasks
+from fanfold.flows.map_tasks import has_placeholder, map_items
 from fanfold.flows.taskfile import TaskFile, read_task_file
 from fanfold.flows.workflow_lookup import BUILT_IN, locate, named, needs_trust
 from fanfold.roles import DEFAULT_ROLE
@@ -73,11 +73,14 @@ class Source:
     def tasks(self, *, quote: bool, finished: Container[str] = ()) -> tuple[list[Task], dict[str, Any]]:
         """The tasks, and the options that their file sets. `quote` is for items that go into commands."""
         if self.prompt is not None:
-            return map_tasks(self.prompt, self.given, self.file, quote=quote), {}
+            return [task for task, _ in self._mapped(quote=quote)], {}
         if not (self.file or self.given):
             raise UsageError("no_tasks", 'Give a task file, or a task: fanfold run -t "Fix the typos"')
         found = read_task_file(self.file, finished) if self.file else TaskFile([], {})
         return [*found.tasks, *(Task.parse({"prompt": text}) for text in self.given)], found.options
+
+    def _mapped(self, *, quote: bool) -> list[tuple[Task, dict[str, str]]]:
+        return map_items(str(self.prompt), self.given, self.file, quote=quote, check=self.flags.get("check"))
 
     def script(self, folder: Path) -> Path | None:
         return locate(self.file, folder) if self.file and self.prompt is None else None
@@ -127,7 +130,12 @@ class Source:
         vetted = trusted_options(folder, layers, self.flags, earlier)
         if self.output:
             vet_output(folder / self.output, folder / self.file if self.file else None)
-        found = map_items(self.prompt, self.given, self.file, quote=quote)
+        found = self._mapped(quote=quote)
+        if found[0][0].check:  # It is each task's own, and so is expected to fail on the base.
+            flags = {key: value for key, value in self.flags.items() if key != "check"}
+            vetted = trusted_options(folder, layers, flags, earlier)
+            if "check" not in vetted.options:
+                vetted.options.pop("expect_failing", None)
         if not quote and "routes" in configured:
             _refuse_routed_commands([task for task, _ in found], vetted.options)
         items = [item for _, item in found] if self.output else []
@@ -187,7 +195,7 @@ def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
             )
 
 
-_NOT_FOR_PLANNERS = ("check", "setup", "expect_failing", "review", "review_with", "gate", "dry_run")
+_NOT_FOR_PLANNERS = (*OF_CHECKING, "review", "review_with", "gate", "dry_run")
 
 
 def read_again(
@@ -214,6 +222,10 @@ def read_again(
     if state.opened.source and not unread and (source.file or source.given):
         finished = {agent.task["prompt"] for agent in state.agents.values() if agent.end and agent.end.ok}
         return source.read(folder, finished, configured, state.opened)
+    if source.prompt is not None and has_placeholder(flags.get("check", "")):
+        raise UsageError(
+            "bad_option", "The run's items cannot be read again, so a new --check can have no placeholder."
+        )
     agents = state.given()
     notice = f"{source.file} is gone, so the tasks are those that the run recorded." if gone else None
     tasks, items = [Task.parse(agent.task) for agent in agents], source.items or [{} for _ in agents]

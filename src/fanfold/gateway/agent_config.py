@@ -7,6 +7,7 @@ from typing import Any
 
 from fanfold.core.errors import UsageError
 from fanfold.core.rights import AGENT
+from fanfold.core.settings import OF_CHECKING
 from fanfold.core.state import Tally
 from fanfold.core.task import Task
 from fanfold.core.values import Json
@@ -19,7 +20,7 @@ from fanfold.trees.repository import Repository
 
 _SPEND = ("budget", "max_tokens")
 _FOR_CHANGES = (
-    *("check", "setup", "expect_failing", "review", "review_with", "arbiter", "gate"),
+    *(*OF_CHECKING, "review", "review_with", "arbiter", "gate"),
     *("base", "include_dirty", "cluster", "exchange", "labels", *_SPEND),
 )
 

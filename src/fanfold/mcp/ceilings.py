@@ -51,13 +51,15 @@ def parse_tasks(entries: Sequence[str | dict[str, Any]]) -> list[Task]:
 
 
 def vet(tasks: Sequence[Task], options: dict[str, Any], folder: Path) -> None:
-    """Refuse a task that runs a program as its worker, or leaves the server's role or isolation. Blocks."""
+    """Refuse a task that asks for what only the user may grant, such as a weaker isolation. Blocks."""
     settings = resolve_settings(options)
     roles = catalog.load(folder, settings.roles, settings.agents)
     for number, task in enumerate(tasks, 1):
         problem = None
         if task.worker and ":" in task.worker and task.worker != settings.worker:
             problem = "names a program as its worker"
+        elif task.edits_tests and not settings.edits_tests:
+            problem = "sets edits_tests"
         elif task.role and settings.role and slug(task.role) != slug(settings.role):
             problem = f"leaves the role {settings.role}"
         else:

@@ -56,7 +56,7 @@ _UNCERTAIN = "where it is not certain how a shell reads the command"
 # The start of a command whose last word is read as code a second time.
 _READ_AGAIN = re.compile(
     r"(?:^\s*(?:(?:then|do|else|if|while|until|builtin|command|time|[{!]|\w+=\S*)\s+)*(?:eval|trap)\s.*"
-    r"|\b(?:ba|da|k|z)?sh\s+(?:-\S+\s+)*-\w*c\w*\s+|>&\s*)\Z",
+    r"|\b(?:ba|da|k|z)?sh\s+(?:-\S+\s+)*-\w*c\w*\s+|>&\s*|^\s*(?:source|\.)\s+<)\Z",
     re.DOTALL,
 )
 _NUMERIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v")
@@ -154,8 +154,10 @@ class _Command:
 
     def _check_ancestors(self, node: Node | None) -> None:
         numeric = False
-        while node and node.type != "command_substitution":
+        while node:
             source = self._text[node.start_byte : node.end_byte]
+            if node.type in ("command_substitution", "process_substitution"):  # It may print the value.
+                self._check_words(self._text.find("(", node.start_byte))
             if node.is_error:
                 raise _Unsafe(_UNCERTAIN)
             if node.type == "subscript" or (node.type == "array" and re.search(r"\][\\\n+]*=", source)):
