@@ -94,6 +94,14 @@ class TestCluster(ExecutorConformance):
         stored = subprocess.check_output(["git", "cat-file", "--batch", "--batch-all-objects"], cwd=bed.store)
         assert b"removed the secret OPENAI_API_KEY" in stored and KEY.encode() not in stored
 
+    async def test_a_node_reads_the_report_that_results_names(self, options, repo):
+        commit(repo, {".gitignore": "out.tap\n", "want": "1..2\nnot ok 1 - old\nok 2 - kept\n"})
+        check = "cp want out.tap; false"
+        async with Fleet(worker="shell", check=check, results=["out.tap"], baseline=True, **options) as fleet:
+            sound, bad = fleet.spawn("touch new"), fleet.spawn("sed -i 's/^ok/not ok/' want")
+        assert (await sound.wait()).status == "done"
+        assert "kept" in (await bad.wait()).reason.message
+
     @pytest.mark.parametrize(
         ("keys", "said"),
         [

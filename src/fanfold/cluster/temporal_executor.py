@@ -26,7 +26,7 @@ from fanfold.trees.exchange import Exchange, address_of
 from fanfold.trees.repository_warnings import left_behind
 
 _FOR_NODES = {
-    *("setup", "timeout", "stall", "max_delegated"),
+    *("check", "setup", "results", "baseline", "expect_failing", "timeout", "stall", "max_delegated"),
     *("withhold_key", "context_window", "allow_fetch", "searxng"),
     *("allow_write", "allow_read", "env", "no_network", "memory", "cpus", "cpu_time", "image", "kernel"),
 }
