@@ -99,7 +99,7 @@ class Progress:
             return self._line(event.agent, event.at, ">", "started" if event.number == 1 else again)
         agent = self._state().history[event.agent]
         cost = spend(agent.subtree.usage)
-        text = state_text(agent, event.at) + (f" ({cost})" if cost else "")
+        text = state_text(agent, event.at, self._state().pausing) + (f" ({cost})" if cost else "")
         return self._line(event.agent, event.at, mark(agent, event.at)[0], text)
 
     def _line(self, agent: str, at: float, symbol: str, text: str) -> str:

@@ -12,6 +12,7 @@ from fanfold.core.accounts import awaited
 from fanfold.core.codes import WITHHELD
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line, plural
+from fanfold.core.values import Reason
 from fanfold.core.waiting_for_user import why_not_ok
 
 QUIET_SECONDS = 30
@@ -65,10 +66,10 @@ def mark(agent: AgentState, now: float) -> tuple[str, str]:
     return ("?", "yellow") if _quiet(agent, now) else (_SPINNER[int(now * 8) % len(_SPINNER)], "cyan")
 
 
-def state_text(agent: AgentState, now: float) -> str:
-    """What the agent is doing now, or how it ended."""
+def state_text(agent: AgentState, now: float, told: Reason | None = None) -> str:
+    """What the agent is doing now, or how it ended. `told` is why the run pauses, if that is shown too."""
     if agent.end:
-        return _ending(agent)
+        return "paused" if agent.status == "paused" and agent.end.reason == told else _ending(agent)
     match agent.phase:
         case "queued":
             return f"queued: {agent.detail}" if agent.detail else "queued"
@@ -132,7 +133,11 @@ def _ending(agent: AgentState) -> str:
 
 
 def table(
-    agents: Sequence[AgentState], columns: Sequence[Sequence[str]], now: float, least: Iterable[int] = ()
+    agents: Sequence[AgentState],
+    columns: Sequence[Sequence[str]],
+    now: float,
+    least: Iterable[int] = (),
+    told: Reason | None = None,
 ) -> list[Text]:
     """Aligned lines: mark, name, `columns` (one sequence of cells each), then the state."""
     names = [label(agent) for agent in agents]
@@ -149,7 +154,7 @@ def table(
             f"  {column[index]:>{width}}" for column, width in zip(columns, widths, strict=True) if width
         )
         plain = style in ("green", "cyan")
-        words = (one_line(state_text(agent, now), 300), "" if plain else style)
+        words = (one_line(state_text(agent, now, told), 300), "" if plain else style)
         line = Text.assemble(
             "  ", (symbol, style), " ", name, (cells, "dim"), "  ", words, no_wrap=True, overflow="ellipsis"
         )

@@ -31,9 +31,8 @@ def print_summary(
     console, agents, now = Terminal(stderr=stderr), state.ordered(), time.time()
     tasks = [agent for agent in agents if not agent.parent]
     shown = _worth_showing(agents) if closing else agents
-    rows = table(
-        shown, [[change(agent) for agent in shown], [spend(agent.subtree.usage) for agent in shown]], now
-    )
+    columns = [[change(agent) for agent in shown], [spend(agent.subtree.usage) for agent in shown]]
+    rows = table(shown, columns, now, told=state.reason)
     if len(shown) < len(agents):
         rows.append(Text(f"    and {len(agents) - len(shown):,} more", style="dim"))
     words = [Text(f"  ! {one_line(text, 600)}", style="yellow") for text in _warnings(state, closing, missed)]
