@@ -27,7 +27,7 @@ from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.agent_loop import run_agent
 from fanfold.fleet.coordinator import Coordinator
-from fanfold.fleet.lifecycle import needs_final_check, outcome
+from fanfold.fleet.lifecycle import may_propose, needs_final_check, outcome
 from fanfold.fleet.resolve import TaskRegistry, requirements_for_checks, resolve_task
 from fanfold.fleet.startup import Startup, save_summary
 from fanfold.fold.pull_requests import PullRequests
@@ -208,10 +208,10 @@ class Fleet:
         await coordinator.all_ended()
         if state.stopping and not state.failure:  # The steps below will not be taken.
             coordinator.cut_short()
-        if state.deferred_check and needs_final_check(state) and not state.failure:
+        if needs_final_check(state) and not state.failure:
             await step(final_check())
         pull_requests = self._startup.pull_requests
-        if pull_requests and not state.failure and outcome(state)[0] in ("done", "failed"):
+        if pull_requests and may_propose(state):
             await step(pull_requests.open(state, run.recorder.flush, checker))
         left = state.still_failing
         if (

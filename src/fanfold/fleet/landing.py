@@ -39,9 +39,7 @@ class Landing:
         """`checks` are those that the agent's change must pass on its own."""
         self._coordinator = coordinator
         self._agent = agent
-        state = agent.run.state
-        on_tip = state.tolerates_failures or state.deferred_check
-        self._checks = [check for check in checks if not (on_tip and check == agent.run.settings.check)]
+        self._checks = checks
         self._run = agent.run
         self._state = agent.state
         self._spec = agent.spec

@@ -66,7 +66,8 @@ class Spawn(Shares):
 
 class Status(OfRun):
     """The run's report as it stands, with a receipt for each task. `cut` marks what was shortened.
-    If `next_offset` is not null, there are more tasks. `needs` says what only the user can settle."""
+    If `next_offset` is not null, there are more tasks. `needs` says what the run is waiting for.
+    You may answer a blocked task with `send`, but only the user can approve one."""
 
     offset: Count = 0
 
@@ -93,7 +94,8 @@ class Diff(OfRun):
 
 
 class Send(OfRun):
-    """Send a message to an agent at work. It reads it at its next turn."""
+    """Send a message to an agent at work, or answer a task that is blocked with `question`, `partial` or
+    `cannot`. That task goes on with its work: at once if the run is going, else after `resume`."""
 
     task: _Name
     message: Text

@@ -106,8 +106,8 @@ class Tools:
     async def send(self, call: arguments.Send) -> str:
         folder = await self._find(call)
         agent = _agent(await in_thread(folder.read), call.task)
-        await in_thread(RunClient(folder).send, agent.id, call.message, _HOST)
-        return f"Sent. {agent.name} reads it at its next turn."
+        now = await in_thread(RunClient(folder).send, agent.id, call.message, _HOST)
+        return f"Sent. {agent.name} reads it {'at its next turn' if now else 'once you call resume'}."
 
     async def stop(self, call: arguments.Stop) -> str:
         client = RunClient(await self._find(call))
