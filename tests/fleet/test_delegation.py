@@ -51,7 +51,7 @@ def heard(model, prompt):
 
 
 def repeat_results(request):
-    return "\n".join(request.results)
+    return "\n".join(["Unneeded: I only asked", *request.results])
 
 
 def nickname(request):
@@ -108,7 +108,7 @@ async def test_a_fork_sees_its_parents_conversation(repo, scripted):
     def script(request):
         if request.last == "twin":
             return "I remember" if "private-draft" in json.dumps(request.body) else "I know nothing"
-        return [Shell("echo private-draft"), agent("twin", fork=True), "Done"][request.turn]
+        return [Shell("echo private-draft"), agent("twin", fork=True), "Unneeded: asked"][request.turn]
 
     scripted(script)
     assert (await run({"lead": "lead"}, model=NATIVE))["tasks"][1]["summary"] == "I remember"

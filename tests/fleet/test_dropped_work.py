@@ -86,7 +86,7 @@ async def test_a_shell_task_gets_the_notice_even_if_it_fails(repo):
 @pytest.mark.parametrize("point", ["before-snapshot", "after-snapshot"])
 def test_the_question_is_put_after_a_kill(repo, scripted, tmp_path, point):
     script = answering(Shell(API), Shell("git add -f web/lib"))
-    model = scripted(lambda request: "Nothing to do." if request.prompt == "idle" else script(request))
+    model = scripted(lambda request: "Unneeded: it is there" if request.prompt == "idle" else script(request))
     file = task_file(tmp_path, {"a": "idle", "b": "work"}, model=NATIVE, jobs=1)
     killed = subprocess.run([sys.executable, dying.__file__, point, "run", file], capture_output=True)
     assert killed.returncode == -signal.SIGKILL
@@ -104,7 +104,8 @@ async def test_a_secret_goes_back_to_its_author_by_name(repo, scripted):
 
 async def test_a_repair_may_delete_a_change_that_was_only_the_secret(repo, scripted):
     scripted(answering(Shell(f"{LEAK} > debug.log"), Shell("rm debug.log")))
-    assert endings(await run({"a": "work"}, model=NATIVE)) == {"a": "unchanged"}
+    (task,) = (await run({"a": "work"}, model=NATIVE))["tasks"]
+    assert (task["status"], task["commit"]) == ("blocked", None)
 
 
 async def test_with_no_author_to_repair_it_the_task_fails(repo):
@@ -122,7 +123,7 @@ async def test_a_childs_secret_does_not_reach_its_parent(repo, scripted):
 
     scripted(script)
     parent, child = (await run({"a": "delegate"}, model=NATIVE))["tasks"]
-    assert (parent["status"], child["reason"]["code"]) == ("unchanged", "secret")
+    assert (parent["commit"], child["reason"]["code"]) == (None, "secret")
 
 
 async def test_names_from_two_tasks_that_differ_in_case_are_flagged(repo, tmp_path):

@@ -132,7 +132,7 @@ async def test_against_a_provider_that_admits_two_all_finish_and_no_tool_is_repe
         admitted.append(request)
         await asyncio.sleep(0.1)
         admitted.pop()
-        return "Done" if request.turn else Shell(f'echo {request.prompt} >> "$MARKS/ran"')
+        return "Unneeded: ran" if request.turn else Shell(f'echo {request.prompt} >> "$MARKS/ran"')
 
     model = scripted(script)
     result = await run({f"t{n}": f"t{n}" for n in range(8)}, model=NATIVE)

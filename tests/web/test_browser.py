@@ -52,7 +52,7 @@ async def order(page, button, verb):
 async def test_it_follows_a_live_run_opens_a_diff_messages_and_stops(repo, marks, serve, scripted, page):
     def script(request):
         if "Listen" in request.prompt:
-            return f"Heard: {request.last}" if request.turn else Shell(awaiting("told"))
+            return f"Unneeded: {request.last}" if request.turn else Shell(awaiting("told"))
         return "Edited." if request.step else Shell(f"{awaiting('go')}; printf 'a\\nB\\nc\\n' > config.txt")
 
     scripted(script)
