@@ -39,10 +39,15 @@ async def going(check, monkeypatch):
         ("set -e; pytest bad; pytest b", ("bad", 1, False)),
         ("pytest a && (set -e; pytest bad; pytest b)", ("a bad", 1, False)),
         ("sh ci.sh", ("bad", 1, False)),
+        ("./bin/pytest bad --fail-fast", ("bad --fail-fast", 1, False)),
+        ("make; pytest b", ("bad b", 0, True)),
+        ("if make; then pytest a; else pytest b; fi", ("bad b", 0, True)),
     ],
 )
 async def test_every_step_runs_or_the_results_are_incomplete(going, command, expected):
-    _, outcome = await going(command, {"ci.sh": "set -e\npytest bad\npytest b\n"})
+    _, outcome = await going(
+        command, {"ci.sh": "set -e\npytest bad\npytest b\n", "Makefile": "a:\n\t@pytest bad\n"}
+    )
     assert outcome == expected
 
 
@@ -94,7 +99,8 @@ async def test_steps_alone_are_no_results(check):
 
 async def test_pytest_goes_on_past_its_first_failure_and_an_import_error(check):
     files = {"test_a.py": "import missing\n", "test_b.py": "def test_a(): assert 0\ndef test_b(): pass\n"}
-    ran = await check("pytest -x", files, keep_going=True)
+    ran = await check("make", files | {"Makefile": "a:\n\tPYTHONPATH=src pytest -x\n"}, keep_going=True)
+    assert statuses(ran)["make a: PYTHONPATH=src pytest -x"] == "failed"
     assert statuses(ran)["test_b.py::test_b"] == "passed" and ran.results.complete
     assert [(r.kind, r.suite) for r in ran.results.failures] == [
         ("suite", "test_a.py"),

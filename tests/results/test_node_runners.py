@@ -76,3 +76,20 @@ async def test_the_reporters_in_a_config_still_write_and_their_tests_are_listed_
 async def test_jest_that_a_test_ends_is_incomplete(check, project):
     ran = await check("jest -i", project("jest") | {"web/b.test.js": "process.exit(0)"}, prefix="web")
     assert ran.exit_code == 0 and not ran.results.complete
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("command", ["npm test", "NODE_OPTIONS='--title=own' node --test"])
+async def test_the_checks_own_node_options_stay_and_a_tests_own_node_is_left_alone(check, project, command):
+    test = """
+        const { strictEqual } = require("assert"), { spawnSync } = require("child_process");
+        require("node:test")("options", () => {
+          strictEqual(process.env.NODE_OPTIONS, "--title=own");
+          const { NODE_TEST_CONTEXT, ...env } = process.env;
+          strictEqual(spawnSync("node", ["--test", "lib.js", "missing.js"], { env }).status, 1);
+        });
+    """
+    files = project("node --test", "NODE_OPTIONS=--title=own node --test")
+    ran = await check(command, files | {"web/a.test.js": test, "web/b.test.js": ""}, prefix="web")
+    assert (ran.exit_code, statuses(ran)["web/a.test.js > options"]) == (0, "passed"), ran.output
+    assert not ran.results.failures

@@ -76,7 +76,7 @@ async def test_pytest_names_each_test_and_where_it_failed(check, command):
 
 
 async def test_pytest_is_read_from_its_output_when_the_command_keeps_the_probe_out(check):
-    ran = await check("cd sub && PYTHONPATH=. pytest -q", PYTEST)
+    ran = await check("cd sub && python -E -m pytest -q", PYTEST)
     assert statuses(ran) == {name: status for name, status in PYTEST_STATUSES.items() if status != "skipped"}
     assert ran.results.complete and "PASSED" not in ran.output
 
@@ -89,12 +89,13 @@ async def test_a_test_that_starts_pytest_is_not_disturbed_or_reported(check):
     outer = """
         import os, subprocess, sys, pytest
         def test_outer():
-            assert "results-" not in os.environ.get("PYTHONPATH", "") and "PYTEST_ADDOPTS" not in os.environ
+            assert os.environ["PYTHONPATH"] == "src" and "PYTEST_ADDOPTS" not in os.environ
             assert pytest.main(["inner/test_a.py"]) == 1
             assert b"PASSED" not in subprocess.run(["pytest", "inner"], capture_output=True).stdout
     """
     ran = await check(
-        "pytest -s test_outer.py", {"test_outer.py": outer, "inner/test_a.py": TWO["test_a.py"]}
+        "PYTHONPATH=src pytest -s test_outer.py",
+        {"test_outer.py": outer, "inner/test_a.py": TWO["test_a.py"]},
     )
     assert statuses(ran) == {"test_outer.py::test_outer": "passed"}
 

@@ -109,9 +109,9 @@ async def run_check(
     collection = await in_thread(Collection, place, command, reading)
     try:
         ran = await run_command(place, collection.script, timeout, redact, collection.env, collection.write)
-        results = await in_thread(lambda: collection.results(redact, timed_out=ran.exit_code == TIMED_OUT))
+        code, results = await in_thread(
+            lambda: collection.outcome(ran.exit_code, redact, timed_out=ran.exit_code == TIMED_OUT)
+        )
     finally:
         await in_thread(collection.close)
-    # Maven has been told to go on past failed tests, and then exits 0.
-    code = ran.exit_code or int(reading.keep_going and "[ERROR] There are test failures" in ran.output)
     return CommandResult(command, code, PASSED_LINES.sub("", ran.output), results)

@@ -25,6 +25,18 @@ _PYTEST_SETTINGS = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
 _JVM_BUILDS = ("pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
 _JVM_TOOL = re.compile(r"\b(?:mvn[wd]?|gradlew?)\b")
 _PLAIN_PATH = re.compile(r"[\w/.+@-]+")
+# A value that the command itself gives one of our variables, on the way to a runner.
+_ASSIGNED = (
+    r"""((?:^|[;&(\n]|\benv |\bexport )\s*(?:\w+=\S* +){{0,9}}){0}=(?!\S*{0})(?=["']?[\w./$-].*?\b{1})"""
+)
+_OWN_PYTHONPATH = re.compile(_ASSIGNED.format("PYTHONPATH", r"(?:pytest|unittest)\b"), re.S)
+_OWN_NODE_OPTIONS = re.compile(_ASSIGNED.format("NODE_OPTIONS", "(?:jest|vitest|test)"), re.S)
+# Gradle writes no reports for a task that is up to date. Only its own have a `binary` beside them. The shell
+# removes them, since they may be in a layer that the place borrows.
+_FORGET_GRADLE_REPORTS = (
+    r"find . \( -name .git -o -name node_modules -o -name src \) -prune -o -type d "
+    r"""-path '*/build/test-results/*/binary' -exec sh -c 'rm -f "${0%/*}"/TEST-*.xml' {} \; 2>/dev/null; """
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,9 +71,23 @@ class Collection:
         for name, data in _probes().items():
             (self._folder / name).write_bytes(data)
         self._seen = reading.temp / self._folder.name
-        self.env = {n: v for n, v in readers.variables(os.environ).items() if self._may_set(n)}
+        variables = readers.variables(os.environ, self._scripts.text)
+        self.env = {name: value for name, value in variables.items() if self._may_set(name)}
         self._going = KeepGoing(self._scripts, self._folder, self._seen) if reading.keep_going else None
-        self.script = self._exports() + (self._going.script if self._going else command)
+        self._inserted = {}
+        if _PLAIN_PATH.fullmatch(str(self._seen)):
+            self._inserted = {
+                _OWN_PYTHONPATH: ("FANFOLD_PYTHONPATH= ", "PYTHONPATH=", f"{self._seen}:"),
+                _OWN_NODE_OPTIONS: ("", "NODE_OPTIONS=", f"--require={self._seen}/node.cjs\\ "),
+            }
+        probed = command
+        for assignment, words in self._inserted.items():
+            probed = assignment.sub(r"\1" + "".join(words).replace("\\", r"\\"), probed)
+        probed = self._exports() + (self._going.script(probed) if self._going else probed)
+        start = _FORGET_GRADLE_REPORTS if "gradle" in self._scripts.text else ""
+        # A plugin's isolation may not share the temp folder, and node would fail to start without its probe.
+        is_shared = f"[ -r {shlex.quote(str(self._seen))}/node.cjs ]"
+        self.script = f"{start}{is_shared} || exec /bin/sh -c {shlex.quote(command)}; {probed}"
 
     def _may_set(self, name: str) -> bool:
         """Not if the project gives the variable a default, which any value of ours would displace."""
@@ -90,8 +116,10 @@ class Collection:
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def results(self, redact: Callable[[str], str], *, timed_out: bool) -> Results | None:
-        """None if no runner was seen."""
+    def outcome(
+        self, code: int, redact: Callable[[str], str], *, timed_out: bool
+    ) -> tuple[int, Results | None]:
+        """The check's exit code, and its results unless no runner was seen."""
         text = inert(self._output.decode(errors="replace"))
         where = Locations(
             self._roots, self._reading.prefix, self._reading.temp, f"{self._scripts.text}\n{text[: 2**20]}"
@@ -106,24 +134,37 @@ class Collection:
         parts = [*(run.results for run in runs), *printed]
 
         of_node = merging.Seen(r for run in runs if run.runner == "node" for r in run.results.by_id.values())
-        for results in readers.from_output(text):
+        for results in readers.from_output(text, passed=not code):
             parts.append(results)
             merging.add_all(found, map(where.placed, of_node.unseen(results)))
         written = self._reports.written()
         if paths := list(dict.fromkeys(path for each in written.values() for path in each)):
             seen = merging.Seen(found.values())
             for path in paths:
-                parts.append(results := readers.from_report(contents(path)))
+                parts.append(results := readers.from_report(contents(path), passed=not code))
                 merging.add_all(found, map(where.placed, seen.unseen(results)))
         parts += [Results({}, complete=False) for glob in self._reading.globs if not written[glob]]
+        if self._going:
+            code = code or int(self._going.has_masked(text, found.values()))
         if not parts:
-            return None
+            return code, None
         if self._going:
             has_stopped = any(r.kind == "suite" and not r.suite for r in found.values())
-            parts += [steps := self._going.steps(text, where.without_tree), Results({}, not has_stopped)]
+            parts += [
+                steps := self._going.steps(
+                    text, lambda step: where.without_tree(self._as_given(step)), runners - {""}
+                )
+            ]
+            parts.append(Results({}, not has_stopped))
             merging.add_all(found, steps.by_id.values())
         complete = all(part.complete for part in parts) and not (self._is_cut or timed_out)
-        return Results(merging.cleaned(found, lambda text: inert(redact(where.without_tree(text)))), complete)
+        cleaned = merging.cleaned(found, lambda text: inert(redact(where.without_tree(text))))
+        return code, Results(cleaned, complete)
+
+    def _as_given(self, step: str) -> str:
+        for before, name, after in self._inserted.values():
+            step = step.replace(before + name + after, name)
+        return step
 
 
 @cache

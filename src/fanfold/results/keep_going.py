@@ -6,7 +6,7 @@ probes/steps.sh does the running. This sets it up for one check, and reads what 
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from fanfold.core.results import Result, Results
@@ -16,10 +16,15 @@ from fanfold.results.report_files import contents
 from fanfold.results.scripts import Scripts, tools_named
 
 _ADDED = {
-    "MAVEN_OPTS": ("-Dmaven.test.failure.ignore=true", " "),
     "GRADLE_OPTS": ("-Dorg.gradle.continue=true", " "),
     "TOX_OVERRIDE": ("testenv.ignore_errors=true;env_run_base.ignore_errors=true", ";"),
 }
+# Unlike --fail-at-end, this also runs the modules that depend on a failed one. Maven then exits 0.
+_FOR_MAVEN = {"MAVEN_OPTS": ("-Dmaven.test.failure.ignore=true", " ")}
+_MAVEN_FAILED = re.compile(r"^\[ERROR\] Tests run: \d|^\[ERROR\] There are test failures", re.M)
+_RUNS_OTHERS = r"(?:\bg?make\b|MAKE[)}]|\bp?npm\b|\byarn\b|\bmvn)"
+_MAY_IGNORE = re.compile(rf"(?:{_RUNS_OTHERS}.{{0,500}}\|\||(?:\bif|!) {_RUNS_OTHERS})|^\.IGNORE", re.M)
+_GOES_ON = re.compile(rf"{_RUNS_OTHERS}(?:[^'\"\n]|'[^']*'|\"[^\"]*\"){{0,500}}?(?:[;|]|(?<![&\\])\n)\s*\S")
 _RULE = re.compile(
     r"^([^\s:=#][^:=#\n]*)::?(?!=)(.*)\n((?:(?:\t(?:.*\\\n)*.*|#.*|if.*|else.*|endif.*)?\n)*)", re.M
 )
@@ -31,6 +36,10 @@ _LEFT_OUT = re.compile(
     r"^g?make(?:\[\d+\])?: Target .* not remade|^\[INFO\] .* SKIPPED$|ERR_PNPM_RECURSIVE_RUN_FIRST_FAIL", re.M
 )
 _STOPS_AT_FAILURE = re.compile(r"&&|\bset\s+-\w*e|\berrexit\b|\|\|\s*exit\b|^#!.* -\w*e")
+_FAILS_FAST = re.compile(
+    r"-fail_?fast|--fail-fast|--stop-on-|--bail\b|skipAfterFailureCount|\b(?:unittest|mocha)\b.{0,200} -[vq]?[fb]\b"
+)
+_DROPS_THE_OPTION = re.compile(r"\s*(?:\w+=\S* +)*(?:go|ctest) ")
 _RUNS_SEVERAL = re.compile(r"\b(?:run-[sp]|npm-run-all|turbo|lerna)\b(?!.*(?:--continue|--no-bail|\s-c\b))")
 
 
@@ -38,22 +47,24 @@ class KeepGoing:
     """`folder` holds the probes, and the check sees it at `seen`."""
 
     def __init__(self, scripts: Scripts, folder: Path, seen: Path) -> None:
-        self._scripts, self._folder, self._seen = scripts, folder, seen
-        self.added = _ADDED
+        self._scripts, self._folder = scripts, folder
+        # A failure is kept from make, npm or Maven only where nothing might have ignored it.
+        is_heeded = not (_MAY_IGNORE.search(scripts.text) or _GOES_ON.search(scripts.command))
+        maven = scripts.text + scripts.read("pom.xml") + scripts.read(".mvn/maven.config")
+        self._masks_maven = (
+            is_heeded
+            and "mvn" in scripts.text
+            and not re.search(r"(?i)failure\.?ignore|fail-never|\s-fn\b", maven)
+        )
+        self.added = _ADDED | (_FOR_MAVEN if self._masks_maven else {})
         """Variables to extend, each with its separator."""
         self._recipes: dict[str, str] = {}
         for targets, _, recipe in _RULE.findall(makefiles := scripts.named("akefile") + "\n"):
             for target in targets.split():
                 self._recipes[target] = self._recipes.get(target, "") + recipe
         (folder / "keep-going").touch()
-        start = f'fanfold_folder={shlex.quote(str(seen))}; . "$fanfold_folder/steps.sh"; '
-        self.script = (
-            f"{start}fanfold_owner= fanfold_rest={shlex.quote(scripts.command.strip())}; "
-            'fanfold_steps; exit "$fanfold_first"'
-        )
+        self._start = start = f'fanfold_folder={shlex.quote(str(seen))}; . "$fanfold_folder/steps.sh"; '
 
-        # A failure is kept from make or npm only where nothing might have ignored it.
-        is_heeded = not re.search(r"(?:\bmake|MAKE[)}]|\bnpm|\byarn)\b.*\|\||^\.IGNORE", scripts.text, re.M)
         told = [name for name, recipe in self._recipes.items() if re.search(r"^\t[\s@+]*-", recipe, re.M)]
         (folder / "told-targets").write_text("\n".join(told if is_heeded else ["*"]), errors="replace")
         names = set(re.findall(r'"([\w:-]+)"\s*:', scripts.named("package.json"))) if is_heeded else set()
@@ -61,22 +72,39 @@ class KeepGoing:
         (folder / "followed-scripts").write_text("\n".join(followed))
 
         (folder / "recipe").write_text(f'{start}fanfold_recipe "$@"\n')
-        shell = "" if _ODD_SHELL.search(makefiles) or " " in str(seen) else f".SHELLFLAGS = {seen}/recipe :$@"
+        shell = (
+            ""
+            if _ODD_SHELL.search(makefiles) or shlex.quote(str(seen)) != str(seen)
+            else f".SHELLFLAGS = {seen}/recipe :$@"
+        )
         (folder / "steps.mk").write_text(f"MAKEFILE_LIST :=\nMAKEFLAGS += -k\n{shell}\n")
         if "script-shell" not in scripts.named(".npmrc") and "npm_config_script_shell" not in os.environ:
             (folder / "script").write_text(f'#!/bin/sh\n{start}fanfold_script "$2"\n')
             (folder / "script").chmod(0o755)
 
-    def steps(self, output: str, plain: Callable[[str], str]) -> Results:
-        """Incomplete if a failure may have kept something from running. `plain` takes out the tree's path."""
+    def script(self, command: str) -> str:
+        rest = shlex.quote(command.strip())
+        return f'{self._start}fanfold_owner= fanfold_rest={rest}; fanfold_steps; exit "$fanfold_first"'
+
+    def has_masked(self, output: str, results: Iterable[Result]) -> bool:
+        """Whether Maven would have failed, had it not been told to go on."""
+        return self._masks_maven and bool(
+            _MAVEN_FAILED.search(output) or any(r.status == "failed" and r.kind != "finding" for r in results)
+        )
+
+    def steps(self, output: str, plain: Callable[[str], str], probed: Collection[str]) -> Results:
+        """Incomplete if a failure may have kept something from running.
+
+        `plain` takes out the tree's path. The runners in `probed` have been told to go on.
+        """
         fields = contents(self._folder / "steps").decode(errors="replace").split("\0")
         found: dict[str, Result] = {}
-        complete = not any(self._left_out(output))
+        complete = len(fields) > 1 and not any(self._left_out(output))
         for code, owner, step, stopped in zip(*[iter(fields)] * 4, strict=False):
             name, has_failed = _name(owner, plain(step)), code != "0"
             message = f"exited {code}" if has_failed else ""
             add_apart(found, Result(name, "failed" if has_failed else "passed", "step", message=message))
-            if stopped or (has_failed and self._may_have_stopped(step)):
+            if stopped or (has_failed and (self._may_have_stopped(step) or self._fails_fast(step, probed))):
                 complete = False
         return Results(found, complete)
 
@@ -88,6 +116,12 @@ class KeepGoing:
         for target in _MAKE_FAILED.findall(output):
             lines = [line for line in self._recipes.get(target, "").replace("\\\n", "").splitlines() if line]
             yield not lines or tools_named("\n".join(lines[:-1])) > 0 or _is_several(lines[-1])
+
+    def _fails_fast(self, step: str, probed: Collection[str]) -> bool:
+        own = "" if _DROPS_THE_OPTION.match(step) else step
+        lines = "\n".join([own, *self._scripts.run_by(step), os.environ.get("GOFLAGS", "")]).splitlines()
+        told = [*probed, "npm", "yarn", "manage.py"] if probed else []
+        return any(_FAILS_FAST.search(line) and not any(name in line for name in told) for line in lines)
 
     def _may_have_stopped(self, step: str) -> bool:
         if _is_several(step) or _RUNS_SEVERAL.search(step):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,18 @@ from fanfold.results.scripts import entered
 
 _INSTALLED = re.compile(r"(?:^|/)(?:(?:site|dist)-packages|node_modules|\.venv|\.tox)/")
 _ENTERED_BY_MAKE = re.compile(r"make(?:\[\d+\])?: Entering directory [`'](.+)'")
+
+
+def _spellings(path: str) -> Iterator[str]:
+    """Go gives a file by its import path, and the JVM by its package."""
+    yield path
+    if path.endswith(".go"):
+        parts = path.split("/")[-20:]
+        yield from ("/".join(parts[start:]) for start in range(1, len(parts)))
+    elif path.endswith((".java", ".kt")):
+        yield from (
+            f"src/{use}/{language}/{path}" for use in ("main", "test") for language in ("java", "kotlin")
+        )
 
 
 class Locations:
@@ -41,7 +53,8 @@ class Locations:
         path = path.removeprefix("file://")
         if not path or path.startswith(("/", "<", "node:")):
             return self._within(path)
-        tried = (self._within(f"{self._roots[0]}/{folder}/{path}") for folder in [*self._folders[::-1], ""])
+        folders = [*self._folders[::-1], ""]
+        tried = (self._within(f"{self._roots[0]}/{at}/{each}") for each in _spellings(path) for at in folders)
         found = next((each for each in tried if each and os.path.lexists(self._tree / each)), None)
         return found or self._within(f"{self._roots[0]}/{self._folders[-1]}/{path}")
 

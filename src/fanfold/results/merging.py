@@ -1,11 +1,14 @@
 """Joins the results of a check's runners, its output and its reports. No I/O."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fanfold.core.results import Result, Results
 from fanfold.results.recorded import RunnerRun, add_apart
+
+_NUMBER = re.compile(r" \(\d+\)$")
 
 
 def of_runs(runs: Sequence[RunnerRun]) -> dict[str, Result]:
@@ -58,12 +61,12 @@ class Seen:
         return rest
 
 
-def _names(result: Result) -> set[str]:
+def _names(result: Result) -> Iterable[str]:
     """Jest's and Vitest's reports give a test's name with those of its groups."""
     if result.kind == "suite":
-        return {""}
-    titles = result.id.partition(" > ")[2] or result.name
-    return {_words(result.name or result.id), _words(titles or result.id)}
+        return [""]
+    titles = _NUMBER.sub("", result.id).partition(" > ")[2] or result.name
+    return dict.fromkeys([_words(result.name or result.id), _words(titles or result.id)])
 
 
 def _words(title: str) -> str:

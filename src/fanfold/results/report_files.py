@@ -30,17 +30,10 @@ class ReportFiles:
         }
 
     def _matches(self, glob: str) -> Iterator[Path]:
-        parts = list(Path(glob).parts)
-        start = self._folder
-        if glob.startswith(("/", "..")):  # The user has named a folder that may be outside the tree.
-            while len(parts) > 1 and not set("*?[") & set(parts[0]):
-                start /= parts.pop(0)
-            start = Path(os.path.normpath(start))
-            if start.is_relative_to(self._root):
-                start, parts = self._root, [*start.relative_to(self._root).parts, *parts]
-            else:
-                start = self._view.real(start)
-        return self._walk(start, parts)
+        """Only in the tree: a project that is not trusted may set the globs, and an agent makes the links."""
+        pattern = Path(os.path.normpath(self._folder / glob))
+        if pattern.is_relative_to(self._root):
+            yield from self._walk(self._root, pattern.relative_to(self._root).parts)
 
     def _walk(self, folder: Path, parts: Sequence[str]) -> Iterator[Path]:
         try:
@@ -65,8 +58,13 @@ class ReportFiles:
                         continue
                     if parts[1:]:
                         yield from self._walk(path, parts[1:])
-                    elif (file := self._view.written(path)).is_file():
-                        yield file.parent.resolve() / file.name
+                    elif self._view.written(path).is_file():
+                        yield self._on_disk(path)
+
+    def _on_disk(self, path: Path) -> Path:
+        """Resolves only the links above the tree or a mount, as one below may have been swapped in since."""
+        top = next(each for each in path.parents if each == self._root or self._view.is_mounted(each))
+        return self._view.written(top).resolve() / path.relative_to(top)
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

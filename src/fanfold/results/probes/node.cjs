@@ -203,9 +203,29 @@ function probeNode() {
   };
 }
 
+// A script that sets NODE_OPTIONS, as `NODE_OPTIONS=--experimental-vm-modules jest` does, would drop this file.
+function probeScripts() {
+  const { prototype } = require("child_process").ChildProcess;
+  const spawn = prototype.spawn;
+  const own = `--require=${__filename}`;
+  const assigned = /((?:^|[;&(]|\benv |\bexport )\s*(?:\w+=\S* +){0,9}NODE_OPTIONS=)(?!\S*NODE_OPTIONS)(?=.*(?:jest|test))/g;
+  prototype.spawn = function (options) {
+    quietly(() => {
+      const { args, envPairs } = options;
+      if (args[1] !== "-c" || !envPairs.some((pair) => pair.startsWith("npm_lifecycle_event="))) return;
+      args[2] = args[2].replace(assigned, `$1${own}\\ `);
+      // `node-options` in .npmrc replaces the variable too.
+      const at = envPairs.findIndex((pair) => pair.startsWith("NODE_OPTIONS=") && !pair.includes(own));
+      if (at >= 0) envPairs[at] += ` ${own}`;
+    });
+    return spawn.apply(this, arguments);
+  };
+}
+
 if (require("worker_threads").isMainThread && !process.env.NODE_TEST_CONTEXT) {
   const program = quietly(() => realpathSync(process.argv[1])) || "";
-  if (/\/vitest\/[^/]*\.m?js$/.test(program)) quietly(probeVitest);
+  if (/\/(npm-cli|p?npm|yarn(pkg|-[\d.]+)?)(\.[cm]?js)?$/.test(program)) quietly(probeScripts);
+  else if (/\/vitest\/[^/]*\.m?js$/.test(program)) quietly(probeVitest);
   else if (process.execArgv.includes("--test") || !program.includes("/node_modules/")) quietly(probeNode);
   if (!process.execArgv.includes("--test")) quietly(probeJest);
 }

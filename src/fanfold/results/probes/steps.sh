@@ -107,10 +107,23 @@ fanfold_owe() {
     exit 0
 }
 
+# A Makefile's own PYTHONPATH would drop the probe, and with it the runner's going on.
+fanfold_keep_probe() {
+    case $fanfold_rest in
+    *PYTHONPATH=*PYTHONPATH*) ;;
+    PYTHONPATH=[!\ ]*) fanfold_rest="FANFOLD_PYTHONPATH= PYTHONPATH=$fanfold_folder:${fanfold_rest#*=}" ;;
+    esac
+    case ${PYTHONPATH-} in
+    *"$fanfold_folder"*) ;;
+    *) export PYTHONPATH="$fanfold_folder${PYTHONPATH:+:$PYTHONPATH}" ;;
+    esac
+}
+
 # For a line of the recipe for the target $1. Lines that build a file, and $(shell ...), run as they are.
 fanfold_recipe() {
     fanfold_owner="make ${1#:}" fanfold_rest=$2
     case $1 in : | */* | *.*) set -- && eval "$fanfold_rest"; exit ;; esac
+    case $2 in *pytest* | *unittest*) fanfold_keep_probe ;; esac
     fanfold_steps
     if [ "$fanfold_first" != 0 ] && ! fanfold_prepares "$fanfold_step"; then
         grep -qxF -e "${1#:}" -e '*' "$fanfold_folder/told-targets" || fanfold_owe 2
