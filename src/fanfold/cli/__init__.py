@@ -24,6 +24,7 @@ GROUPS = {
     "Start work": {
         "run": "Run a list of tasks or a workflow, and fold the work into one checked branch.",
         "map": "Run one prompt for each item of a list.",
+        "fix": "Turn a check's failures into tasks, until none is left.",
         "plan": "Have an agent turn a goal into a task file that you can edit.",
     },
     "Watch a run": {
@@ -74,7 +75,7 @@ INSIDE = {
     "doctor": COMMANDS["doctor"],
 }
 
-_MAY_ASK = ("run", "map", "plan", "resume")
+_MAY_ASK = ("run", "map", "fix", "plan", "resume")
 
 
 def _version() -> str:

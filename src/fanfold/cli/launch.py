@@ -23,11 +23,12 @@ def launch(
     *,
     reduce: str | None = None,
     output: str | None = None,
+    fix: bool = False,
 ) -> int:
     # Imported late, so that `--help` and an agent's shell do not pay for the engine.
     from fanfold.flows.source import Source
 
-    source = Source(file, given, prompt, flags.given(), reduce=reduce, output=output, pr=flags.pr)
+    source = Source(file, given, prompt, flags.given(), reduce=reduce, output=output, pr=flags.pr, fix=fix)
     if enclosing_link():
         if flags.detach:
             raise UsageError("inside_agent", "--detach is refused in an agent's shell: children end with it.")

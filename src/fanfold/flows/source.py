@@ -37,6 +37,8 @@ class Work:
     """For a map with an output, the values behind each task."""
     if_unconfined: Sequence[Request] = ()
     """For a workflow, the settings that need trust if it takes a task out of the sandbox."""
+    preview: Callable[[], Awaitable[None]] | None = None
+    """Runs in place of `main` in a dry run, to add the tasks that `main` would start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class Source:
     """The gateway session whose turns it holds. `*` stands for all conversations."""
     by_project: bool = False
     """The project chose the workflow's code, by its name or in a schedule, so that code needs trust."""
+    fix: bool = False
+    """The tasks come from the check's failures. `given` may hold a prompt or a command for them all."""
 
     def stored(self) -> Json:
         return asdict(self)
@@ -97,6 +101,8 @@ class Source:
         configured = overlay(*(layer.options for layer in layers))
         if self.goal is not None:
             return self._planning(folder, trusted_options(folder, layers, self.flags, earlier))
+        if self.fix:
+            return self._fixing(trusted_options(folder, layers, self.flags, earlier), earlier)
         if script := self.script(folder):
             return self._workflow(script, folder, layers, earlier)
         if (
@@ -170,6 +176,13 @@ class Source:
         main = partial(script.run, arguments)
         return Work([], vetted.options, kept, vetted.notice, main, if_unconfined=vetted.if_unconfined)
 
+    def _fixing(self, vetted: Vetted, earlier: RunOpened | None) -> Work:
+        from fanfold.flows.fix import fix, preview, vet_options
+
+        told, options = "".join(self.given), vetted.options | {"expect_failing": True}
+        vet_options(overlay(earlier.settings if earlier else {}, options), told)
+        return Work([], options, self, vetted.notice, partial(fix, told), preview=partial(preview, told))
+
     def _planning(self, folder: Path, vetted: Vetted) -> Work:
         from fanfold.flows.planning import write_plan
 
@@ -211,7 +224,7 @@ def read_again(
         )
     source = replace(source, flags=overlay(source.flags, flags), pr=pr or source.pr)
     configured = state.opened.settings if as_recorded else None
-    if source.digest or source.goal:
+    if source.digest or source.goal or source.fix:
         if source.digest and not source.script(folder):
             raise UsageError("no_file", f"The workflow {source.file} is gone. Put it back to resume the run.")
         with_folder = folder if folder.is_dir() else Path.cwd()

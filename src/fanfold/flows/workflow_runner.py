@@ -32,7 +32,7 @@ async def run_workflow(fleet: Fleet, main: Callable[[], Awaitable[Any]]) -> None
             raise FanfoldError("workflow_failed", f"What main returned is not JSON: {error}") from None
         # A value that was computed from paused agents' receipts is not the result.
         if not run.state.cut_short and not any(
-            agent.state.status in ("paused", "blocked") for agent in agents.values() if not agent.parent
+            agent.state.holds_run for agent in agents.values() if not agent.parent
         ):
             run.emit(Returned(json.loads(text)))
 

@@ -47,7 +47,7 @@ async def run_work(
     work: Work, make_observer: ObserverFactory, *, resume: str | None = None, approve: Sequence[str] = ()
 ) -> tuple[RunState | None, bool]:
     build = partial(fleet_for, work, resume=resume, approve=approve)
-    state, interrupted = await run_fleet(build, make_observer, work.main)
+    state, interrupted = await run_fleet(build, make_observer, work.main, work.preview)
     if state:
         await in_thread(write_output, work, state)
     return state, interrupted
@@ -57,6 +57,7 @@ async def run_fleet(
     build: Callable[[Emit], Fleet],
     make_observer: ObserverFactory,
     main: Callable[[], Awaitable[Any]] | None = None,
+    preview: Callable[[], Awaitable[None]] | None = None,
 ) -> tuple[RunState | None, bool]:
     """Run a fleet to its end. Returns its state, if it opened, and whether a signal ended it.
 
@@ -77,6 +78,8 @@ async def run_fleet(
                 from fanfold.flows.workflow_runner import run_workflow
 
                 await run_workflow(fleet, main)
+            elif preview:
+                await preview()
 
     def interrupt() -> None:
         if not running.cancelling():

@@ -7,6 +7,8 @@ from typing import Any
 from fanfold import FanfoldError, Receipt, agent, parallel, phase, spawn
 from fanfold.flows.builtin._shared import PATCH_CHARS, cast, casts, cut, number, patch, prompt
 
+_GAVE_UP = ("question", "partial", "cannot")
+
 
 async def main(args: Mapping[str, str]) -> dict[str, Any]:
     task, workers = args.get("goal") or args["task"], casts(args)
@@ -20,7 +22,8 @@ async def main(args: Mapping[str, str]) -> dict[str, Any]:
     receipts = await parallel(handle.wait() for handle in handles)
     if earlier := next((receipt for receipt in receipts if receipt.merge == "merged"), None):
         return {"winner": earlier.name, "why": "It landed before the resume.", "landed": True}
-    if held := next((receipt for receipt in receipts if receipt.status in ("paused", "blocked")), None):
+    gave_up = [receipt for receipt in receipts if receipt.reason and receipt.reason.code in _GAVE_UP]
+    if held := next((r for r in receipts if r.status in ("paused", "blocked") and r not in gave_up), None):
         raise FanfoldError("not_finished", f"{held.name} has not finished.")
     passed = [receipt for receipt in receipts if receipt.ok and receipt.commit]
     if not passed:
