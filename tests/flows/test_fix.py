@@ -17,7 +17,9 @@ UNITTEST = f"{shlex.quote(sys.executable)} -B -m unittest"
 
 
 def suite(modules, **asserted):
-    tests = "".join(f"    def test_{name}(self):\n        self.assertTrue({text})\n" for name, text in asserted.items())
+    tests = "".join(
+        f"    def test_{name}(self):\n        self.assertTrue({text})\n" for name, text in asserted.items()
+    )
     return f"import unittest, {modules}\nclass T(unittest.TestCase):\n{tests}"
 
 
@@ -58,7 +60,11 @@ def test_it_mends_each_cause_once_over_a_pause_and_nothing_worse_lands(repo, scr
     commit(repo, files)
     fixes = {
         "test_shared": ["echo 'N = 1' > core.py"],
-        "test_left": ["echo 'A, B = 1, 0' > pair.py", "echo 'A, B = 0, 2' > pair.py", "echo 'A = B = 1' > pair.py"],
+        "test_left": [
+            "echo 'A, B = 1, 0' > pair.py",
+            "echo 'A, B = 0, 2' > pair.py",
+            "echo 'A = B = 1' > pair.py",
+        ],
         "test_revealed": ["echo 'X = 1' > hid.py"],
         "SyntaxError": ["echo 'X = 0' > hid.py"],
     }
@@ -89,10 +95,15 @@ def test_it_mends_each_cause_once_over_a_pause_and_nothing_worse_lands(repo, scr
 @pytest.mark.thorough
 def test_a_command_gets_its_failures_as_text_and_a_round_that_gains_nothing_is_the_last(repo):
     odd = "-it's $(touch x).py"
-    files = {odd: "".join(f"import m{n}\n" for n in range(11)), "hard.py": "".join(f"n{n}\n" for n in range(11))}
+    files = {
+        odd: "".join(f"import m{n}\n" for n in range(11)),
+        "hard.py": "".join(f"n{n}\n" for n in range(11)),
+    }
     commit(repo, files | {".gitignore": ".ruff_cache\n"})
     ruff = f"{shlex.quote(sys.executable)} -m ruff check --select F401,F821"
-    result = report("fix", f'head -1; {ruff} -q --fix-only "$@"', "--check", ruff, "--worker", "shell", code=1)
+    result = report(
+        "fix", f'head -1; {ruff} -q --fix-only "$@"', "--check", ruff, "--worker", "shell", code=1
+    )
     assert sorted(endings(result).values()) == ["merged", "unchanged", "unchanged"]
     assert {json.loads(task["summary"])["file"] for task in result["tasks"]} == set(files)
     assert git(repo, "diff", "--name-only", "main", result["branch"]) == odd
