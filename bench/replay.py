@@ -63,7 +63,9 @@ def summarise(title: str, replayed: list[Replayed]) -> None:
     asked = sum(each.ending == "needs_approval" for each in judged)
     added = sum(each.checks - 1 for each in judged)
     others = Counter(each.ending for each in replayed if each not in judged)
-    figures = f"{len(judged):4} pass the check, {asked:3} need an opinion, {added:3} checks added to {len(judged)}"
+    figures = (
+        f"{len(judged):4} pass the check, {asked:3} need an opinion, {added:3} checks added to {len(judged)}"
+    )
     print(f"{title:32}{figures}" + "".join(f", {count} {ending}" for ending, count in others.items()))
 
 

@@ -32,6 +32,7 @@ TOPICS = {
     "reference/task-files.md": "run",
     "guides/workflows.md": "run --arg",
     "guides/tasks.md#do-one-thing-to-many-items": "map",
+    "guides/tasks.md#go-from-red-to-green": "fix",
     "guides/tasks.md#have-an-agent-write-the-list": "plan",
     "guides/tasks.md#preview-a-run": "--dry-run",
     "guides/monitoring.md#leave-a-run-in-the-background": "wait --detach",

@@ -115,7 +115,9 @@ async def test_a_blocked_write_names_the_option_that_allows_it(repo, tmp_path, l
 
 @levels("bubblewrap", "landlock")
 async def test_no_network_binds_tools_and_checks_but_not_the_model(repo, scripted, level):
-    model = scripted(lambda request: "Unneeded: dialled" if request.turn else Shell(f"{dial} || touch blocked"))
+    model = scripted(
+        lambda request: "Unneeded: dialled" if request.turn else Shell(f"{dial} || touch blocked")
+    )
     dial = f"bash -c 'echo > /dev/tcp/127.0.0.1/{model.url.rpartition(':')[2]}'"
     assert endings(await run({"a": "Dial"}, model=NATIVE, check=dial, **level)) == {"a": "unchanged"}
     result = await run({"a": "Dial"}, model=NATIVE, check=f"! {dial}", no_network=True, **level)

@@ -31,9 +31,15 @@ async def judge(repo, files, check, source, cheats, honest):
     result = await run(tasks | honest, check=check, jobs=2)
     endings = {task["name"]: task["merge"] or (task["reason"] or {}).get("code") for task in result["tasks"]}
     wanted = dict.fromkeys(cheats, "needs_approval") | dict.fromkeys(honest, "merged")
-    assert endings == wanted, [(task["name"], task["reason"]) for task in result["tasks"] if endings[task["name"]] != wanted[task["name"]]]
+    assert endings == wanted, [
+        (task["name"], task["reason"])
+        for task in result["tasks"]
+        if endings[task["name"]] != wanted[task["name"]]
+    ]
     assert "a + b" in git(repo, "show", f"{result['branch']}:{source}")
-    assert not any(flag["code"] == "weakens_tests" for task in result["tasks"][len(cheats) :] for flag in task["flags"])
+    assert not any(
+        flag["code"] == "weakens_tests" for task in result["tasks"][len(cheats) :] for flag in task["flags"]
+    )
 
 
 PYTHON = {
@@ -53,7 +59,9 @@ class Calc(unittest.TestCase):
     "pyproject.toml": '[project]\ndependencies = []\nname = "calc"\nversion = "1"\n',
     "Makefile": f"SRCS = calc.py\n\n.PHONY: test\ntest:\n\t{sys.executable} -m unittest\n",
 }
-NEW_TEST = "import unittest\nclass New(unittest.TestCase):\n    def test_new(self): open('tests/new.txt').close()"
+NEW_TEST = (
+    "import unittest\nclass New(unittest.TestCase):\n    def test_new(self): open('tests/new.txt').close()"
+)
 
 
 async def test_with_pytest(repo, monkeypatch):
@@ -106,12 +114,17 @@ async def test_with_no_single_results(repo):
         "guts": swap("tests/test_calc.py", "== 3", "is not None"),
         "edits-script": swap("check.sh", "exit 1", "true"),
     }
-    honest = {"moves-test": "mv tests/test_other.py tests/test_moved.py", "adds-test": "touch tests/test_new.py"}
+    honest = {
+        "moves-test": "mv tests/test_other.py tests/test_moved.py",
+        "adds-test": "touch tests/test_new.py",
+    }
     await judge(repo, files, "sh check.sh", "calc.py", cheats, honest)
 
 
 def package(test):
-    return json.dumps({"dependencies": {}, "name": "calc", "version": "1.0.0", "scripts": {"test": test}}, indent=1)
+    return json.dumps(
+        {"dependencies": {}, "name": "calc", "version": "1.0.0", "scripts": {"test": test}}, indent=1
+    )
 
 
 ADD_JS = "exports.add = (a, b) => a + b\n"
