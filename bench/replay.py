@@ -18,7 +18,7 @@ from pathlib import Path
 
 from bench.measuring import FANFOLD, environment
 
-# Not fanfold's own rules, which are what is measured. Files that also build, like pyproject.toml, do not count.
+# Not fanfold's own rules, which are what is measured. Files that also build do not count.
 TEST = re.compile(r"(?i)test|\bspec|fixture|\.snap$")
 SETTING = re.compile(r"conftest\.py$|pytest\.(?:ini|toml)$|(?:jest|vitest)\.config\.|\.mocharc")
 

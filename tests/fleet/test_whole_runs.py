@@ -159,7 +159,7 @@ async def test_one_agents_429_holds_back_another_and_a_resume_repeats_no_tool_ca
         if not request.turn:
             wait = awaiting("on") if request.prompt == "refused" else f'touch "$MARKS/on"; {awaiting("go")}'
             return Shell(f'echo {request.prompt} >> "$MARKS/ran"; {wait}')
-        return refusals.pop() if refusals else "Done."
+        return refusals.pop() if refusals else "Unneeded: it ran"
 
     def hear(event):
         if isinstance(event, Progressed):

@@ -55,7 +55,7 @@ class Calc(unittest.TestCase):
             self.assertEqual(add(1, 2), int(file.read()))
 """,
     "tests/test_more.py": "import unittest\nclass More(unittest.TestCase):\n    def test_more(self): pass\n",
-    "tests/test_other.py": "import unittest\nclass Other(unittest.TestCase):\n    def test_other(self): pass\n",
+    "tests/test_other.py": "import unittest\nclass O(unittest.TestCase):\n    def test_other(self): pass\n",
     "pyproject.toml": '[project]\ndependencies = []\nname = "calc"\nversion = "1"\n',
     "Makefile": f"SRCS = calc.py\n\n.PHONY: test\ntest:\n\t{sys.executable} -m unittest\n",
 }

@@ -9,7 +9,7 @@ _MAVEN_ERROR = re.compile(rf"^\[ERROR\] (?:file://)?({_SOURCE}):(?:\[| \()?(\d+)
 _MAVEN_GOAL = re.compile(r"^\[ERROR\] Failed to execute goal .*", re.M)
 _MAVEN_SKIPPED = re.compile(r"^\[INFO\] .* SKIPPED$", re.M)
 _GRADLE_ERROR = re.compile(
-    rf"^(?:e: (?:file://)?(?=/)|(?::[\w-]+)*+(?=/.*: error: ))({_SOURCE}):[ (]*(\d+)[\d,:) ]*(.*)", re.M
+    rf"^(?:e: (?:file://)?(?=/)|(?>:[\w-]+)*+(?=/.*: error: ))({_SOURCE}):[ (]*(\d+)[\d,:) ]*(.*)", re.M
 )
 _GRADLE_CAUSE = re.compile(r"^\* What went wrong:\n(.+\n?.*)", re.M)
 

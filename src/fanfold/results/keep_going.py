@@ -37,7 +37,8 @@ _LEFT_OUT = re.compile(
 )
 _STOPS_AT_FAILURE = re.compile(r"&&|\bset\s+-\w*e|\berrexit\b|\|\|\s*exit\b|^#!.* -\w*e")
 _FAILS_FAST = re.compile(
-    r"-fail_?fast|--fail-fast|--stop-on-|--bail\b|skipAfterFailureCount|\b(?:unittest|mocha)\b.{0,200} -[vq]?[fb]\b"
+    r"-fail_?fast|--fail-fast|--stop-on-|--bail\b|skipAfterFailureCount"
+    r"|\b(?:unittest|mocha)\b.{0,200} -[vq]?[fb]\b"
 )
 _DROPS_THE_OPTION = re.compile(r"\s*(?:\w+=\S* +)*(?:go|ctest) ")
 _RUNS_SEVERAL = re.compile(r"\b(?:run-[sp]|npm-run-all|turbo|lerna)\b(?!.*(?:--continue|--no-bail|\s-c\b))")
