@@ -6,9 +6,9 @@ from fanfold.core.values import Reason, Review
 
 # Ids, names, paths, commands, options and prompts. An agent or a resume needs them exactly as they were.
 VERBATIM = """about after agent arbiter base branch by carried check code commit conflicts duty files folder
-head ignored kind member members merge model name nickname node onto owner parent phase prompt provider reminder word result
+head ignored kind member members merge model name nickname node onto owner parent phase prompt provider result
 risk role run sender settings sha256 source start status tag task tasks team tool turn worker
-feedback opening account"""
+feedback opening account reminder mends failing"""
 
 
 def hide(text):

@@ -10,7 +10,7 @@ from fanfold.core.values import Reason, Review
 
 FREE_TEXT = frozenset(
     {"text", "title", "detail", "subject", "summary", "what", "why", "words", "unread", "arguments", "url"}
-    | {"value", "plan", "review", "reason", "failure", "doubt", "objection", "flag"}
+    | {"value", "plan", "review", "reason", "failure", "doubt", "objection", "flag", "word"}
 )
 """The fields of events that are redacted. The rest are ids, paths, commands, options and prompts, which an
 agent or a resume needs exactly as they were."""

@@ -53,7 +53,7 @@ _EVERY_RECIPE = (
     *(".IGNORE", ".ONESHELL", "$SHELL", "$.SHELLFLAGS", "$MAKEFLAGS", "$GNUMAKEFLAGS", "$MAKE", "$PATH"),
     *("$.RECIPEPREFIX", "$PYTEST_ADDOPTS", "$PYTHONPATH", "$NODE_OPTIONS", "$GOFLAGS", "export", "set"),
 )
-_LINE = re.compile(r"(?:\\\r?\n|[^\n])*+\n?")
+_LINE = re.compile(r"(?>\\\r?\n|[^\n])*+\n?")
 _ASSIGNMENT = re.compile(
     r"\s*+(?:(?:export|override|alias)\s+)*(?:define\s+([\w.-]+)|([\w.-]++)\s*+[:+?!]*=)"
 )

@@ -54,7 +54,7 @@ _PASSAGES = {
     r"go\.mod": r"(?m)^(ignore)\s*(?:\([^)]*+\)|.*)\n?",
     r"setup\.py": r"[\"'](pytest11)[\"']\s*:\s*(?:\[[^\]]*+\]|[\"'][^\"']*+[\"']),?",
     r"pom\.xml": r"<plugin>(?=(?:(?!</?plugin>)[\s\S]){0,400}?(surefire|failsafe))"
-    r"(?:(?!</?plugin>)[\s\S])*+</plugin>"
+    r"(?>(?!</?plugin>)[\s\S])*+</plugin>"
     r"|<(skip(?:Tests|ITs)|(?:maven\.test|surefire)\.[\w.]+|test(?:FailureIgnore|SourceDirectory)?"
     r"|(?:excludedG|g)roups)>[^<]*+</\2>",
 }
@@ -63,13 +63,13 @@ _GRADLE = re.compile(
     r"|tasks(?:\.\w+)?[(<\[]\s*[\"']?[Tt]est\b|tasks\.\w+<Test>)"
 )
 _VITE = re.compile(r"(?<![\w.])[\"']?test[\"']?\s*:\s*(?=\{)")
-_COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?"
-_STRING = r'"(?:[^"\\]++|\\[\s\S])*+"?'
-_SCRIPT_TEXT = re.compile(rf"{_COMMENT}|{_STRING}|'(?:[^'\\\n]++|\\.)*+'?|`[^`]*+`?")
+_COMMENT = r"//[^\n]*+|/\*(?>[^*]++|\*(?!/))*+(?:\*/)?"
+_STRING = r'"(?>[^"\\]++|\\[\s\S])*+"?'
+_SCRIPT_TEXT = re.compile(rf"{_COMMENT}|{_STRING}|'(?>[^'\\\n]++|\\.)*+'?|`[^`]*+`?")
 _RUST_TEXT = re.compile(
     rf"{_COMMENT}|\bb?r(#*+)\"[\s\S]*?(?:\"\1|\Z)|{_STRING}|'(?:[^'\\]|\\.[^'\n]{{0,9}})'"
 )
-_RUST_ITEM = re.compile(r"((?:#\[[^\]#]*+\]\s*+)++)(?:(?:pub(?:\(\w+\))?\s+)?(?:async\s+)?(mod|fn)\s+(\w+))?")
+_RUST_ITEM = re.compile(r"((?>#\[[^\]#]*+\]\s*+)++)(?:(?:pub(?:\(\w+\))?\s+)?(?:async\s+)?(mod|fn)\s+(\w+))?")
 _CMAKE_TEXT = re.compile(rf"{_STRING}|#\[\[[\s\S]*?(?:\]\]|\Z)|#[^\n]*+")
 _CMAKE_LISTS_TEST = (
     r"add_test|\w+_(?:discover|add)_tests|enable_testing|include\W+CTest|add_subdirectory\W+tests?\b"
