@@ -2,7 +2,7 @@ from dataclasses import fields
 
 from fanfold.core import events as ev
 from fanfold.core.redaction import FREE_TEXT, redacted
-from fanfold.core.values import Reason, Review
+from fanfold.core.values import Reason, Review, Word
 
 # Ids, names, paths, commands, options and prompts. An agent or a resume needs them exactly as they were.
 VERBATIM = """about after agent arbiter base branch by carried check code commit conflicts duty files folder
@@ -26,6 +26,7 @@ def test_text_is_redacted_in_every_shape():
     for event in (
         ev.Noticed("a hunter2"),
         ev.Ended("a", "failed", Reason("error", "hunter2")),
+        ev.Answered("a", "", "", word=Word("cannot", "hunter2")),
         ev.Returned({"hunter2": ["hunter2", 1]}),
         ev.TurnEnded("t", "a", True, "", unread=("hunter2",)),
         ev.Reviewed("a", Review("r", "c", "s", False, ("hunter2",))),

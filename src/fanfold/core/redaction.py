@@ -6,7 +6,7 @@ from typing import Any
 
 from fanfold.core import events
 from fanfold.core.events import Event
-from fanfold.core.values import Reason, Review
+from fanfold.core.values import Reason, Review, Word
 
 FREE_TEXT = frozenset(
     {"text", "title", "detail", "subject", "summary", "what", "why", "words", "unread", "arguments", "url"}
@@ -44,6 +44,8 @@ def redacted_value(value: Any, redact: Callable[[str], str]) -> Any:
             return {redact(key): redacted_value(item, redact) for key, item in value.items()}
         case Reason():
             return Reason(value.code, redact(value.message))
+        case Word():
+            return Word(value.kind, redact(value.text))
         case Review():
             findings, remarks = redacted_value((value.findings, value.remarks), redact)
             return replace(value, findings=findings, remarks=remarks)
