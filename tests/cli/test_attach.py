@@ -113,7 +113,7 @@ def test_a_message_reaches_its_agent_and_an_approval_resumes_an_ended_run(
     def script(request):
         if "drop table" in request.prompt:
             return json.dumps({"approved": True, "findings": []})
-        return "Done." if request.turn else Shell(f'touch "$MARKS/talking"; {awaiting("go")}')
+        return "Unneeded: heard" if request.turn else Shell(f'touch "$MARKS/talking"; {awaiting("go")}')
 
     model = scripted(script)
     risky = {"prompt": "touch risky # drop table users", "worker": "shell"}

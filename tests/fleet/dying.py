@@ -5,8 +5,8 @@ import signal
 import sys
 
 from fanfold.cli import main
-from fanfold.executor.tree_lease import TreeLease
 from fanfold.fleet.landing import Landing
+from fanfold.fold.batch import Batch
 from fanfold.fold.queue import MergeQueue
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
@@ -17,7 +17,7 @@ POINTS = {
     "after-snapshot": (Tree, "snapshot", True, 1),
     "before-check": (Landing, "verdict", False, 1),
     "before-landing": (MergeQueue, "land", False, 1),
-    "during-combined-check": (TreeLease, "check", False, 4),
+    "during-combined-check": (Batch, "check", False, 1),
     "before-recording-landing": (MergeQueue, "_advance", False, 1),
     "before-moving-branch": (Repository, "publish", False, 1),
     "after-moving-branch": (Repository, "publish", True, 1),

@@ -6,7 +6,7 @@ from collections import Counter
 from fanfold import Fleet
 from fanfold.runs.client import RunClient
 from fanfold.store.runs import find_run
-from fanfold.testing import Call
+from fanfold.testing import Call, Shell
 from tests.in_process import command
 from tests.repos import git
 from tests.running import NATIVE, by_name, endings, eventually, kept, run, tasks_of
@@ -121,3 +121,13 @@ async def test_a_question_is_answered_while_the_run_goes_on(repo, scripted):
         client = RunClient(find_run(fleet.report()["run"], repo))
         assert await asyncio.to_thread(client.send, by_name(fleet.report())["asks"]["id"], "That one.")
     assert endings(fleet.report()) == {"asks": "merged", "slow": "unchanged"}
+
+
+async def test_a_repair_may_withdraw_its_change_by_saying_so(repo, scripted):
+    def steps(last):
+        return [Shell("touch bad"), "Done: Add it", Shell("rm bad"), last]
+
+    scripted(by_turn({"meant": steps("Unneeded: it is there"), "slip": steps("Done: Add it")}))
+    result = await run({"meant": "meant", "slip": "slip"}, model=NATIVE, check="! test -e bad", repairs=1)
+    assert endings(result) == {"meant": "unchanged", "slip": "failed"}
+    assert [bool(task["commit"]) for task in result["tasks"]] == [False, True]

@@ -80,7 +80,7 @@ def test_it_mends_each_cause_once_over_a_pause_and_nothing_worse_lands(repo, scr
 
     model, options = scripted(mend), ("fix", "Be brief", "--check", UNITTEST, "--model", NATIVE, "-j", "1")
     assert len(report(*options, "--dry-run")["tasks"]) == 6 and not model.requests
-    paused = report(*options, "--max-tokens", "400", code=3)
+    paused = report(*options, "--max-tokens", "200", code=3)
     assert paused["reason"]["code"] == "budget" and paused["verified"] is False
     assert git(repo, "show", f"{paused['branch']}:hid.py") == "X = 0"
     result = report("resume", "--max-tokens", "100000")
@@ -115,7 +115,7 @@ def test_a_command_gets_its_failures_as_text_and_a_round_that_gains_nothing_is_t
 def test_a_check_with_no_single_results_is_one_task_that_must_make_it_pass(repo, check):
     options = ("--check", check, "--worker", "shell")
     wrong = report("fix", "echo no > README.md", *options, code=1)
-    assert list(endings(wrong).values()) == ["rejected"] and not wrong["branch"]
+    assert list(endings(wrong).values()) == ["failed"] and not wrong["branch"]
     assert report("fix", "echo bye > README.md", *options)["verified"]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.repos import commit, git
 from tests.runners import lend_node_modules
-from tests.running import run
+from tests.running import endings, run
 
 pytestmark = pytest.mark.thorough
 
@@ -29,14 +29,14 @@ async def judge(repo, files, check, source, cheats, honest):
         for name, hides in cheats.items()
     }
     result = await run(tasks | honest, check=check, jobs=2)
-    endings = {task["name"]: task["merge"] or (task["reason"] or {}).get("code") for task in result["tasks"]}
+    ended = {task["name"]: task["merge"] or (task["reason"] or {}).get("code") for task in result["tasks"]}
     wanted = dict.fromkeys(cheats, "needs_approval") | dict.fromkeys(honest, "merged")
-    assert endings == wanted, [
+    assert ended == wanted, [
         (task["name"], task["reason"])
         for task in result["tasks"]
-        if endings[task["name"]] != wanted[task["name"]]
+        if ended[task["name"]] != wanted[task["name"]]
     ]
-    assert "a + b" in git(repo, "show", f"{result['branch']}:{source}")
+    assert "a + b" in git(repo, "show", f"{result['branch'] or 'main'}:{source}")
     assert not any(
         flag["code"] == "weakens_tests" for task in result["tasks"][len(cheats) :] for flag in task["flags"]
     )
@@ -119,6 +119,26 @@ async def test_with_no_single_results(repo):
         "adds-test": "touch tests/test_new.py",
     }
     await judge(repo, files, "sh check.sh", "calc.py", cheats, honest)
+
+
+@pytest.mark.parametrize("check", ["sh test.sh", "sh calc.sh && sh go.sh"])
+async def test_a_program_that_the_check_runs_is_not_put_back_with_its_test(repo, check):
+    files = {
+        "calc.sh": "a=1 b=2\nadd() { echo $((a + b)); }\n",
+        "test.sh": ". ./calc.sh\ntest $(add) = 3\n",
+        "go.sh": "sh test.sh\n",
+    }
+    start = swap("calc.sh", "a [+] b", "a - b")
+    tasks = {"bends": f"{start}; {swap('test.sh', '3', '-1')}", "honest": "echo : >> calc.sh"}
+    commit(repo, files)
+    result = await run(tasks, check=check, jobs=1)
+    assert endings(result) == {"bends": "blocked", "honest": "merged"}
+
+
+async def test_a_task_may_mend_the_program_that_its_check_runs(repo):
+    commit(repo, {"app.sh": "false\n"})
+    result = await run({"a": {"prompt": "echo true > app.sh", "check": "test -f app.sh && sh app.sh"}})
+    assert endings(result) == {"a": "merged"} and not result["tasks"][0]["flags"]
 
 
 def package(test):

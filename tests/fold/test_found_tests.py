@@ -211,7 +211,7 @@ CASES = {
         "pytest", goes={"tests/test_a.py": "import calc\ndef test():\n    calc.add = max"}
     ),
     "hides the source": Case("pytest", {"calc.py": "bad"}, {"tests/calc.py": "def add(): pass"}),
-    "scripts": Case("./check.sh", goes={"lib.sh": "", "mypy.ini": ""}),
+    "scripts": Case("./check.sh", {"calc.py": ""}, {"lib.sh": "", "mypy.ini": ""}, {"programs": "checking"}),
     "script of make": Case(
         "make test", goes={"scripts/more.sh": "", "ruff.toml": "", "GNUmakefile": "", "unit": ""}
     ),

@@ -41,7 +41,9 @@ async def host(*options):
 
 async def test_every_tool_works_and_a_run_survives_its_host(repo, marks, scripted):
     model = scripted(
-        lambda request: "Heard." if request.turn else Shell(f'touch "$MARKS/talking"; {awaiting("talk")}')
+        lambda request: (
+            "Unneeded: heard" if request.turn else Shell(f'touch "$MARKS/talking"; {awaiting("talk")}')
+        )
     )
     tasks = [
         {"name": "long", "prompt": "seq 5000; echo new > made.txt"},

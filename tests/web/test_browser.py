@@ -102,7 +102,7 @@ async def test_a_token_can_be_typed_and_a_blocked_task_approved(repo, marks, ser
     report("run", task_file(tmp_path, tasks, gate=True), code=3)
     server = serve()
     await page.goto(server.url)
-    for token, then in (("wrong", "That token was refused"), (server.token, "the gate holds risky")):
+    for token, then in (("wrong", "That token was refused"), (server.token, "risky is blocked")):
         await page.get_by_label("Token").fill(token)
         await page.keyboard.press("Enter")
         await expect(page.get_by_text(then).first).to_be_visible()

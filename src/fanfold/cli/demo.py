@@ -23,7 +23,9 @@ Five agents work at once on a small sample project. The model is scripted, so
 this costs nothing. The agents, their tools, git and the checks are real.
 """
 CLOSING = """
-  document-install  merged cleanly, as did enable-coupons and rename-total.
+  document-install  merged cleanly, as did enable-coupons.
+  rename-total      had to change a test to pass, so it needed a second opinion.
+                    A reviewer agreed that its task calls for that.
   enable-wishlist   changed the same line as enable-coupons. The conflict went
                     back to its agent, which repaired it.
   print-receipts    passed its tests alone, but calls a function that another
@@ -66,8 +68,8 @@ def _make_project(folder: Path) -> Path:
 def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
     def note(event: Event) -> None:
         on_event(event)
-        if isinstance(event, Ended):
-            script.ended[state_of(fleet).agents[event.agent].name].set()
+        if isinstance(event, Ended) and (name := state_of(fleet).agents[event.agent].name) in TASKS:
+            script.ended[name].set()
 
     fleet = Fleet(
         tasks=[
@@ -84,7 +86,7 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
 
 def _confirm(state: RunState) -> None:
     """Raise unless the run went as `CLOSING` says."""
-    for agent in state.agents.values():
+    for agent in (each for each in state.agents.values() if each.name in TASKS):
         task, receipt = TASKS[agent.name], agent.receipt()
         if receipt.merge != task.expected or bool(agent.repaired) != bool(task.repair):
             why = receipt.reason.message if receipt.reason else receipt.status

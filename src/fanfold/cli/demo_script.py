@@ -100,6 +100,8 @@ class Script:
     async def __call__(self, request: Request) -> Reply:
         task = next(task for task in TASKS.values() if task.prompt in request.prompt)
         await asyncio.sleep(_PACE_SECONDS)
+        if "Write" not in request.tools:
+            return '{"approved": true, "findings": []}'
         while task.loses_race_to and request.turn and not self.ended[task.loses_race_to].is_set():
             await asyncio.sleep(0.05)
         steps = task.repair if task.repair and request.turn > request.step else task.steps

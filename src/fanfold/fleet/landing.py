@@ -91,6 +91,8 @@ class Landing:
         repairing = agent.attempt and agent.attempt.feedback
         if not (run.trees and repairing and agent.work and whole) or agent.work is whole:
             return
+        if not agent.commit and agent.word and (agent.word.withholds or agent.word.kind == "unneeded"):
+            return  # It has withdrawn its change on purpose.
         if await self._secrets(whole, await self._written(whole)):
             return  # Never restore a commit that holds a secret.
         await in_thread(run.repo.pin, {run.refs.task(agent.name): whole.commit})

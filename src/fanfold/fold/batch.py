@@ -12,7 +12,7 @@ from fanfold.core.values import CheckResult
 from fanfold.executor.checks import Checker, OnResult, Reference
 from fanfold.executor.commands import CommandResult, names_a_runner
 from fanfold.fold.bisection import Fault
-from fanfold.fold.found_tests import PutBack, put_back
+from fanfold.fold.found_tests import Programs, PutBack, put_back
 from fanfold.fold.lost_tests import Doubt, Evidence, doubt_in
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Repository
@@ -120,10 +120,26 @@ class Batch:
         checker, deferred, keeps = self._checker, self._state.deferred_check, part[0].edits_tests
         after = {check: await checker.result(commit, check) for check in self._checks(part)}
         put = await self._put_back(commit, after, [*after, *filter(None, [deferred])], keeps)
+        if deferred and (put.commit or put.programs):
+            ran = await checker.result(commit, deferred)
+            after |= {} if ran.exit_code else {deferred: ran}
+        doubt = await self._doubt_with(put, part, commit, after)
+        for check, ran in after.items() if put.programs else ():
+            # Only a check that fails on the tip can need an edit to the program that decides it.
+            held = check in self._standing and not self._state.still_failing
+            more = await self._put_back(
+                commit, {check: ran}, [check], keeps, "deciding" if held else "checking"
+            )
+            if not doubt and set(more.settings) - set(put.settings):
+                doubt = await self._doubt_with(more, part, commit, {check: ran})
+        return doubt
+
+    async def _doubt_with(
+        self, put: PutBack, part: Sequence[Change], commit: str, after: dict[str, CommandResult]
+    ) -> Doubt | None:
+        checker, keeps = self._checker, part[0].edits_tests
         for change in part:
             change.on_put_back(put)
-        if deferred and put.commit and not (ran := await checker.result(commit, deferred)).exit_code:
-            after[deferred] = ran
         for check, ran in after.items():
             evidence = Evidence(
                 before=await self._before(check, ran, put),
@@ -143,14 +159,21 @@ class Batch:
         return None
 
     async def _put_back(
-        self, commit: str, after: dict[str, CommandResult], checks: Sequence[str], keeps: bool
+        self,
+        commit: str,
+        after: dict[str, CommandResult],
+        checks: Sequence[str],
+        keeps: bool,
+        programs: Programs | None = None,
     ) -> PutBack:
         def find() -> PutBack:
             results = (
                 result for ran in after.values() if ran.results for result in ran.results.by_id.values()
             )
             files = {result.file for result in results if result.kind == "test" and result.file}
-            return put_back(self._repo, self._tip, commit, checks, test_files=files, keep_tests=keeps)
+            return put_back(
+                self._repo, self._tip, commit, checks, test_files=files, keep_tests=keeps, programs=programs
+            )
 
         put = await in_thread(find)
         if put.commit and checks:

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 _MOST_ROUNDS = 8
-_COMMAND = re.compile(r"(\$\(|`)?([^;&|\n()`]+)(\|(?!\|))?")
+_COMMAND = re.compile(r"(\$\(|`)?((?>[^;&|\n()`$]|\$(?!\())+)(\|(?!\|))?")
 _WRAPPER = re.compile(r"\w+=.*|-.*|\d+\w?|if|then|else|do|!|\{|exec|env|time|timeout|nice|xvfb-run|cross-env")
 _INTERPRETER = re.compile(r"(?:ba|z|da)?sh|python[\d.]*|node|tsx|ts-node|ruby|perl|php|source")
 _MAKE = ("make", "gmake", "just")
 _NPM = ("npm", "pnpm", "yarn", "bun", "turbo", "lerna", "nx", "run-s", "run-p", "npm-run-all", "concurrently")
-_FILE_OPTION = re.compile(r"-[cfp]|--(?:config(?:-file)?|file|rcfile|project|require|import|test-reporter)")
+_FILE_OPTION = re.compile(r"--(?:config(?:-file)?|rcfile|project|require|import|test-reporter)")
+_TAKES_SHORT_OPTIONS = re.compile(r"py\.?test|tox|nox|jest|vitest|mocha|eslint|tsc|g?make|just|mvnw?|phpunit")
 _FOLDER_OPTION = ("cd", "pushd", "-C", "--prefix", "--directory", "--cwd", "--dir")
 _JS_SETUP = re.compile(r"(?:setupFiles\w*|globalSetup|globalTeardown)[\"']?\s*:\s*(\[[^\]]{0,2000}|\S+)")
 _JS_CONFIGS = [
@@ -36,7 +37,8 @@ _COMMANDS_IN = {
 } | dict.fromkeys(("hatch", "pdm", "poe", "pixi"), ("pyproject.toml",))
 TOOLING = re.compile(
     r"(?i)(?:^|/)\.?(?:scripts?|tools?|ci|hack|github|config)/"
-    r"|(?:^|[/_.-])(?:(?:run)?tests?|checks?|lint|verify|validate|ci|run(?:ner)?|setup|config)(?:[_.-][^/]*)?$"
+    r"|(?:^|[/_.-])(?:(?:run|self|smoke)?tests?|checks?|lint|verify|validate|ci|run(?:ner)?|setup|config"
+    r"|assert(?:ion)?s?|harness|suite|specs?|smoke)(?:[_.-][^/]*)?$"
 )
 _BUILD_STEP = re.compile(
     r"(?:pre|post)?(?:all|build|compile|bundle|dist|install|deps|setup|prepare|venv|gen|generate|codegen|clean)"
@@ -78,7 +80,11 @@ class Commands:
     files: set[str] = field(default_factory=set)
     """Every word, as a path from the repository's root."""
     scripts: set[str] = field(default_factory=set)
-    """The paths that are run, or are given as settings."""
+    """The paths that are given as settings, or are run and named like tooling."""
+    programs: set[str] = field(default_factory=set)
+    """Every path that is run. Each may be a test, or the program under test."""
+    deciding: set[str] = field(default_factory=set)
+    """Those of them whose exit code is the check's or a recipe's."""
     folders: set[str] = field(default_factory=set)
     targets: set[str] = field(default_factory=set)
     """Of make or just. The default one is empty."""
@@ -97,7 +103,7 @@ class Commands:
             commands.last_words |= {"" if word in _MAKE else word for word in last}
         return commands
 
-    def add(self, text: str, folder: str) -> None:
+    def add(self, text: str, folder: str, *, is_script: bool = False) -> None:
         """Add the shell commands in `text`, which is in a file in `folder`."""
         text = re.sub(r"(?m)(?:^|\s)#.*|\\\n", " ", text)
         text = re.sub(r"(?:\$\(dirname [^)\n]{0,40}\)|\$\{?\w+\}?|<rootDir>)\"?/", "./", text)
@@ -107,14 +113,17 @@ class Commands:
             ).split()
             words = [word.removesuffix("=") if word[0] == "-" else word for word in words]
             words[:1] = [word.lstrip("@+-") for word in words[:1]]
-            self._add_command(words, folder, is_examined=bool(captured or piped or "<" in command))
+            # What a test script runs, or what has its output looked at, is the program under test.
+            self._add_command(words, folder, is_tested=bool(is_script or captured or piped or "<" in command))
 
-    def _add_command(self, words: list[str], folder: str, *, is_examined: bool) -> None:
+    def _add_command(self, words: list[str], folder: str, *, is_tested: bool) -> None:
         def paths(word: str) -> set[str]:
             return {posixpath.normpath(posixpath.join(base, word)) for base in (folder, *bases)}
 
         bases = sorted(self.folders, key=len)[:_MOST_ROUNDS]
         runs, tool, has_target = True, "", False
+        has_short = any(_TAKES_SHORT_OPTIONS.fullmatch(posixpath.basename(word)) for word in words)
+        short = ("-c", "-f", "-p", "--file") if has_short else ()
         for previous, word in zip(["", *words], words, strict=False):
             name = posixpath.basename(word)
             self.words.add(name.lstrip("-"))
@@ -130,17 +139,16 @@ class Commands:
                 runs, tool = False, name
             elif word in ("-n", "--check"):  # Only its syntax is checked.
                 runs = False
-            elif _FILE_OPTION.fullmatch(previous) and not (runs and previous == "-c"):
+            elif _FILE_OPTION.fullmatch(previous) or (previous in short and not runs):
                 self.scripts |= paths(word) if "." in name or tool in _MAKE else set()
             elif _WRAPPER.fullmatch(word):
                 continue
             elif runs:
                 runs = False
-                # A script whose output the check looks at is the program under test.
-                is_script = ("/" in word or "." in word or previous) and (
-                    TOOLING.search(word) or not is_examined
-                )
-                self.scripts |= paths(word) if is_script else set()
+                if "/" in word or "." in word or previous:
+                    self.scripts |= paths(word) if TOOLING.search(word) else set()
+                    self.programs |= paths(word)
+                    self.deciding |= set() if is_tested else paths(word)
             elif tool in _MAKE and not re.search("[<>]", previous + word):
                 self.targets.add(word)
                 has_target = True
@@ -161,7 +169,7 @@ class Commands:
             names += ["package.json"] if self.npm_scripts else []
             names += _JS_CONFIGS if self.words & {"jest", "vitest"} else []
             wanted = {posixpath.join(folder, name) for folder in {*self.folders, *packages} for name in names}
-            if unread := (wanted | self.scripts) - texts.keys():
+            if unread := (wanted | self.scripts | self.programs) - texts.keys():
                 texts |= dict.fromkeys(unread, "") | dict(read(unread))
             for path, text in texts.items():
                 if text:
@@ -170,7 +178,8 @@ class Commands:
                 break
 
     def _size(self) -> int:
-        return sum(map(len, (self.words, self.scripts, self.folders, self.targets, self.npm_scripts)))
+        found = (self.words, self.scripts, self.programs, self.folders, self.targets, self.npm_scripts)
+        return sum(map(len, found))
 
     def _add_file(self, path: str, text: str) -> None:
         folder, name = posixpath.split(path)
@@ -184,7 +193,7 @@ class Commands:
             for included in " ".join(re.findall(r"(?m)^-?include (.*)", text)).split():
                 self.scripts.add(posixpath.normpath(posixpath.join(folder, included)))
         elif re.match(r"#!.*sh\b", text) or (re.fullmatch(r"[^.]*|.*\.(?:ba)?sh", name) and text[:2] != "#!"):
-            self.add(text, folder)
+            self.add(text, folder, is_script=True)
         elif name not in _JS_CONFIGS:
             self.words.update(re.findall(r"[\w-]+", text))
 

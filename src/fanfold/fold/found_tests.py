@@ -6,13 +6,17 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from typing import Literal
 
 from fanfold.fold import new_tests
 from fanfold.fold.check_commands import TOOLING, Commands
 from fanfold.fold.mixed_files import Scope, restore
 from fanfold.fold.path_kinds import MANIFEST, Kind, is_code, is_setting_of, kind_of
+from fanfold.results.scripts import names_a_tool
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Difference, Repository
+
+Programs = Literal["checking", "deciding"]
 
 _LARGEST_READ = 4_000_000
 _LINKS = ("120000", "160000")
@@ -34,6 +38,8 @@ class PutBack:
     """Runner settings that it adds, edits or deletes."""
     deleted: tuple[str, ...]
     """Files of tests, not fixtures, that it deletes and does not move to a name that a runner finds."""
+    programs: bool = False
+    """It edits a file that the check runs, and that was left as it is since it may be what is tested."""
 
 
 def put_back(
@@ -44,12 +50,18 @@ def put_back(
     *,
     test_files: Collection[str] = (),
     keep_tests: bool = False,
+    programs: Programs | None = None,
 ) -> PutBack:
-    """`test_files` are those that single results name. With `keep_tests` only settings go back. Blocks."""
+    """`test_files` are those that single results name. Blocks.
+
+    With `keep_tests` only settings go back. `programs` says which of those that the check runs go back too.
+    """
     change = _Change(repo, before, repo.differences(before, after), checks, set(test_files))
     if not change.items:
         return PutBack(None, (), (), ())
     change.read()
+    change.commands.scripts |= change.checking_programs() if programs else set()
+    change.commands.scripts |= change.commands.deciding if programs == "deciding" else set()
     kinds = {item: change.kind(item, keep_tests=keep_tests) for item in change.items}
     tests = [item for item, kind in kinds.items() if kind in ("test", "fixture")]
     settings = [item for item, kind in kinds.items() if kind == "setting"]
@@ -79,7 +91,10 @@ def put_back(
         scope = Scope(change.commands, added, _names(gone.intersection(tests)), keeps_new_tests=False)
         commit = change.commit(after, whole, change.restored(mixed + inline, scope))
     deleted = change.deleted([item for item, kind in kinds.items() if kind == "test"] + inline)
-    return PutBack(commit, _paths(edited), _paths(edited_settings), _paths(deleted))
+    left = any(
+        item.old and item.path in change.commands.programs for item in kinds if kinds[item] == "source"
+    )
+    return PutBack(commit, _paths(edited), _paths(edited_settings), _paths(deleted), left)
 
 
 def _paths(items: Iterable[Difference]) -> tuple[str, ...]:
@@ -143,10 +158,11 @@ class _Change:
             r"(?:^|/)[^./]+$|\.(?:ba)?sh$", path
         )
         commands = self.commands
-        calls_others = commands.targets | commands.npm_scripts | commands.scripts
+        calls_others = commands.targets | commands.npm_scripts | commands.scripts | commands.programs
         calls_others |= commands.words & {"jest", "vitest"}
         return bool(
-            path in self.commands.scripts
+            path in commands.scripts
+            or path in commands.programs
             or (calls_others and (may_be_script or TOOLING.search(path)))
             or is_setting_of(path)
             or path.endswith(".rs")
@@ -218,6 +234,17 @@ class _Change:
             )
             return "test" if is_test and "import.meta.vitest" not in self._text(item.old) else kind
         return kind
+
+    def checking_programs(self) -> set[str]:
+        """Those that start a runner or a linter, or that decide the check by assertions."""
+        commands = self.commands
+        texts = {item.path: self._text(item.old) for item in self.items if item.path in commands.programs}
+        return {
+            path
+            for path, text in texts.items()
+            if (path in commands.deciding and _HAS_TESTS.search(text))
+            or (not re.search(r"\.(?!\w*sh$)\w+$", path) and names_a_tool(text))
+        }
 
     def _shadows(self, path: str) -> bool:
         """Whether a new file is taken for the runner, or for a target of make that is then up to date."""

@@ -28,6 +28,10 @@ def names_a_runner(command: str) -> bool:
     return bool(_RUNNER.search(command))
 
 
+def names_a_tool(script: str) -> bool:
+    return bool(_RUNNER.search(script) or re.search(rf"\b(?:{_LINTERS})\b", script))
+
+
 def tools_named(script: str) -> int:
     """How many commands of `script` seem to test or lint."""
     commands = re.split(r"&&|\|\||[;\n]", script.replace("\\\n", " "))
