@@ -45,6 +45,8 @@ def test_the_word_is_found_in_any_dress_and_only_in_the_answer(kind, form, case,
     ("answer", "kind"),
     [
         ("Done: the parser\nPartial: no tests yet", "partial"),
+        ("Partial: `<Button>` is migrated, but `<Modal>` is not.", "partial"),
+        ("Done: Add statuses\n\n- `partial`: some items failed\n- question: the text", "done"),
         ("Cannot: no database\n\nDone: the docs", "cannot"),
         ("Done: the parser. Question: which table?", "question"),
         ("I tried twice. **Cannot:** no network", "cannot"),

@@ -32,6 +32,9 @@ def ids(found):
         ("! +b::t", "-a::t -b::t", "b::t", ""),
         ("!", "! ?a::unused", "a::unused", ""),
         ("!a", "?a::unused", "", "a"),
+        ("-a::t ?a::unused", "-b::t ?b::unused", "", ""),
+        ("-a::t +a::u", "+a::u -b::t", "b::t", "a::t"),
+        ("?a::unused ?a::long", "?b::unused", "b::unused", "a::unused a::long"),
         ("?a::unused", "?a::unused ?a::unused#2", "a::unused#2", ""),
     ],
 )
@@ -47,6 +50,8 @@ def test_a_failure_is_new_unless_it_was_there_or_hidden(before, after, new, gone
         ("+a::t", "~a::t +a::u", "a::t", "a::t"),
         ("-a::t", "+a::u", "a::t", "a::t"),
         ("~a::t ?a::unused", "", "", ""),
+        ("!a", "~a", "a", "a"),
+        ("-a::t", "-b::t", "", ""),
         ("+a::t[1]", "+a::t[2]", "", ""),
         ("+a::t[1] +a::t[2]", "+a::t[3]", "a::t[2]", "a::t[2]"),
         ("+a::t", "+b::t", "a::t", ""),

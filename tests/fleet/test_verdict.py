@@ -104,7 +104,7 @@ def test_with_no_model_a_lost_test_waits_for_approval_unless_that_is_the_tasks_j
         "adds": "merged",
     }
     assert endings(first) == expected
-    assert "found them: test_a.py." in by_name(first)["drops"]["reason"]["message"]
+    assert "original tests: test_a.py" in by_name(first)["drops"]["reason"]["message"]
     last = report("resume", "--approve", "drops", code=3)
     assert endings(last) == expected | {"drops": "merged", "next": "merged"}
 
@@ -141,3 +141,24 @@ async def test_tasks_whose_check_binds_one_port_all_land(repo, marks):
     )
     assert set(endings(result).values()) == {"merged"}
     assert not any(task["flags"] for task in result["tasks"])
+
+
+async def test_an_opinion_is_asked_about_every_loss_at_once(repo, unconfined):
+    project(repo, "ab")
+    skips = "echo 'import unittest; raise unittest.SkipTest' > b.py"
+    result = await run({"a": f"{sets('a', 0)}; echo 'def test_a(): pass' > test_a.py; {skips}"}, check=PYTEST)
+    assert all(name in result["tasks"][0]["reason"]["message"] for name in ("::test_a", "::test_b"))
+
+
+async def test_on_a_red_base_a_failure_may_move_and_may_not_be_silenced(repo, unconfined):
+    project(repo, "a", "b")
+    commit(repo, {"c.py": "import absent\n", "test_c.py": "import c\n", "d.py": "import os\n"})
+    tasks = {
+        "moves": "git mv test_b.py test_moved.py",
+        "skips": "echo 'import unittest; raise unittest.SkipTest' > c.py",
+        "marks": "echo 'import os  # noqa' > d.py",
+        "ignores": "echo d.py > .ignore",
+    }
+    check = f"{sys.executable} -m ruff check -n --select F401 && {PYTEST}"
+    result = await run(tasks, check=check, baseline=True, jobs=1)
+    assert endings(result) == dict.fromkeys(tasks, "blocked") | {"moves": "merged"}

@@ -131,3 +131,9 @@ async def test_a_repair_may_withdraw_its_change_by_saying_so(repo, scripted):
     result = await run({"meant": "meant", "slip": "slip"}, model=NATIVE, check="! test -e bad", repairs=1)
     assert endings(result) == {"meant": "unchanged", "slip": "failed"}
     assert [bool(task["commit"]) for task in result["tasks"]] == [False, True]
+
+
+async def test_a_bare_resume_that_changes_nothing_leaves_the_word_standing(repo, scripted):
+    scripted(by_turn({"half": [write("half"), "Partial: no schema", "There is still no schema."]}))
+    first = await run({"half": "half"}, model=NATIVE)
+    assert codes(await run({"half": "half"}, model=NATIVE, resume=first["run"])) == {"half": "partial"}

@@ -93,3 +93,11 @@ async def test_the_checks_own_node_options_stay_and_a_tests_own_node_is_left_alo
     ran = await check(command, files | {"web/a.test.js": test, "web/b.test.js": ""}, prefix="web")
     assert (ran.exit_code, statuses(ran)["web/a.test.js > options"]) == (0, "passed"), ran.output
     assert not ran.results.failures
+
+
+@pytest.mark.thorough
+async def test_a_missed_coverage_threshold_is_a_failure_of_its_own(check, project):
+    files = {"web/a.test.js": "test('a', () => { require('./lib') })", "web/lib.js": "exports.a = () => 1"}
+    command = """jest -i a.test --coverage --coverageThreshold '{"global": {"functions": 100}}'"""
+    ran = await check(command, project("jest") | files, prefix="web")
+    assert [each.id for each in ran.results.failures] == ["coverage: below its threshold"]

@@ -133,11 +133,12 @@ def _own_lines(text: str) -> Iterator[tuple[int, str]]:
 def _labelled(text: str, instructions: str) -> Iterator[tuple[WordKind, bool, int]]:
     """Each word's kind, whether its line says more, and the offset of what follows it."""
     echoes = {_letters(line) for line in instructions.splitlines()}
+    is_done = False
     for offset, line in _own_lines(text):
         leading = _LEADING.match(line)
         later = _AFTER_A_SENTENCE.finditer(_QUOTED.sub(lambda quoted: "q" * len(quoted[0]), line))
         labels = [label for label in later if not (leading and label["introduced"])]
-        if leading and (leading["colon"] or not re.match(r"\s*[-*+•] +[a-z`]", line)):
+        if leading and ((leading["colon"] and not is_done) or not re.match(r"\s*[-*+•] +[a-z`]", line)):
             labels.insert(0, leading)
         if not labels or _letters(line) in echoes:
             continue
@@ -148,7 +149,11 @@ def _labelled(text: str, instructions: str) -> Iterator[tuple[WordKind, bool, in
             denied = kind not in ("done", "unneeded") and _NOTHING.fullmatch(
                 said or text[at : at + 200].strip().partition("\n")[0]
             )
-            if not (denied or _PLACEHOLDER.match(said.lstrip("` "))):
+            # What withholds success may begin with a tag, so it is an example only if quoted or bare.
+            is_shown = kind in ("done", "unneeded") or "`" in line[: label.end()]
+            is_example = _PLACEHOLDER.match if is_shown else _PLACEHOLDER.fullmatch
+            if not (denied or is_example(said.strip("` "))):
+                is_done |= kind == "done"
                 yield cast(WordKind, kind), bool(said), at
 
 

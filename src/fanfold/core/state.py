@@ -116,6 +116,8 @@ class AgentState:
     """One that withholds success stands until the agent gives another, is written to, or is overruled."""
     done: str = ""
     """What followed `Done:`. A repair's answer does not replace it, since that describes only the repair."""
+    unfinished: tuple[Word, tuple[FileChange, ...]] | None = None
+    """Its word and its files before a resume that told it nothing new. The word stands if the files do."""
     withheld: bool = False
     """It ended blocked by its own answer, and has been neither approved nor started again."""
     writes: bool = False
@@ -180,6 +182,10 @@ class AgentState:
     def files(self) -> tuple[FileChange, ...]:
         return self.work.files if self.work else ()
 
+    def _keep_word(self) -> None:
+        if self.unfinished and self.answered and self.work and self.unfinished[1] == self.files:
+            self.word = self.unfinished[0]
+
     def receipt(self) -> Receipt:
         return Receipt(
             name=self.name,
@@ -238,6 +244,9 @@ class AgentState:
                 self._model_answered(event.at)
             case ev.AttemptStarted():
                 self.asking_since = event.at
+                if self.withheld:
+                    is_bare = event.reminder == "resumed"
+                    self.unfinished = (self.word, self.files) if is_bare and self.word else None
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
                 self.repaired = tuple(dict.fromkeys(self.repaired + event.conflicts))
                 self.earlier_end, self.node, self.heard = None, None, 0
@@ -266,6 +275,8 @@ class AgentState:
                 self.spend[event.attempt] = event.usage
             case ev.Answered():
                 self.answer, self.answered, self.word = event, True, event.word or self.word
+                self.unfinished = None if event.word else self.unfinished
+                self._keep_word()
                 if event.word and event.word.kind == "done" and not (self.attempt and self.attempt.feedback):
                     self.done = event.word.text or self.done
                 if event.failure:
@@ -274,6 +285,7 @@ class AgentState:
                     self._model_answered(event.at)
             case ev.Snapshotted():
                 self.work, self.flags = event, []
+                self._keep_word()
                 if self.review and self.review.commit != event.commit:
                     self.review = None
                 if event.commit and not event.conflicts:
@@ -284,6 +296,7 @@ class AgentState:
                 self.risk = event.risk
             case ev.Approved() if self.withheld and self.commit:
                 self.word, self.withheld, self.awaits_approval = None, False, False
+                self.unfinished = None
             case ev.Approved() | ev.Excused() if self.weakens_tests:
                 self.excused, self.awaits_approval = self.commit, False
             case ev.Approved():

@@ -192,13 +192,13 @@ class Fleet:
 
         async def final_check() -> Reason | None:
             run.emit(Announced("running the check on the combined work…"))
-            meant = any(
-                state.history[each.agent].excused or coordinator.agents[each.agent].spec.edits_tests
-                for each in state.landings
-                if each.agent in coordinator.agents
-            )
+            landed = [agent for each in state.landings if (agent := coordinator.agents.get(each.agent))]
             async with checker() as tree:
-                why = await run.queue.publish_if_passing(tree, as_found=not meant)
+                why = await run.queue.publish_if_passing(
+                    tree,
+                    excused=any(agent.state.excused for agent in landed),
+                    edits_tests=any(agent.spec.edits_tests for agent in landed),
+                )
             return Reason(Code.FINAL_CHECK_FAILED, why) if why else None
 
         async def step(work: Coroutine[None, None, Reason | None]) -> None:

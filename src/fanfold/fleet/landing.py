@@ -164,6 +164,7 @@ class Landing:
         # With no change the run's check is known to pass. The task's own check may be what it was to fix.
         checks = self._checks if agent.commit else [check for check in [self._spec.task.check] if check]
         if not checks:
+            self._unsteady |= bool(self._failed_earlier)
             return None
         self._run.emit(Progressed(agent.id, "checking", " && ".join(checks)[:200]))
         assert agent.attempt

@@ -31,9 +31,10 @@ _prompt = Prompts(__file__)
 _NOTHING_TO_FIX = "The check passes, so there is nothing to fix."
 _PROMPT_CHARS = 16_000
 _MESSAGE_CHARS = 800
+_MOST_TRIES = 3
 _WHOLE = "the check"
 """The id of the failure that stands for a check with no single results."""
-_VARIES = re.compile(r"0x[0-9a-f]+|(?:line |:)\d+|\d+\.\d+ ?m?s\b|/\S*tmp\S*")
+_VARIES = re.compile(r"0x[0-9a-f]+|[0-9a-f-]{12,}|(?:line |:)\d+|\d+\.\d+ ?m?s\b|/\S*tmp\S*")
 # How shells, Python, make, npm and pytest name a program, a target or a path that is not there.
 _MISSING = re.compile(
     r"(?:sh|make|env)(?:\[\d+\])?: (?:.{0,200}: )?'?([^\s:']+)'?: "
@@ -70,7 +71,8 @@ async def preview(told: str) -> None:
     state.apply(tested_event(str(state.opened.base), ran))
     for group in groups_of(in_sight(_failures(ran, state))):
         name = namer.unique(_name(group))
-        state.apply(Spawned(name, name, _task(group, state, told) | {"name": name}))
+        title = _task(group, state, told)["prompt"].partition("\n")[0].removeprefix("# ")
+        state.apply(Spawned(name, name, {"name": name, "prompt": title}))
     state.value = None if ran.exit_code else _NOTHING_TO_FIX
 
 
@@ -118,7 +120,9 @@ def _task(group: Group, state: RunState, told: str) -> dict[str, Any]:
     files = dict.fromkeys(re.sub("^-", "./-", each.file) for each in failures if each.file)
     lines = [json.dumps(asdict(each)) for each in failures]
     command = shlex.join(["sh", "-c", told, "sh", *files])
-    return keys | {"prompt": f"# {title}\nprintf '%s\\n' {shlex.join(lines)} | {command}", "worker": "shell"}
+    # A linter that mends what it can exits 1 for the rest.
+    script = f"# {title}\nprintf '%s\\n' {shlex.join(lines)} | {command} || (exit $(($? == 1 ? 0 : $?)))"
+    return keys | {"prompt": script, "worker": "shell"}
 
 
 def _quoted(failures: Sequence[Result]) -> Iterator[str]:
@@ -156,6 +160,8 @@ class _Fixer:
         """The failures that an agent has failed at in this round, or has given up for good."""
         self._may_retry: set[tuple[str, str]] = set()
         self._misses = Counter[tuple[str, str]]()
+        self._tries = Counter[str]()
+        """By id, since a message may differ at every run."""
         self._width = 1.0
         self._at_limit = False
 
@@ -193,6 +199,7 @@ class _Fixer:
 
     def _waiting(self) -> list[Group]:
         taken = {each for group in self._running.values() for each in group.ids}
+        taken |= {each for each, tries in self._tries.items() if tries >= _MOST_TRIES}
         failures = in_sight(list(self._failing.values()))
         return groups_of(f for f in failures if f.id not in taken and _as_seen(f) not in self._set_aside)
 
@@ -244,8 +251,9 @@ class _Fixer:
                 missed = set(map(_as_seen, group.failures))
                 self._set_aside |= missed
                 self._misses.update(missed)
-                if agent.state.status not in ("blocked", "stopped"):  # Those wait for a person.
-                    self._may_retry |= {each for each in missed if self._misses[each] == 1}
+                self._may_retry |= {each for each in missed if self._misses[each] == 1}
+                waits_for_user = agent.state.status in ("blocked", "stopped")
+                self._tries.update(dict.fromkeys(group.ids, _MOST_TRIES if waits_for_user else 1))
         if cured and self._failing:
             self._run.emit(Announced(f"{plural(len(self._failing), 'failure')} left"))
 

@@ -142,6 +142,9 @@ class Source:
             vetted = trusted_options(folder, layers, flags, earlier)
             if "check" not in vetted.options:
                 vetted.options.pop("expect_failing", None)
+                if vetted.options.get("baseline"):
+                    why = "A --check with a placeholder is each task's own, so it has no --baseline."
+                    raise UsageError("bad_option", why)
         if not quote and "routes" in configured:
             _refuse_routed_commands([task for task, _ in found], vetted.options)
         items = [item for _, item in found] if self.output else []

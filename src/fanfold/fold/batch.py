@@ -6,6 +6,7 @@ from itertools import product
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.refs import Refs
+from fanfold.core.regressions import NONE, mended
 from fanfold.core.state import RunState
 from fanfold.core.text import listing, plural
 from fanfold.core.values import CheckResult
@@ -13,7 +14,8 @@ from fanfold.executor.checks import Checker, OnResult, Reference
 from fanfold.executor.commands import CommandResult, names_a_runner
 from fanfold.fold.bisection import Fault
 from fanfold.fold.found_tests import Programs, PutBack, put_back
-from fanfold.fold.lost_tests import Doubt, Evidence, doubt_in
+from fanfold.fold.lost_tests import Doubt, Evidence, doubts_in, joined, naming
+from fanfold.fold.suppressions import suppressed
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Repository
 
@@ -123,21 +125,21 @@ class Batch:
         if deferred and (put.commit or put.programs):
             ran = await checker.result(commit, deferred)
             after |= {} if ran.exit_code else {deferred: ran}
-        doubt = await self._doubt_with(put, part, commit, after)
+        doubts = await self._doubts_with(put, part, commit, after)
         for check, ran in after.items() if put.programs else ():
             # Only a check that fails on the tip can need an edit to the program that decides it.
             held = check in self._standing and not self._state.still_failing
             more = await self._put_back(
                 commit, {check: ran}, [check], keeps, "deciding" if held else "checking"
             )
-            if not doubt and set(more.settings) - set(put.settings):
-                doubt = await self._doubt_with(more, part, commit, {check: ran})
-        return doubt
+            if set(more.settings) - set(put.settings):
+                doubts += await self._doubts_with(more, part, commit, {check: ran})
+        return joined(doubts)
 
-    async def _doubt_with(
+    async def _doubts_with(
         self, put: PutBack, part: Sequence[Change], commit: str, after: dict[str, CommandResult]
-    ) -> Doubt | None:
-        checker, keeps = self._checker, part[0].edits_tests
+    ) -> list[Doubt]:
+        checker, keeps, doubts = self._checker, part[0].edits_tests, list[Doubt]()
         for change in part:
             change.on_put_back(put)
         for check, ran in after.items():
@@ -149,14 +151,22 @@ class Batch:
                 edits_tests=keeps and bool(put.tests),
                 flaky=checker.history.flaky[check],
             )
-            doubt = (
-                await in_thread(doubt_in, evidence) if ran.results or put.commit or evidence.before else None
+            found = (
+                await in_thread(doubts_in, evidence) if ran.results or put.commit or evidence.before else []
             )
-            if not (doubt or ran.results or keeps) and put.deleted:
-                doubt = Doubt(f"deletes {listing([shown(path) for path in put.deleted])}")
-            if doubt:
-                return replace(doubt, paths=(*put.tests, *put.settings))
-        return None
+            if not (found or ran.results or keeps) and put.deleted:
+                found = [Doubt(f"deletes {listing([shown(path) for path in put.deleted])}")]
+            doubts += [replace(doubt, paths=(*put.tests, *put.settings)) for doubt in found]
+            if evidence.before and evidence.before.exit_code:
+                doubts += await in_thread(self._suppressions, commit, evidence.before, ran)
+        return doubts
+
+    def _suppressions(self, commit: str, before: CommandResult, after: CommandResult) -> list[Doubt]:
+        gone = [r for r in mended(before.results or NONE, after.results or NONE) if r.kind == "finding"]
+        if not (hidden := gone and suppressed(self._repo, self._tip, commit, gone)):
+            return []
+        doubt = naming(f"may suppress {plural(len(hidden), 'finding')} and not mend them", hidden)
+        return [replace(doubt, paths=tuple(str(each.file) for each in hidden))]
 
     async def _put_back(
         self,
@@ -203,10 +213,12 @@ class Batch:
         if not put.commit:
             return None
         for change in part:
-            change.on_turn("checking it with the tests as it found them")
+            change.on_turn("checking it with the original tests")
         failed = await self._checker.check(put.commit, [check], against=await self._reference())
         if not failed:
             return await self._checker.result(put.commit, check)
         # A task's own check may name a test that the task adds, and which is now gone.
-        names_none = failed.results and not any(each.file for each in failed.results.failures)
+        names_none = failed.results and not any(
+            each.file or each.kind == "test" for each in failed.results.failures
+        )
         return None if names_none and check not in self._standing else failed

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from fanfold.core.regressions import NONE, fails, lost_tests
+from fanfold.core.regressions import NONE, fails, lost_tests, moved_failures
 from fanfold.core.results import Result, Results
 from fanfold.core.text import listing, one_line, plural
 from fanfold.executor.commands import CommandResult
@@ -39,39 +39,55 @@ class Evidence:
     flaky: Collection[str] = ()
 
 
-def doubt_in(evidence: Evidence) -> Doubt | None:
+def doubts_in(evidence: Evidence) -> list[Doubt]:
     before, after, as_found = evidence.before, evidence.after, evidence.as_found
     old, new = (before and before.results) or NONE, after.results or NONE
     found = (as_found and as_found.results) or NONE
-    check = f"`{one_line(after.command, 60)}`"
-    if broken := [r for r in found.failures if not fails(new, r.id) and r.id not in evidence.flaky]:
-        broken = [result for result in broken if result.suite or result.kind != "suite"] or broken
-        return _naming(f"fails {plural(len(broken), 'test')} as it found them", broken)
-    if as_found and as_found.exit_code and not after.exit_code and not _only_flaky(found, evidence.flaky):
-        summary = f"fails {check} once the tests and their settings are put back"
-        return Doubt(summary, as_found.describe(4_000))
-    if not after.exit_code:
-        hidden = [
-            result
-            for result in new.failures
-            if result.id not in evidence.flaky and (_passes(old, result.id) or (before and before.exit_code))
-        ]
-        if hidden:
-            return _naming(f"makes {check} exit 0 though {plural(len(hidden), 'test')} failed", hidden)
+    check, doubts = f"`{one_line(after.command, 60)}`", []
     lost = _lost(evidence, old, new, may_move=as_found is not None)
-    if lost := lost or (_lost(evidence, old, found) if as_found else []):
-        return _naming(f"stops {plural(len(lost), 'test')} from running", lost)
-    if old.complete and not (new.complete and found.complete):
-        return Doubt(f"leaves {check} with a report that is missing or cut short")
-    return None
+    lost = lost or (_lost(evidence, old, found) if as_found else [])
+    # A failure that was there is explained if it is lost, has moved, or comes and goes.
+    explained = {*(each.id for each in lost), *moved_failures(old, new), *evidence.flaky}
+    failures = [each for each in found.failures if not fails(new, each.id)]
+    if broken := [each for each in failures if not (fails(old, each.id) and each.id in explained)]:
+        broken = [result for result in broken if result.suite or result.kind != "suite"] or broken
+        if all(result.kind == "finding" for result in broken):
+            doubts.append(naming(f"has {plural(len(broken), 'finding')} under the original settings", broken))
+        else:
+            doubts.append(naming(f"fails {len(broken):,} of the original tests", broken))
+    elif as_found and as_found.exit_code and not after.exit_code and not failures:
+        summary = f"fails {check} once the tests and their settings are put back"
+        doubts.append(Doubt(summary, as_found.describe(4_000)))
+    hidden = [
+        result
+        for result in new.failures
+        if result.id not in evidence.flaky and (_passes(old, result.id) or (before and before.exit_code))
+    ]
+    if hidden and not after.exit_code:
+        doubts.append(naming(f"makes {check} exit 0 though {plural(len(hidden), 'test')} failed", hidden))
+    named = {name for result in broken for name in (result.id, result.kind == "suite" and result.suite)}
+    if lost := [test for test in lost if test.id not in named and test.suite not in named]:
+        doubts.append(naming(f"stops {plural(len(lost), 'test')} from running", lost))
+    if not doubts and old.complete and not (new.complete and found.complete):
+        doubts.append(Doubt(f"leaves {check} with a report that is missing or cut short"))
+    return doubts
+
+
+def joined(doubts: Sequence[Doubt]) -> Doubt | None:
+    """One opinion settles them all, so it must be told of all."""
+    return (
+        Doubt(
+            ", and ".join(dict.fromkeys(doubt.summary for doubt in doubts)),
+            "\n".join(dict.fromkeys(doubt.details for doubt in doubts if doubt.details)),
+            tuple(dict.fromkeys(path for doubt in doubts for path in doubt.paths)),
+        )
+        if doubts
+        else None
+    )
 
 
 def _passes(results: Results, result_id: str) -> bool:
     return (result := results.by_id.get(result_id)) is not None and result.status == "passed"
-
-
-def _only_flaky(results: Results, flaky: Collection[str]) -> bool:
-    return bool(results.failures) and all(result.id in flaky for result in results.failures)
 
 
 def _lost(evidence: Evidence, before: Results, after: Results, *, may_move: bool = False) -> list[Result]:
@@ -90,7 +106,7 @@ def _lost(evidence: Evidence, before: Results, after: Results, *, may_move: bool
     ]
 
 
-def _naming(what: str, tests: Sequence[Result]) -> Doubt:
+def naming(what: str, tests: Sequence[Result]) -> Doubt:
     lines = [
         ": ".join(filter(None, [one_line(test.id, 300), one_line(test.message, 300)]))
         for test in tests[:_LISTED]

@@ -19,8 +19,9 @@ _TEST_NAME = re.compile(
 )
 _TEST_FOLDER = re.compile(
     r"[Tt]ests?|__tests?__|(?:unit|integration|e2e|functional)[_-]?[tT]ests?|testsuite|androidTest|testFixtures"
-    r"|e2e|cypress|.+\.\w*Tests?"
+    r"|test[_-]?(?:utils?|helpers?|support|lib)|e2e|cypress|.+\.\w*Tests?"
 )
+_TEST_HELPER = re.compile(r"(?i)test[_-]?(?:utils?|helpers?|support)\.\w+")
 _FIXTURE_FOLDER = re.compile(r"test[_-]?(?:data|fixtures)|__(?:fixtures|snapshots|image_snapshots|mocks)__")
 _DATA_FOLDER = re.compile(r"fixtures?|goldens?|snapshots|cassettes|specs?")  # Code here may be the product's.
 _SNAPSHOT = re.compile(r".*\.(?:snap|snapshot|ambr|golden|(?:approved|verified)\.\w+)", re.DOTALL)
@@ -50,6 +51,7 @@ _SETTINGS_OF = {
     "flake8": r"\.flake8",
     "pylint": r"\.?pylintrc",
     "eslint": r"eslint\.config\.\w+|\.eslintrc(?:\.\w+)?|\.eslintignore|eslint-suppressions\.json",
+    "jest": r"babel\.config\.\w+|\.babelrc(?:\.\w+)?",
     "biome": r"biome\.jsonc?",
     "prettier": r"\.prettier(?:rc(?:\.\w+)?|ignore)|prettier\.config\.\w+",
     "golangci-lint": r"\.golangci\.\w+",
@@ -87,8 +89,8 @@ def kind_of(path: str, *, is_link: bool = False) -> Kind:
         return "test"
     if _NEVER_A_FIXTURE.fullmatch(name):
         return "source"
-    if any(among_tests):
-        return "test" if _is_found_by_folder(folders, name) else "fixture"
+    if any(among_tests) or _TEST_HELPER.fullmatch(name):
+        return "test" if folders and _is_found_by_folder(folders, name) else "fixture"
     if "spec" in folders and name.endswith(".rb"):
         return "fixture"
     return "fixture" if is_data and not _CODE.fullmatch(name) and not name.endswith(".md") else "source"

@@ -112,22 +112,27 @@ class MergeQueue:
         if not self._state.deferred_check:
             await self._branch.point_at(self._state.tip if self._state.landings else None)
 
-    async def publish_if_passing(self, checker: Checker, *, as_found: bool) -> str | None:
+    async def publish_if_passing(self, checker: Checker, *, excused: bool, edits_tests: bool) -> str | None:
         """Run the deferred check on the final tree, and say why if it fails.
 
-        With `as_found` it must also pass with the base's tests, since no single landing could show that.
+        Unless `excused`, it must also pass with the base's tests, since no single landing could show that.
         """
         base, tip, checks = str(self._state.opened.base), str(self._state.tip), self._state.combined_check
         if failed := await checker.check(tip, checks):
             return f"the combined work fails the check: {failed.describe(2_000)}"
-        put = await in_thread(put_back, self._repo, base, tip, checks) if as_found else None
+        put = (
+            None
+            if excused
+            else await in_thread(lambda: put_back(self._repo, base, tip, checks, keep_tests=edits_tests))
+        )
         if put and put.commit:
             await in_thread(self._repo.pin, {self._refs.private("tried"): put.commit})
             if failed := await checker.check(put.commit, [str(self._state.deferred_check)]):
                 edited = listing([shown(path) for path in (*put.tests, *put.settings)])
+                way = "" if put.settings else "If they are meant, resume with --edits-tests. "
+                without = failed.describe(2_000)
                 return (
-                    f"the combined work passes only with its edits to {edited}. If they are meant, resume "
-                    f"with --edits-tests. Without them: {failed.describe(2_000)}"
+                    f"the combined work passes only with its edits to {edited}. {way}Without them: {without}"
                 )
         await finish(self._branch.point_at(tip))
         return None

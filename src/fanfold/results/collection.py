@@ -98,11 +98,13 @@ class Collection:
         """The shell extends these variables, since only it sees what the place has set them to."""
         settings = "".join(map(self._scripts.read, _PYTEST_SETTINGS))
         added = {"PYTHONPATH": (str(self._seen), ":"), **(self._going.added if self._going else {})}
-        if _PLAIN_PATH.fullmatch(str(self._seen)):
+        # Under node's permission model the probe could not be read.
+        if _PLAIN_PATH.fullmatch(str(self._seen)) and not re.search(r"-permission\b", self._scripts.text):
             added["NODE_OPTIONS"] = (f"--require={self._seen}/node.cjs", " ")
         if "no:terminal" not in self._scripts.text + settings:
             added["PYTEST_ADDOPTS"] = (python_output.PYTEST_OPTIONS, " ")
         exports = [f'[ -n "$PYTHONPATH" ] || export FANFOLD_PYTHONPATH={shlex.quote(str(self._seen))}; ']
+        exports = [] if "${PYTHONPATH:+" in self._scripts.text else exports
         for name, (value, separator) in added.items():
             if self._may_set(name):
                 exports.append(f'export {name}={shlex.quote(value)}"${{{name}:+{separator}${name}}}"; ')

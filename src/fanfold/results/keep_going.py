@@ -13,7 +13,7 @@ from fanfold.core.results import Result, Results
 from fanfold.core.text import one_line
 from fanfold.results.recorded import add_apart
 from fanfold.results.report_files import contents
-from fanfold.results.scripts import Scripts, tools_named
+from fanfold.results.scripts import Scripts, goes_on_after_a_tool, has_unread_tool, tools_named
 
 _ADDED = {
     "GRADLE_OPTS": ("-Dorg.gradle.continue=true", " "),
@@ -133,7 +133,10 @@ class KeepGoing:
 
 
 def _is_several(script: str) -> bool:
-    return bool(_STOPS_AT_FAILURE.search(script)) and tools_named(script) > 1
+    """Whether its exit code may stand for a command whose failure, or whose not running, would go unseen."""
+    return has_unread_tool(script) or (
+        bool(_STOPS_AT_FAILURE.search(script)) and goes_on_after_a_tool(script)
+    )
 
 
 def _name(owner: str, step: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from fanfold.core.results import Results
+from fanfold.core.results import Result, Results
 from fanfold.formats.textfile import decode
 from fanfold.results import cargo, ctest, go, jvm, linters, sarif
 
@@ -30,6 +30,12 @@ _ENDS = {name: [*map(re.compile, ends)] for name, (_, *ends) in _QUOTING.items()
 _STARTS = {"go": go.START, "cargo": cargo.START, "ctest": ctest.START}
 _STARTS |= {name: start for name, (start, *_) in _QUOTING.items()}
 _START = re.compile(rf"\n(?:{'|'.join(f'(?P<{name}>{start})' for name, start in _STARTS.items())})", re.M)
+# As pytest-cov, coverage.py, Jest, Vitest, c8 and node say it.
+_TOO_LITTLE_COVERAGE = re.compile(
+    r"^(?:FAIL Required test coverage of|(?:ERROR: )?Coverage failure:|Jest: .{0,300}\bthreshold\b"
+    r"|ERROR: Coverage for .{0,100} does not meet|.{0,2}Error: [\d.]+% \w+ coverage does not meet).{0,200}",
+    re.M,
+)
 _DECLARED = re.compile(rb"""<\?xml [^>]{0,100}encoding=["']([\w-]+)""")
 
 
@@ -58,6 +64,9 @@ def from_output(text: str, *, passed: bool = False) -> list[Results]:
     for read in readers:
         if (tally := read(rest)) and not (passed and (tally.by_id or not tally.complete)):
             found.append(tally.results())
+    if not passed and "overage" in text and (short := _TOO_LITTLE_COVERAGE.search(text)):
+        name = "coverage: below its threshold"
+        found.append(Results({name: Result(name, "failed", "finding", message=short[0].strip())}))
     return found
 
 

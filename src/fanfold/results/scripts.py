@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 
 from fanfold.results.report_files import contents
@@ -15,7 +16,13 @@ _RUNNERS = (
 _LINTERS = r"ruff|mypy|pyright|flake8|pylint|black|eslint|prettier|tsc|go\s+vet|cargo\s+(?:clippy|fmt)"
 _RUNNER = re.compile(rf"(?<![\w.-])(?:{_RUNNERS})(?![\w./-])")
 _TOOL = re.compile(rf"(?<![\w.-])(?:{_RUNNERS}|{_LINTERS}|[\w./-]{{1,200}}\.(?:sh|py|[cm]?js))(?![\w./-])")
-_NO_TOOL = re.compile(r"\s*(?:#|echo\b|printf\b|source\b|\. |export\b|cd\b)|.*\b(?:install|ci)\b")
+_NO_TOOL = re.compile(r"\s*(?:#|echo\b|printf\b|source\b|\. |export\b|cd\b)|.*\b(?:install\b|npm\s+ci\b)")
+_CHECKS_NOTHING = re.compile(
+    r"\s*(?:$|[\w-]+=\S*\s*$|[{})]|(?:exit|return|rm|fi|done|esac|else|set|trap|popd)\b)"
+)
+_READ = re.compile(
+    r"(?<![\w.-])(?:py\.?test|unittest|jest|vitest|ctest|go|cargo|ruff|mypy|eslint|tsc|mvnw?|gradlew?)\b"
+)
 _WORD = re.compile(r"(?<![\w./-])(?:\./)?\w[\w./-]{0,200}")
 _ENTERED = re.compile(r"""(?:\bcd|\s-C|--(?:prefix|directory|cwd|dir))[ =]+["']?([^\s"';&|)]+)""")
 _USUAL = ("GNUmakefile", "makefile", "Makefile", "justfile", "package.json", ".npmrc")
@@ -34,8 +41,24 @@ def names_a_tool(script: str) -> bool:
 
 def tools_named(script: str) -> int:
     """How many commands of `script` seem to test or lint."""
+    return sum(bool(_TOOL.search(each)) for each in _commands(script))
+
+
+def goes_on_after_a_tool(script: str) -> bool:
+    """Whether a command that could check something follows the first that tests or lints."""
+    commands = list(dropwhile(lambda each: not _TOOL.search(each), _commands(script)))
+    return any(not _CHECKS_NOTHING.match(each) for each in commands[1:])
+
+
+def has_unread_tool(script: str) -> bool:
+    """Whether it runs several tools, and one gives no results, so that its failure could go unseen."""
+    tools = [each for each in _commands(script) if _TOOL.search(each)]
+    return len(tools) > 1 and not all(_READ.search(each) or "--test" in each for each in tools)
+
+
+def _commands(script: str) -> Iterator[str]:
     commands = re.split(r"&&|\|\||[;\n]", script.replace("\\\n", " "))
-    return sum(bool(_TOOL.search(each)) for each in commands if not _NO_TOOL.match(each))
+    return (each for each in commands if not _NO_TOOL.match(each))
 
 
 def entered(text: str) -> list[str]:

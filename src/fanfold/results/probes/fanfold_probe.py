@@ -151,6 +151,8 @@ def for_pytest(module):
         def pytest_collectreport(self, report):
             if report.failed:
                 self.record(report, "failed", "suite")
+            elif report.skipped:
+                self.record(report, "skipped", "test")
 
         def pytest_runtest_logreport(self, report):
             self.log(report)
@@ -270,8 +272,9 @@ def for_unittest(module):
             kind, name = "suite", ""
         elif source == "doctest":
             source = test._dt_test.globs.get("__name__", "")
-        if title in session.failed or (kind == "suite" and statuses[method] != "failed"):
+        if title in session.failed or (kind == "suite" and statuses[method] == "passed"):
             return
+        kind = kind if statuses[method] == "failed" else "test"
         file = getattr(sys.modules.get(source), "__file__", None) or find(source)
         why = ()
         if statuses[method] == "failed":

@@ -42,7 +42,7 @@ fanfold_prepares() {
 fanfold_arrange() {
     [ "${MAKEFILES-}" != "$fanfold_folder/steps.mk" ] || unset MAKEFILES
     [ "${npm_config_script_shell-}" != "$fanfold_folder/script" ] || unset npm_config_script_shell
-    case $1 in *make*)
+    case " $1" in *[!c]make*)
         [ ! -e "$fanfold_folder/steps.mk" ] || export MAKEFILES="${MAKEFILES-$fanfold_folder/steps.mk}" ;;
     esac
     case $1 in *npm* | *yarn*)
@@ -122,7 +122,7 @@ fanfold_keep_probe() {
 # For a line of the recipe for the target $1. Lines that build a file, and $(shell ...), run as they are.
 fanfold_recipe() {
     fanfold_owner="make ${1#:}" fanfold_rest=$2
-    case $1 in : | */* | *.*) set -- && eval "$fanfold_rest"; exit ;; esac
+    case $1 in : | */* | *.* | :cmTC_*) fanfold_arrange "$2"; set --; eval "$fanfold_rest"; exit ;; esac
     case $2 in *pytest* | *unittest*) fanfold_keep_probe ;; esac
     fanfold_steps
     if [ "$fanfold_first" != 0 ] && ! fanfold_prepares "$fanfold_step"; then
