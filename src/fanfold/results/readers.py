@@ -30,7 +30,7 @@ _ENDS = {name: [*map(re.compile, ends)] for name, (_, *ends) in _QUOTING.items()
 _STARTS = {"go": go.START, "cargo": cargo.START, "ctest": ctest.START}
 _STARTS |= {name: start for name, (start, *_) in _QUOTING.items()}
 _START = re.compile(rf"\n(?:{'|'.join(f'(?P<{name}>{start})' for name, start in _STARTS.items())})", re.M)
-# As pytest-cov, coverage.py, Jest, Vitest, c8 and node say it.
+# As pytest-cov, coverage.py, Jest, Vitest and node say it.
 _TOO_LITTLE_COVERAGE = re.compile(
     r"^(?:FAIL Required test coverage of|(?:ERROR: )?Coverage failure:|Jest: .{0,300}\bthreshold\b"
     r"|ERROR: Coverage for .{0,100} does not meet|.{0,2}Error: [\d.]+% \w+ coverage does not meet).{0,200}",

@@ -12,7 +12,7 @@ _UNPARSED = {"invalid-syntax", "E999"}
 def read(text: str, *, passed: bool) -> Tally:
     """Raises if it has another shape. Tools differ on whether a warning fails, so the exit code decides."""
     tally, runs = Tally(), json.loads(text)["runs"]
-    failing = ("error",) if passed else ("error", "warning")
+    harmless = ("none", "note", "warning") if passed else ("none", "note")
     tally.complete = bool(runs)
     for run in runs:
         driver = run.get("tool", {}).get("driver", {})
@@ -29,7 +29,7 @@ def read(text: str, *, passed: bool) -> Tally:
             )
             rule = by_id.get(name) or (rules[index] if 0 <= index < len(rules) else {})
             level = result.get("level") or rule.get("defaultConfiguration", {}).get("level", "warning")
-            if level not in failing or _is_dismissed(result):
+            if level in harmless or _is_dismissed(result):
                 continue
             name, (file, line) = str(name or rule.get("id", ""))[:200], _place(result, run)
             if name in _UNPARSED:
