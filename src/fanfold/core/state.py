@@ -411,6 +411,11 @@ class RunState:
         )
 
     @property
+    def lenient_check(self) -> str | None:
+        """The run's check, if a change need not pass it outright. Only the merge queue then runs it."""
+        return self.opened.settings.get("check") if self.tolerates_failures else self.deferred_check
+
+    @property
     def still_failing(self) -> ev.Tested | None:
         """The tolerated failures of the tip."""
         tested = self.tested.get(self.tip)

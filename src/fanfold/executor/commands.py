@@ -13,7 +13,6 @@ from fanfold.core.text import Capture, ending, inert, listing, one_line
 from fanfold.results.collection import Collection
 from fanfold.results.collection import Reading as Reading
 from fanfold.results.python_output import PASSED_LINES
-from fanfold.results.scripts import names_a_runner as names_a_runner
 from fanfold.store.home import home
 
 CHECKING = "FANFOLD_CHECKING"

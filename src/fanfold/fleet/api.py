@@ -22,6 +22,7 @@ from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, plural
 from fanfold.core.values import Json, Reason, Receipt
+from fanfold.core.waiting_for_user import failures
 from fanfold.executor.commands import CommandResult
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.fleet.agent import Agent
@@ -220,7 +221,7 @@ class Fleet:
             and not state.failure
             and outcome(state)[0] in ("done", "failed")
         ):
-            names = ", ".join(left.failing) + (" and more" if left.failed > len(left.failing) else "")
+            names = failures(left.failing, left.failed)
             why = f"the check still has {plural(left.failed, 'failure')}: {names}"
             run.emit(RunFailed(Reason(Code.FINAL_CHECK_FAILED, why)))
 

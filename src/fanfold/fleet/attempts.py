@@ -57,9 +57,7 @@ class Attempts:
         self._ignored: dict[int, ignored_files.IgnoredFiles | None] = {}
         """By attempt."""
         # A child's work is checked as part of its parent's.
-        lands = not (
-            spec.read_only or agent.parent or run.state.tolerates_failures or run.state.deferred_check
-        )
+        lands = not (spec.read_only or agent.parent or run.state.lenient_check)
         self.checks = [check for check in (run.settings.check if lands else None, spec.task.check) if check]
         """What the agent's change has to pass on its own."""
         # Once, so that a provider's prompt cache lasts from one attempt to the next.

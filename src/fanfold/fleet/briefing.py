@@ -63,8 +63,7 @@ def briefing(
 def _checks(spec: Spec, checks: Sequence[str], agent: AgentState, state: RunState) -> list[str]:
     """What its change is judged by. Under a red base the run's check need not pass outright."""
     lands = not (spec.read_only or agent.parent)
-    red = state.tolerates_failures or state.deferred_check
-    lenient = state.opened.settings.get("check") if lands and red else None
+    lenient = state.lenient_check if lands else None
     strict = [f"`{check}`" for check in checks if check != lenient or check == spec.task.check]
     parts = [prompt("deferred" if state.deferred_check else "baseline", check=lenient)] if lenient else []
     if strict:

@@ -74,7 +74,7 @@ def needs_review(author: Agent) -> bool:
 
 def _checked(state: RunState, own: AgentState, tree: str) -> list[str]:
     """What is known of the change before its review. It leaves out what the merge queue learns later."""
-    later = state.opened.settings.get("check") if state.tolerates_failures or state.deferred_check else None
+    later = state.lenient_check
     passed = {
         check.command: f" ({check.passed:,} passed)" if check.passed else ""
         for check in own.checks

@@ -11,11 +11,12 @@ from fanfold.core.state import RunState
 from fanfold.core.text import listing, plural
 from fanfold.core.values import CheckResult
 from fanfold.executor.checks import Checker, OnResult, Reference
-from fanfold.executor.commands import CommandResult, names_a_runner
+from fanfold.executor.commands import CommandResult
 from fanfold.fold.bisection import Fault
 from fanfold.fold.found_tests import Programs, PutBack, put_back
 from fanfold.fold.lost_tests import Doubt, Evidence, doubts_in, joined, naming
 from fanfold.fold.suppressions import suppressed
+from fanfold.results.scripts import names_a_runner
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Repository
 

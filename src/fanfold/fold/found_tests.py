@@ -18,7 +18,6 @@ from fanfold.trees.repository import Difference, Repository
 
 Programs = Literal["checking", "deciding"]
 
-_LARGEST_READ = 4_000_000
 _LINKS = ("120000", "160000")
 _SHADOWS_RUNNER = re.compile(
     r"(?:_?pytest|unittest|doctest|pluggy|coverage|tox|nox|mypy|ruff|flake8)(?:\.pyc?|/__(?:init|main)__\.py)"
@@ -198,7 +197,7 @@ class _Change:
         self._new_packages = folders - at_start(folders).keys()
 
     def _read(self, names: Collection[str]) -> dict[str, str]:
-        return {name: os.fsdecode(data) for name, data in self._repo.read(names, _LARGEST_READ).items()}
+        return {name: os.fsdecode(data) for name, data in self._repo.read(names).items()}
 
     def _load(self, blobs: Iterable[str | None]) -> None:
         self._texts |= self._read({blob for blob in blobs if blob and blob not in self._texts})

@@ -13,7 +13,6 @@ _MARK = re.compile(
     rb"|\b(?:biome|prettier)-ignore|\bnosec\b|\bnosemgrep\b|rubocop:disable|shellcheck disable|#!?\[allow\("
 )
 _IGNORE_FILE = re.compile(r"(?:^|/)\.(?:git)?ignore$")
-_LARGEST_READ = 4_000_000
 
 
 def suppressed(repo: Repository, before: str, after: str, gone: Sequence[Result]) -> list[Result]:
@@ -21,7 +20,7 @@ def suppressed(repo: Repository, before: str, after: str, gone: Sequence[Result]
     changed = {shown(item.path): item for item in repo.differences(before, after)}
     ignores = any(map(_IGNORE_FILE.search, changed))
     edited = [item for path in {each.file for each in gone} if (item := changed.get(path or "")) and item.new]
-    texts = repo.read([blob for item in edited for blob in (item.old, item.new) if blob], _LARGEST_READ)
+    texts = repo.read([blob for item in edited for blob in (item.old, item.new) if blob])
 
     def marks(blob: str | None) -> int:
         return len(_MARK.findall(texts.get(blob or "", b"")))

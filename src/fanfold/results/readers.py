@@ -8,11 +8,10 @@ from fanfold.core.results import Result, Results
 from fanfold.formats.textfile import decode
 from fanfold.results import cargo, ctest, go, jvm, linters, sarif
 
-GRADLE_GLOB = "**/build/test-results/*/TEST-*.xml"
 DEFAULT_GLOBS = (
     "**/target/surefire-reports/TEST-*.xml",
     "**/target/failsafe-reports/TEST-*.xml",
-    GRADLE_GLOB,
+    "**/build/test-results/*/TEST-*.xml",
 )
 
 # Where other runners show what their tests print: how such a part starts, then its ends, the surest first.

@@ -41,7 +41,7 @@ def names_a_tool(script: str) -> bool:
 
 def tools_named(script: str) -> int:
     """How many commands of `script` seem to test or lint."""
-    return sum(bool(_TOOL.search(each)) for each in _commands(script))
+    return len(_tools(script))
 
 
 def goes_on_after_a_tool(script: str) -> bool:
@@ -52,8 +52,12 @@ def goes_on_after_a_tool(script: str) -> bool:
 
 def has_unread_tool(script: str) -> bool:
     """Whether it runs several tools, and one gives no results, so that its failure could go unseen."""
-    tools = [each for each in _commands(script) if _TOOL.search(each)]
+    tools = _tools(script)
     return len(tools) > 1 and not all(_READ.search(each) or "--test" in each for each in tools)
+
+
+def _tools(script: str) -> list[str]:
+    return [each for each in _commands(script) if _TOOL.search(each)]
 
 
 def _commands(script: str) -> Iterator[str]:

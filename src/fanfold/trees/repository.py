@@ -183,7 +183,7 @@ class Repository:
         rows = self.git.text("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs).encode())
         return [int(row) if row.isdigit() else 0 for row in rows.splitlines()]
 
-    def read(self, names: Collection[str], largest: int) -> dict[str, bytes]:
+    def read(self, names: Collection[str], largest: int = 4_000_000) -> dict[str, bytes]:
         """The objects with these ids or `COMMIT:PATH` names, but for absent ones and those over `largest`."""
         asked = [name for name in names if not re.search("[\0\n\r]", name)]
         if not asked:
