@@ -162,3 +162,18 @@ async def test_on_a_red_base_a_failure_may_move_and_may_not_be_silenced(repo, un
     check = f"{sys.executable} -m ruff check -n --select F401 && {PYTEST}"
     result = await run(tasks, check=check, baseline=True, jobs=1)
     assert endings(result) == dict.fromkeys(tasks, "blocked") | {"moves": "merged"}
+
+
+async def test_a_test_that_was_once_flaky_may_not_be_broken_and_gutted(repo, unconfined, marks):
+    project(repo, "a")
+    once = f"os.path.exists(seen := {str(marks / 'seen')!r}) or not open(seen, 'w')"
+    commit(repo, {"test_a.py": f"import a, os\ndef test_a():\n    assert ({once}) and a.VALUE\n"})
+    result = await run({"a": f"{sets('a', 0)}; echo 'def test_a(): pass' > test_a.py"}, check=PYTEST)
+    assert endings(result) == {"a": "blocked"}
+
+
+async def test_a_task_that_may_edit_tests_may_not_cut_a_check_that_is_expected_to_fail(repo, unconfined):
+    commit(repo, {"check.sh": "test -e a && test -e b\n"})
+    tasks = {"cuts": "echo 'test -e a' > check.sh", "a": {"prompt": "touch a", "after": "cuts"}}
+    result = await run(tasks, check="sh check.sh", expect_failing=True, edits_tests=True)
+    assert result["branch"] is None and "edits to check.sh" in result["reason"]["message"]

@@ -57,6 +57,7 @@ BASE = {
     "justfile": "test: unit\n    echo\nunit:\n    pytest\nbuild:\n    cc\n",
     "check.sh": '. "$(dirname "$0")/lib.sh"\npython calc.py 1 2 | grep 3\n',
     "lib.sh": "mypy",
+    "testutil/__init__.py": "def same(a, b): assert a == b",
     "scripts/more.sh": "true",
     "package.json": json.dumps(PACKAGE),
     "web/package.json": json.dumps({"scripts": {"test": "tsc && node run.js"}}),
@@ -215,6 +216,8 @@ CASES = {
     "script of make": Case(
         "make test", goes={"scripts/more.sh": "", "ruff.toml": "", "GNUmakefile": "", "unit": ""}
     ),
+    "babel": Case("npx jest", goes={"babel.config.js": "x"}),
+    "test helper": Case("pytest", {"calc.py": "bad"}, {"testutil/__init__.py": ""}),
     "setup file": Case("npx jest", goes={"config/boot.js": "x"}),
     "make": Case(
         "make -s test",
