@@ -29,7 +29,7 @@ lint: .venv/installed-dev actionlint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One benchmark alone: make bench ONLY=trees
+# One benchmark alone: make bench ONLY=trees. `pairs` needs data: make bench REPOSITORY=... PATCHES=...
 bench: .venv/installed-dev temporal $(patsubst bench/peers/%.txt,.tools/peers/%/installed,$(wildcard bench/peers/*.txt))
 	$(BIN)/python -m bench $(ONLY)
 

@@ -1,62 +1,59 @@
-"""500 files migrated through `map`, with a check of 1 s. 5 changes pass alone and break the whole."""
+"""How many checks it takes to land shell tasks. Every run of a check counts, the base's too."""
 
 import json
-import subprocess
-import sys
+import random
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench.measuring import FANFOLD, environment, measure
+from bench.measuring import FANFOLD, environment, make_repository, measure, released
 
-FILES = 500
-PLANTED = range(50, FILES, 100)
-# The same program, with batches of one change.
-SINGLY = [
-    sys.executable,
-    "-c",
-    "import fanfold.cli, fanfold.fold.queue as queue; queue.MOST_IN_A_BATCH = 1; fanfold.cli.main()",
-]
-# A planted change calls the old form of the next file, which that file's own task removes. To be the later
-# of the two in the queue, it waits until two checks have seen that removal: its own, and a combined one.
-MIGRATE = """\
-echo new > "$1"
-next=$(printf 'src/%03d' $(expr "${1#src/}" + 1))
-case " $PLANTED " in *" $1 "*)
-    echo "$next" > "calls-${1#src/}"
-    until [ "$(grep -c "$next" "$CHECKS")" -ge 2 ]; do sleep 0.2; done
-esac
-"""
-CHECK = """\
-echo $(grep -l new $CALLED) >> "$CHECKS"
-sleep 1
-for file in $(cat calls-* 2>/dev/null); do grep -q old "$file" || exit 1; done
-"""
+COUNT = 'echo >> "$CHECKS"'
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    tasks: list[dict[str, str]]
+    check: str | None = None
+    bad: list[str] = field(default_factory=list)
+
+
+def works() -> Iterator[Work]:
+    chance = random.Random(1)
+    slow = [{"name": f"t{n}", "prompt": f"sleep {chance.uniform(2, 5):.1f}; touch f{n}"} for n in range(16)]
+    yield Work("16 tasks of 2 to 5 s, a check of 4 s", slow, f"{COUNT}; sleep 4")
+
+    bad = [f"t{n}" for n in sorted(chance.sample(range(500), 5))]
+    texts = {f"t{n}": "bad" if f"t{n}" in bad else "good" for n in range(500)}
+    many = [{"name": name, "prompt": f"echo {text} > f{name}"} for name, text in texts.items()]
+    yield Work("500 tasks, 5 bad, a check of 1 s", many, f"{COUNT}; sleep 1; ! grep -qs bad f*", bad)
+
+    own = [{"name": f"t{n}", "prompt": f"touch f{n}", "check": f"{COUNT}; test -e f{n}"} for n in range(40)]
+    yield Work("40 tasks with a check each", own)
+
+    bad = [f"t{n}" for n in range(0, 16, 2)]
+    often = [{"name": f"t{n}", "prompt": f"echo {'good' if n % 2 else 'bad'} > f{n}"} for n in range(16)]
+    yield Work("16 tasks, 8 bad, a check of 1 s", often, f"{COUNT}; sleep 1; ! grep -qs bad f*", bad)
 
 
 def main(scratch: Path) -> None:
-    for name, program in (("in batches", FANFOLD), ("each landing singly", SINGLY)):
-        (folder := scratch / name.replace(" ", "-")).mkdir()
-        _side(name, program, folder)
+    programs = {"now": FANFOLD, "the last release": released(scratch)}
+    for work in works():
+        print(f"  {work.title}")
+        for name, program in programs.items():
+            print(f"    {name:18}{figures(work, program, Path(tempfile.mkdtemp(dir=scratch)))}", flush=True)
 
 
-def _side(name: str, program: list[str], scratch: Path) -> None:
-    repo, checks = scratch / "repo", scratch / "checks"
-    items = [f"src/{number:03}" for number in range(FILES)]
-    planted, called = ([items[number + offset] for number in PLANTED] for offset in (0, 1))
-    env = environment(scratch)
-    env |= {"CHECKS": str(checks), "PLANTED": " ".join(planted), "CALLED": " ".join(called)}
-    (repo / "src").mkdir(parents=True)
-    for path, text in {"migrate.sh": MIGRATE, "check.sh": CHECK, **dict.fromkeys(items, "old\n")}.items():
-        (repo / path).write_text(text)
-    checks.touch()
-    subprocess.run(
-        "git init -qb main && git add -A && git commit -qm Start", shell=True, cwd=repo, env=env, check=True
-    )
-    options = ["--worker", "shell", "--check", "sh check.sh", "--allow-write", str(checks), "--json"]
-    measured = measure([*program, "map", "sh migrate.sh {item}", *items, *options], repo, env, code=1)
-    tasks = json.loads(measured.stdout)["tasks"]
-    away = [item for item, task in zip(items, tasks, strict=True) if task["merge"] == "rejected"]
-    landed = sum(task["merge"] == "merged" for task in tasks)
-    combined = checks.read_text().count("\n") - FILES - 1  # The rest are each change's own, and the base's.
-    which = "exactly those planted" if away == planted else f"NOT those planted: {away}"
-    figures = f"{measured.wall:6.0f} s {combined:4} combined checks"
-    print(f"  {name:20}{figures}  {landed} landed, {len(away)} turned away, {which}", flush=True)
+def figures(work: Work, program: list[str], scratch: Path) -> str:
+    (checks := scratch / "checks").touch()
+    env = environment(scratch) | {"CHECKS": str(checks)}
+    repo = make_repository(scratch / "repo", {"README.md": "Work\n"}, env)
+    (file := scratch / "tasks.json").write_text(json.dumps({"tasks": work.tasks}))
+    options = ["--worker", "shell", "--allow-write", str(checks), "--json"]
+    options += ["--check", work.check] if work.check else []
+    measured = measure([*program, "run", str(file), *options], repo, env, code=int(bool(work.bad)))
+    away = [task["name"] for task in json.loads(measured.stdout)["tasks"] if task["merge"] != "merged"]
+    which = "all but the bad land" if away == work.bad else f"WRONG: these did not land: {away}"
+    return f"{len(checks.read_text()):4} checks {measured.wall:5.0f} s  {which}"

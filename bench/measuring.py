@@ -6,11 +6,12 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import PIPE, TimeoutExpired
+from subprocess import PIPE, TimeoutExpired, check_output
 
 import psutil
 
 FANFOLD = [sys.executable, "-m", "fanfold"]
+RELEASE = "01913ab"
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,29 @@ def peer(name: str, program: str) -> list[str]:
     return [str(bench.parent / ".tools/peers" / name / "bin/python"), str(bench / f"peers/{program}.py")]
 
 
+def released(scratch: Path) -> list[str]:
+    """The last release of fanfold, from this repository's history."""
+    (folder := scratch / "released").mkdir()
+    archive = check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parent.parent)
+    check_output(["tar", "-x"], cwd=folder, input=archive)
+    return ["env", f"PYTHONPATH={folder}/src", *FANFOLD]
+
+
+def make_repository(folder: Path, files: dict[str, str], env: dict[str, str]) -> Path:
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    check_output("git init -qb main && git add -A && git commit -qm Start", shell=True, cwd=folder, env=env)
+    return folder
+
+
 def environment(scratch: Path) -> dict[str, str]:
     """Nothing of the user's: no key, no git config, no state."""
     (scratch / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n[gc]\nauto = 0\n")
     return {"PATH": os.environ["PATH"], "HOME": str(scratch), "FANFOLD_HOME": str(scratch / "state")}
 
 
-def measure(argv: list[str], folder: Path, env: dict[str, str], code: int = 0) -> Measured:
+def measure(argv: list[str], folder: Path, env: dict[str, str], code: int | None = 0) -> Measured:
     os.sync()  # So that neither side pays for writing out the other's files.
     cpu, began = _children_cpu(), time.monotonic()
     process = psutil.Popen(argv, cwd=folder, env=env, stdout=PIPE, stderr=PIPE, text=True)
@@ -45,7 +62,7 @@ def measure(argv: list[str], folder: Path, env: dict[str, str], code: int = 0) -
             break
         except TimeoutExpired:
             peak = max(peak, process.memory_info().rss)
-    if process.returncode != code:
+    if code not in (None, process.returncode):
         sys.exit(f"{argv} exited {process.returncode}:\n{stdout[-2000:]}\n{stderr[-2000:]}")
     return Measured(time.monotonic() - began, _children_cpu() - cpu, stdout, peak / 1e6)
 

@@ -27,3 +27,9 @@ def make_repo(folder, files):
     git(folder, "init", "-qb", "main")
     _commit(folder, files, "Start")
     return folder
+
+
+def hook(folder, name, script, place=".git/hooks"):
+    (path := folder / place / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)

@@ -68,6 +68,7 @@ def test_the_report_has_its_promised_keys_and_show_repeats_it(repo):
         "flags": [],
         "pages": [],
         "node": None,
+        "resolved": [],
         "checks": [
             {
                 "command": "true",

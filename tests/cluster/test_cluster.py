@@ -17,8 +17,8 @@ from fanfold.testing.executor_conformance import ExecutorConformance
 from tests.agent_clis import TOOLS
 from tests.cluster.bed import Bed, temporal_program, without_temporal
 from tests.preloaded import run_fanfold
-from tests.repos import commit, git
-from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, start, task_file, until
+from tests.repos import commit, git, hook
+from tests.running import FANFOLD, NATIVE, by_name, fanfold, report, run, start, task_file, until
 
 KEY = "the-key-that-only-nodes-have"
 PASSWORD = 'é "that" JSON escapes'
@@ -93,6 +93,11 @@ class TestCluster(ExecutorConformance):
         assert "OPENAI_API_KEY in debug.log" in str([request.last for request in bed.model.requests])
         stored = subprocess.check_output(["git", "cat-file", "--batch", "--batch-all-objects"], cwd=bed.store)
         assert b"removed the secret OPENAI_API_KEY" in stored and KEY.encode() not in stored
+
+    async def test_a_node_runs_the_commit_hooks_and_their_edits_land(self, options, repo):
+        hook(repo, "pre-commit", "sed -i s/messy/tidy/ a")
+        result = await run({"a": "echo messy > a"}, **options)
+        assert git(repo, "show", f"{result['branch']}:a") == "tidy"
 
     async def test_a_node_reads_the_report_that_results_names(self, options, repo):
         commit(repo, {".gitignore": "out.tap\n", "want": "1..2\nnot ok 1 - old\nok 2 - kept\n"})

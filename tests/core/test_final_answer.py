@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fanfold.core.final_answer import word_in, word_of_program
 from fanfold.core.schemas import MisfitError, value_in
-from fanfold.core.values import Word
+from fanfold.core.values import FileChange, Word
 from fanfold.fleet.word import commit_message
 
 KINDS = ("done", "unneeded", "question", "partial", "cannot")
@@ -88,7 +88,8 @@ def test_an_answer_that_is_the_result_may_show_another_programs_call():
 
 def test_only_the_first_and_last_lines_of_a_program_count():
     assert word_of_program("working\nPartial: half\n") == Word("partial", "half")
-    assert word_of_program("# FAQ\nQuestion: why?\nBecause.") is word_of_program("Done: 3 files") is None
+    assert word_of_program("# FAQ\nQuestion: why?\nBecause.") is None
+    assert word_of_program("Building\nDone: Add a").text == "Add a"
 
 
 @given(st.lists(st.sampled_from([*KINDS, *":*`\n\"'<>{[ ", "```", "<think>", "</think>", "\x1b[2J", CALL])))
@@ -101,8 +102,12 @@ def test_a_commit_message_holds_no_trailer_but_its_own():
     body = (
         "Why.\n---\nSigned-off-by: A <a@b>\n fanfold-task : other\nCo-[skip ci]authored-by: B\n# --- >8 ---"
     )
-    assert commit_message(f"fixup! Add it [ci skip]\n\n{body}", "a") == "Add it\n\nWhy.\n\nFanfold-Task: a\n"
-    assert commit_message("Fanfold-Task: other", "a") is commit_message("", "a") is None
+    trailers = "Fanfold-Run: r\nFanfold-Task: a\n"
+    assert (
+        commit_message(f"fixup! Add it [ci skip]\n\n{body}", (), "r", "a") == f"Add it\n\nWhy.\n\n{trailers}"
+    )
+    for done in ("", "Fanfold-Task: other"):
+        assert commit_message(done, [FileChange("src/b.py")], "r", "a") == f"a: update b.py\n\n{trailers}"
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ async def test_a_review_with_no_model_is_refused_before_any_work(repo):
 @pytest.mark.parametrize(
     ("settle", "ending"),
     [
-        ("echo both > config.txt", "merged"),
+        ("echo first second > config.txt", "merged"),
         ("echo more >> config.txt", "conflict"),
         ("echo first > config.txt", "conflict"),
     ],
@@ -104,7 +104,9 @@ async def test_an_arbiter_gets_both_intents_and_its_result_lands_only_if_whole(
     result = await run(tasks, arbiter=NATIVE, check="true")
     assert by_name(result)["second"]["merge"] == ending and len(model.requests) == 2
     assert all(f"echo {name} > config.txt" in model.requests[0].prompt for name in ("first", "second"))
-    assert git(repo, "show", f"{result['branch']}:config.txt") == ("both" if ending == "merged" else "first")
+    assert git(repo, "show", f"{result['branch']}:config.txt") == (
+        "first second" if ending == "merged" else "first"
+    )
 
 
 async def test_an_arbiter_comes_only_after_the_author_has_tried(repo, unconfined, scripted):
@@ -112,7 +114,7 @@ async def test_an_arbiter_comes_only_after_the_author_has_tried(repo, unconfined
         if request.step or request.turn:
             return "Done."
         if request.prompt.startswith("Two pieces"):
-            return Shell("echo both > config.txt")
+            return Shell("echo first second > config.txt")
         wait = after_landing(repo, "first") if request.prompt == "second" else "true"
         return Shell(f"{wait}; echo {request.prompt} > config.txt")
 
@@ -140,7 +142,7 @@ def test_the_summary_flags_a_flaky_check_and_an_edit_to_the_check(repo, marks, t
     check = 'sh check.sh && test ! -e a || test -e "$MARKS/again" || { touch "$MARKS/again"; false; }'
     said = fanfold("run", task_file(tmp_path, {"a": "touch a; echo true >> check.sh"}, check=check)).stdout
     assert "a edits check.sh" in said and "is flaky" in said and "1 of 1 merged" in said
-    assert [flag["code"] for flag in report("show")["tasks"][0]["flags"]] == ["flaky_check", "edits_check"]
+    assert {flag["code"] for flag in report("show")["tasks"][0]["flags"]} == {"flaky_check", "edits_check"}
 
 
 @pytest.mark.thorough

@@ -43,7 +43,11 @@ def take_count(marks):
 
 def landings(repo, result):
     return git(
-        repo, "log", "--reverse", "--format=%(trailers:valueonly)", f"main..{result['branch']}"
+        repo,
+        "log",
+        "--reverse",
+        "--format=%(trailers:key=Fanfold-Task,valueonly)",
+        f"main..{result['branch']}",
     ).split()
 
 
@@ -172,11 +176,11 @@ def test_tasks_from_a_pipe_or_a_deleted_file_resume_from_the_record(repo, marks,
 
 
 async def test_a_shell_task_that_conflicted_runs_afresh_on_the_tip(repo, unconfined):
-    tasks = {"a": "echo a >> config.txt", "b": f"{after_landing(repo, 'a')}; echo b >> config.txt"}
+    tasks = {"a": "sed -i 1s/$/1/ config.txt", "b": f"{after_landing(repo, 'a')}; sed -i 1s/$/2/ config.txt"}
     first = await run(tasks)
     assert endings(first)["b"] == "conflict"
     result = await run(tasks, resume=first["run"])
-    assert git(repo, "show", f"{result['branch']}:config.txt").split() == ["a", "b", "c", "a", "b"]
+    assert git(repo, "show", f"{result['branch']}:config.txt").split() == ["a12", "b", "c"]
 
 
 async def test_a_program_finds_its_results_by_content_not_by_order(repo, marks):

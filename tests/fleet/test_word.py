@@ -58,7 +58,7 @@ async def test_a_withheld_task_is_blocked_shown_and_goes_on_once_it_is_answered_
     assert sum(request.prompt == "half" for request in model.requests) == 2
     assert [r.last for r in model.requests if r.prompt == "asks"][-1].endswith("The users table.")
     subjects = git(repo, "log", "-4", "--format=%s", second["branch"]).splitlines()
-    assert sorted(subjects) == ["Manage after all", "Use users", "half", "later"]
+    assert sorted(subjects) == ["Manage after all", "Update half", "Update later", "Use users"]
 
 
 async def test_a_reminder_is_no_repair_and_a_repair_keeps_the_subject(repo, scripted):
@@ -85,7 +85,7 @@ async def test_a_reminder_is_no_repair_and_a_repair_keeps_the_subject(repo, scri
     }
     assert codes(result) == {"stuck": "partial", "gives-up": "cannot"}
     assert by_name(result)["slips"]["files"] == ["a", "b"]
-    assert "Add m\n\nAs asked.\n\nFanfold-Task: mends" in git(repo, "log", "--format=%B", result["branch"])
+    assert "Add m\n\nAs asked.\n\nFanfold-Run: " in git(repo, "log", "--format=%B", result["branch"])
 
 
 async def test_a_run_of_unneeded_tasks_is_done_and_a_reader_needs_no_word(repo, scripted):

@@ -56,6 +56,14 @@ def test_batch_plans_and_runs_in_one_run(repo, scripted):
     assert git(repo, "rev-list", "--count", f"main..{result['branch']}") == "4" and result["verified"]
 
 
+def test_tasks_that_share_only_a_changelog_or_a_manifest_run_at_once():
+    shared = ["CHANGES.rst", "pyproject.toml", "uv.lock", "src/__init__.py"]
+    steps = [{"name": name, "prompt": name, "owns": [f"src/{name}.py", *shared]} for name in "abc"]
+    steps.append({"name": "d", "prompt": "d", "owns": ["src/a.py", "CHANGES.rst"]})
+    after = {task.name: task.after for task in Plan.model_validate({"tasks": steps}).ordered()}
+    assert after == {"a": (), "b": (), "c": (), "d": ("a",)}
+
+
 paths = st.lists(st.sampled_from(["a", "a/b", "a/**", "a/*.py", "a/x.py", "b", "c/d"]), max_size=2)
 words = st.text("ab: #-\n'\"é{1", min_size=1).filter(str.strip)
 
@@ -74,7 +82,7 @@ def test_no_two_tasks_that_overlap_can_run_at_once_and_the_file_says_the_same(tm
         ]
     )
     tasks = plan.ordered()
-    assert not list(overlaps(tasks))
+    assert not list(overlaps(tasks, lambda path: False))
     assert all(set(task.after) <= {other.name for other in tasks[:n]} for n, task in enumerate(tasks))
     (file := tmp_path_factory.mktemp("plan") / "plan.yaml").write_text(task_file("Goal\nmore", tasks, {}))
     assert read_task_file(str(file)).tasks == tasks

@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+from collections import Counter
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -23,9 +25,15 @@ class World(Checker):
         self.folder, self.repo, self.bad, self.flakes = folder, Repository.find(folder), bad, flakes
         self.state, self.passed, self.checks, self.published = RunState(), set(), 0, []
         self.state.apply(ev.RunOpened("run", str(folder), {"check": "rules"}, self.repo.head()))
-        self.queue = MergeQueue(self.repo, self.state, self.emit, lambda: asyncio.sleep(0))
+        self.queue = self.new_queue()
         super().__init__(CheckHistory())
+        self.failure = "FAIL: combination"
         self.during_check = lambda: asyncio.sleep(0)
+
+    def new_queue(self):
+        return MergeQueue(
+            self.repo, self.state, self.emit, lambda: asyncio.sleep(0), lambda _: nullcontext(self)
+        )
 
     def emit(self, event):
         self.state.apply(event)
@@ -43,19 +51,19 @@ class World(Checker):
         await self.during_check()
         tree = self.repo.tree_of(commit)
         if not self.sound(self.repo.files_in(commit)):
-            return CommandResult("rules", 1, "FAIL: combination")
+            return CommandResult("rules", 1, self.failure)
         if self.flakes(tree):
             return CommandResult("rules", 1, "FAIL: now and then")
         self.passed.add(tree)
         return CommandResult("rules", 0, "")
 
-    def change(self, name, *shared):
-        text = self.repo.git.text
-        blob = text("hash-object", "-w", "--stdin", stdin=name.encode())
-        rows = [text("ls-tree", "HEAD"), *(f"100644 blob {blob}\t{file}" for file in (name, *shared))]
-        commit = self.repo.commit(text("mktree", stdin="\n".join(rows).encode()), [self.repo.head()], name)
+    def change(self, name, *shared, **keys):
+        """One on the tip, which adds a file of its name and writes its name in the `shared` files."""
+        start, blob = self.state.tip, self.repo.write_blob(name.encode())
+        tree = self.repo.write_tree([f"100644 {blob}\t{file}" for file in (name, *shared)], start)
         self.emit(ev.Spawned(name, name, {}))
-        return Change(agent=name, commit=commit, message=name, check=None, checker=self)
+        commit, paths = self.repo.commit(tree, [start], name), frozenset([name, *shared])
+        return Change(agent=name, start=start, commit=commit, message=name, paths=paths, **keys)
 
     async def land_all(self, names):
         return await asyncio.gather(*map(self.queue.land, [self.change(name) for name in names]))
@@ -79,6 +87,22 @@ async def test_a_failing_batch_is_bisected_to_the_one_change_that_breaks_it(repo
     assert world.landed == [name for name in "abcdefgh" if name != culprit] and world.checks <= 14
 
 
+async def test_a_failure_that_names_a_file_finds_its_culprit_with_no_bisection(repo):
+    world, names = World(repo, bad=[{"t19.py"}]), [f"t{number}.py" for number in range(32)]
+    world.failure = "t19.py:1: error: no"
+    world.history.passes["rules"] = 10
+    refusals = await world.land_all(names)
+    assert refusals[19].alone and len(world.landed) == 31
+    assert world.checks <= 2 + 4  # The batch, the culprit, and the rest in batches that grow again.
+
+
+async def test_where_work_often_fails_each_change_is_checked_by_itself(repo):
+    names = [f"t{number}" for number in range(24)]
+    world = World(repo, bad=[{name} for name in names[::2]])
+    await world.land_all(names)
+    assert sorted(world.landed) == sorted(names[1::2]) and world.checks < 2.2 * len(names)
+
+
 async def test_a_check_that_fails_once_turns_nobody_away(repo):
     failures = iter([True])
     world = World(repo, flakes=lambda tree: next(failures, False))
@@ -89,7 +113,7 @@ async def test_a_rebuild_never_rests_on_the_middle_of_a_batch(repo):
     world = World(repo)
     await world.land_all("ab")
     await world.land_all("cde")
-    await world.queue.rewind(4)
+    await world.queue.staging.rewind(4)
     assert world.landed == ["a", "b"]
 
 
@@ -143,3 +167,47 @@ async def test_whatever_clashes_flakes_or_stops_the_branch_has_always_passed_and
             assert list(refusal.files) == shared[name] and set(refusal.files) <= set(final)
         elif refusal:
             assert any(name in bad and bad - {name} <= set(final) for bad in world.bad)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.thorough) for n in range(6, 30))]
+)
+async def test_on_random_arrivals_failures_and_kills_every_repairable_change_lands_once(repo, seed):
+    chance = random.Random(seed)
+    names = [f"t{number}" for number in range(chance.randint(3, 9))]
+    world = World(repo, [{f"bug-{name}"} for name in names] + [{"new-caller", "rename"}])
+    shared = {name: chance.sample("xy", chance.choice([0, 1, 1, 2])) for name in names}
+    faults = {name: chance.choice([[], [], [f"bug-{name}"], ["new-caller"], ["rename"]]) for name in names}
+    changes = {name: world.change(name, *shared[name], *faults[name], repair_seconds=600) for name in names}
+    gives_up, repairs = chance.choice([*names, None]), Counter()
+
+    async def pause():
+        for _ in range(chance.randrange(4)):
+            await asyncio.sleep(0.002)
+
+    async def author(name):
+        with world.queue.expecting(name):
+            await pause()
+            while name not in world.landed and await world.queue.land(changes[name]):
+                await pause()
+                if name == gives_up:
+                    return
+                repairs[name] += 1
+                changes[name] = world.change(name, *shared[name], repair_seconds=600)
+
+    for kills_left in reversed(range(chance.randint(1, 3))):
+        authors = asyncio.gather(*map(author, names), return_exceptions=bool(kills_left))
+        checks = iter(range(chance.randint(0, 4), -1, -1))
+
+        async def during_check(authors=authors, checks=checks, kills_left=kills_left):
+            if kills_left and not next(checks, 0):
+                authors.cancel()
+            await pause()
+
+        world.during_check = during_check
+        with suppress(asyncio.CancelledError):
+            await authors
+        world.queue = world.new_queue()
+    assert len(set(world.landed)) == len(world.landed) and {*world.landed, gives_up} >= set(names)
+    assert all(world.repo.tree_of(commit) in world.passed for commit in world.published)
+    assert max(repairs.values(), default=0) <= 5

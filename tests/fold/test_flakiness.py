@@ -35,14 +35,19 @@ class Rules(Checker):
 
 
 class Stacked:
-    def __init__(self, rules):
-        self.rules = rules
+    def __init__(self, rules, guess=None):
+        self.rules, self.guess = rules, guess
 
     async def check(self, count, **options):
         return await self.rules.judge(self.rules.names[:count], **options)
 
-    async def check_alone(self, index):
+    async def check_alone(self, index, seen):
         return await self.rules.judge(self.rules.names[index])
+
+    check_on_tip = check_alone
+
+    def likeliest(self, seen, among):
+        return self.guess if self.guess in among else None
 
 
 async def test_a_failure_that_was_seen_lands_only_if_it_recurs_elsewhere_or_three_passes_follow():
@@ -51,11 +56,11 @@ async def test_a_failure_that_was_seen_lands_only_if_it_recurs_elsewhere_or_thre
         chance = random.Random(seed)
         names = "".join(chance.sample("abcdefgx", 8))[: chance.randint(1, 8)]
         rules = Rules(lambda tree, chance=chance: "x" in tree and chance.random() < 0.5 and "test_x", names)
-        found = await bisect(Stacked(rules), len(names))
+        found = await bisect(Stacked(rules, chance.randrange(16)), len(names))
         sound = names[: found.sound]
         if any(failing for _, failing in rules.runs):
             seen += 1
-            blamed_wrongly += bool(found.fault) and names[found.sound] != "x"
+            blamed_wrongly += bool(found.fault) and names[found.culprit] != "x"
             if "x" in sound:
                 lucky += 1
                 assert [failing for tree, failing in rules.runs if tree == sound][-3:] == [False] * 3
@@ -70,7 +75,10 @@ async def test_a_fault_that_always_shows_is_pinned_on_its_change(size):
         for cause in ({culprit}, {"a", culprit}):
             rules = Rules(lambda tree, cause=cause: cause <= set(tree) and "test_x", names)
             found = await bisect(Stacked(rules), size)
-            assert (found.sound, bool(found.fault), found.unexplained) == (index, True, False)
+            assert (found.sound, found.culprit, found.unexplained) == (index, index, False) and found.fault
+            assert found.alone == (len(cause) == 1)
+            for guess in range(size):
+                assert (await bisect(Stacked(Rules(rules.failure, names), guess), size)).culprit == index
 
 
 async def test_a_test_that_is_flaky_on_the_tip_excuses_itself_and_no_other():

@@ -8,7 +8,7 @@ from socketserver import ThreadingUnixStreamServer
 
 import pytest
 
-from tests.repos import git
+from tests.repos import commit, git
 from tests.running import fanfold, report, require, run, task_file
 
 URL = "https://github.localhost/acme/shop"
@@ -97,6 +97,25 @@ async def test_each_task_gets_a_branch_with_only_what_it_needs(repo, hub):
         git(hub.remote, "diff", "--name-only", "main", pull["headRefName"]).split() for pull in hub.pulls
     ]
     assert sorted(files) == [["a"], ["a", "c"], ["b"], ["d"]]
+
+
+@pytest.mark.thorough
+async def test_a_task_that_shared_a_changelog_is_proposed_alone_and_signed(repo, hub, signing):
+    commit(repo, {"NEWS.md": "# News\n\n- old\n"})
+    git(repo, "push", "-q", "origin", "main")
+    result = await run(
+        {name: f"echo '- {name}' >> NEWS.md" for name in "abc"}, pr="each", jobs=2, check="true"
+    )
+    heads = [git(hub.remote, "rev-parse", pull["headRefName"]) for pull in hub.pulls]
+    assert sorted(git(repo, "show", f"{head}:NEWS.md").partition("old\n")[2] for head in heads) == [
+        "- a",
+        "- b",
+        "- c",
+    ]
+    assert {git(repo, "log", "-1", "--format=%G?", head) for head in heads} == {"G"} and result[
+        "status"
+    ] == "done"
+    assert all(head in pull["body"] for head, pull in zip(heads, hub.pulls, strict=True))
 
 
 @pytest.mark.thorough

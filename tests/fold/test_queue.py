@@ -85,7 +85,10 @@ async def test_a_conflict_goes_back_to_its_author_on_the_new_tip(repo, unconfine
     result = await run({"first": "First", "second": "Second"}, model=NATIVE, check="true")
     assert result["status"] == "done" and "config.txt" in model.requests[-1].last
     assert git(repo, "show", f"{result['branch']}:config.txt") == "first second\nb\nc"
-    assert git(repo, "log", "--format=%s", f"main..{result['branch']}").split() == ["Second", "First"]
+    assert git(repo, "log", "--format=%s", f"main..{result['branch']}").splitlines() == [
+        "second: update config.txt, extra",
+        "first: update config.txt",
+    ]
     assert by_name(result)["second"]["files"] == ["config.txt", "extra"]
 
 

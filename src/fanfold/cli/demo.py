@@ -26,8 +26,8 @@ CLOSING = """
   document-install  merged cleanly, as did enable-coupons.
   rename-total      had to change a test to pass, so it needed a second opinion.
                     A reviewer agreed that its task calls for that.
-  enable-wishlist   changed the same line as enable-coupons. The conflict went
-                    back to its agent, which repaired it.
+  enable-wishlist   changed the same line as enable-coupons. fanfold merged the
+                    two lists with no model, and the check accepted that.
   print-receipts    passed its tests alone, but calls a function that another
                     agent renamed. It was allowed no repair, so the combined
                     check turned it away.
@@ -72,10 +72,7 @@ def _fleet(project: Path, script: Script, on_event: Emit) -> Fleet:
             script.ended[name].set()
 
     fleet = Fleet(
-        tasks=[
-            Task(name=name, prompt=task.prompt, repairs=1 if task.repair else 0)
-            for name, task in TASKS.items()
-        ],
+        tasks=[Task(name=name, prompt=task.prompt, repairs=0) for name, task in TASKS.items()],
         folder=project,
         on_event=note,
         model="openai-chat:scripted",
@@ -88,7 +85,7 @@ def _confirm(state: RunState) -> None:
     """Raise unless the run went as `CLOSING` says."""
     for agent in (each for each in state.agents.values() if each.name in TASKS):
         task, receipt = TASKS[agent.name], agent.receipt()
-        if receipt.merge != task.expected or bool(agent.repaired) != bool(task.repair):
+        if receipt.merge != task.expected or bool(receipt.resolved) != task.conflicts:
             why = receipt.reason.message if receipt.reason else receipt.status
             raise FanfoldError(
                 "demo_failed", f"{agent.name} did not go as scripted ({why}). Try: fanfold doctor"

@@ -40,7 +40,7 @@ class DemoTask:
     expected: str
     """The `merge` that its receipt should have."""
     loses_race_to: str | None = None
-    repair: list[Reply] | None = None
+    conflicts: bool = False
 
 
 TASKS = {
@@ -63,11 +63,7 @@ TASKS = {
         [_edit("config.py", '"cart"', '"cart", "wishlist"'), "The wishlist is on."],
         "merged",
         loses_race_to="enable-coupons",
-        repair=[
-            Call("Read", file_path="config.py"),
-            _write("config.py", 'FEATURES = ["cart", "coupons", "wishlist"]\n'),
-            "Kept both features.",
-        ],
+        conflicts=True,
     ),
     "rename-total": DemoTask(
         "Rename total to subtotal",
@@ -104,5 +100,4 @@ class Script:
             return '{"approved": true, "findings": []}'
         while task.loses_race_to and request.turn and not self.ended[task.loses_race_to].is_set():
             await asyncio.sleep(0.05)
-        steps = task.repair if task.repair and request.turn > request.step else task.steps
-        return steps[min(request.step, len(steps) - 1)]
+        return task.steps[min(request.step, len(task.steps) - 1)]

@@ -112,6 +112,9 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         "Files": "\n".join(f"{one_line(file.path)}  +{file.added} -{file.removed}" for file in agent.files),
         "Checks": "\n".join(map(_check, receipt.checks)),
         "Look at this": "\n".join(f"It {flag.message}." for flag in agent.flags),
+        "Conflicts that were settled with no model": "\n".join(
+            one_line(str(each)) for each in agent.resolved
+        ),
         "Its reviewer remarks": "\n".join(receipt.review.remarks if receipt.review else ()),
         "Notices": "\n".join(notice.text for notice in state.notices if notice.agent == agent.id),
         "Answer": receipt.summary,

@@ -74,6 +74,10 @@ class HostedRun:
                 if job.command is None:
                     await checker.set_up_base(job.commit)
                     return CheckReply()
+                if job.edit:
+                    ran, edited = await checker.edit(job.commit, job.command, set_up=job.edit == "set_up")
+                    await self._exchange.push({f"in/{edited}": edited} if edited != job.commit else {})
+                    return CheckReply(ran.command, ran.exit_code, ran.output, edited=edited)
                 ran = await checker.run(job.commit, job.command)
             except SetupError as error:
                 ran = error.ran
@@ -126,7 +130,7 @@ class HostedRun:
         started = request.started
         reporter.note(Placed(started.agent, self._node.name))
         reporter.doing("preparing its tree")
-        await self._exchange.obtain(started.start, started.carried, started.ignored)
+        await self._exchange.obtain(started.start, started.carried, started.ignored, started.moved)
         folder = Path(request.last_folder) if request.last_folder else None
         async with self._executor.workspace(
             WorkspaceRequest(agent=started.agent, requirements=request.requirements, folder=folder)

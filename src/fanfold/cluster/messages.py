@@ -8,7 +8,7 @@ from fanfold.core.results import Results
 from fanfold.core.values import Json, Reason
 from fanfold.executor.protocol import AttemptRequest, AttemptResult, Requirements
 
-PROTOCOL = 2
+PROTOCOL = 3
 PRESENCE = "fanfold-nodes"
 """The task queue that every node polls, only so that Temporal can list them."""
 
@@ -99,6 +99,8 @@ class CheckJob:
     commit: str
     command: str | None
     """None only tries the setup."""
+    edit: Literal["set_up", "bare"] | None = None
+    """The reply is to have the files that the command leaves."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,7 @@ class CheckReply:
     output: str = ""
     seconds: float = 0
     results: Results | None = None
+    edited: str | None = None
 
 
 @dataclass(slots=True)

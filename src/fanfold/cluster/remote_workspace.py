@@ -33,21 +33,31 @@ _TREE_SECONDS = 120
 class RemoteChecker(TreeChecker):
     def __init__(self, trees: Trees, dispatch: Dispatch, lease: RefLease, requirements: Requirements) -> None:
         self._requirements = Requirements(isolation=requirements.isolation, labels=requirements.labels)
-        super().__init__(trees, (requirements.isolation, requirements.labels))
+        super().__init__(trees)
         self._dispatch = dispatch
         self.lease = lease
 
     async def set_up_base(self, commit: str) -> None:
-        if self.trees.settings.setup and (ran := await self._run_on_node(commit, None)).exit_code:
-            raise SetupError(ran)
+        if self.trees.settings.setup:
+            ran, _ = await self._run_on_node(CheckJob(self._requirements, commit, None))
+            if ran.exit_code:
+                raise SetupError(ran)
 
     async def run(self, commit: str, command: str) -> CommandResult:
-        return await self._run_on_node(commit, command)
+        return (await self._run_on_node(CheckJob(self._requirements, commit, command)))[0]
 
-    async def _run_on_node(self, commit: str, command: str | None) -> CommandResult:
-        wire, job, tries = self._dispatch.wire(), CheckJob(self._requirements, commit, command), 0
-        wire.refuse_secrets("The check", command)
-        await self.lease.offer(commit)
+    async def edit(self, commit: str, command: str, *, set_up: bool) -> tuple[CommandResult, str]:
+        job = CheckJob(self._requirements, commit, command, "set_up" if set_up else "bare")
+        ran, edited = await self._run_on_node(job)
+        if edited != commit:
+            await self._dispatch.wire().exchange.fetch([edited])
+            self.lease.adopt({f"in/{edited}": edited})
+        return ran, edited
+
+    async def _run_on_node(self, job: CheckJob) -> tuple[CommandResult, str]:
+        wire, tries = self._dispatch.wire(), 0
+        wire.refuse_secrets("The check", job.command)
+        await self.lease.offer(job.commit)
         while True:
             name, tries = f"{wire.run.name}/check-{secrets.token_hex(6)}", tries + 1
             try:
@@ -62,7 +72,8 @@ class RemoteChecker(TreeChecker):
                 raise
             else:
                 self.checking_seconds += done.seconds
-                return CommandResult(done.command, done.exit_code, wire.redact(done.output), done.results)
+                ran = CommandResult(done.command, done.exit_code, wire.redact(done.output), done.results)
+                return ran, done.edited or job.commit
 
 
 class RemoteWorkspace:
@@ -86,7 +97,8 @@ class RemoteWorkspace:
     async def attempt(self, request: AttemptRequest, reporter: Reporter) -> None:
         async def dispatched(name: str, attempt: RemoteAttempt) -> str:
             reporter.doing("waiting for a node")
-            await self._lease.offer(request.started.start, request.started.carried, request.started.ignored)
+            started = request.started
+            await self._lease.offer(started.start, started.carried, started.ignored, started.moved)
             return await self._dispatch.run(
                 name,
                 "attempt",

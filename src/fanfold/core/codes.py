@@ -46,6 +46,10 @@ class Code(StrEnum):
     REVIEW_FAILED = auto()
     CONFLICT = auto()
     REJECTED = auto()
+    COMMIT_HOOK = auto()
+    COMMIT_MESSAGE = auto()
+    ERASES_WORK = auto()
+    """Also a flag, once the author has insisted."""
 
     # The work is flagged for a person to look at.
     FLAKY_CHECK = auto()

@@ -15,6 +15,7 @@ from fanfold.core.values import (
     Json,
     Merge,
     Reason,
+    Resolved,
     Review,
     RunStatus,
     Status,
@@ -111,7 +112,7 @@ class Approved(Event):
 
 @dataclass(frozen=True, slots=True)
 class Excused(Event):
-    """A reviewer accepts what the agent's latest work does to the tests."""
+    """A reviewer accepts what the agent's latest work does to the tests, or to other tasks' work."""
 
     agent: str
 
@@ -184,6 +185,7 @@ class Collected(Event):
 
     agent: str
     conflicts: tuple[str, ...] = ()
+    resolved: tuple[Resolved, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,6 +228,8 @@ class AttemptStarted(Event):
     """Who pays for it, if it uses a model. A hold applies to all the agents of one account."""
     reminder: Reminder | None = None
     """Why the agent is asked to go on, when nothing has been judged. This is no repair."""
+    moved: str | None = None
+    """With `conflicts`, the work as it was before it was moved onto `start`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -367,6 +371,22 @@ class Snapshotted(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class HooksPassed(Event):
+    """The checkout's commit hooks accept `commit`, with `text` as its message."""
+
+    agent: str
+    commit: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class BatchFailed(Event):
+    """A check has failed on these agents' work together. After a resume, one pass will not do for them."""
+
+    agents: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Checked(Event):
     agent: str
     result: CheckResult
@@ -410,6 +430,10 @@ class Judged(Event):
     """What to tell the agent, if it could repair the fault."""
     onto_tip: bool = False
     """A repair needs the work moved onto the tip first."""
+    free: bool = False
+    """Another try is not one of the agent's repairs, as when it has only lost a race."""
+    merge_failed: bool = False
+    """Its conflicts were merged by structure and failed the check, so they are the agent's to resolve."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -426,9 +450,17 @@ class Landed(Event):
     agent: str
     commit: str
     check: str | None = None
-    """The task's own check, which the combined check includes from now on."""
+    """The task's own check, which the branch must pass from now on."""
     checked: bool = True
     """If not, `commit` is in the middle of a batch, and only the batch's end has passed."""
+    staged: bool = False
+    """The own checks of earlier tasks have yet to run on it. It is taken back unless it is `Confirmed`."""
+    resolved: tuple[Resolved, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmed(Event):
+    """The tip has passed the own check of every task that has landed."""
 
 
 @dataclass(frozen=True, slots=True)

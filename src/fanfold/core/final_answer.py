@@ -106,7 +106,7 @@ def word_of_program(output: str) -> Word | None:
         if re.match(r"(?:Done|Unneeded|Question|Partial|Cannot): ", line) and (word := word_in(line))
     ]
     withheld = next((word for word in found if word.withholds), None)
-    return withheld or next((word for word in found if word.kind == "unneeded"), None)
+    return withheld or next((word for word in found if word.kind == "unneeded"), found[-1] if found else None)
 
 
 def _fences(text: str) -> list[int]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
@@ -21,10 +21,12 @@ def strays(owns: Sequence[str], paths: Iterable[str]) -> list[str]:
     return [path for path in paths if owns and not any(covers(pattern, path) for pattern in owns)]
 
 
-def overlaps(tasks: Sequence[Task]) -> Iterator[tuple[str, str, str]]:
+def overlaps(tasks: Sequence[Task], may_share: Callable[[str], bool]) -> Iterator[tuple[str, str, str]]:
     """Pairs of named tasks that own the same path and may run at once, with that path."""
     after = {str(task.name): task.after for task in tasks}
-    claims = [(str(task.name), _clean(pattern)) for task in tasks for pattern in task.owns]
+    claims = [
+        (str(task.name), _clean(pattern)) for task in tasks for pattern in task.owns if not may_share(pattern)
+    ]
     by_stem = defaultdict(list)
     for claim in claims:
         by_stem[_stem(claim[1])].append(claim)

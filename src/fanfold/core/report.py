@@ -14,6 +14,7 @@ def receipt_json(receipt: Receipt) -> Json:
     fields.update({key: list(fields[key]) for key in ("files", "checks", "flags", "pages")})
     for check in fields["checks"]:
         check["failing"] = list(check["failing"])
+    fields["resolved"] = [{**each, "lines": list(each["lines"])} for each in fields["resolved"]]
     if review := fields["review"]:
         review["findings"] = list(review["findings"])
         review["remarks"] = list(review["remarks"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from fanfold.core import events as ev
@@ -17,6 +18,7 @@ from fanfold.core.values import (
     Json,
     Reason,
     Receipt,
+    Resolved,
     Review,
     RunStatus,
     Status,
@@ -85,6 +87,9 @@ class AgentState:
     awaits_approval: bool = False
     excused: str | None = None
     """A commit of its own whose effect on the tests a reviewer or a person has accepted."""
+    may_erase: str | None = None
+    """Likewise, one that may drop what other tasks have landed."""
+    told_of_erasing: bool = False
     review: Review | None = None
     flags: list[Reason] = field(default_factory=list)
     pages: dict[str, None] = field(default_factory=dict)
@@ -126,6 +131,13 @@ class AgentState:
     """The latest attempt's snapshot, once taken."""
     whole_work: ev.Snapshotted | None = None
     """The latest snapshot that holds a change and no open conflict."""
+    origin: ev.Snapshotted | None = None
+    """Its work as it was before it was first moved onto a later tip for a repair."""
+    hooks: ev.HooksPassed | None = None
+    rewording: bool = False
+    """A hook has refused its commit message, so the next `Done:` replaces that."""
+    in_failed_batch: bool = False
+    resolved: tuple[Resolved, ...] = ()
     repaired: tuple[str, ...] = ()
     """Files that went back to the agent in conflict."""
     checks: list[CheckResult] = field(default_factory=list)
@@ -179,6 +191,15 @@ class AgentState:
         return self.excused != self.commit and any(flag.code == Code.WEAKENS_TESTS for flag in self.flags)
 
     @property
+    def erases_work(self) -> bool:
+        """Likewise, for a repair that drops what other tasks have landed."""
+        return self.may_erase != self.commit and any(flag.code == Code.ERASES_WORK for flag in self.flags)
+
+    @property
+    def needs_opinion(self) -> bool:
+        return self.erases_work or self.weakens_tests
+
+    @property
     def files(self) -> tuple[FileChange, ...]:
         return self.work.files if self.work else ()
 
@@ -208,6 +229,7 @@ class AgentState:
             flags=tuple(self.flags),
             pages=tuple(self.pages),
             node=self.node,
+            resolved=self.resolved,
         )
 
     def apply(self, event: ev.Event) -> None:
@@ -231,7 +253,7 @@ class AgentState:
                 )
                 self.end = replace(self.end, merge="conflict", reason=reason)
             case ev.Collected() if self.end:
-                self.end = replace(self.end, merge="merged")
+                self.end, self.resolved = replace(self.end, merge="merged"), event.resolved
             case ev.Progressed():
                 self.phase, self.detail = event.phase, event.detail
                 if self.started_at is None and self.status == "running":
@@ -247,6 +269,10 @@ class AgentState:
                 if self.withheld:
                     is_bare = event.reminder == "resumed"
                     self.unfinished = (self.word, self.files) if is_bare and self.word else None
+                if not event.carried:
+                    self.origin, self.told_of_erasing = None, False
+                elif self.work and self.work.start != event.start:
+                    self.origin = self.origin or self.work
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
                 self.repaired = tuple(dict.fromkeys(self.repaired + event.conflicts))
                 self.earlier_end, self.node, self.heard = None, None, 0
@@ -256,14 +282,16 @@ class AgentState:
                 self.withheld = False
                 self.tries.reminders += (event.reminder,) if event.reminder else ()
                 self.tries.attempts += 1
-                self.tries.repairs += self.tries.verdict is not None
+                self.tries.repairs += bool(self.tries.verdict and not self.tries.verdict.free)
                 self.tries.verdict, self.tries.retrying = None, False
             case ev.Retried():
                 self.tries.retries = 0 if event.fallback else self.tries.retries + (not event.free)
                 self.tries.fell_back |= event.fallback
                 self.tries.retrying = True
             case ev.Judged():
-                self.tries.verdict = event
+                self.tries.verdict, code = event, event.reason and event.reason.code
+                self.told_of_erasing |= code == Code.ERASES_WORK
+                self.rewording = code == Code.COMMIT_MESSAGE
             case ev.Arbitrated():
                 self.tries.arbitrations += 1
                 self.tries.verdict = None
@@ -277,19 +305,23 @@ class AgentState:
                 self.answer, self.answered, self.word = event, True, event.word or self.word
                 self.unfinished = None if event.word else self.unfinished
                 self._keep_word()
-                if event.word and event.word.kind == "done" and not (self.attempt and self.attempt.feedback):
+                repairing = self.attempt and self.attempt.feedback and not self.rewording
+                if event.word and event.word.kind == "done" and not repairing:
                     self.done = event.word.text or self.done
                 if event.failure:
                     self._call_failed(event.failure.code, event.at)
                 else:
                     self._model_answered(event.at)
             case ev.Snapshotted():
-                self.work, self.flags = event, []
+                self.origin = self.origin or (self.work if event.arbiter else None)
+                self.work, self.flags, self.in_failed_batch = event, [], False
                 self._keep_word()
                 if self.review and self.review.commit != event.commit:
                     self.review = None
                 if event.commit and not event.conflicts:
                     self.whole_work = event
+            case ev.HooksPassed():
+                self.hooks = event
             case ev.Checked():
                 self.checks.append(event.result)
             case ev.Rated():
@@ -297,6 +329,8 @@ class AgentState:
             case ev.Approved() if self.withheld and self.commit:
                 self.word, self.withheld, self.awaits_approval = None, False, False
                 self.unfinished = None
+            case ev.Approved() | ev.Excused() if self.erases_work:
+                self.may_erase, self.awaits_approval = self.commit, False
             case ev.Approved() | ev.Excused() if self.weakens_tests:
                 self.excused, self.awaits_approval = self.commit, False
             case ev.Approved():
@@ -345,6 +379,8 @@ class RunState:
     landings: list[ev.Landed] = field(default_factory=list)
     landed: set[str] = field(default_factory=set)
     """The agents of `landings`."""
+    confirmed: int = 0
+    """How many of the first `landings` have passed every check. The rest are staged."""
     task_checks: dict[str | None, None] = field(default_factory=dict)
     """The distinct checks of `landings`, in order."""
     tested: dict[str | None, ev.Tested] = field(default_factory=dict)
@@ -395,6 +431,12 @@ class RunState:
         return list(dict.fromkeys(check for check in checks if check))
 
     @property
+    def checks_of_run(self) -> list[str]:
+        """The run's check, if every tip must pass it."""
+        check = self.opened.settings.get("check")
+        return [check] if check and not self.deferred_check else []
+
+    @property
     def tolerates_failures(self) -> bool:
         """Whether a tip may fail the run's check, so long as no single result is worse than before."""
         settings, base = self.opened.settings, self.tested.get(self.opened.base)
@@ -412,7 +454,7 @@ class RunState:
 
     @property
     def lenient_check(self) -> str | None:
-        """The run's check, if a change need not pass it outright. Only the merge queue then runs it."""
+        """The run's check, if a change need not pass it outright. Only the merge queue runs it then."""
         return self.opened.settings.get("check") if self.tolerates_failures else self.deferred_check
 
     @property
@@ -426,6 +468,11 @@ class RunState:
         """Whether there is a branch that passed the check outright; None when there is no check."""
         unused = self.opened.settings.get("read_only") or not self.combined_check
         return None if unused else self.published.branch is not None and not self.still_failing
+
+    def landed_since(self, commit: str | None) -> list[AgentState]:
+        """The agents whose work has joined the tip after `commit`, the latest first."""
+        since = takewhile(lambda landing: landing.commit != commit, reversed(self.landings))
+        return [self.history[landing.agent] for landing in since]
 
     def change(self, agent: AgentState | None) -> tuple[str, str] | None:
         """The commits before and after the agent's latest snapshot, or with None all that has landed."""
@@ -512,8 +559,21 @@ class RunState:
                 self.landings.append(event)
                 self.landed.add(event.agent)
                 self.task_checks[event.check] = None
+                self.history[event.agent].resolved = event.resolved
+                self.confirmed = self.confirmed if event.staged else len(self.landings)
+            case ev.Confirmed():
+                self.landings[-1], self.confirmed = (
+                    replace(self.landings[-1], staged=False),
+                    len(self.landings),
+                )
+            case ev.BatchFailed():
+                for member in event.agents:
+                    self.history[member].in_failed_batch = True
             case ev.Rewound():
+                for landing in self.landings[event.landings :]:
+                    self.history[landing.agent].resolved = ()
                 del self.landings[event.landings :]
+                self.confirmed = min(self.confirmed, event.landings)
                 self.landed = {landing.agent for landing in self.landings}
                 self.task_checks = dict.fromkeys(landing.check for landing in self.landings)
             case ev.Tested():

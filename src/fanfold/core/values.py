@@ -97,6 +97,22 @@ class FileChange:
 
 
 @dataclass(frozen=True, slots=True)
+class Resolved:
+    """A file in which git saw a conflict, and fanfold settled it with no model."""
+
+    path: str
+    how: Literal["structure", "regenerated"]
+    lines: tuple[int, ...] = ()
+    """Where the conflicts were, in the file as it was merged."""
+
+    def __str__(self) -> str:
+        if self.how == "regenerated":
+            return f"{self.path} was made again"
+        at = f" at line{'s' * (len(self.lines) > 1)} {', '.join(map(str, self.lines))}" if self.lines else ""
+        return f"{self.path} was merged by structure{at}"
+
+
+@dataclass(frozen=True, slots=True)
 class Review:
     """A reviewer's verdict on the change in `commit`, whose patch has the digest `sha256`."""
 
@@ -133,6 +149,7 @@ class Receipt:
     flags: tuple[Reason, ...] = ()
     pages: tuple[str, ...] = ()
     node: str | None = None
+    resolved: tuple[Resolved, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -37,6 +37,7 @@ def next_steps(state: RunState, agent: AgentState) -> list[tuple[str, str]]:
         steps.append((f'fanfold send {state.run} {name} "MESSAGE"', f"answer it{then}"))
     if awaits_approval(agent):
         what = "accept what it does to the tests" if agent.weakens_tests else "let it run"
+        what = "accept that it drops others' work" if agent.erases_work else what
         what = "land its work as it is, if the checks pass" if agent.withheld else what
         steps.append((f"fanfold resume {state.run} --approve {name}", what))
     return steps
@@ -85,7 +86,7 @@ class BlockedTasks:
 def needs(state: RunState) -> str | None:
     """Why the run cannot finish without a person, if it cannot."""
     blocked = [agent for agent in state.agents.values() if agent.status == "blocked" and agent.holds_run]
-    if worked := next((agent for agent in blocked if agent.withheld or agent.weakens_tests), None):
+    if worked := next((agent for agent in blocked if agent.withheld or agent.needs_opinion), None):
         steps = " or ".join(f"`{command}`" for command, _ in next_steps(state, worked))
         more = f" ({len(blocked) - 1:,} more blocked)" if blocked[1:] else ""
         why = one_line(f"blocked: {worked.name}: {why_not_ok(worked)}", 300)

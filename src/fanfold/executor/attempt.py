@@ -36,6 +36,8 @@ class Attempt:
         """Work in an opened tree, and keep the result on `refs` however the worker ends."""
         try:
             await lease.locked(lease.tree.begin, refs, message, self.started.carried, self.started.ignored)
+            if self.started.moved:
+                await lease.locked(lease.tree.mark_unmerged, self.started.conflicts, self.started.moved)
         except asyncio.CancelledError:
             await finish(self._snapshot(lease))
             raise

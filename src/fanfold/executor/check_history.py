@@ -10,6 +10,7 @@ from typing import Literal
 from fanfold.executor.commands import CommandResult
 
 PASSES_AFTER_FAILURE = 3
+_STEADY_PASSES = 6
 _MOST_EXCUSED = 8
 """A flaky test that fails this many times running is broken."""
 _MOST_RESULTS = 500_000
@@ -62,6 +63,8 @@ class CheckHistory:
         """By check, what has failed twice on some change's tree."""
         self.probes = Counter[str]()
         """How often each check has been run again on a tip, to see whether it is flaky."""
+        self.passes = Counter[str]()
+        self._unsteady: set[str] = set()
         self.on_unsteady: Callable[[str, Set[str], bool], None] = lambda *_: None
         """Called with a check that failed and then passed on one tree, what failed, and if it clashed."""
         self._samples = defaultdict[tuple[str, str], list[Sample]](list)
@@ -74,6 +77,12 @@ class CheckHistory:
     @property
     def takes_turns(self) -> bool:
         return any(self.clashing.values())
+
+    def is_steady(self, command: str) -> bool:
+        """Whether it has passed often enough, and never after failing, for a failure to be believed."""
+        return self.passes[command] >= _STEADY_PASSES and not (
+            command in self._unsteady or self.flaky[command]
+        )
 
     def samples(self, command: str, tree: str | None) -> list[Sample]:
         return self._samples[command, tree] if tree else []
@@ -90,6 +99,7 @@ class CheckHistory:
         """A tree has passed, perhaps after failures."""
         failures = [each for each in samples if each.failing - self.clashing[command]]
         if names := {name for each in failures for name in each.failing}:
+            self._unsteady.add(command)
             clash = all(each.beside for each in failures) and not names <= self.flaky[command]
             if clash:
                 self.clashing[command] |= names

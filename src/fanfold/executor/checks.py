@@ -3,7 +3,7 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 
@@ -64,7 +64,7 @@ def tested_event(commit: str, ran: CommandResult) -> Tested:
     )
 
 
-def _names(failed: CommandResult | None) -> frozenset[str]:
+def failure_names(failed: CommandResult | None) -> frozenset[str]:
     """With no single results, a failure is known by the line that describes it."""
     if not failed:
         return frozenset()
@@ -76,10 +76,8 @@ def _names(failed: CommandResult | None) -> frozenset[str]:
 class Checker(ABC):
     checking_seconds: float = 0
 
-    def __init__(self, history: CheckHistory, kind: Hashable = None) -> None:
+    def __init__(self, history: CheckHistory) -> None:
         self.history = history
-        self.kind = kind
-        """Changes share a combined check only if their checkers are of one kind."""
 
     @abstractmethod
     async def run(self, commit: str, command: str) -> CommandResult:
@@ -173,7 +171,8 @@ class Checker(ABC):
         async with self.history.turn(alone=alone or any(each.failing for each in samples)) as turn:
             ran = await self.run(commit, command)
         failed = failure_in(ran, tolerated)
-        samples.append(Sample(_names(failed), turn.beside, bool(ran.results and ran.results.failures)))
+        self.history.passes[command] += not failed
+        samples.append(Sample(failure_names(failed), turn.beside, bool(ran.results and ran.results.failures)))
         return ran, failed
 
     async def _is_flaky_on(self, against: Reference, command: str, samples: Sequence[Sample]) -> bool:
@@ -183,6 +182,8 @@ class Checker(ABC):
             return False
         tree, began = await self.tree_of(against.commit), time.monotonic()
         there, comes_and_goes = history.samples(command, tree), not all(each.failing for each in samples)
+        if history.is_steady(command) and not comes_and_goes:
+            return False
         # Each run there tries every test, so a few will do for the whole run, unless a failure keeps coming.
         names = samples[-1].failing
         most = 3 * _PROBES if names <= history.blamed[command] else _PROBES

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -83,13 +83,20 @@ class Trees:
 
 
 class TreeChecker(Checker):
-    def __init__(self, trees: Trees, kind: Hashable) -> None:
-        super().__init__(trees.checks, kind)
+    def __init__(self, trees: Trees) -> None:
+        super().__init__(trees.checks)
         self.trees = trees
 
     @abstractmethod
     async def set_up_base(self, commit: str) -> None:
         """Set a tree up at the base `commit`, or raise `SetupError`."""
+
+    @abstractmethod
+    async def edit(self, commit: str, command: str, *, set_up: bool) -> tuple[CommandResult, str]:
+        """Run `command` on `commit` as a check is run. Also returns the files that it leaves, as a commit.
+
+        Without `set_up`, neither the setup nor any install or build comes first.
+        """
 
     async def adapt(self, failed: CommandResult) -> str | None:
         """After a failure on the base, prepare trees in another way, if there is one, and say how."""
@@ -105,7 +112,7 @@ class TreeChecker(Checker):
 
 class TreeLease(TreeChecker):
     def __init__(self, trees: Trees, tree: Tree, environment: CommandEnvironment) -> None:
-        super().__init__(trees, environment.checks.level)
+        super().__init__(trees)
         assert environment.shared.project and environment.temp
         self.tree = tree
         self.environment = environment
@@ -181,19 +188,33 @@ class TreeLease(TreeChecker):
                 self._project.drop_base_builds()
         return ran
 
+    async def edit(self, commit: str, command: str, *, set_up: bool) -> tuple[CommandResult, str]:
+        try:
+            await self._set_up(commit, for_check=True, with_setup=set_up)
+        except SetupError as error:
+            return error.ran, commit
+        async with self.trees.cores, self.place() as place:
+            if set_up:  # A failed build is for the check to report.
+                await self._first_failure(place, self._preparation.steps)
+            ran = await run_command(place, command, self.trees.settings.timeout, self.trees.redact)
+        return ran, await self.locked(self.tree.checkpoint)
+
     def _facts(self, setup: str) -> list[object]:
         """What the output of `setup` depends on here: where it ran, and the agent's own values."""
         confined = self.environment.checks
         own = [value for name, value in self.environment.env.items() if re.search(rf"\$\{{?{name}\b", setup)]
         return [confined.level, confined.guarantee.description, own]
 
-    async def _set_up(self, commit: str, *, for_check: bool, afresh: bool = False) -> None:
+    async def _set_up(
+        self, commit: str, *, for_check: bool, afresh: bool = False, with_setup: bool = True
+    ) -> None:
         if still_running(self.tree.path):
             raise FanfoldError(
                 "abandoned", "its last attempt's thread still runs, so it cannot be tried again"
             )
         preparation = self._preparation
-        if setup := await in_thread(partial(preparation.open, commit, for_check=for_check, afresh=afresh)):
+        setup = await in_thread(partial(preparation.open, commit, for_check=for_check, afresh=afresh))
+        if setup and with_setup:
             if failed := await self._run([setup], keep=preparation.setup_layer):
                 raise SetupError(failed)
             await in_thread(partial(preparation.setup_done, is_base=commit == self._base))

@@ -2,23 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fanfold.core.accounts import PLAN_SPENT
+from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Ended, Held, Noticed, Progressed
 from fanfold.core.protocols import Terms
 from fanfold.core.state import AgentState
 from fanfold.core.text import plural
 from fanfold.core.values import Reason
-from fanfold.executor.protocol import Workspace
+from fanfold.executor.protocol import Workspace, WorkspaceRequest
 from fanfold.fleet import mail, word
 from fanfold.fleet.briefing import announcement
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec, fallback_for
+from fanfold.fold.ladder import Ladder, Reach
 from fanfold.scheduling.admission import Slot
 from fanfold.store.database import Memory
 from fanfold.tools.lent_tools import ToolSet
@@ -85,12 +87,27 @@ class Agent:
         """How it ends, once that is decided. It is recorded when its task is over."""
         self._by_user = False
         self._launched = False
+        self._workspace: AsyncExitStack | None = None
+        self._stepped_aside: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._release_slot: Callable[[], None] = lambda: None
 
     @property
     def commit_message(self) -> str:
-        own = word.commit_message(self.state.done, self.spec.name)
-        return self.run.redact(own or self.spec.commit_message)
+        state, run = self.state, self.run
+        if state.hooks and state.hooks.commit == state.commit:
+            return state.hooks.text
+        return run.redact(word.commit_message(state.done, state.files, run.state.run, self.spec.name))
+
+    @property
+    def ladder(self) -> Ladder:
+        return self.run.queue.ladder(self.spec.for_checks)
+
+    @property
+    def reach(self) -> Reach:
+        """How much of a conflict in its files may be merged by structure. It depends on a check to come."""
+        if self.parent:
+            return self.parent.reach
+        return "all" if self.run.state.checks_of_run or self.spec.task.check else "unordered"
 
     @property
     def children(self) -> list[AgentState]:
@@ -171,6 +188,61 @@ class Agent:
         self.queued.cancel()
         self.slot = await slot.__aenter__()
         self._release_slot = slot.leave
+
+    async def back_to_work(self) -> None:
+        """Get its slot and a workspace, if it has given them up. It has its last folder, if that is free."""
+        await self.slot.reacquired()
+        if not self._workspace:
+            self._workspace = AsyncExitStack()
+            request = self._workspace_request()
+            self.workspace = await self._workspace.enter_async_context(self.run.executor.workspace(request))
+
+    async def release_workspace(self) -> None:
+        if stack := self._workspace:
+            self._workspace = None
+            await stack.aclose()
+
+    def step_aside(self) -> None:
+        """Its change waits for other agents, so they get its slot. If it is staged, dependants start."""
+        self.slot.release()
+        self._stepped_aside.set_result(None)
+        self._stepped_aside = asyncio.get_running_loop().create_future()
+
+    async def await_upstream(self, agents: Mapping[str, "Agent"]) -> Reason | None:
+        """Wait until each prerequisite has ended or is on the tip. Returns why it is skipped, if it is."""
+        state = self.run.state
+
+        def is_met(other: AgentState) -> bool:
+            return other.id in state.landed or bool(other.end and other.end.ok)
+
+        while unmet := [other for other in self.upstream if not is_met(other)]:
+            if self.state.phase != "after":  # Staged work that it rests on has been taken back.
+                self.slot.release()
+            for other in unmet:
+                while not (other.end or is_met(other)):
+                    above = agents[other.id]
+                    await asyncio.wait(
+                        [above.task, above._stepped_aside], return_when=asyncio.FIRST_COMPLETED
+                    )
+                if not is_met(other):
+                    fate = "is blocked" if other.status == "blocked" else "did not succeed"
+                    return Reason(Code.UPSTREAM, f"comes after {other.name}, which {fate}")
+        return None
+
+    def _workspace_request(self) -> WorkspaceRequest:
+        run, spec, attempt = self.run, self.spec, self.state.attempt
+        if self.parent:
+            differs = any(other.commit for other in self.upstream)  # From its parent's files.
+        else:
+            differs = bool(run.settings.base or self.sees_landings or (self.upstream and run.state.landings))
+        return WorkspaceRequest(
+            agent=self.state.id,
+            requirements=spec.requirements,
+            needs_tree=bool(differs or spec.task.check or spec.role.own_tree),
+            runs_more=bool(spec.task.check or run.settings.fallback),
+            folder=Path(attempt.folder) if attempt else self.turn.folder if self.turn else None,
+            parent=self.parent.workspace if self.parent else None,
+        )
 
     def landed(self) -> Ended | None:
         if self.state.id not in self.run.state.landed:

@@ -4,22 +4,19 @@ import asyncio
 import random
 import traceback
 from contextlib import nullcontext
-from pathlib import Path
 
-from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.cancellation import finish
 from fanfold.core.codes import PROVIDER_BUSY, Code, code_of
 from fanfold.core.errors import FanfoldError
 from fanfold.core.events import Arbitrated, Ended, Judged, Progressed, Retried
-from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Reason
-from fanfold.executor.protocol import WorkspaceRequest
 from fanfold.fleet import approval, lifecycle
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.attempts import Attempts
 from fanfold.fleet.children import Children
 from fanfold.fleet.coordinator import Coordinator
-from fanfold.fleet.landing import Landing
+from fanfold.fleet.judge import Judge
 from fanfold.fleet.provider_waits import await_provider, fall_back, fallback_of
 from fanfold.fleet.review import arbitrate
 from fanfold.store.database import StoreError
@@ -29,7 +26,9 @@ async def run_agent(coordinator: Coordinator, agent: Agent) -> None:
     """Sets `agent.end`, unless the agent is stopped."""
     run = agent.run
     try:
-        agent.end = agent.end or agent.finished_earlier() or await _queue_and_work(coordinator, agent)
+        lands = run.trees and agent.state.writes and agent.spec.task.land
+        with run.queue.expecting(agent.state.id) if lands else nullcontext():
+            agent.end = agent.end or agent.finished_earlier() or await _queue_and_work(coordinator, agent)
         return
     except StoreError as error:
         coordinator.stop(Reason(error.code, error.message))
@@ -53,29 +52,26 @@ async def _queue_and_work(coordinator: Coordinator, agent: Agent) -> Ended:
     run, state = agent.run, agent.state
     if blocked := approval.before_work(run, agent.spec, state):
         return Ended(state.id, "blocked", blocked)
-    if failed := await _await_upstream(coordinator, agent):
-        fate = "is blocked" if failed.status == "blocked" else "did not succeed"
-        reason = Reason(Code.UPSTREAM, f"comes after {failed.name}, which {fate}")
-        return Ended(state.id, "skipped", reason)
-    # The slot and the tree are held until the work lands. A repair then finds its own folder, and a
-    # slow merge queue holds new agents back rather than let them start from a tip that is out of date.
+    if skipped := await _await_upstream(coordinator, agent):
+        return Ended(state.id, "skipped", skipped)
     await agent.admit(agent.spec)
     if not state.attempt:  # It takes no tree while it could not use one.
         await await_provider(coordinator, agent)
     if run.state.pausing:
         return Ended(state.id, "paused", run.state.pausing)
     run.emit(Progressed(state.id, "preparing"))
-    async with run.executor.workspace(_workspace_request(agent)) as agent.workspace:
-        children = Children(coordinator, agent)
+    children = Children(coordinator, agent)
+    try:
+        await agent.back_to_work()
+        agent.end = await _Loop(children).run()
+        return agent.end
+    finally:
+        agent.listening = False
+        ended = Reason(Code.STOPPED if agent.stopped else Code.DISMISSED, f"its parent {state.name} ended")
         try:
-            agent.end = await _Loop(children).run()
-            return agent.end
-        finally:
-            agent.listening = False
-            ended = Reason(
-                Code.STOPPED if agent.stopped else Code.DISMISSED, f"its parent {state.name} ended"
-            )
             await children.stop(run.state.stopping or ended)
+        finally:
+            await agent.release_workspace()
 
 
 class _Loop:
@@ -85,7 +81,7 @@ class _Loop:
         self._run = agent.run
         self._state = agent.state
         self._attempts = Attempts(children)
-        self._landing = Landing(children.coordinator, agent, self._attempts.checks)
+        self._judge = Judge(children.coordinator, agent, self._attempts.checks)
         self._policy = lifecycle.Policy(
             converses=agent.terms.converses,
             read_only=agent.spec.read_only,
@@ -112,17 +108,19 @@ class _Loop:
         match action:
             case lifecycle.Attempt():
                 agent.listening = agent.terms.converses
-                await agent.slot.reacquired()  # The last attempt may have been cut off waiting for children.
+                await agent.back_to_work()
                 await await_provider(self._children.coordinator, agent)
                 if held := run.limits.hold_on(state):
                     return await self._pause(held)
-                if cured := await self._landing.cured():
+                if cured := await self._judge.cured():
                     return _ended(cured)
+                if run.trees:
+                    run.queue.repairing(state.id)
                 await self._attempts.make(action)
                 run.holds.tried(state)
             case lifecycle.Judge():
                 await self._dismiss_children()
-                run.emit(verdict := await self._landing.verdict())
+                run.emit(verdict := await self._judge.verdict())
                 self._alert_on(verdict)
             case lifecycle.Retry(failure):
                 run.alerts.failed(state.name, failure)
@@ -140,12 +138,12 @@ class _Loop:
                 await fall_back(agent, failure)
             case lifecycle.GiveUp(failure, verdict):
                 run.alerts.failed(state.name, failure)
-                await self._landing.discard_botched_repair()
+                await self._judge.discard_botched_repair()
                 run.emit(verdict)
             case lifecycle.Arbitrate(verdict):
                 await self._dismiss_children()
-                if end := await arbitrate(self._children.coordinator, agent, _ended(verdict)):
-                    return end
+                if end := await arbitrate(self._children.coordinator, agent, verdict):
+                    return _ended(end)
                 run.emit(Arbitrated(state.id))
             case lifecycle.Pause(reason, whole_run):
                 if whole_run:
@@ -180,19 +178,16 @@ def _ended(verdict: Judged) -> Ended:
     return Ended(verdict.agent, verdict.status, verdict.reason, verdict.merge)
 
 
-async def _await_upstream(coordinator: Coordinator, agent: Agent) -> AgentState | None:
-    """The first prerequisite that did not succeed, if any."""
+async def _await_upstream(coordinator: Coordinator, agent: Agent) -> Reason | None:
+    """Why the agent is skipped, if a prerequisite does not succeed."""
     if not agent.upstream:
         return None
     agent.run.emit(Progressed(agent.state.id, "after", listing([other.name for other in agent.upstream])))
     for other in agent.upstream:
         if not other.end:
             coordinator.agents[other.id].dependants.append(agent)
-    for other in agent.upstream:
-        if not other.end:
-            await asyncio.wait([coordinator.agents[other.id].task])
-        if not (other.end and other.end.ok):
-            return other
+    if skipped := await agent.await_upstream(coordinator.agents):
+        return skipped
     if agent.parent:
         await _add_upstream_changes(coordinator, agent)
     agent.run.emit(Progressed(agent.state.id, "queued"))
@@ -206,25 +201,9 @@ async def _add_upstream_changes(coordinator: Coordinator, child: Agent) -> None:
     if not (run.trees and start and changes) or child.state.attempt:
         return
     for commit in changes:
-        merged = await in_thread(run.repo.merge, start, commit, child.state.name)
+        merged = await child.ladder.merge(start, commit, child.state.name, child.reach)
         if merged.conflicts:
             files = listing(merged.conflicts)
             raise FanfoldError(Code.CONFLICT, f"the tasks that it comes after conflict in {files}")
         start = merged.commit
     coordinator.move_start(child, await run.pin_start(start))
-
-
-def _workspace_request(agent: Agent) -> WorkspaceRequest:
-    run, spec, attempt = agent.run, agent.spec, agent.state.attempt
-    if agent.parent:
-        differs = any(other.commit for other in agent.upstream)  # From its parent's files.
-    else:
-        differs = bool(run.settings.base or agent.sees_landings or (agent.upstream and run.state.landings))
-    return WorkspaceRequest(
-        agent=agent.state.id,
-        requirements=spec.requirements,
-        needs_tree=bool(differs or spec.task.check or spec.role.own_tree),
-        runs_more=bool(spec.task.check or run.settings.fallback),
-        folder=Path(attempt.folder) if attempt else agent.turn.folder if agent.turn else None,
-        parent=agent.parent.workspace if agent.parent else None,
-    )

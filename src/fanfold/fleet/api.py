@@ -195,7 +195,7 @@ class Fleet:
             run.emit(Announced("running the check on the combined work…"))
             landed = [agent for each in state.landings if (agent := coordinator.agents.get(each.agent))]
             async with checker() as tree:
-                why = await run.queue.publish_if_passing(
+                why = await run.queue.staging.publish_if_passing(
                     tree,
                     excused=any(agent.state.excused for agent in landed),
                     edits_tests=any(agent.spec.edits_tests for agent in landed),

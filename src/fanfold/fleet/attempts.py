@@ -35,6 +35,7 @@ from fanfold.executor.protocol import AttemptRequest, AttemptResult
 from fanfold.fleet import mail
 from fanfold.fleet.briefing import briefing, child_list, prompt
 from fanfold.fleet.children import Children
+from fanfold.fleet.conflicts import conflict_prompt, moved_onto
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.delegation import ChildTools
 from fanfold.fleet.lifecycle import Attempt
@@ -59,7 +60,7 @@ class Attempts:
         # A child's work is checked as part of its parent's.
         lands = not (spec.read_only or agent.parent or run.state.lenient_check)
         self.checks = [check for check in (run.settings.check if lands else None, spec.task.check) if check]
-        """What the agent's change has to pass on its own."""
+        """What the agent's change has to pass outright."""
         # Once, so that a provider's prompt cache lasts from one attempt to the next.
         situation = agent.turn.situation if agent.turn else None
         self._briefing = briefing(spec, self.checks, agent.state, agent.upstream, run.state, situation)
@@ -153,11 +154,19 @@ class Attempts:
         if not (work and work.commit):
             return started
         if not step.onto_tip:
-            return replace(started, start=work.start, carried=work.commit, conflicts=work.conflicts)
-        graft = await in_thread(trees.repo.graft, work.commit, str(started.start), self._agent.commit_message)
-        await in_thread(trees.repo.pin, {self._run.refs.private(f"carried/{state.id}"): graft.commit})
-        feedback = prompt("conflict", graft.conflicts) if graft.conflicts else feedback
-        return replace(started, carried=graft.commit, conflicts=graft.conflicts, feedback=feedback)
+            moved = state.attempt.moved if state.attempt and work.conflicts else None
+            return replace(
+                started, start=work.start, carried=work.commit, conflicts=work.conflicts, moved=moved
+            )
+        merge = await moved_onto(self._agent, str(started.start), merge_failed=step.merge_failed)
+        await in_thread(trees.repo.pin, {self._run.refs.private(f"carried/{state.id}"): merge.commit})
+        if not merge.conflicts:
+            return replace(started, carried=merge.commit)
+        why = feedback if step.merge_failed else None
+        feedback = _joined(why, conflict_prompt(self._run.state, state, merge.conflicts))
+        return replace(
+            started, carried=merge.commit, conflicts=merge.conflicts, feedback=feedback, moved=work.commit
+        )
 
     def _request(
         self,

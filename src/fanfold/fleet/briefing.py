@@ -167,6 +167,10 @@ def _heading(child: AgentState) -> str:
     files = listing([one_line(change.path, 80) for change in child.files], 10)
     if end.merge == "merged":
         change = f" Its change is now in your files: {files}."
+        if child.resolved:
+            change += (
+                f" Git saw a conflict, so look: {listing([one_line(str(each)) for each in child.resolved])}."
+            )
     elif end.merge:
         change = " Nothing was applied: make its change yourself from this patch, or send it a FollowUp."
     elif files:

@@ -185,10 +185,10 @@ class Children:
         """Doing this twice is harmless, so a crash before the event is recorded costs nothing."""
         now = await self._checkpoint()  # On a ref, in case the files are left half written.
         assert child.commit and now
-        graft = await in_thread(self.run.repo.graft, child.commit, now, child.name)
-        if not graft.conflicts:
-            await self.agent.workspace.advance(now, graft.commit)
-        self.run.emit(Collected(child.id, graft.conflicts))
+        merge = await self.agent.ladder.graft(child.commit, now, child.name, self.agent.reach)
+        if not merge.conflicts:
+            await self.agent.workspace.advance(now, merge.commit)
+        self.run.emit(Collected(child.id, merge.conflicts, () if merge.conflicts else merge.resolved))
 
     async def _join(self, child: AgentState, spec: Spec) -> None:
         """A child that is asked for again goes on if it was cut short, under the limits now asked for."""

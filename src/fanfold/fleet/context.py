@@ -23,6 +23,7 @@ from fanfold.executor.plugins import described
 from fanfold.executor.protocol import Executor
 from fanfold.executor.tree_lease import Trees
 from fanfold.fleet.resolve import Spec, resolve_task
+from fanfold.fold.commit_hooks import CommitHooks
 from fanfold.fold.queue import MergeQueue
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.admission import Admission
@@ -105,7 +106,11 @@ class RunContext:
 
     @cached_property
     def queue(self) -> MergeQueue:
-        return MergeQueue(self.repo, self.state, self.emit, self.recorder.flush)
+        return MergeQueue(self.repo, self.state, self.emit, self.recorder.flush, self.executor.checker)
+
+    @cached_property
+    def hooks(self) -> CommitHooks:
+        return CommitHooks(self.repo, str(self.state.opened.base), self.notify_once)
 
     def notify_once(
         self, text: str, agent: str | None = None, about: Literal["flaky_check"] | None = None

@@ -14,7 +14,7 @@ from fanfold.core.values import Reason, RunStatus
 from fanfold.fleet.word import reminder_for
 
 _ARBITRATIONS = 2
-"""The tip may move on while the first arbiter works."""
+"""A lost race is not counted."""
 _SERVED = (200, 500)
 """With these the model's own server was reached, so it takes two agents' failures to show an outage."""
 
@@ -38,6 +38,7 @@ class Attempt:
     keep_work: bool = False
     onto_tip: bool = False
     """Move the kept work onto the tip first, conflicts included."""
+    merge_failed: bool = False
     feedback: str | None = None
     cut_short: str | None = None
     """Why the last attempt ended early."""
@@ -221,9 +222,19 @@ def _is_providers_fault(agent: AgentState, code: str) -> bool:
 
 def _after_verdict(agent: AgentState, verdict: Judged, policy: Policy) -> Action:
     tries = agent.tries
-    if verdict.feedback and policy.converses and tries.repairs < policy.repairs and not tries.arbitrations:
-        return Attempt(keep_work=True, onto_tip=verdict.onto_tip, feedback=verdict.feedback)
-    if verdict.merge == "conflict" and not agent.parent and tries.arbitrations < _ARBITRATIONS:
+    may_repair = policy.converses and (verdict.free or tries.repairs < policy.repairs)
+    if verdict.feedback and may_repair and not tries.arbitrations:
+        return Attempt(
+            keep_work=True,
+            onto_tip=verdict.onto_tip,
+            merge_failed=verdict.merge_failed,
+            feedback=verdict.feedback,
+        )
+    if (
+        verdict.merge == "conflict"
+        and not agent.parent
+        and (verdict.free or tries.arbitrations < _ARBITRATIONS)
+    ):
         return Arbitrate(verdict)
     return End(verdict)
 

@@ -33,6 +33,7 @@ from fanfold.fleet.resolve import (
     resolve_task,
     reviewer_for,
 )
+from fanfold.fold.structure import is_shared_by_design
 from fanfold.roles.catalog import Catalog
 from fanfold.scheduling.limits import Limits
 from fanfold.trees import checkout
@@ -134,7 +135,9 @@ class Preflight:
         self.announce(" · ".join([where, *workers]))
         self.announce(f"isolation {', '.join(confined)}")
         self.emit(Announced(" · ".join(self._terms()), about="limits"))
-        for first, second, path in islice(overlaps([spec.task for spec in self.specs]), 10):
+        for first, second, path in islice(
+            overlaps([spec.task for spec in self.specs], is_shared_by_design), 10
+        ):
             self._notices.append(f"{first} and {second} both own {path}, and may conflict.")
         for notice in dict.fromkeys(self._notices):
             self.notify(notice)

@@ -19,7 +19,6 @@ from fanfold.core.schemas import as_json_schema
 from fanfold.core.settings import Settings
 from fanfold.core.task import MAX_TASKS, Task
 from fanfold.core.task_routes import route_for
-from fanfold.core.text import one_line
 from fanfold.core.values import Duty
 from fanfold.executor.commands import CHECKING
 from fanfold.executor.link.client import enclosing_link
@@ -86,11 +85,9 @@ class Spec:
         return "\n\n".join(filter(None, [self.task.context, self.task.prompt]))
 
     @property
-    def commit_message(self) -> str:
-        prompt = self.task.prompt.strip()
-        subject = one_line(prompt.partition("\n")[0].removeprefix("# "), 72)
-        body = "" if subject == prompt else f"{prompt[:4_000]}\n\n"
-        return f"{subject}\n\n{body}Fanfold-Task: {one_line(self.name)}\n"
+    def for_checks(self) -> Requirements:
+        """Changes share a check only if these are equal."""
+        return Requirements(isolation=self.isolation, labels=self.labels)
 
 
 def resolve_settings(options: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> Settings:

@@ -5,27 +5,25 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from pydantic import BaseModel, Field, StrictBool
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.codes import Code
-from fanfold.core.events import Ended, Judged, Progressed, Reviewed, Snapshotted
+from fanfold.core.events import Judged, Progressed, Reviewed, Snapshotted
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import fenced, listing, one_line
 from fanfold.core.values import Reason, Review
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.approval import is_deep
 from fanfold.fleet.briefing import cut_middle, prompt
+from fanfold.fleet.conflicts import files_in_conflict, intents, met, moved_onto
 from fanfold.fleet.coordinator import Coordinator
 from fanfold.fleet.resolve import Spec, arbiter_for, child_id, has_reviewer, reviewer_for
 
 PATCH_CHARS = 100_000
 _TASK_CHARS = 16_000
 _MOST_PATHS = 200
-_MOST_RIVALS = 5
-_INTENT_CHARS = 4_000
 _PATCH = ("diff-tree", "-r", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv")
 
 
@@ -47,20 +45,21 @@ async def review(coordinator: Coordinator, author: Agent) -> Review | Judged:
 
 
 async def second_opinion(
-    coordinator: Coordinator, author: Agent, what_happened: str, paths: Sequence[str]
+    coordinator: Coordinator, author: Agent, question: str, what_happened: str, paths: Sequence[str]
 ) -> Review | Judged | None:
-    """Like `review`, but only on whether the task calls for what happened to the tests.
+    """Like `review`, but only on whether the task calls for `what_happened`, as the prompt `question` asks.
 
-    `paths` are the tests and runner settings that the change touched. None if there is no model to ask.
+    The reviewer is shown the edits to `paths`. None if there is no model to ask.
     """
     run, own = author.run, author.state
     if not has_reviewer(author.spec, run.settings, run.roles):
         return None
+    await author.back_to_work()
     shown = set(paths[:_MOST_PATHS])
     others = [one_line(file.path) for file in own.files if file.path not in shown]
     happened = fenced(cut_middle(run.redact(what_happened).replace("\0", ""), _TASK_CHARS))
     named = run.redact(listing(others, _MOST_PATHS)) or "none"
-    found = await _ask(coordinator, author, "opinion", sorted(shown), happened=happened, others=fenced(named))
+    found = await _ask(coordinator, author, question, sorted(shown), happened=happened, others=fenced(named))
     # Where a full review is asked for, the receipt's `review` is that one: this covers less.
     if isinstance(found, Review) and not needs_review(author):
         run.emit(Reviewed(own.id, found))
@@ -160,7 +159,7 @@ def _brief(notes: Sequence[str]) -> tuple[str, ...]:
     return tuple(one_line(note, 1_000) for note in notes[:20])
 
 
-async def arbitrate(coordinator: Coordinator, author: Agent, end: Ended) -> Ended | None:
+async def arbitrate(coordinator: Coordinator, author: Agent, end: Judged) -> Judged | None:
     """Have an agent that knows what both sides meant resolve a conflict that its author could not.
 
     Returns None if the author now has work that may land. Otherwise how it ends: `end`, unless paused.
@@ -168,19 +167,26 @@ async def arbitrate(coordinator: Coordinator, author: Agent, end: Ended) -> Ende
     run, own = author.run, author.state
     if not (run.trees and own.work and own.commit and arbiter_for(author.spec, run.settings, run.roles)):
         return end
+    await author.back_to_work()
+    run.queue.repairing(own.id)
     repo, refs, message = run.repo, run.refs, author.commit_message
-    graft = await in_thread(repo.graft, own.commit, str(run.state.tip), message)
+    graft = await moved_onto(author, str(run.state.tip), merge_failed=end.merge_failed)
     if not graft.conflicts:
         return None
     await run.pin_start(graft.commit)
-    rivals = "\n\n".join(map(_intent, _rivals(run.state, own, set(graft.conflicts))))
-    text = prompt("arbitrate", graft.conflicts[:100], landed=rivals, arriving=_intent(own), commit=own.commit)
+    text = prompt(
+        "arbitrate",
+        files_in_conflict(graft.conflicts),
+        landed=intents(met(run.state, own, graft.conflicts)),
+        arriving=intents([own]),
+        commit=own.commit,
+    )
     spec = arbiter_for(author.spec, run.settings, run.roles, prompt=text)
     assert spec
     arbiter = await _consult(coordinator, author, spec, graft.commit, "an arbiter")
     assert arbiter.end
     if arbiter.status == "paused":
-        return Ended(own.id, "paused", arbiter.end.reason)
+        return Judged(own.id, "paused", arbiter.end.reason)
     if not (arbiter.end.ok and arbiter.commit):
         return end
 
@@ -236,15 +242,3 @@ def _fitted(patch: str) -> str:
             files[index] = f"{text[: max(share, text.find(chr(10)))]}\n[cut: read this file yourself]\n"
         room = max(room - len(files[index]), 0)
     return "".join(files)
-
-
-def _rivals(state: RunState, own: AgentState, files: set[str]) -> list[AgentState]:
-    """The latest tasks to have changed `files` since the author started."""
-    start = own.work and own.work.start
-    since = takewhile(lambda landing: landing.commit != start, reversed(state.landings))
-    agents = (state.history[landing.agent] for landing in since)
-    return [agent for agent in agents if any(file.path in files for file in agent.files)][:_MOST_RIVALS]
-
-
-def _intent(agent: AgentState) -> str:
-    return f"## {agent.name}\n{agent.task['prompt'][:_INTENT_CHARS]}"

@@ -154,7 +154,7 @@ class Startup:
             emit(Approved(agent))
 
         if run.trees:
-            await run.queue.publish()
+            await run.queue.staging.publish()
         await stack.enter_async_context(control.serve(store, coordinator.handle))
         await save_summary(run)
         if not resumed:
@@ -277,6 +277,7 @@ class Startup:
         them. It starts no agent.
         """
         await record_snapshots(run, run.state.history.values())
+        run.queue.staging.take_back()
         before, digest = run.state.opened, (self.source or {}).get("digest")
         if changed_what_passing_means(before.settings, run.settings):
             return await _rebuild(run, (), "The check or setup has changed")
@@ -317,7 +318,7 @@ async def _rebuild(run: RunContext, standing: Collection[str], why: str | None =
         return None
     gone = [run.state.history[landing.agent].name for landing in landings if landing.agent not in standing]
     why = why or f"Edited or removed since they landed: {listing(gone, 10)}"
-    text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.rewind(kept)}."
+    text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.staging.rewind(kept)}."
     return Noticed(text + (" What you have applied stays in your checkout." if run.state.applied else ""))
 
 

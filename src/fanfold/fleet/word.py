@@ -1,12 +1,14 @@
 """What follows from an agent's word on its task: a reminder, a blocked task, or a commit message."""
 
+import posixpath
 import re
+from collections.abc import Sequence
 
 from fanfold.core.codes import Code
 from fanfold.core.events import Judged, Reminder
 from fanfold.core.state import AgentState
-from fanfold.core.text import one_line
-from fanfold.core.values import Reason
+from fanfold.core.text import listing, one_line
+from fanfold.core.values import FileChange, Reason
 
 _FORGED = re.compile(
     r"^[ \t]*+(?:(?:fanfold-[\w-]++|[\w-]{1,30}-by|change-id|skip-checks)[ \t]*+:|---|.[ \t]*+-++ >8).*\n?"
@@ -48,12 +50,18 @@ def verdict(agent: AgentState, *, is_turn: bool) -> Judged | None:
     return Judged(agent.id, "failed" if is_turn else "blocked", reason)
 
 
-def commit_message(done: str, task: str) -> str | None:
-    """The message for what followed `Done:`, or None if that has no subject."""
-    while (cleaned := _FORGED.sub("", done).strip()) != done:
-        done = cleaned
-    first, _, body = done.partition("\n")
+def commit_message(done: str, files: Sequence[FileChange], run: str, task: str) -> str:
+    """`done` is what followed `Done:`. With no subject there, one names the files, never the prompt."""
+    names = listing([posixpath.basename(file.path) for file in files]) or "files"
+    plain = f"Update {task}" if any(file.path == task for file in files) else f"{task}: update {names}"
+    text = _without_forgery(done) or _without_forgery(one_line(plain, 72)) or "Update files"
+    return f"{text}\n\nFanfold-Run: {run}\nFanfold-Task: {one_line(task)}\n"
+
+
+def _without_forgery(text: str) -> str | None:
+    while (cleaned := _FORGED.sub("", text).strip()) != text:
+        text = cleaned
+    first, _, body = text.partition("\n")
     if not any(map(str.isalnum, subject := one_line(first.lstrip("#-*• "), 72))):
         return None
-    parts = [subject, first if subject.endswith("…") else "", body.strip(), f"Fanfold-Task: {one_line(task)}"]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, [subject, first if subject.endswith("…") else "", body.strip()]))

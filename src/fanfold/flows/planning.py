@@ -20,6 +20,7 @@ from fanfold.core.task import Task
 from fanfold.core.text import inert, one_line, plural
 from fanfold.fleet import coordinator_of, current
 from fanfold.flows.workflow import agent
+from fanfold.fold.structure import is_shared_by_design
 from fanfold.formats.prompts import Prompts
 
 _prompt = Prompts(__file__)
@@ -57,7 +58,7 @@ class Plan(BaseModel):
         return (self.check or "").replace("\0", "").strip()
 
     def ordered(self) -> list[Task]:
-        """Longest chain first. Of two tasks that own the same path, one comes after the other."""
+        """Longest chain first. Of two tasks that own the same code, one comes after the other."""
         tasks = _serialise_overlaps(self._sorted())
         chain = chains(tasks)
         return sorted(tasks, key=lambda task: -chain[str(task.name)])
@@ -136,7 +137,9 @@ def _serialise_overlaps(tasks: list[Task]) -> list[Task]:
     """`tasks` has prerequisites first. Every new `after` points backwards in it, so none makes a cycle."""
     position = {str(task.name): index for index, task in enumerate(tasks)}
     clashes = defaultdict(set)
-    for first, second, _ in overlaps([task.model_copy(update={"after": ()}) for task in tasks]):
+    for first, second, _ in overlaps(
+        [task.model_copy(update={"after": ()}) for task in tasks], is_shared_by_design
+    ):
         clashes[max(position[first], position[second])].add(min(position[first], position[second]))
     ancestors: list[set[int]] = []
     for index, task in enumerate(tasks):

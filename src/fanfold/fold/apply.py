@@ -1,17 +1,18 @@
 """Bringing a run's result into the user's checkout. Nothing else in fanfold changes it."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.executor.command_environment import CommandEnvironment
-from fanfold.executor.tree_lease import Trees
-from fanfold.fold.batch import reference_at
+from fanfold.executor.tree_lease import TreeChecker, Trees
+from fanfold.fold.ladder import Ladder, Merge, Reach
+from fanfold.fold.original_tests import reference_at
+from fanfold.fold.signing import Signer
 from fanfold.trees import checkout
-from fanfold.trees.repository import Graft
 
 
 class Applier:
@@ -30,6 +31,9 @@ class Applier:
         self._open_environment = open_environment
         self._say = say
         self._result = str(state.published.commit)
+        self._ladder = Ladder(trees.repo, self._checker)
+        self._reach: Reach = "all" if state.combined_check else "unordered"
+        self._signer = Signer(trees.repo, state.run, str(state.opened.base))
 
     async def apply(self) -> str:
         """Apply the result, and say what was done."""
@@ -51,8 +55,9 @@ class Applier:
         repo, branch = self._repo, self._state.published.branch
         head = await in_thread(repo.head)
         here = await in_thread(repo.branch) or "HEAD"
-        if await in_thread(repo.is_ancestor, self._result, head):
-            return f"{here} already holds {branch}."
+        for commit in (self._result, await in_thread(self._signer.copy_of, self._result)):
+            if await in_thread(repo.is_ancestor, commit, head):
+                return f"{here} already holds {branch}."
         if not await in_thread(repo.is_ancestor, base := str(self._state.opened.base), head):
             raise FanfoldError(
                 "other_base",
@@ -60,12 +65,15 @@ class Applier:
                 f"more than the agents' work. Nothing was changed.\nTo take it all: git merge {branch}\n"
                 f"To take only their commits: git cherry-pick {base[:7]}..{branch}",
             )
-        if await in_thread(repo.is_ancestor, head, self._result):
-            await in_thread(checkout.fast_forward, repo, self._result)
+        if self._signer.is_on:
+            self._say("Signing the commits…")
+        result = await self._signed(self._result, head)
+        if await in_thread(repo.is_ancestor, head, result):
+            await in_thread(checkout.fast_forward, repo, result)
             return f"Fast-forwarded {here} to {branch}."
-        merged = await in_thread(repo.merge, head, self._result, f"Merge {branch}")
+        merged = await self._ladder.merge(head, result, f"Merge {branch}", self._reach)
         await self._check_merge(merged, head, here)
-        await in_thread(checkout.fast_forward, repo, merged.commit)
+        await in_thread(checkout.fast_forward, repo, await self._signed(merged.commit, head))
         return f"Merged {branch} into {here}{', where the check passes' if self._state.verified else ''}."
 
     async def _uncommitted(self) -> str:
@@ -77,13 +85,25 @@ class Applier:
         since = self._state.applied or str(self._state.opened.base)
         tree = await in_thread(repo.tree_of, self._result)
         whole = await in_thread(repo.commit, tree, [since], "The agents' changes")
-        merged = await in_thread(repo.graft, whole, now, "The agents' changes")
+        merged = await self._ladder.graft(whole, now, "The agents' changes", self._reach)
         if merged.conflicts or merged.tree != tree:
             await self._check_merge(merged, now, "your files")
         await in_thread(checkout.apply_uncommitted, repo, now, merged.commit)
         return "Applied the agents' changes to your files, uncommitted."
 
-    async def _check_merge(self, merged: Graft, ours: str, here: str) -> None:
+    async def _signed(self, commit: str, head: str) -> str:
+        try:
+            return await in_thread(self._signer.signed, commit, onto=head)
+        except FanfoldError as error:
+            kept = f"Nothing was changed, and the work is kept on {self._state.published.branch}."
+            raise FanfoldError(error.code, f"{error.message}\n{kept} Apply it again.") from None
+
+    @asynccontextmanager
+    async def _checker(self) -> AsyncIterator[TreeChecker]:
+        async with self._open_environment() as environment, self._trees.lease(environment) as lease:
+            yield lease
+
+    async def _check_merge(self, merged: Merge, ours: str, here: str) -> None:
         """Where the run tolerates failures, the merge may have those that `ours` has."""
         branch, commit, conflicts = self._state.published.branch, merged.commit, merged.conflicts
         if conflicts:
@@ -93,17 +113,20 @@ class Applier:
                 f"{branch} conflicts with {here} in {', '.join(conflicts)}. Nothing was changed.\n"
                 f"To resolve it yourself: {patch if self._state.opened.head else f'git merge {branch}'}",
             )
+        for each in merged.resolved:
+            self._say(f"Git saw a conflict with {here}: {each}.")
         if checks := self._state.combined_check:
             self._say(f"Checking {here} merged with {branch}…")
             await in_thread(self._repo.pin, {Refs(self._state.run).private("candidate"): commit})
-            async with self._open_environment() as environment, self._trees.lease(environment) as lease:
+            async with self._checker() as lease:
                 red = self._state.tolerates_failures
                 held = await reference_at(
                     lease, self._state, ours if red else self._result, checks[: 1 if red else None]
                 )
-                if failed := await lease.check(commit, checks, against=held):
-                    raise FanfoldError(
-                        "check_failed",
-                        f"Nothing was changed, because the check fails on {here} merged with {branch}.\n"
-                        + failed.describe(4_000),
-                    )
+                for tried in (commit, *merged.with_own_tests):
+                    if failed := await lease.check(tried, checks, against=held):
+                        raise FanfoldError(
+                            "check_failed",
+                            f"Nothing was changed, because the check fails on {here} merged with {branch}.\n"
+                            + failed.describe(4_000),
+                        )

@@ -1,34 +1,42 @@
 """A batch of changes stacked on the tip, and the checks of its parts."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
+from pathlib import PurePosixPath
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.refs import Refs
-from fanfold.core.regressions import NONE, mended
 from fanfold.core.state import RunState
-from fanfold.core.text import listing, plural
+from fanfold.core.text import plural
 from fanfold.core.values import CheckResult
-from fanfold.executor.checks import Checker, OnResult, Reference
-from fanfold.executor.commands import CommandResult
+from fanfold.executor.check_history import PASSES_AFTER_FAILURE
+from fanfold.executor.checks import Checker, OnResult
+from fanfold.executor.commands import TIMED_OUT, CommandResult
+from fanfold.executor.protocol import Requirements
 from fanfold.fold.bisection import Fault
-from fanfold.fold.found_tests import Programs, PutBack, put_back
-from fanfold.fold.lost_tests import Doubt, Evidence, doubts_in, joined, naming
-from fanfold.fold.suppressions import suppressed
-from fanfold.results.scripts import names_a_runner
-from fanfold.trees.git import shown
+from fanfold.fold.found_tests import PutBack
+from fanfold.fold.ladder import Ladder, Merge, Reach
+from fanfold.fold.original_tests import OriginalTests, reference_at
 from fanfold.trees.repository import Repository
+
+_PATH = re.compile(r"[\w@+./-]++")
+_TEST_AFFIX = re.compile(r"^test_?|[._]?(?:test|spec)s?$", re.IGNORECASE)
+_MOST_FAILURES_READ = 50
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
     agent: str
+    start: str
     commit: str
     message: str
-    check: str | None
-    checker: Checker
-    """The author's checker, which may also run combined checks."""
+    paths: frozenset[str] = frozenset()
+    check: str | None = None
+    requirements: Requirements = Requirements()  # noqa: RUF009
+    """Where its checks run."""
+    reach: Reach = "all"
     edits_tests: bool = False
     excused: bool = False
     """What it does to the tests has had a second opinion."""
@@ -38,188 +46,181 @@ class Change:
     """Its author's work has been seen to fail now and then, so one pass is not enough."""
     urgent: bool = False
     """Other tasks depend on it, so its batch does not wait for more changes."""
+    repair_seconds: float = 0
+    """How long others wait for its repair, if it is sent back."""
     on_result: OnResult = lambda *_: None
     on_turn: Callable[[str], None] = lambda _: None
     on_put_back: Callable[[PutBack], None] = lambda _: None
+    on_wait: Callable[[], None] = lambda: None
+    """Called when it has to wait for other agents' work."""
 
     def may_join(self, first: "Change") -> bool:
         """Whether it can be in the batch that `first` begins."""
-        terms = [(each.checker.kind, each.edits_tests, each.excused) for each in (self, first)]
+        terms = [(each.requirements, each.edits_tests, each.excused) for each in (self, first)]
         return self is first or (terms[0] == terms[1] and not (self.must_mend or first.must_mend))
 
 
-async def reference_at(checker: Checker, state: RunState, commit: str, checks: Sequence[str]) -> Reference:
-    """What a tree that is built on `commit` is compared with. `checks` hold there, as far as the run asks."""
-    tolerated = state.opened.settings.get("check") if state.tolerates_failures else None
-    return await checker.reference(commit, checks, tolerated)
+async def check_alone(
+    checker: Checker, state: RunState, change: Change, seen: CommandResult | None = None
+) -> CommandResult | None:
+    """Check a change where its author made it. `seen` is a failure of a batch that it was in."""
+    later = {agent.id for agent in state.landed_since(change.start)}
+    earlier = {landing.check for landing in state.landings if landing.agent not in later}
+    held = [*state.checks_of_run, *([seen.command] if seen and seen.command in earlier else [])]
+    return await checker.check(
+        change.commit,
+        [*held, *filter(None, [change.check])],
+        change.on_result,
+        against=await reference_at(checker, state, change.start, held),
+        retry=not (seen and checker.history.is_steady(seen.command)),
+        passes=PASSES_AFTER_FAILURE if change.suspect else 1,
+    )
 
 
 class Batch:
     def __init__(
-        self, repo: Repository, state: RunState, changes: Sequence[Change], stacked: Sequence[str]
+        self,
+        repo: Repository,
+        state: RunState,
+        checker: Checker,
+        ladder: Ladder,
+        stacked: Sequence[tuple[Change, Merge]],
+        standing: Sequence[str],
+        on_failure: Callable[[], None],
     ) -> None:
-        """`stacked` has a commit for each change: the tip, with the batch up to and including that change."""
+        """Each merge is the tip with the batch as far as that change. `standing` hold on the tip."""
         self._repo = repo
         self._state = state
-        self._changes = changes
-        self._stacked = stacked
+        self._checker = checker
+        self._ladder = ladder
+        self._changes = [change for change, _ in stacked]
+        self._merges = [merge for _, merge in stacked]
+        self._standing = standing
+        self._on_failure = on_failure
         self._tip = str(state.tip)
-        self._checker = changes[0].checker
-        self._standing = [check for check in state.combined_check if check != state.deferred_check]
         self._doing = "checking the merge"
-        self.has_failed = False
+        self._unreported: list[tuple[CheckResult, str]] = []
         self.seconds = 0.0
         """How long its latest check took."""
 
     async def check(self, count: int, *, retry: bool, passes: int = 1) -> Fault | None:
-        part, commit = self._changes[:count], self._stacked[count - 1]
-        failed = await self._run(part, commit, retry=retry, passes=passes)
-        return failed or await self._doubt(part, commit)
+        part = self._changes[:count]
+        if failed := await self._run(part, self._merges[:count], retry=retry, passes=passes):
+            return failed
+        if part[0].excused:
+            return None
 
-    async def check_alone(self, index: int) -> CommandResult | None:
+        def on_put_back(put: PutBack) -> None:
+            for change in part:
+                change.on_put_back(put)
+
+        tests = OriginalTests(
+            repo=self._repo,
+            state=self._state,
+            checker=self._checker,
+            tip=self._tip,
+            standing=self._standing,
+            edits_tests=part[0].edits_tests,
+            on_turn=lambda doing: _say(part, doing),
+            on_put_back=on_put_back,
+        )
+        return await tests.doubt(self._merges[count - 1].commit, self._checks(part))
+
+    async def check_on_tip(self, index: int, seen: CommandResult) -> CommandResult | None:
         change = self._changes[index]
-        graft = await in_thread(self._repo.graft, change.commit, self._tip, change.message)
-        return None if graft.conflicts else await self._run([change], await self._pinned(graft.commit))
+        merge = await self._ladder.graft(change.commit, self._tip, change.message, change.reach)
+        if merge.conflicts:
+            return None
+        await in_thread(self._repo.pin, {Refs(self._state.run).private("tried"): merge.commit})
+        failed = await self._run([change], [merge], retry=not self._checker.history.is_steady(seen.command))
+        self._report(change)
+        return failed
+
+    async def check_alone(self, index: int, seen: CommandResult) -> CommandResult | None:
+        change = self._changes[index]
+        if await self._checker.tree_of(change.commit) == self._merges[0].tree and self._unreported:
+            self._report(change)
+            if seen.exit_code == TIMED_OUT:
+                return seen
+        change.on_turn("checking it alone")
+        return await check_alone(self._checker, self._state, change, seen)
+
+    def likeliest(self, seen: CommandResult, among: range) -> int | None:
+        """A task's own check points to it, and so does a file that the failure names and few others touch."""
+        changes = {index: self._changes[index] for index in among}
+        owners = [index for index, change in changes.items() if change.check == seen.command]
+        if len(owners) == 1 and seen.command not in self._standing:
+            return owners[0]
+        failures = seen.results.failures[:_MOST_FAILURES_READ] if seen.results else []
+        said = (
+            " ".join(f"{each.file or ''} {each.id} {each.message}" for each in failures)
+            or seen.output[-2_000:]
+        )
+        named = {word.strip(".") for word in _PATH.findall(said)}
+        names = {word.rpartition("/")[2] for word in named}
+        stems = {_TEST_AFFIX.sub("", PurePosixPath(each.file).stem) for each in failures if each.file}
+        scores = dict.fromkeys(changes, 0.0)
+        for path in {path for change in changes.values() for path in change.paths}:
+            file = PurePosixPath(path)
+            weight = 4 if path in named else 2 if file.name in names else file.stem in stems
+            authors = [index for index, change in changes.items() if path in change.paths] if weight else []
+            for index in authors:
+                scores[index] += weight / len(authors)
+        best = max(scores, key=scores.__getitem__)
+        return (
+            best
+            if scores[best] >= 1 and len([*filter(None, scores.values())]) <= max(len(among) // 2, 2)
+            else None
+        )
 
     def _checks(self, part: Sequence[Change]) -> list[str]:
-        return list(dict.fromkeys(self._standing + [change.check for change in part if change.check]))
+        return list(dict.fromkeys([*self._standing, *(change.check for change in part if change.check)]))
 
-    async def _reference(self) -> Reference:
-        return await reference_at(self._checker, self._state, self._tip, self._standing)
-
-    async def _pinned(self, commit: str) -> str:
-        await in_thread(self._repo.pin, {Refs(self._state.run).private("tried"): commit})
-        return commit
+    def _report(self, change: Change) -> None:
+        results, self._unreported = self._unreported, []
+        for result in results:
+            change.on_result(*result)
 
     async def _run(
-        self, part: Sequence[Change], commit: str, *, retry: bool = True, passes: int = 1
+        self, part: Sequence[Change], merges: Sequence[Merge], *, retry: bool, passes: int = 1
     ) -> CommandResult | None:
-        """A failure is recorded for a change only if it was checked alone."""
-        for change in part:
-            others = f", with {plural(len(part) - 1, 'other')}" if part[1:] else ""
-            change.on_turn(self._doing + others)
+        """A failure is recorded for a change only if no other was checked with it, and once it counts."""
+        _say(part, self._doing + (f", with {plural(len(part) - 1, 'other')}" if part[1:] else ""))
         self._doing = "looking for what breaks a batch"
         results: list[tuple[CheckResult, str]] = []
-        checker, before = self._checker, self._checker.checking_seconds
+        checker, checks, before = self._checker, self._checks(part), self._checker.checking_seconds
+        held = await reference_at(checker, self._state, self._tip, self._standing)
         failed = await checker.check(
-            commit,
-            self._checks(part),
+            merges[-1].commit,
+            checks,
             lambda *result: results.append(result),
-            against=await self._reference(),
+            against=held,
             retry=retry,
             passes=passes,
         )
         self.seconds = checker.checking_seconds - before or self.seconds
-        self.has_failed |= bool(failed)
-        if not failed or len(part) == 1:
-            for change, result in product(part, results):
+        for count, merge in enumerate(merges, 1):
+            for commit in merge.with_own_tests:
+                failed = failed or await checker.check(
+                    commit, self._checks(part[:count]), against=held, retry=retry
+                )
+        if failed:
+            self._on_failure()
+        self._unreported = results if failed and not (part[1:] or retry) else []
+        if not failed or (retry and not part[1:]):
+            own = (
+                (change, result)
+                for change, result in product(part, results)
+                if self._is_for(change, result[0])
+            )
+            for change, result in own:
                 change.on_result(*result)
         return failed
 
-    async def _doubt(self, part: Sequence[Change], commit: str) -> Doubt | None:
-        """Whether the tests that the tip has still run and pass on `commit`, as the tip has them."""
-        if part[0].excused:
-            return None
-        checker, deferred, keeps = self._checker, self._state.deferred_check, part[0].edits_tests
-        after = {check: await checker.result(commit, check) for check in self._checks(part)}
-        put = await self._put_back(commit, after, [*after, *filter(None, [deferred])], keeps)
-        if deferred and (put.commit or put.programs):
-            ran = await checker.result(commit, deferred)
-            after |= {} if ran.exit_code else {deferred: ran}
-        doubts = await self._doubts_with(put, part, commit, after)
-        for check, ran in after.items() if put.programs else ():
-            # Only a check that fails on the tip can need an edit to the program that decides it.
-            held = check in self._standing and not self._state.still_failing
-            more = await self._put_back(
-                commit, {check: ran}, [check], keeps, "deciding" if held else "checking"
-            )
-            if set(more.settings) - set(put.settings):
-                doubts += await self._doubts_with(more, part, commit, {check: ran})
-        return joined(doubts)
+    def _is_for(self, change: Change, result: CheckResult) -> bool:
+        return result.command == change.check or result.command in self._standing
 
-    async def _doubts_with(
-        self, put: PutBack, part: Sequence[Change], commit: str, after: dict[str, CommandResult]
-    ) -> list[Doubt]:
-        checker, keeps, doubts = self._checker, part[0].edits_tests, list[Doubt]()
-        for change in part:
-            change.on_put_back(put)
-        for check, ran in after.items():
-            evidence = Evidence(
-                before=await self._before(check, ran, put),
-                after=ran,
-                as_found=await self._as_found(check, put, part),
-                may_edit=await self._edited(commit) if keeps and ran.results else (),
-                edits_tests=keeps and bool(put.tests),
-                flaky=checker.history.flaky[check],
-            )
-            found = (
-                await in_thread(doubts_in, evidence) if ran.results or put.commit or evidence.before else []
-            )
-            if not (found or ran.results or keeps) and put.deleted:
-                found = [Doubt(f"deletes {listing([shown(path) for path in put.deleted])}")]
-            doubts += [replace(doubt, paths=(*put.tests, *put.settings)) for doubt in found]
-            if evidence.before and evidence.before.exit_code:
-                doubts += await in_thread(self._suppressions, commit, evidence.before, ran)
-        return doubts
 
-    def _suppressions(self, commit: str, before: CommandResult, after: CommandResult) -> list[Doubt]:
-        gone = [r for r in mended(before.results or NONE, after.results or NONE) if r.kind == "finding"]
-        if not (hidden := gone and suppressed(self._repo, self._tip, commit, gone)):
-            return []
-        doubt = naming(f"may suppress {plural(len(hidden), 'finding')} and not mend them", hidden)
-        return [replace(doubt, paths=tuple(str(each.file) for each in hidden))]
-
-    async def _put_back(
-        self,
-        commit: str,
-        after: dict[str, CommandResult],
-        checks: Sequence[str],
-        keeps: bool,
-        programs: Programs | None = None,
-    ) -> PutBack:
-        def find() -> PutBack:
-            results = (
-                result for ran in after.values() if ran.results for result in ran.results.by_id.values()
-            )
-            files = {result.file for result in results if result.kind == "test" and result.file}
-            return put_back(
-                self._repo, self._tip, commit, checks, test_files=files, keep_tests=keeps, programs=programs
-            )
-
-        put = await in_thread(find)
-        if put.commit and checks:
-            await self._pinned(put.commit)
-        return put
-
-    async def _edited(self, commit: str) -> set[str]:
-        """Source files count, since they may hold tests such as doctests."""
-        return {item.path for item in await in_thread(self._repo.differences, self._tip, commit) if item.old}
-
-    async def _before(self, check: str, ran: CommandResult, put: PutBack) -> CommandResult | None:
-        """How `check` goes on the tip. If that is not known, it runs only where it could show a loss."""
-        checker, state = self._checker, self._state
-        if known := checker.history.kept(check, await checker.tree_of(self._tip)):
-            return known if known.results else None
-        if check == state.opened.settings.get("check"):
-            base = state.tested.get(state.opened.base)
-            matters = bool(ran.results or (base and base.has_results))
-        elif ran.results:
-            skips = any(result.status == "skipped" for result in ran.results.by_id.values())
-            matters = bool(skips or put.tests or put.settings or ran.results.failures)
-        else:
-            matters = names_a_runner(check)
-        return await checker.result(self._tip, check) if matters else None
-
-    async def _as_found(self, check: str, put: PutBack, part: Sequence[Change]) -> CommandResult | None:
-        if not put.commit:
-            return None
-        for change in part:
-            change.on_turn("checking it with the original tests")
-        failed = await self._checker.check(put.commit, [check], against=await self._reference())
-        if not failed:
-            return await self._checker.result(put.commit, check)
-        # A task's own check may name a test that the task adds, and which is now gone.
-        names_none = failed.results and not any(
-            each.file or each.kind == "test" for each in failed.results.failures
-        )
-        return None if names_none and check not in self._standing else failed
+def _say(part: Sequence[Change], doing: str) -> None:
+    for change in part:
+        change.on_turn(doing)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fanfold.executor.check_history import PASSES_AFTER_FAILURE
+from fanfold.executor.checks import failure_names
 from fanfold.executor.commands import TIMED_OUT, CommandResult
 from fanfold.fold.lost_tests import Doubt
 
@@ -17,8 +18,14 @@ class Batch(Protocol):
     async def check(self, count: int, *, retry: bool, passes: int = 1) -> Fault | None:
         """Check the tip with the first `count` changes."""
 
-    async def check_alone(self, index: int) -> CommandResult | None:
-        """Check the tip with only this change."""
+    async def check_on_tip(self, index: int, seen: CommandResult) -> CommandResult | None:
+        """Check the tip with only this change, to see whether the failure `seen` recurs."""
+
+    async def check_alone(self, index: int, seen: CommandResult) -> CommandResult | None:
+        """Likewise, check the change where its author made it."""
+
+    def likeliest(self, seen: CommandResult, among: range) -> int | None:
+        """The change that the failure points to, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +33,10 @@ class Finding:
     sound: int
     """How many of the first changes may land."""
     fault: Fault | None = None
-    """What is wrong with the change after those."""
+    culprit: int = 0
+    """The change that has `fault`."""
+    alone: bool = False
+    """It fails where its author made it, so no other change has a part in that."""
     unexplained: bool = False
     """A failure was seen that no change has been blamed for, so it still counts against the rest."""
 
@@ -34,31 +44,39 @@ class Finding:
 async def bisect(batch: Batch, size: int, *, suspect: bool = False) -> Finding:
     """With `suspect`, a change was in a batch whose failure is unexplained.
 
-    A part that passes once may have been lucky. So it lands only if the failure recurs on the tip with a
-    later change alone, or if it goes on passing. If no change is to blame, the whole batch must do so.
+    A part that passes once may have been lucky. So it lands only if the failure recurs with a later change
+    that does not rest on it, or if it goes on passing. If no change is to blame, the whole batch must do so.
     """
-    fault = await batch.check(size, retry=size == 1, passes=PASSES_AFTER_FAILURE if suspect else 1)
-    if not fault or size == 1:
-        return Finding(0 if fault else size, fault)
-    good, bad, passes = 0, size, 1 + PASSES_AFTER_FAILURE
+    fault = await batch.check(size, retry=False, passes=PASSES_AFTER_FAILURE if suspect else 1)
+    if not fault:
+        return Finding(size)
+    good, bad, passes, guesses = 0, size, 1 + PASSES_AFTER_FAILURE, list[int]()
     while True:
         suspect |= isinstance(fault, CommandResult)
+        if isinstance(fault, CommandResult):
+            guess = good if bad - good == 1 else None if guesses else batch.likeliest(fault, range(good, bad))
+            if guess is not None and guess not in guesses:
+                guesses.append(guess)
+                if own := await batch.check_alone(guess, fault):
+                    explains = failure_names(fault) <= failure_names(own)
+                    return Finding(good if explains else 0, own, guess, alone=True, unexplained=not explains)
         if bad - good > 1:
-            middle = (good + bad) // 2
+            beside_guess = (count for each in guesses for count in (each, each + 1) if good < count < bad)
+            middle = next(beside_guess, (good + bad) // 2)
             found = await batch.check(middle, retry=False)
             good, bad, fault = (good, middle, found) if found else (middle, bad, fault)
             continue
         if isinstance(fault, CommandResult):
             if fault.exit_code == TIMED_OUT:
-                return Finding(good, fault)
-            if good and (recurred := await batch.check_alone(good)):
-                return Finding(good, recurred)
+                return Finding(good, fault, good)
+            if good and (recurred := await batch.check_on_tip(good, fault)):
+                return Finding(good, recurred, good)
         if good and suspect and (found := await batch.check(good, retry=False, passes=passes)):
             good, bad, fault, passes = 0, good, found, _PASSES_IF_UNSTEADY
             continue
         confirmed = fault if isinstance(fault, Doubt) else await batch.check(bad, retry=True)
         if confirmed:
-            return Finding(good, confirmed, unexplained=suspect and isinstance(confirmed, Doubt))
+            return Finding(good, confirmed, good, unexplained=suspect and isinstance(confirmed, Doubt))
         if bad == size or not (found := await batch.check(size, retry=True)):
             return Finding(size)
         good, bad, fault, passes = bad, size, found, _PASSES_IF_UNSTEADY

@@ -18,14 +18,19 @@ def title(agents: Sequence[AgentState]) -> str:
 def body(
     state: RunState,
     commit: str,
+    pushed: str,
+    *,
     checks: Sequence[str],
     agents: Sequence[AgentState],
     left_out: Sequence[AgentState] = (),
     note: str = "",
 ) -> str:
-    """`checks` have passed on `commit`. Warnings come first, so that truncation cannot drop them."""
+    """`checks` have passed on `commit`, which `pushed` may be a signed copy of.
+
+    Warnings come first, so that truncation cannot drop them.
+    """
     parts = [f"Made by fanfold in run `{state.run}`, from {state.opened.base}. {note}".strip()]
-    parts += _checks(state, commit, checks)
+    parts += _checks(state, commit, pushed, checks)
     if flags := [f"{agent.name} {flag.message}" for agent in agents for flag in agent.flags]:
         parts.append(f"### Look at these\n\n{_block(flags)}")
     if left_out:
@@ -47,7 +52,7 @@ def _block(lines: Sequence[str]) -> str:
     return fenced("\n".join([*(one_line(line, 300) for line in lines[:50]), *more]))
 
 
-def _checks(state: RunState, commit: str, checks: Sequence[str]) -> Iterator[str]:
+def _checks(state: RunState, commit: str, pushed: str, checks: Sequence[str]) -> Iterator[str]:
     own = state.opened.settings.get("check")
     # One task proposed alone lacks the others' fixes, so the base's failures may all be there.
     red = state.still_failing if commit == state.tip else state.tested.get(state.opened.base)
@@ -59,7 +64,7 @@ def _checks(state: RunState, commit: str, checks: Sequence[str]) -> Iterator[str
         yield f"**The check {when}.** No failure is new.\n\n{_block([str(own), names])}"
         checks = [check for check in checks if check != own]
     if checks:
-        yield f"These checks passed on {commit}:\n\n{_block(checks)}"
+        yield f"These checks passed on {pushed}:\n\n{_block(checks)}"
 
 
 def _left_out(state: RunState, agent: AgentState) -> Iterator[str]:
@@ -75,6 +80,7 @@ def _facts(agent: AgentState) -> Iterator[str]:
     usage, review = agent.subtree.usage, agent.review
     yield f"{agent.name}: {one_line(agent.task['prompt'], 300)}"
     yield f"  files    {listing([f'{file.path} +{file.added} -{file.removed}' for file in agent.files], 10)}"
+    yield from (f"  conflict {one_line(str(each), 200)}" for each in agent.resolved[:10])
     for check in agent.checks[-10:]:
         tree = (check.tree or "")[:12]
         yield f"  check    {one_line(check.command, 80)}: exit {check.exit_code} on tree {tree}"

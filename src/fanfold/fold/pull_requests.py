@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
@@ -17,9 +18,11 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import Capture, ending, inert, listing
 from fanfold.core.values import Reason
-from fanfold.executor.checks import Checker
+from fanfold.executor.tree_lease import TreeChecker
 from fanfold.fold import pull_request_text
-from fanfold.fold.batch import reference_at
+from fanfold.fold.ladder import Ladder, Reach
+from fanfold.fold.original_tests import reference_at
+from fanfold.fold.signing import Signer
 from fanfold.isolation.process import ProcessIsolation
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Repository
@@ -33,6 +36,7 @@ class PullRequests:
     _flush: Callable[[], Awaitable[None]]
     _state: RunState
     _repo: Repository
+    _signer: Signer
     _remote: str
     _target: str
 
@@ -74,17 +78,26 @@ class PullRequests:
         self,
         state: RunState,
         flush: Callable[[], Awaitable[None]],
-        checker_of: Callable[[], AbstractAsyncContextManager[Checker]],
+        checker_of: Callable[[], AbstractAsyncContextManager[TreeChecker]],
     ) -> Reason | None:
         """Returns why it failed, if it did."""
         self._state, self._flush = state, flush
+        self._signer = Signer(self._repo, state.run, str(state.opened.base))
         if not (state.published.branch and state.published.commit == state.tip):
             return None
+        if self._signer.is_on:
+            self._emit(Announced("signing the commits…"))
         landed = [state.history[landing.agent] for landing in state.landings]
         try:
             if not self._each:
                 left_out = [a for a in state.agents.values() if not (a.parent or (a.end and a.end.ok))]
-                body = pull_request_text.body(state, str(state.tip), state.combined_check, landed, left_out)
+                body = partial(
+                    pull_request_text.body,
+                    state,
+                    checks=state.combined_check,
+                    agents=landed,
+                    left_out=left_out,
+                )
                 await self._propose(state.published.branch, str(state.tip), landed, body)
                 return None
             async with checker_of() as checker:
@@ -94,34 +107,42 @@ class PullRequests:
             return Reason(Code.PR_FAILED, f"{error.message}\nThe work is kept. To try again: fanfold resume")
         return None
 
-    async def _propose_alone(self, checker: Checker, agent: AgentState) -> None:
+    async def _propose_alone(self, checker: TreeChecker, agent: AgentState) -> None:
         """Propose one task on the base, with only its prerequisites. If that fails, propose its commit."""
         state, repo = self._state, self._repo
         branch = f"{state.published.branch}--{ref_part(agent.name)}"
         needed = _with_prerequisites(state, agent)
         given = dict.fromkeys([state.opened.settings.get("check"), agent.task.get("check")])
         checks = [check for check in given if check and check != state.deferred_check]
-        commit, clean = str(state.opened.base), True
+        commit, clean, with_own_tests = str(state.opened.base), True, list[str]()
+        ladder = Ladder(repo, lambda: nullcontext(checker))
+        reach: Reach = "all" if checks else "unordered"
         landings = {each.agent: each.commit for each in state.landings}
         firsts = {each.commit: each.agent for each in reversed(state.landings)} | {commit: ""}
         for each in needed:
             # A change that was already on the tip has no commit of its own there.
             own = landings[each.id] if firsts[landings[each.id]] == each.id else str(each.commit)
             message = await in_thread(repo.message_of, own)
-            graft = await in_thread(repo.graft, str(each.commit), commit, message)
-            commit, clean = graft.commit, clean and not graft.conflicts
+            merge = await ladder.graft(str(each.commit), commit, message, reach)
+            commit, clean = merge.commit, clean and not merge.conflicts
+            with_own_tests += merge.with_own_tests
         others = [each.name for each in needed[:-1]]
         note = f"It also holds the {len(others)} that it comes after." if others else ""
         of_run = [check for check in checks if check == state.opened.settings.get("check")]
         base = await reference_at(checker, state, str(state.opened.base), of_run)
-        if not clean or await checker.check(commit, checks, against=base):
-            commit = str(agent.commit)
+        for tried in (commit, *with_own_tests):
+            clean = clean and not await checker.check(tried, checks, against=base)
+        if not clean:
+            assert agent.work
+            commit = (await in_thread(repo.graft, str(agent.commit), str(agent.work.start), message)).commit
             note = "It does not stand alone, so it also holds work that landed before it."
         await in_thread(repo.pin, {Refs(state.run).private(f"proposed/{agent.id}"): commit})
-        body = pull_request_text.body(state, commit, checks, needed, note=note)
+        body = partial(pull_request_text.body, state, checks=checks, agents=needed, note=note)
         await self._propose(branch, commit, [agent], body)
 
-    async def _propose(self, branch: str, commit: str, agents: Sequence[AgentState], body: str) -> None:
+    async def _propose(
+        self, branch: str, commit: str, agents: Sequence[AgentState], body_for: Callable[[str, str], str]
+    ) -> None:
         repo, before = self._repo, self._state.proposals.get(branch)
         tree = await in_thread(repo.tree_of, commit)
         if before and tree == await in_thread(repo.tree_of, before.commit):
@@ -136,6 +157,8 @@ class PullRequests:
                 f"{branch} holds the secret {listing(found)}, so it was not pushed."
                 " Edit or remove the task that added it.",
             )
+        checked, commit = commit, await in_thread(self._signer.signed, commit)
+        body = body_for(checked, commit)
         # Only what this run has pushed may be replaced. Anyone's later commit there makes the push fail.
         ref = f"refs/heads/{branch}"
         listed = (await self._run("git", "ls-remote", "--", self._remote, ref)).partition("\t")[0]

@@ -1,34 +1,48 @@
 """The merge queue: waiting changes join the tip together, if the combined tree passes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+import os
+import time
+from bisect import insort
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from fanfold.core.cancellation import finish, in_thread
-from fanfold.core.events import Emit, Landed, Rewound
+from fanfold.core.events import BatchFailed, Emit, Landed
 from fanfold.core.refs import Refs
 from fanfold.core.regressions import NONE, mended
 from fanfold.core.state import RunState
-from fanfold.core.text import listing
-from fanfold.executor.checks import Checker, tested_event
+from fanfold.executor.checks import Checker, failure_names, tested_event
 from fanfold.executor.commands import CommandResult
-from fanfold.fold.batch import Batch, Change
-from fanfold.fold.bisection import bisect
-from fanfold.fold.found_tests import put_back
+from fanfold.executor.protocol import Requirements
+from fanfold.executor.tree_lease import TreeChecker
+from fanfold.fold.batch import Batch, Change, check_alone
+from fanfold.fold.batch_size import FailureRate
+from fanfold.fold.bisection import Finding, bisect
+from fanfold.fold.ladder import Ladder, Merge
 from fanfold.fold.lost_tests import Doubt
-from fanfold.fold.result_branch import ResultBranch
-from fanfold.trees.git import shown
+from fanfold.fold.places import Claim, Places
+from fanfold.fold.staging import Staging
 from fanfold.trees.repository import Repository
 
-MOST_IN_A_BATCH = 64
-_WAIT_FACTOR = 8
-"""A batch waits for expected changes at most this many times as long as the last combined check took."""
+_MOST_CHECKED_AHEAD = 8
+"""Where changes are checked alone first, those that have passed land once there are this many."""
 
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
     files: tuple[str, ...]
+    failed: CommandResult | None = None
+    """How the check went, if they were merged by structure."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fails:
+    ran: CommandResult
+    alone: bool
+    """It fails where its author made it, and not only with the work that has landed since."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,208 +50,351 @@ class MendsNothing:
     ran: CommandResult
 
 
-Refusal = Conflict | CommandResult | Doubt | MendsNothing
+@dataclass(frozen=True, slots=True)
+class TakenBack:
+    """Staged work has left the tip. The change is to queue again, once what it comes after is back."""
+
+
+Refusal = Conflict | Fails | Doubt | MendsNothing | TakenBack
 
 
 @dataclass(eq=False, slots=True)
 class _Entry:
     change: Change
-    stacked: str = ""
-    """The tip, with the batch up to and including this change."""
-    suspect: bool = False
+    suspect: bool
     """It was in a batch that failed, and no change has been blamed for that."""
-    refusal: Refusal | None = None
-    gone: bool = False
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    outcome: asyncio.Future[Refusal | None] = field(default_factory=asyncio.Future)
+    arrived: float = field(default_factory=time.time)
+    merge: Merge = Merge("", "")  # noqa: RUF009
+    """The tip, with the batch up to and including this change."""
+    passed_alone: bool = False
+    trouble: frozenset[str] = frozenset()
+    """Its files that were in conflict, or the failures that it met, when it was last tried."""
+    waits_for: Claim | None = None
 
 
 class MergeQueue:
     """The journal records what has landed, and refs only mirror it, so a crash cannot land a change twice.
 
-    The queue has no asyncio task of its own. The `land` call of the first waiting change works for all.
+    One asyncio task takes a step at a time, for as long as there are changes.
     """
 
     def __init__(
-        self, repo: Repository, state: RunState, emit: Emit, flush: Callable[[], Awaitable[None]]
+        self,
+        repo: Repository,
+        state: RunState,
+        emit: Emit,
+        flush: Callable[[], Awaitable[None]],
+        checker: Callable[[Requirements], AbstractAsyncContextManager[TreeChecker]],
     ) -> None:
         self._repo = repo
         self._state = state
         self._emit = emit
-        self._flush = flush
+        self._checker = checker
         self._refs = Refs(state.run)
-        self._branch = ResultBranch(repo, state, emit)
+        self.staging = Staging(repo, state, emit, flush)
+        self._places = Places()
         self._waiting: list[_Entry] = []
+        self._staged: list[_Entry] = []
+        self._busy: Sequence[_Entry] = ()
+        """Those that the step under way is about."""
+        self._step: asyncio.Task[None] | None = None
+        self._changed = asyncio.Event()
         self._expected = 0
         self._check_seconds = 0.0
+        self._in_batches, self._alone = FailureRate(), FailureRate()
+
+    def ladder(self, requirements: Requirements) -> Ladder:
+        return Ladder(self._repo, partial(self._checker, requirements))
 
     @contextmanager
-    def expecting(self) -> Iterator[None]:
-        """Marks a change as expected while its own checks run. They use the cores, so waiting is cheap."""
+    def expecting(self, agent: str) -> Iterator[None]:
+        """For the life of an agent that may bring a change. However that ends, nobody waits for it longer."""
         self._expected += 1
         try:
             yield
         finally:
             self._expected -= 1
-            self._wake_first()
+            self._places.release(agent)
+            self._changed.set()
 
-    async def land(self, change: Change) -> Refusal | None:
-        """Land `change`, or return what its author has to repair."""
-        self._waiting.append(entry := _Entry(change, suspect=change.suspect))
-        self._wake_first()
+    def repairing(self, agent: str) -> None:
+        """The agent begins an attempt, so those that wait for it give it its full time."""
+        self._places.renew(agent, time.time())
+
+    async def land(self, change: Change, *, passed_alone: bool = False) -> Refusal | None:
+        """Put `change` on the branch, or return why not."""
+        entry = _Entry(change, change.suspect, passed_alone=passed_alone)
+        insort(self._waiting, entry, key=lambda each: self._places.of(each.change.agent))
+        self._changed.set()
+        self._go_on()
         try:
-            while not entry.gone:
-                if entry is self._waiting[0]:
-                    await self._step(entry)
-                else:
-                    entry.wake.clear()
-                    await entry.wake.wait()
+            return await asyncio.shield(entry.outcome)
         finally:
-            self._leave(entry)
-        return entry.refusal
+            await finish(self._leave(entry))
 
-    async def rewind(self, landings: int) -> str:
-        """Take back every landing after the first `landings`. Returns the ref that keeps the old tip."""
-        while landings and not self._state.landings[landings - 1].checked:
-            landings -= 1
-        tip = str(self._state.tip)
-        kept = self._refs.private(f"old-tips/{tip[:12]}")
-        await in_thread(self._repo.pin, {kept: tip})
-        self._emit(Rewound(landings))
-        await self._flush()
-        await self._branch.point_at(None)
-        return kept
+    async def _leave(self, entry: _Entry) -> None:
+        """A change that is stopped ends the step that it is part of. The last to leave ends any."""
+        if not entry.outcome.done():
+            involved = entry in self._busy or entry in self._staged
+            self._send_back(entry, None)
+            if involved and (step := self._step):
+                step.cancel()
+                await asyncio.wait([step])
+        elif not (self._waiting or self._staged) and (step := self._step):
+            await asyncio.wait([step])
 
-    async def publish(self) -> None:
-        """Bring the branch up to the tip, unless the tip has yet to pass the run's check."""
-        if not self._state.deferred_check:
-            await self._branch.point_at(self._state.tip if self._state.landings else None)
+    def _go_on(self) -> None:
+        if not self._step and (self._waiting or self._staged):
+            self._step = asyncio.create_task(self._take_step(), name="merge queue")
+            self._step.add_done_callback(self._stepped)
 
-    async def publish_if_passing(self, checker: Checker, *, excused: bool, edits_tests: bool) -> str | None:
-        """Run the deferred check on the final tree, and say why if it fails.
+    def _stepped(self, step: asyncio.Task[None]) -> None:
+        if not step.cancelled() and (error := step.exception()):
+            for entry in [*self._busy, *self._staged, *self._waiting]:
+                if not entry.outcome.done():
+                    entry.outcome.set_exception(error)
+                    self._send_back(entry, None)
+                    break
+        if len(self._staged) < len(self._state.landings) - self._state.confirmed:  # One has left.
+            self._take_back()
+        self._step, self._busy = None, ()
+        self._go_on()
 
-        Unless `excused`, it must also pass with the base's tests, since no single landing could show that.
-        """
-        base, tip, checks = str(self._state.opened.base), str(self._state.tip), self._state.combined_check
-        if failed := await checker.check(tip, checks):
-            return f"the combined work fails the check: {failed.describe(2_000)}"
-        put = (
-            None
-            if excused
-            else await in_thread(lambda: put_back(self._repo, base, tip, checks, keep_tests=edits_tests))
-        )
-        if put and put.commit:
-            await in_thread(self._repo.pin, {self._refs.private("tried"): put.commit})
-            if failed := await checker.check(put.commit, [str(self._state.deferred_check)]):
-                edited = listing([shown(path) for path in (*put.tests, *put.settings)])
-                way = "" if put.settings else "If they are meant, resume with --edits-tests. "
-                without = failed.describe(2_000)
-                return (
-                    f"the combined work passes only with its edits to {edited}. {way}Without them: {without}"
-                )
-        await finish(self._branch.point_at(tip))
+    async def _take_step(self) -> None:
+        self._changed.clear()
+        now, ready = time.time(), self._ready()
+        more = self._expected > len(self._waiting) + len(self._staged)
+        waits = [claim.until - now for claim in self._claims() if claim.until > now]
+        if self._staged:
+            waits.append(self.staging.seconds_until_due(now))
+            if not waits[-1] or not (ready or more):
+                return await self._confirm()
+        passed = [entry for entry in ready if entry.passed_alone]
+        if self._alone.is_high and len(passed) < min(len(ready), _MOST_CHECKED_AHEAD):
+            return await self._check_each([entry for entry in ready if not entry.passed_alone])
+        if ready:
+            eager = not more or any(e.change.urgent or e.change.must_mend or e.trouble for e in ready)
+            eager |= any(self._places.has_claim(entry.change.agent) for entry in ready)
+            waits.append(self._in_batches.wait([entry.arrived for entry in ready], now, self._check_seconds))
+            if eager or not waits[-1]:
+                return await self._check_batch(passed if self._alone.is_high else ready)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(waits, default=None)):
+                if self._waiting or self._staged:
+                    await self._changed.wait()
         return None
 
-    async def _step(self, first: _Entry) -> None:
-        """Check a batch. Land as much of it as is sound, and turn away the change after that."""
-        await self._wait_for_more(first)
-        if not (entries := await self._stack_batch(first)):
-            return
-        batch = Batch(self._repo, self._state, [e.change for e in entries], [e.stacked for e in entries])
-        suspect = any(entry.suspect for entry in entries)
-        try:
-            found = await bisect(batch, len(entries), suspect=suspect)
-        except BaseException:  # The next batch is to know of a failure that this one has seen.
-            for entry in entries:
-                entry.suspect |= batch.has_failed
-            raise
-        self._check_seconds = batch.seconds or self._check_seconds
-        for entry in entries:
-            entry.suspect = found.unexplained or entry.change.suspect
-        sound = entries[: found.sound]
-        refusal: Refusal | None = found.fault
-        if sound and (useless := await self._mends_nothing(first)):
-            sound, refusal = [], useless
-        await finish(self._advance(sound, entries[len(sound)] if refusal else None, refusal))
+    def _claims(self) -> list[Claim]:
+        return self._places.held(time.time(), {entry.change.agent for entry in self._waiting})
 
-    async def _mends_nothing(self, entry: _Entry) -> MendsNothing | None:
-        if not (entry.change.must_mend and self._state.tolerates_failures):
+    def _ready(self) -> list[_Entry]:
+        """The waiting changes, but for those that are known to stand behind a repair."""
+        claims = self._claims()
+        for entry in self._waiting:
+            if entry.waits_for not in claims:
+                ahead = self._places.ahead_of(entry.change.agent, claims)
+                self._hold(entry, next((c for c in ahead if c.bars_all or c.trouble & entry.trouble), None))
+        return [entry for entry in self._waiting if not entry.waits_for]
+
+    def _hold(self, entry: _Entry, claim: Claim | None) -> None:
+        entry.waits_for = claim
+        if claim:
+            entry.change.on_wait()
+            entry.change.on_turn(f"waiting for the repair of {self._state.history[claim.agent].name}")
+
+    async def _check_each(self, entries: list[_Entry]) -> None:
+        """Where work often fails, its authors hear soonest if each change is checked by itself."""
+
+        async def check(entry: _Entry) -> None:
+            entry.change.on_turn("checking it alone")
+            async with self._checker(entry.change.requirements) as checker:
+                failed = await check_alone(checker, self._state, replace(entry.change, suspect=entry.suspect))
+            self._alone.note(passed=not failed, failed=bool(failed))
+            entry.passed_alone = not failed
+            if failed:
+                self._send_back(entry, Fails(failed, alone=True))
+
+        self._busy = entries[: os.cpu_count()]
+        for result in await asyncio.gather(*map(check, self._busy), return_exceptions=True):
+            if result:
+                raise result
+
+    async def _check_batch(self, ready: list[_Entry]) -> None:
+        """Land as much of a batch as is sound, and turn away the change that is at fault."""
+        if not (entries := await self._stack(ready)):
             return None
-        checker, check = entry.change.checker, self._state.opened.settings["check"]
-        before, after = [await checker.result(str(each), check) for each in (self._state.tip, entry.stacked)]
-        return None if mended(before.results or NONE, after.results or NONE) else MendsNothing(after)
+        first, standing = entries[0].change, self.staging.standing
+        suspect, has_failed = any(entry.suspect for entry in entries), False
 
-    async def _wait_for_more(self, first: _Entry) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_FACTOR * self._check_seconds):
-                while (
-                    self._expected
-                    and len(self._waiting) < MOST_IN_A_BATCH
-                    and not any(entry.change.urgent or entry.change.must_mend for entry in self._waiting)
-                ):
-                    first.wake.clear()
-                    await first.wake.wait()
+        def on_failure() -> None:
+            nonlocal has_failed
+            if not has_failed:  # If this step is cut short, the next batch is to know.
+                self._emit(BatchFailed(tuple(entry.change.agent for entry in entries)))
+                for entry in entries:
+                    entry.suspect = has_failed = True
 
-    async def _stack_batch(self, first: _Entry) -> list[_Entry]:
-        """Stack waiting changes on the tip. One that conflicts with the batch waits, as that may yet fail."""
+        async with self._checker(first.requirements) as checker:
+            stacked = [(entry.change, entry.merge) for entry in entries]
+            batch = Batch(
+                self._repo,
+                self._state,
+                checker,
+                self.ladder(first.requirements),
+                stacked,
+                standing,
+                on_failure,
+            )
+            found = await bisect(batch, len(entries), suspect=suspect)
+            self._check_seconds = batch.seconds or self._check_seconds
+            for entry in entries:
+                entry.suspect = found.unexplained or entry.change.suspect
+            if found.sound and (useless := await self._mends_nothing(checker, entries[0])):
+                return self._send_back(entries[0], useless)
+            await finish(self._advance(checker, entries[: found.sound], standing))
+        if found.fault:
+            # Had the rest been at fault too, the batch would likely have shown more than this one failure.
+            likely_sound = (
+                (len(entries) - found.sound) // 2
+                if found.sound < found.culprit and not found.unexplained
+                else 0
+            )
+            self._refuse(entries[found.culprit], found, likely_sound)
+        return None
+
+    async def _stack(self, ready: list[_Entry]) -> list[_Entry]:
+        """Stack changes on the tip. One that conflicts with the batch waits, as that may yet fail."""
         batch: list[_Entry] = []
-        onto = str(self._state.tip)
-        seen: set[_Entry] = set()
-        # The list changes during the awaits, and new arrivals join the batch.
-        while entry := next((each for each in self._waiting[:MOST_IN_A_BATCH] if each not in seen), None):
-            seen.add(entry)
-            change = entry.change
-            if not change.may_join(first.change):
+        top = Merge(tip := str(self._state.tip), await in_thread(self._repo.tree_of, tip))
+        for entry in ready:
+            change, first = entry.change, batch[0] if batch else entry
+            if len(batch) >= self._in_batches.batch_size or not change.may_join(first.change):
                 continue
-            graft = await in_thread(self._repo.graft, change.commit, onto, change.message)
-            if graft.conflicts and entry is first:
-                entry.refusal = Conflict(graft.conflicts)
-                self._leave(entry)
-                return []
-            if not graft.conflicts:
-                already_there = graft.tree == await in_thread(self._repo.tree_of, onto)
-                entry.stacked = onto = onto if already_there else graft.commit
+            if entry.outcome.done() or (batch and (entry.trouble or first.trouble)):
+                continue
+            self._busy = [entry, *batch]
+            ladder = self.ladder(change.requirements)
+            merge = await ladder.graft(change.commit, top.commit, change.message, change.reach)
+            entry.merge = merge if merge.tree != top.tree else replace(merge, commit=top.commit)
+            entry.trouble = frozenset(merge.conflicts) or entry.trouble
+            if claim := await self._claim_in_the_way(entry):
+                self._hold(entry, claim)
+            elif not merge.conflicts:
                 batch.append(entry)
-        if self._state.combined_check or any(entry.change.check for entry in batch):
-            await in_thread(self._repo.pin, {self._refs.private("candidate"): onto})
+                top = entry.merge
+            elif not batch:
+                self._contend(entry, Conflict(merge.conflicts))
+                break
+        self._busy = batch
+        if batch and (self._state.combined_check or any(entry.change.check for entry in batch)):
+            await in_thread(self._repo.pin, {self._refs.private("candidate"): top.commit})
         return batch
 
-    async def _advance(self, part: list[_Entry], refused: _Entry | None, refusal: Refusal | None) -> None:
-        """Land `part` and turn `refused` away. Nobody leaves sooner, as that would start the next batch."""
-        if part and not await self._record(part):
-            return
-        try:
-            if part:
-                await self._flush()
-                await self.publish()
-        finally:
-            if refused:
-                refused.refusal = refusal
-            for entry in filter(None, [*part, refused]):
-                self._leave(entry)
+    async def _claim_in_the_way(self, entry: _Entry) -> Claim | None:
+        """That of a repair which would conflict with this change."""
+        for claim in self._places.ahead_of(entry.change.agent, self._claims()):
+            if claim.trouble & entry.trouble:
+                return claim
+            if claim.paths & entry.change.paths:
+                trial = await Ladder(self._repo, None).graft(
+                    claim.commit, entry.merge.commit, "Trial", entry.change.reach
+                )
+                if entry.change.paths.intersection(trial.conflicts):
+                    return claim
+        return None
 
-    async def _record(self, part: list[_Entry]) -> bool:
+    async def _mends_nothing(self, checker: Checker, entry: _Entry) -> MendsNothing | None:
+        if not (entry.change.must_mend and self._state.tolerates_failures):
+            return None
+        check, commits = self._state.opened.settings["check"], (str(self._state.tip), entry.merge.commit)
+        before, after = [await checker.result(commit, check) for commit in commits]
+        return None if mended(before.results or NONE, after.results or NONE) else MendsNothing(after)
+
+    async def _advance(self, checker: Checker, part: list[_Entry], standing: list[str]) -> None:
         """Make `part` the tip, unless a change was stopped meanwhile, since others are stacked on it."""
-        tip, tested = part[-1].stacked, None
+        if not part:
+            return
+        tip, tested = part[-1].merge.commit, None
         if self._state.tolerates_failures:
-            ran = await part[0].change.checker.result(tip, self._state.opened.settings["check"])
-            tested = tested_event(tip, ran)
+            tested = tested_event(tip, await checker.result(tip, self._state.opened.settings["check"]))
         await in_thread(self._repo.pin, {self._refs.private("tip"): tip})
-        if any(entry.gone for entry in part):
+        if any(entry.outcome.done() for entry in part):
             await in_thread(self._repo.pin, {self._refs.private("tip"): self._state.tip})
-            return False
+            return
         if tested:
             self._emit(tested)
+        passed = [*standing, *filter(None, (entry.change.check for entry in part))]
+        staged = self.staging.stages(passed)
+        self.staging.note_pass(tip, passed)
+        self._in_batches.note(passed=len(part))
+        self._alone.note(passed=sum(not entry.passed_alone for entry in part))
         for entry in part:
-            self._emit(Landed(entry.change.agent, entry.stacked, entry.change.check, entry is part[-1]))
-        return True
-
-    def _leave(self, entry: _Entry) -> None:
-        if not entry.gone:
-            entry.gone = True
-            entry.wake.set()
+            change, merge = entry.change, entry.merge
+            self._places.release(change.agent)
             self._waiting.remove(entry)
-            self._wake_first()
+            self._staged.append(entry)
+            self._emit(
+                Landed(change.agent, merge.commit, change.check, entry is part[-1], staged, merge.resolved)
+            )
+            if staged:
+                change.on_wait()
+                change.on_turn("staged, until the other tasks' checks have run on it")
+        if not staged:
+            await self._publish()
 
-    def _wake_first(self) -> None:
-        if self._waiting:
-            self._waiting[0].wake.set()
+    async def _confirm(self) -> None:
+        self._busy = staged = list(self._staged)
+        edits_tests = all(entry.change.edits_tests for entry in staged)
+        async with self._checker(staged[-1].change.requirements) as checker:
+            holds = await self.staging.confirm(checker, edits_tests=edits_tests)
+            if holds:
+                return await finish(self._publish())
+        return self._take_back()
+
+    async def _publish(self) -> None:
+        await self.staging.publish()
+        for entry in list(self._staged):
+            self._send_back(entry, None)
+
+    def _take_back(self) -> None:
+        self.staging.take_back()
+        for entry in [*self._staged, *self._waiting]:
+            self._send_back(entry, TakenBack())
+
+    def _refuse(self, entry: _Entry, found: Finding, likely_sound: int) -> None:
+        assert found.fault
+        self._in_batches.note(passed=likely_sound, failed=1)
+        self._alone.note(passed=likely_sound + (not (found.alone or entry.passed_alone)), failed=found.alone)
+        if isinstance(found.fault, Doubt):
+            self._send_back(entry, found.fault)
+        elif found.alone:
+            self._send_back(entry, Fails(found.fault, alone=True))
+        elif proposed := entry.merge.proposed:
+            entry.trouble = frozenset(proposed)
+            self._contend(entry, Conflict(proposed, found.fault))
+        else:
+            entry.trouble = failure_names(found.fault)
+            self._contend(entry, Fails(found.fault, alone=False))
+
+    def _contend(self, entry: _Entry, refusal: Conflict | Fails) -> None:
+        """Send a change back with its place kept, unless it would only race a repair that is under way."""
+        change, ahead = entry.change, self._places.ahead_of(entry.change.agent, self._claims())
+        if entry.outcome.done() or any(claim.trouble & entry.trouble for claim in ahead):
+            return
+        claim = Claim(
+            agent=change.agent,
+            commit=entry.merge.commit,
+            paths=change.paths,
+            trouble=entry.trouble,
+            seconds=change.repair_seconds,
+        )
+        self._places.claim(claim, time.time())
+        self._send_back(entry, refusal)
+
+    def _send_back(self, entry: _Entry, refusal: Refusal | None) -> None:
+        for entries in (self._waiting, self._staged):
+            with suppress(ValueError):
+                entries.remove(entry)
+        if not entry.outcome.done():
+            entry.outcome.set_result(refusal)
+        self._changed.set()

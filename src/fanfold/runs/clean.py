@@ -12,6 +12,7 @@ from fanfold.core.state import RunState
 from fanfold.core.text import plural
 from fanfold.executor.command_environment import scratch_folder
 from fanfold.executor.tree_lease import project_pool
+from fanfold.fold.signing import Signer
 from fanfold.runs.repository import repository_at, repository_of
 from fanfold.store import journal
 from fanfold.store.projects import Location
@@ -134,7 +135,9 @@ def _clean_run(
     # say that it was applied. For any other run, the tip must be reachable from the user's refs.
     applied = not state.landings or bool(state.opened.head and state.applied == state.tip)
     if repo:
-        applied = applied or force or repo.reachable(str(state.tip))  # A damaged record may name no commit.
+        # With `force`, git is not asked: a damaged record may name no commit.
+        signer, tip = Signer(repo, state.run, str(state.opened.base)), str(state.tip)
+        applied = applied or force or any(map(repo.reachable, (tip, signer.copy_of(tip))))
         _clean_branch(state, repo, cleaned, remove=applied)
         _clean_refs(state, repo, cleaned, applied=applied, force=force)
     reason = None if force else _why_record_is_kept(state, applied, len(cleaned.kept) > kept_before)
@@ -175,7 +178,8 @@ def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied:
     unique = {
         commit: ref
         for ref, commit in sorted(refs.items(), key=lambda item: not item[0].startswith(names.private("")))
-        if not force and ref not in needed and commit not in landed and not repo.reachable(commit)
+        if not (force or ref in needed or ref.startswith(names.private("signed/")) or commit in landed)
+        if not repo.reachable(commit)
     }
     authors = {names.attempts(agent): state.history[agent].name for agent in state.landed}
     for commit, ref in unique.items():

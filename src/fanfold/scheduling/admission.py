@@ -116,8 +116,7 @@ class Slot:
         """
         self._blocks += 1
         try:
-            self._release()
-            self._report_wait("")
+            self.release()
             yield
         finally:
             self._blocks -= 1
@@ -125,8 +124,15 @@ class Slot:
                 self._request(returning=True)
         await self.reacquired()
 
+    def release(self) -> None:
+        """Release the places until `reacquired` is awaited, which it may never be."""
+        self._release()
+        self._report_wait("")
+
     async def reacquired(self) -> None:
-        """Wait while the slot is in the queue to get its places back."""
+        """Wait until the slot has its places back."""
+        if self._entered and not (self._ticket or self._blocks):
+            self._request(returning=True)
         await self._granted.wait()
 
     def _request(self, returning: bool) -> None:

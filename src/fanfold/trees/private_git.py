@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 from fanfold.core.credentials import without_credentials
 from fanfold.trees import disk, mirror
 from fanfold.trees.generated import CACHES, INSTALLS
-from fanfold.trees.git import GitError
+from fanfold.trees.git import GitError, joined
 from fanfold.trees.git_config import BRANCH, tree_config
 from fanfold.trees.repository import OBJECT_ID
 from fanfold.trees.working_files import WorkingFiles
@@ -99,6 +99,15 @@ class PrivateGit:
             text = "\n".join([_read(target), *patterns, ""])
             disk.remove(target)
             target.write_bytes(os.fsencode(text))
+
+    def set_stages(self, sides: Sequence[Mapping[str, tuple[str, str]]]) -> None:
+        """Put conflicts in the agent's index. `sides` has the modes and blobs of base, ours and theirs."""
+        staged = [(stage, *each) for stage, side in enumerate(sides, 1) for each in side.items()]
+        rows = [f"0 {'0' * len(blob)}\t{path}" for _, path, (_, blob) in staged]
+        rows += [f"{mode} {blob} {stage}\t{path}" for stage, path, (mode, blob) in staged]
+        if self._real_folder("") and stat.S_ISREG(disk.mode_of(index := self._folder / "index")):
+            git = self._files.git.with_env(GIT_INDEX_FILE=index)
+            git.run("update-index", "-z", "--index-info", stdin=joined(rows))
 
     def staged(self) -> set[str]:
         """The paths in the agent's index."""

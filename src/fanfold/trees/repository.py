@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -38,6 +38,10 @@ class Graft:
     commit: str
     tree: str
     conflicts: tuple[str, ...] = ()
+    unmerged: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    """By path, the blob of each stage of a conflict: 1 is the base, 2 is ours and 3 is theirs."""
+    labels: tuple[str, str] = ("", "")
+    """What the markers call ours and theirs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +121,10 @@ class Repository:
         """The keys and values from the files of `scopes` and what they include, in order."""
         return [(key, value) for scope, key, value in self._config if scope in scopes]
 
+    def users_setting(self, key: str) -> str:
+        """A value that `config` lacks, because fanfold's own git commands override it."""
+        return dict(self.own_config("system", "global", "local", "worktree")).get(key, "")
+
     def alternates(self) -> list[Path]:
         """The object folders that this repository borrows from, at any depth."""
         folders = [(self.common_dir / "objects").resolve()]
@@ -167,6 +175,20 @@ class Repository:
                 git.run("read-tree", onto)
             git.run("update-index", "-z", "--index-info", stdin=joined(rows))
             return git.text("write-tree", "--missing-ok")
+
+    def write_blob(self, data: bytes) -> str:
+        return self.git.text("hash-object", "-w", "--stdin", "--no-filters", stdin=data)
+
+    def entries(self, commit: str, paths: Collection[str]) -> dict[str, tuple[str, str]]:
+        """The mode and id of each of `paths` that is a file in `commit`."""
+        rows = self.git.fields("ls-tree", "-r", "-z", "--full-tree", commit)
+        found = ((path, entry.split()) for entry, path in (row.split("\t", 1) for row in rows))
+        return {path: (mode, blob) for path, (mode, _, blob) in found if path in paths}
+
+    def with_blobs(self, commit: str, blobs: Mapping[str, str]) -> str:
+        """The tree of `commit`, with other contents for these files of it."""
+        rows = (f"{mode} {blobs[path]}\t{path}" for path, (mode, _) in self.entries(commit, blobs).items())
+        return self.write_tree(rows, commit)
 
     def find_words(self, words: Collection[str], *pathspecs: str) -> set[tuple[str, str]]:
         """A (path, word) pair for each of `words` in each text file of HEAD."""
@@ -275,13 +297,12 @@ class Repository:
     def graft(self, commit: str, onto: str, message: str) -> Graft:
         """What `commit` changes in its parent, merged three-way into one new commit on `onto`."""
         parent = self._parents.get(commit) or self.git.text("rev-parse", f"{commit}^")
-        tree, conflicts = self.tree_of(commit), tuple[str, ...]()
+        merged = Graft("", self.tree_of(commit))
         if parent != onto:
             # `--merge-base` needs git 2.40. A copy of `onto` on the same parent has the same effect.
             ours = onto if self._forks_at(parent, onto, commit) else None
-            ours = ours or self.commit(f"{onto}^{{tree}}", [parent], message)
-            tree, conflicts = self._merge_trees(ours, commit)
-        return Graft(self.commit(tree, [onto], message), tree, conflicts)
+            merged = self._merge_trees(ours or self.commit(f"{onto}^{{tree}}", [parent], message), commit)
+        return replace(merged, commit=self.commit(merged.tree, [onto], message))
 
     def _forks_at(self, parent: str, tip: str, commit: str) -> bool:
         """Whether the cached parents lead from `tip` to `parent` without passing `commit`."""
@@ -292,23 +313,28 @@ class Repository:
         return tip == parent
 
     def merge(self, ours: str, theirs: str, message: str) -> Graft:
-        tree, conflicts = self._merge_trees(ours, theirs)
-        return Graft(self.commit(tree, [ours, theirs], message), tree, conflicts)
+        merged = self._merge_trees(ours, theirs)
+        return replace(merged, commit=self.commit(merged.tree, [ours, theirs], message))
 
-    def _merge_trees(self, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
+    def _merge_trees(self, ours: str, theirs: str) -> Graft:
+        """It has no commit yet."""
         # This runs in the user's checkout, so merge attributes and drivers are theirs and not an agent's.
-        options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
+        options = ("--write-tree", "-z", "--allow-unrelated-histories")
         done = self.git.with_config(_MERGE_CONFIG).run("merge-tree", *options, ours, theirs, ok=(0, 1))
         if not done.stdout:  # A bad argument exits 1, as a conflict does.
             raise self.git.error("merge-tree", done)
         fields = iter(os.fsdecode(done.stdout).split("\0"))
-        tree, paths = next(fields), list(iter(fields.__next__, ""))
+        tree, unmerged = next(fields), dict[str, dict[int, str]]()
+        for entry, path in (row.split("\t", 1) for row in iter(fields.__next__, "")):
+            _, blob, stage = entry.split()
+            unmerged.setdefault(path, {})[int(stage)] = blob
+        paths = list(unmerged)
         if done.returncode and not paths:  # Some conflicts over folders appear only among the messages.
             for count in iter(fields.__next__, ""):
                 *about, kind, _ = (next(fields) for _ in range(int(count) + 2))
                 paths += about if kind.startswith("CONFLICT") else []
             paths = paths or ["."]
-        return tree, tuple(map(shown, dict.fromkeys(paths)))
+        return Graft("", tree, tuple(map(shown, dict.fromkeys(paths))), unmerged, (ours, theirs))
 
     def is_ancestor(self, a: str, b: str) -> bool:
         return self.git.run("merge-base", "--is-ancestor", a, b, ok=(0, 1)).returncode == 0

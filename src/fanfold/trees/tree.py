@@ -144,6 +144,13 @@ class Tree:
             self._written.reset(self._put_ignored(ignored, carry or start) if ignored else [])
             disk.save(self._pending, asdict(_Pending(start, self._repo.values_of(refs), message, carried)))
 
+    def mark_unmerged(self, paths: Sequence[str], moved: str) -> None:
+        """Have the agent's git show `paths` as in conflict between the opened commit and `moved`."""
+        start, *_ = self._current()
+        with self._operation():
+            sides = [self._repo.entries(commit, set(paths)) for commit in (f"{moved}^", start, moved)]
+            self._private.set_stages(sides)
+
     def note_call(self, tool: str, arguments: str) -> None:
         """Record which files a tool call writes, so that ignored ones can be kept. This does not block."""
         self._written.note(tool, arguments)
@@ -154,9 +161,10 @@ class Tree:
             return self._end(self._read_pending())
 
     def checkpoint(self) -> str:
-        """The agent's files as they stand, as a commit that no ref holds yet. The agent goes on."""
+        """The files as they stand, as a commit that no ref holds yet. Any agent goes on."""
         with self._operation():
-            pending = self._read_pending()
+            begun = self._pending.exists()
+            pending = self._read_pending() if begun else _Pending(self._current()[0], {}, "Edits", [])
             start, listing, modules = self._start_of(pending)
             tree = self._write(pending, listing, modules, self._scanner(start), None).tree
             return start if tree == listing.tree else self._repo.commit(tree, [start], pending.message)

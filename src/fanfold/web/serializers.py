@@ -111,7 +111,8 @@ def details(state: RunState, agent: AgentState, limit: int) -> Json:
             [one_line(check.command), check.exit_code, failures(check.failing, check.failed)]
             for check in agent.checks[-most:]
         ],
-        "flags": [one_line(f"It {flag.message}.", 500) for flag in agent.flags[:most]],
+        "flags": [one_line(f"It {flag.message}.", 500) for flag in agent.flags[:most]]
+        + [one_line(f"Git saw a conflict: {each}.", 500) for each in agent.resolved[:most]],
         "notices": [one_line(text, 500) for text in notices[-most:]],
         "review": review
         and {

@@ -78,7 +78,7 @@ def _warnings(state: RunState, closing: bool, missed: bool) -> list[str]:
 
 def _blocked(tasks: list[AgentState]) -> list[str]:
     """A row is cut to the terminal's width, and a person needs the whole question or reason."""
-    blocked = [a for a in tasks if a.status == "blocked" and a.holds_run and (a.withheld or a.weakens_tests)]
+    blocked = [a for a in tasks if a.status == "blocked" and a.holds_run and (a.withheld or a.needs_opinion)]
     lines = [one_line(f"{agent.name}, {why_not_ok(agent)}", 600) for agent in blocked[:_MOST_BLOCKED]]
     if more := len(blocked) - len(lines):
         lines.append(f"And {more:,} more: fanfold show")
@@ -120,6 +120,9 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
         lines = ["Nothing has landed." if wrote else f"{ok:,} of {total} done."]
     if idle := sum(agent.status == "unchanged" for agent in agents):
         lines[0] += f" {idle:,} changed nothing."
+    if resolved := [each.path for agent in agents for each in agent.resolved]:
+        paths = one_line(listing(list(dict.fromkeys(resolved))), 200)
+        lines.append(f"{plural(len(resolved), 'conflict')} settled with no model, in {paths}.")
     if red:
         lines.append(red)
     if items := [item for board in state.teams.values() for item in board.items.values()]:

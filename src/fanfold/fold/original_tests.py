@@ -1,0 +1,140 @@
+"""Gathering the evidence on whether the tests of a tip still run and pass on a later commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from fanfold.core.cancellation import in_thread
+from fanfold.core.refs import Refs
+from fanfold.core.regressions import NONE, mended
+from fanfold.core.state import RunState
+from fanfold.core.text import listing, plural
+from fanfold.executor.checks import Checker, Reference
+from fanfold.executor.commands import CommandResult
+from fanfold.fold.found_tests import Programs, PutBack, put_back
+from fanfold.fold.lost_tests import Doubt, Evidence, doubts_in, joined, naming
+from fanfold.fold.suppressions import suppressed
+from fanfold.results.scripts import names_a_runner
+from fanfold.trees.git import shown
+from fanfold.trees.repository import Repository
+
+
+async def reference_at(checker: Checker, state: RunState, commit: str, checks: Sequence[str]) -> Reference:
+    """What a tree that is built on `commit` is compared with. `checks` hold there, as far as the run asks."""
+    tolerated = state.opened.settings.get("check") if state.tolerates_failures else None
+    return await checker.reference(commit, checks, tolerated)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OriginalTests:
+    repo: Repository
+    state: RunState
+    checker: Checker
+    tip: str
+    standing: Sequence[str]
+    """The checks that hold on `tip`."""
+    edits_tests: bool
+    on_turn: Callable[[str], None] = lambda _: None
+    on_put_back: Callable[[PutBack], None] = lambda _: None
+
+    async def doubt(self, commit: str, checks: Sequence[str]) -> Doubt | None:
+        """`checks` have passed on `commit`."""
+        checker, deferred, keeps = self.checker, self.state.deferred_check, self.edits_tests
+        after = {check: await checker.result(commit, check) for check in checks}
+        put = await self._put_back(commit, after, [*after, *filter(None, [deferred])], keeps)
+        if deferred and (put.commit or put.programs):
+            ran = await checker.result(commit, deferred)
+            after |= {} if ran.exit_code else {deferred: ran}
+        doubts = await self._doubts_with(put, commit, after)
+        for check, ran in after.items() if put.programs else ():
+            # Only a check that fails on the tip can need an edit to the program that decides it.
+            held = check in self.standing and not self.state.still_failing
+            more = await self._put_back(
+                commit, {check: ran}, [check], keeps, "deciding" if held else "checking"
+            )
+            if set(more.settings) - set(put.settings):
+                doubts += await self._doubts_with(more, commit, {check: ran})
+        return joined(doubts)
+
+    async def _doubts_with(self, put: PutBack, commit: str, after: dict[str, CommandResult]) -> list[Doubt]:
+        checker, keeps, doubts = self.checker, self.edits_tests, list[Doubt]()
+        self.on_put_back(put)
+        for check, ran in after.items():
+            evidence = Evidence(
+                before=await self._before(check, ran, put),
+                after=ran,
+                as_found=await self._as_found(check, put),
+                may_edit=await self._edited(commit) if keeps and ran.results else (),
+                edits_tests=keeps and bool(put.tests),
+                flaky=checker.history.flaky[check],
+            )
+            found = (
+                await in_thread(doubts_in, evidence) if ran.results or put.commit or evidence.before else []
+            )
+            if not (found or ran.results or keeps) and put.deleted:
+                found = [Doubt(f"deletes {listing([shown(path) for path in put.deleted])}")]
+            doubts += [replace(doubt, paths=(*put.tests, *put.settings)) for doubt in found]
+            if evidence.before and evidence.before.exit_code:
+                doubts += await in_thread(self._suppressions, commit, evidence.before, ran)
+        return doubts
+
+    def _suppressions(self, commit: str, before: CommandResult, after: CommandResult) -> list[Doubt]:
+        gone = [r for r in mended(before.results or NONE, after.results or NONE) if r.kind == "finding"]
+        if not (hidden := gone and suppressed(self.repo, self.tip, commit, gone)):
+            return []
+        doubt = naming(f"may suppress {plural(len(hidden), 'finding')} and not mend them", hidden)
+        return [replace(doubt, paths=tuple(str(each.file) for each in hidden))]
+
+    async def _put_back(
+        self,
+        commit: str,
+        after: dict[str, CommandResult],
+        checks: Sequence[str],
+        keeps: bool,
+        programs: Programs | None = None,
+    ) -> PutBack:
+        def find() -> PutBack:
+            results = (
+                result for ran in after.values() if ran.results for result in ran.results.by_id.values()
+            )
+            files = {result.file for result in results if result.kind == "test" and result.file}
+            return put_back(
+                self.repo, self.tip, commit, checks, test_files=files, keep_tests=keeps, programs=programs
+            )
+
+        put = await in_thread(find)
+        if put.commit and checks:
+            await in_thread(self.repo.pin, {Refs(self.state.run).private("tried"): put.commit})
+        return put
+
+    async def _edited(self, commit: str) -> set[str]:
+        """Source files count, since they may hold tests such as doctests."""
+        return {item.path for item in await in_thread(self.repo.differences, self.tip, commit) if item.old}
+
+    async def _before(self, check: str, ran: CommandResult, put: PutBack) -> CommandResult | None:
+        """How `check` goes on the tip. If that is not known, it runs only where it could show a loss."""
+        checker, state = self.checker, self.state
+        if known := checker.history.kept(check, await checker.tree_of(self.tip)):
+            return known if known.results else None
+        if check == state.opened.settings.get("check"):
+            base = state.tested.get(state.opened.base)
+            matters = bool(ran.results or (base and base.has_results))
+        elif ran.results:
+            skips = any(result.status == "skipped" for result in ran.results.by_id.values())
+            matters = bool(skips or put.tests or put.settings or ran.results.failures)
+        else:
+            matters = names_a_runner(check)
+        return await checker.result(self.tip, check) if matters else None
+
+    async def _as_found(self, check: str, put: PutBack) -> CommandResult | None:
+        if not put.commit:
+            return None
+        self.on_turn("checking it with the original tests")
+        held = await reference_at(self.checker, self.state, self.tip, self.standing)
+        failed = await self.checker.check(put.commit, [check], against=held)
+        if not failed:
+            return await self.checker.result(put.commit, check)
+        # A task's own check may name a test that the task adds, and which is now gone.
+        names_none = failed.results and not any(
+            each.file or each.kind == "test" for each in failed.results.failures
+        )
+        return None if names_none and check not in self.standing else failed

@@ -1,0 +1,73 @@
+"""A text as a tree of its parts. It keeps every byte, and is built only as deep as it is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Unmergeable(Exception):
+    """The two sides cannot both hold, or it takes a person to tell."""
+
+
+class Layout(Enum):
+    """How a node's children stand to each other, which decides whether both sides may add one."""
+
+    FIXED = auto()
+    """Each has its own part to play. Only those on lines of their own form a sequence."""
+    LIST = auto()
+    """Commas part them."""
+    ARGUMENTS = auto()
+    """A list in which an entry without a name means something else at another position."""
+    OPERATION = auto()
+    """Together they are one value, such as `n < 10`."""
+    LINES = auto()
+    WORDS = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    kind: str
+    text: bytes
+    gap: bytes = b""
+    """The white space before it."""
+    lead: bytes = b""
+    """The comments and attributes above it, with the white space that follows them."""
+    separator: bytes = b""
+    note: bytes = b""
+    """A comment at the end of its line, with the white space before that."""
+    key: bytes | None = None
+    """What it defines."""
+    is_token: bool = False
+    """A keyword or a bracket."""
+    is_unordered: bool = False
+    """It means the same wherever it stands among its siblings."""
+    is_exit: bool = False
+    """Nothing after it runs."""
+    read: Callable[[], "Parts | None"] = lambda: None
+    _parts: "Parts | None" = field(default=None, init=False)
+
+    @property
+    def parts(self) -> "Parts | None":
+        """None if it is one value, which cannot be merged."""
+        self._parts = self._parts or self.read()
+        return self._parts
+
+    @property
+    def content(self) -> tuple[bytes, bytes, bytes]:
+        return self.lead, self.text, self.note
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    children: Sequence[Node]
+    end: bytes = b""
+    """The white space after the last."""
+    layout: Layout = Layout.FIXED
+    is_open: bool = False
+    """Two that were added under one name are one, with the children of both, as are two sections."""
+    margin: bytes | None = None
+    """The indentation of its children, where that is what makes them its own."""
+
+
+def squeezed(text: bytes) -> bytes:
+    return b"".join(text.split())
