@@ -20,7 +20,9 @@ from pathlib import Path
 
 from bench.measuring import FANFOLD, environment, measure
 
-CHECK = f"PYTHONPATH=src {shlex.quote(sys.executable)} -m pytest -q -p no:cacheprovider {{tests}}"
+CHECK = (
+    f"PYTHONPATH=src PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q {{tests}}"
+)
 
 
 class Task:

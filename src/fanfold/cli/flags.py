@@ -121,7 +121,7 @@ class ResumeFlags:
     retries
         New attempts after a crash or stall. Default: 2.
     repairs
-        New attempts after a failed check or a conflict. Default: 2.
+        New attempts after a failed check or a conflict. A lost race is not counted. Default: 2.
     review
         A role in which another agent must approve each change before it lands, such as reviewer.
     review_with
