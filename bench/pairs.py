@@ -20,9 +20,7 @@ from pathlib import Path
 
 from bench.measuring import FANFOLD, environment, measure
 
-CHECK = (
-    f"PYTHONPATH=src PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q {{tests}}"
-)
+CHECK = f"PYTHONPATH=src PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q -W ignore {{tests}}"
 
 
 class Task:

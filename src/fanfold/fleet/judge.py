@@ -211,7 +211,10 @@ class Judge:
                 prompt("erases", lines, landed=intents(others)),
             )
             return Judged(agent.id, "done", reason, "rejected", feedback, free=True)
-        what = "\n".join([*lines, "", "These tasks landed it:", intents(others)])
+        said = agent.answer.summary if agent.answer and not work.arbiter else "nothing."
+        what = "\n".join(
+            [*lines, "", "These tasks landed it:", intents(others), "", f"The author says: {said}"]
+        )
         return await self._second_opinion(Reason(Code.ERASES_WORK, summary), "erasure", what, paths)
 
     async def _review(self) -> Judged | None:

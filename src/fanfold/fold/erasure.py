@@ -20,12 +20,14 @@ class Erasure:
     """Those that landed, and are gone again."""
     lines: tuple[str, ...]
     """Those that were removed, and are back."""
+    example: str = ""
+    """A line that landed with one of `words`."""
 
     def __str__(self) -> str:
         words, lines = (
             listing([f"`{each}`" for each in found], _MOST_NAMED) for found in (self.words, self.lines)
         )
-        what = [words and f"drops {words}", lines and f"brings back {lines}"]
+        what = [words and f"drops {words} (as in `{self.example}`)", lines and f"brings back {lines}"]
         return f"{self.path}: {' and '.join(filter(None, what)) or 'undoes the change that landed'}"
 
 
@@ -65,7 +67,8 @@ def erasures(repo: Repository, original: str, repair: str) -> list[Erasure]:
         ]
         back = [line for line in lines(new) - lines(theirs) - (lines(first) - lines(old)) if line in gone]
         if dropped or back:
-            found.append(Erasure(shown(path), _shown(dropped), _shown(back)))
+            lost = (line for line in lines(theirs) - lines(old) if dropped and dropped[0] in line)
+            found.append(Erasure(shown(path), _shown(dropped), _shown(back), *_shown([next(lost, b"")])))
     return found
 
 

@@ -12,8 +12,9 @@ from pathlib import PurePosixPath
 
 from fanfold.fold.structure.alignment import between, common, edits, narrowed
 from fanfold.fold.structure.languages import Language, language_of
-from fanfold.fold.structure.merge import merged, refuse_twice_defined
+from fanfold.fold.structure.merge import merged
 from fanfold.fold.structure.nodes import Node, Unmergeable
+from fanfold.fold.structure.refusals import refuse_loss, refuse_twice_defined
 
 __all__ = ["LARGEST", "Merged", "edits", "is_shared_by_design", "merge_texts"]
 
@@ -68,21 +69,11 @@ def _merge(
         text = merged(*_parsed(language, texts), unordered_only=unordered_only)
     if not language.is_valid(text) and all(map(language.is_valid, texts[1:])):
         raise Unmergeable("the result does not parse")
-    _refuse_loss(text, *texts)
+    refuse_loss(text, *texts, is_code=bool(language.grammar) and not language.is_data)
     refuse_twice_defined(*_parsed(language, (text, *texts[1:])))
     old, lines = closer[1].splitlines(), text.splitlines()
     places = tuple(new.start + 1 for _, new in between(common(old, lines), len(old), len(lines)))
     return Merged(BOM_UTF8 * ours.startswith(BOM_UTF8) + text, places, language.style == "prose")
-
-
-def _refuse_loss(*texts: bytes) -> None:
-    """A last guard that knows no structure: a new word stays, and one that a side has removed stays out."""
-    result, base, ours, theirs = (Counter(re.findall(rb"\w+", text)) for text in texts)
-    gone = {
-        word for word in base if not (ours[word] and theirs[word]) and ours[word] + theirs[word] <= base[word]
-    }
-    if (ours | theirs).keys() - base.keys() - result.keys() or gone & result.keys():
-        raise Unmergeable("an edit is lost")
 
 
 def _is_plain_text(text: bytes) -> bool:

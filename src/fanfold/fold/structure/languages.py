@@ -38,7 +38,7 @@ _GRAMMARS = {
 }
 _BY_NAME = {name: grammar for grammar, names in _GRAMMARS.items() for name in names.split()}
 _LIST = re.compile(
-    r"(?:requirements|constraints).*\.(?:txt|in)|\..*ignore|\.env.*|go\.mod|.*\.(?:ini|cfg|properties)"
+    r"(?:requirements|constraints).*\.(?:txt|in)|\..*ignore|\.env.*|go\.mod|.*\.(?:ini|cfg|properties|editorconfig)"
 )
 _PROSE = re.compile(
     r"(?!cmakelists).*\.(?:md|mdx|markdown|rst|txt|adoc|org|log)"

@@ -1,8 +1,12 @@
 """A text as a tree of its parts. It keeps every byte, and is built only as deep as it is read."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Unmergeable(Exception):
@@ -24,6 +28,16 @@ class Layout(Enum):
     WORDS = auto()
 
 
+class Rank(IntEnum):
+    """Where a node must stand among others that are added at the same place."""
+
+    FIRST = auto()
+    """As a docstring must."""
+    USUAL = auto()
+    LAST = auto()
+    """It takes in what follows, as a heading, `private` or a catch-all case does."""
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     kind: str
@@ -37,6 +51,9 @@ class Node:
     """A comment at the end of its line, with the white space before that."""
     key: bytes | None = None
     """What it defines."""
+    names: Sequence[bytes] = ()
+    """What else it defines, as an import does each name that it brings in."""
+    rank: Rank = Rank.USUAL
     is_token: bool = False
     """A keyword or a bracket."""
     is_unordered: bool = False
@@ -56,6 +73,16 @@ class Node:
     def content(self) -> tuple[bytes, bytes, bytes]:
         return self.lead, self.text, self.note
 
+    @property
+    def signature(self) -> bytes:
+        """What stays the same when it is only formatted anew."""
+        return b"".join(self.text.split())
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether a blank line comes before it."""
+        return self.gap.count(b"\n") > 1
+
 
 @dataclass(frozen=True, slots=True)
 class Parts:
@@ -67,6 +94,16 @@ class Parts:
     """Two that were added under one name are one, with the children of both, as are two sections."""
     margin: bytes | None = None
     """The indentation of its children, where that is what makes them its own."""
+
+
+def chosen(base: T, ours: T, theirs: T) -> T:
+    """The one that has changed, or ours if both have."""
+    return theirs if ours == base else ours
+
+
+def is_collection(name: bytes) -> bool:
+    """Whether a table of this name, such as `dependencies`, holds entries that have nothing to do with each other."""
+    return bool(re.search(rb"(?i)(?:s|env|environment)\W*$", name[-40:]))
 
 
 def squeezed(text: bytes) -> bytes:

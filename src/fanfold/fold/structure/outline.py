@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Literal
 
-from fanfold.fold.structure.nodes import Layout, Node, Parts, Unmergeable
+from fanfold.fold.structure.nodes import Layout, Node, Parts, Rank, Unmergeable, is_collection
 
 Style = Literal["prose", "list", "code"]
 """A `list` has one entry on each line, in any order."""
@@ -19,22 +19,29 @@ _UNDERLINE = re.compile(rb"([=\-~^\"+*#])\1{2,}")
 _FENCE = re.compile(rb"```|~~~")
 _CLOSER = re.compile(rb"[)\]}]|</|(?:end\w*|fi|done|esac)\b")
 _BULLET = re.compile(rb"[-*+]\s")
-_SETTING = rb"(?:export\s+)?(?P<key>[\w.\-/@\[\]]++)\s*+(?:[:?~<>!=]?=|[<>]|:\s++(?=\S++$))"
-_KEYS: dict[Style, Sequence[re.Pattern[bytes]]] = {
+_SETTING = rb"(?:export\s+)?(?P<key>[\w.\-/@]++)(?:\[[^\]]*+\])?\s*+(?:[:?~<>!=]?=|[<>]|:\s++(?=\S++$))"
+_KEYS: dict[Style, Sequence[bytes]] = {
     "prose": [
-        re.compile(_SETTING),
-        re.compile(rb"(?P<key>:\w++[^:\n]*+:|\[[^\]\n]++\]:|\.\. _[^:\n]++:|\|[^|\n]*+\||\d++[.)](?=\s))"),
+        rb"(?:[A-Z][a-z]++|feat|fix):\s\D*+$(?P<key>)",
+        _SETTING,
+        rb"(?P<key>:\w++[^:\n]*+:|\[[^\]\n]++\]:|\.\. _[^:\n]++:|\|[^|\n]*+\||\d++[.)](?=\s))",
     ],
-    "list": [re.compile(_SETTING), re.compile(rb"(?P<key>[\w.\-/@]++)(?:$|\s++v?\d)")],
+    "list": [_SETTING, rb"(?:require\s++)?(?P<key>[\w.\-/@]++)(?:$|\s++v?\d|\[|:\s)"],
     "code": [
-        re.compile(rb"(?:[a-z]++\s++)*?(?:def|fun|func|function|fn|sub|class|struct|enum|message|va[lr]|let)"
-                   rb"\s++(?P<key>[\w.]++)"),
-        re.compile(_SETTING),
-        re.compile(rb"(?P<key>[\w.\-/%]++(?::|\(\))|<\w++>(?=[^<]++</))"),
-        re.compile(rb"(?:[\w.<>]++\s++)+?(?P<key>[\w.]++)\s*+=(?!=)"),
-        re.compile(rb"(?P<key>[\w.\-]++)\s++[^\s(]++$"),
+        rb"(?:source|import|include|require|use|EXPOSE|\.PHONY)\b(?P<key>)",
+        rb"(?P<key><[\w:.-]++(?:>(?=[^<]++</)|\s++[\w:]++=\"[^\"]*+\"))",
+        rb"<(?P<key>)",
+        rb"(?P<key>\d++(?=[,;\t])|(?:CMD|ENTRYPOINT|WHERE|ORDER BY|GROUP BY|LIMIT)\b)",
+        rb"(?:[a-z]++\s++)*?(?:def|fun|func|function|fn|sub|class|struct|enum|message|va[lr]|let)"
+        rb"\s++(?P<key>[\w.]++)",
+        _SETTING,
+        rb"(?P<key>[\w.\-/%]++(?::|\(\)))",
+        rb"(?:[\w.<>]++\s++)+?(?P<key>[\w.]++)\s*+=(?!=)",
+        rb"(?P<key>[\w.\-]++)\s++[^\s(]++$",
     ],
-}  # fmt: skip
+}
+"""The first that matches a line says what it defines. An empty key is none."""
+_ABOVE = re.compile(rb"[#@;]|//|--\s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,15 +77,21 @@ def _sections(lines: Sequence[_Line], style: Style, *, titled: bool = False) -> 
     for index, rank in headings:
         if not starts or rank == starts[-1][1] or (rank.startswith(b"#") and starts[-1][1].startswith(rank)):
             starts.append((index, rank))
-    found = _blocks(lines[: starts[0][0] if starts else None], style)
-    for start, stop in pairwise([*(index for index, _ in starts), len(lines)]):
-        section = lines[start:stop]
+    tops = [_top_of(lines, index, style, int(titled)) for index, _ in starts]
+    found = _blocks(lines[: tops[0] if tops else None], style)
+    for (start, _), (top, stop) in zip(starts, pairwise([*tops, len(lines)]), strict=True):
+        section, version = lines[start:stop], re.search(rb"\d+\.\d[\w.]*", lines[start].text)
+        is_release = (
+            version and style == "prose" and re.match(rb"(?i)[#\s\[]*(?:version |v)?\d", section[0].text)
+        )
         found.append(
             Node(
                 "section",
                 _joined(section),
-                section[0].gap,
-                key=section[0].text,
+                lines[top].gap,
+                lead=_joined(lines[top:start]) + section[0].gap if top < start else b"",
+                key=version[0] if version and is_release else section[0].text,
+                rank=Rank.LAST,
                 is_unordered=True,
                 read=partial(_section, section, style),
             )
@@ -86,10 +99,22 @@ def _sections(lines: Sequence[_Line], style: Style, *, titled: bool = False) -> 
     return found
 
 
+def _top_of(lines: Sequence[_Line], heading: int, style: Style, least: int) -> int:
+    """Where a section begins, with the rule, overline or label that stands above its heading."""
+    top = heading
+    while style == "prose" and top > least:
+        line = lines[top - 1]
+        is_rule = _UNDERLINE.fullmatch(line.text) and (top == 1 or line.gap.count(b"\n") > 1)
+        if not (is_rule or re.fullmatch(rb"\.\. _[^:]+:", line.text)):
+            break
+        top -= 1
+    return top
+
+
 def _section(lines: Sequence[_Line], style: Style) -> Parts:
     children = _sections(lines, style, titled=True)
     children[0].gap = b""
-    return Parts(children, layout=Layout.LINES, is_open=True)
+    return Parts(children, layout=Layout.LINES, is_open=style == "prose" or is_collection(lines[0].text))
 
 
 def _headings(lines: Sequence[_Line], style: Style) -> list[tuple[int, bytes]]:
@@ -98,7 +123,7 @@ def _headings(lines: Sequence[_Line], style: Style) -> list[tuple[int, bytes]]:
     for index, line in enumerate(lines):
         below = lines[index + 1] if index + 1 < len(lines) else None
         if style != "prose":
-            found += [(index, b"[")] if re.fullmatch(rb"\[[\w .:\"/*-]++\]", line.text) else []
+            found += [(index, b"[")] if re.fullmatch(rb"\[[^\s\[][^\[\]]*+\]", line.text) else []
         elif _FENCE.match(line.text) and not _UNDERLINE.fullmatch(line.text[1:]):
             fenced = not fenced
         elif fenced:
@@ -107,6 +132,7 @@ def _headings(lines: Sequence[_Line], style: Style) -> list[tuple[int, bytes]]:
             found.append((index, marks[0]))
         elif below and below.gap.count(b"\n") == 1 and _UNDERLINE.fullmatch(below.text):
             is_title = len(below.text) >= len(line.text) // 2 and not _BULLET.match(line.text)
+            is_title &= below.text != b'"""'  # That ends a docstring.
             found += [(index, b"_" + below.text[:1])] if is_title else []
     return found
 
@@ -125,18 +151,28 @@ def _blocks(lines: Sequence[_Line], style: Style) -> list[Node]:
                 stop += 1
             is_closed = style != "prose" and start + 1 < stop < len(lines) and _CLOSER.match(lines[stop].text)
             stop += bool(is_closed and lines[stop].indent == first.indent)
-        found.append(_block(lines[start:stop], style))
+        node = _block(lines[start:stop], style)
+        if (
+            found
+            and style != "prose"
+            and not (node.is_apart or node.is_token)
+            and _ABOVE.match(found[-1].text)
+        ):
+            above = found.pop()
+            node.gap, node.lead = above.gap, above.lead + above.text + node.gap
+        found.append(node)
         start = stop
     # A name that stands several times, such as `Fixed:` or `<module>`, is a label and defines nothing.
     counts = Counter(node.key for node in found)
     for node in found:
-        node.key = node.key if counts[node.key] < 3 else None
+        node.key = node.key if counts[node.key] < (2 if node.text.startswith(b"<") else 3) else None
     return found
 
 
 def _block(lines: Sequence[_Line], style: Style) -> Node:
     first = lines[0]
-    key = next((found["key"] for rule in _KEYS[style] if (found := rule.match(first.text[:200]))), None)
+    key = next((found["key"] for rule in _KEYS[style] if (found := re.match(rule, first.text[:200]))), None)
+    key = key.lower().replace(b"_", b"-") if key and style == "list" else key or None
     return Node(
         "line",
         _joined(lines),
@@ -152,6 +188,7 @@ def _block(lines: Sequence[_Line], style: Style) -> Node:
 def _inside(lines: Sequence[_Line], style: Style) -> Parts:
     head = _block(lines[:1], style)
     head.gap, head.key, head.read = b"", None, partial(words, head.text)
-    return Parts(
-        [head, *_blocks(lines[1:], "code" if head.text.startswith(b"```") else style)], b"", Layout.LINES
-    )
+    children = _blocks(lines[1:], "code" if head.text.startswith(b"```") else style)
+    for child in children if style == "list" else ():  # They may be the lines of a command.
+        child.is_unordered = bool(child.key)
+    return Parts([head, *children], b"", Layout.LINES)

@@ -10,10 +10,10 @@ from functools import partial
 
 import tree_sitter as ts
 
-from fanfold.fold.structure.nodes import Layout, Node, Parts, squeezed
+from fanfold.fold.structure.nodes import Layout, Node, Parts, Rank, is_collection, squeezed
 from fanfold.fold.structure.outline import outline
 
-_ABOVE = re.compile(r".*comment|attribute_item")
+_ABOVE = re.compile(r".*comment|attribute_item|decorator")
 _BODY = re.compile(r"block|statement_list|body_statement|block_(?:node|mapping|sequence)|document")
 _STRING = re.compile(r"(?!concatenated).*(?:string|string_literal|(?:quote|plain|block)_scalar|heredoc)")
 _LIST = re.compile(
@@ -29,6 +29,7 @@ _ENTRY = re.compile(r"pair|.*_pair|table")
 _IMPORT = re.compile(r".*import.*|use_declaration|using_directive|preproc_include|namespace_use_declaration")
 _UNORDERED = re.compile(
     rf"{_IMPORT.pattern}|{_ENTRY.pattern}|.*comment|keyword_argument|mod_item|method|class"
+    r"|export_clause|property_signature|jsx_attribute"
     r"|(?:function|method|class|decorated|interface|type|type_alias|struct|enum|trait|impl)"
     r"_(?:definition|declaration|item)"
 )
@@ -37,6 +38,11 @@ _WRAPPER = re.compile(
     r"expression_statement|decorated_definition|export_statement|(?:lexical|variable|type|var|const)_declaration"
     r"|typed_parameter|block_sequence_item|(?:block|flow)_node|literal_element|argument"
 )
+_UNORDERED_TEXT = re.compile(rb"""(?:test|it|describe)[( ]["'`]|export [*{]|__all__\b""")
+_CATCHES_ALL = re.compile(
+    rb"_\s*=>|case _:|default:|except(?: (?:Base)?Exception\b|:)|if __name__ ==|(?:private|protected)$"
+)
+_ROUTE = re.compile(rb"""(?m)^\s*(@[\w.]+\(["']/.*)""")
 _NAMING_FIELDS = ("alias", "key", "name", "declarator", "pattern", "property")
 _REQUIREMENT = re.compile(rb"""["']?(@?\w[\w./-]*+)(?:\[[^\]]*+\])?\s*+(?:[<>=~!@;].*|["']?)""")
 
@@ -95,7 +101,7 @@ def _parts(source: bytes, parent: _Span) -> Parts | None:
     if _STRING.fullmatch(kind):
         return outline(text, "code") if b"\n" in text else None
     children: list[Node] = []
-    at, named_by_imports = parent.start, bool(_IMPORT.fullmatch(kind) or kind == "use_list")
+    at, named_by_imports = parent.start, bool(_IMPORT.fullmatch(kind) or _is_list_of_names(parent.node))
     for span in _with_leading_comments(list(_spans(source, parent))):
         gap, own, at = source[at : span.start], source[span.start : span.end], span.end
         if gap.strip():  # The grammar hides some tokens, and a backslash may join two lines.
@@ -107,8 +113,11 @@ def _parts(source: bytes, parent: _Span) -> Parts | None:
             last.note += gap + own
         else:
             node = _node(source, span, gap, parent.node)
-            node.is_unordered |= named_by_imports
-            if last and _ABOVE.fullmatch(last.kind) and gap.count(b"\n") == 1 and not node.is_token:
+            node.is_unordered |= named_by_imports and own != b"type"
+            is_above = (
+                last and _ABOVE.fullmatch(last.kind) and (last.kind != "decorator" or kind == "class_body")
+            )
+            if last and is_above and gap.count(b"\n") == 1 and not node.is_token:
                 node.gap, node.lead = last.gap, b"".join((*children.pop().content, gap))
             children.append(node)
     if source[at : parent.end].strip():
@@ -132,17 +141,46 @@ def _with_leading_comments(spans: Sequence[_Span]) -> list[_Span]:
 
 
 def _node(source: bytes, span: _Span, gap: bytes, parent: ts.Node) -> Node:
-    node, inner = span.node, _unwrapped(span.node)
+    node, inner, text = span.node, _unwrapped(span.node), source[span.start : span.end]
+    is_statement_of_text = node.type == "expression_statement" and inner.type == "string"
+    key = b'""' if is_statement_of_text else _key(inner, parent) if node.is_named else None
+    routes = _ROUTE.findall(text[:1_000]) if node.type == "decorated_definition" else []
+    is_declared = key and not (parent.parent or is_statement_of_text or key.endswith(b"()"))
+    is_unordered = _UNORDERED.fullmatch(inner.type) or is_declared or _UNORDERED_TEXT.match(text)
     return Node(
         node.type,
-        source[span.start : span.end],
+        text,
         gap,
-        key=_key(inner, parent) if node.is_named else None,
+        key=key,
+        names=[*routes, *_names(inner, text)],
+        rank=Rank.FIRST if is_statement_of_text else Rank.LAST if _is_last(node, text) else Rank.USUAL,
         is_token=not node.is_named,
-        is_unordered=bool(_UNORDERED.fullmatch(inner.type) or _names_a_case(inner)),
+        is_unordered=bool(is_unordered and not (routes or re.match(rb"import\s*[\"']\.", text))),
         is_exit=bool(node.is_named and _EXIT.fullmatch(inner.type)),
         read=partial(_parts, source, span),
     )
+
+
+def _is_last(node: ts.Node, text: bytes) -> bool:
+    return node.type in ("table", "table_array_element") or bool(_CATCHES_ALL.match(text))
+
+
+def _names(node: ts.Node, text: bytes) -> list[bytes]:
+    """Those that an import brings in."""
+    if text.startswith(b"export default"):
+        return [b"default"]
+    if not _IMPORT.fullmatch(node.type) or text.startswith((b"#", b"import '", b'import "')) or text[4_000:]:
+        return []
+    entries = re.split(rb"[,\n]", re.sub(rb"#.*|//.*|^from\s+\S+\s+import|\bfrom\s*[\"'].*", b"", text))
+    found = (re.search(rb"(\w+)[\s\"');}]*$", entry) for entry in entries)
+    return [name[1] for name in found if name and not re.fullmatch(rb"import|self|v\d+", name[1])]
+
+
+def _is_list_of_names(node: ts.Node) -> bool:
+    is_all = (
+        node.parent is not None and node.parent.type == "assignment" and _text(node.parent)[:7] == b"__all__"
+    )
+    return is_all or node.type in ("use_list", "export_clause")
 
 
 def _layout(kind: str, children: Sequence[Node]) -> Layout:
@@ -155,8 +193,10 @@ def _layout(kind: str, children: Sequence[Node]) -> Layout:
 
 
 def _is_open(node: ts.Node) -> bool:
-    value = node.child_by_field_name("value") if _ENTRY.fullmatch(node.type) else None
-    return bool(_MAPPING.fullmatch(node.type) or (value and _MAPPING.fullmatch(value.type)))
+    if _ENTRY.fullmatch(node.type):
+        value = node.child_by_field_name("value") or node
+        return bool(_MAPPING.fullmatch(value.type)) and is_collection(_text(node.named_children[0]))
+    return bool(_MAPPING.fullmatch(node.type) or _IMPORT.fullmatch(node.type))
 
 
 def _is_docstring(node: ts.Node) -> bool:
@@ -177,10 +217,6 @@ def _text(node: ts.Node) -> bytes:
 
 def _name(node: ts.Node) -> bytes:
     return squeezed(_text(node)).translate(None, b"\"'")
-
-
-def _names_a_case(node: ts.Node) -> bool:
-    return node.type.startswith("call") and bool(re.match(rb"(?:test|it|describe)\(", _text(node)[:10]))
 
 
 def _key(node: ts.Node, parent: ts.Node) -> bytes | None:
@@ -204,18 +240,31 @@ def _key(node: ts.Node, parent: ts.Node) -> bytes | None:
         return _name(node.named_children[0])
     if kind in ("object", "block_mapping", "flow_mapping", "table_array_element"):
         entries = (_name(each) for each in node.named_children[:4] if each.end_byte - each.start_byte < 200)
-        return next((entry for entry in entries if re.match(rb"(?:name|id|key)[:=]", entry)), None)
-    if re.fullmatch(r".*_case|case_clause|case_statement|except_clause|elif_clause|decorator", kind):
-        return squeezed(re.split(rb":\s|\n" if kind != "decorator" else rb"\n", _text(node)[:300])[0])
+        return next(
+            (entry.partition(b"@")[0] for entry in entries if re.match(rb"(?:name|id|key|uses)[:=]", entry)),
+            None,
+        )
+    if re.fullmatch(r".*_case|case_clause|case_statement|except_clause|elif_clause", kind):
+        return squeezed(re.split(rb":\s|\n", _text(node)[:300])[0])
+    if kind == "decorator" and (start := re.match(rb"""@[\w.]+(?:\(\s*["'][^"']*)?""", _text(node))):
+        return squeezed(start[0])
+    if kind.startswith("jsx_"):
+        return _name(node.named_children[0]) if kind == "jsx_attribute" else None
+    if kind == "impl_item" and (trait := child("trait")) and (target := child("type")):
+        return b"%s for %s" % (_name(trait), _name(target))
     if kind == "field_initializer" and (name := child("field")):
         return _name(name)
     if name := next(filter(None, map(child, _NAMING_FIELDS)), None) if node.child_count else None:
         inner = _key(name, node) if name.type.endswith("declarator") else None
         receiver = child("receiver")
-        return (_name(receiver) if receiver else b"") + (inner or _name(name))
+        overloads = kind in ("method_declaration", "constructor_declaration") and not receiver
+        parameters = found.named_children if overloads and (found := child("parameters")) else []
+        types = filter(None, (each.child_by_field_name("type") for each in parameters))
+        return b" ".join([*map(_name, filter(None, [receiver])), inner or _name(name), *map(_name, types)])
     if _LIST.fullmatch(parent.type) or parent.type in ("block_sequence", "enum_body", "object_pattern"):
-        found = node.end_byte - node.start_byte < 200 and _REQUIREMENT.fullmatch(_text(node))
-        return found[1] if found and not found[1][:1].isdigit() else None
+        entry = node.end_byte - node.start_byte < 200 and _REQUIREMENT.fullmatch(_text(node))
+        is_pinned = entry and entry.end(1) < len(entry[0]) - 1
+        return (entry[1].lower() if is_pinned else entry[1]) if entry and not entry[1][:1].isdigit() else None
     return None
 
 
@@ -225,7 +274,7 @@ def _key_of_call(node: ts.Node) -> bytes | None:
     if not arguments:
         return None
     callee = squeezed(_text(node)[: arguments.start_byte - node.start_byte])
-    if arguments.named_child_count > 1 and _STRING.fullmatch(arguments.named_children[0].type):
-        return callee + _name(arguments.named_children[0])
+    if arguments.named_child_count and _STRING.fullmatch(arguments.named_children[0].type):
+        return callee + _text(arguments.named_children[0]) + b"()"
     is_setter = arguments.named_child_count == 1 and re.search(rb"(?:^|[.>])[sS]et[A-Z_]\w*$", callee[-80:])
-    return callee if is_setter else None
+    return callee + b"()" if is_setter else None
