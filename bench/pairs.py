@@ -20,7 +20,8 @@ from pathlib import Path
 
 from bench.measuring import FANFOLD, environment, measure
 
-CHECK = f"PYTHONPATH=src PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q -W ignore {{tests}}"
+PYTEST = f"{shlex.quote(sys.executable)} -m pytest -q -W ignore"
+CHECK = f"PYTHONPATH=src PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTEST} {{tests}}"
 
 
 class Task:

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from fanfold.cli import main
-from fanfold.fleet.landing import Landing
+from fanfold.fleet.judge import Judge
 from fanfold.fold.batch import Batch
 from fanfold.fold.queue import MergeQueue
 from fanfold.trees.repository import Repository
@@ -15,7 +15,7 @@ from fanfold.trees.tree import Tree
 POINTS = {
     "before-snapshot": (Tree, "snapshot", False, 1),
     "after-snapshot": (Tree, "snapshot", True, 1),
-    "before-check": (Landing, "verdict", False, 1),
+    "before-check": (Judge, "verdict", False, 1),
     "before-landing": (MergeQueue, "land", False, 1),
     "during-combined-check": (Batch, "check", False, 1),
     "before-recording-landing": (MergeQueue, "_advance", False, 1),

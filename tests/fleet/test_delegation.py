@@ -55,7 +55,7 @@ def repeat_results(request):
 
 
 def nickname(request):
-    return re.search(r"(\w+) \(\S*,? ?agent://", json.dumps(request.body["messages"][1:]))[1]
+    return re.search(r"([\w-]+) \(\S*,? ?agent://", json.dumps(request.body["messages"][1:]))[1]
 
 
 async def test_children_work_at_once_on_the_parents_files_and_land_only_with_it(repo, marks, scripted):

@@ -67,7 +67,7 @@ async def test_the_users_git_config_changes_no_result(repo, marks, tmp_path):
     trap.parent.mkdir()
     trap.write_text('#!/bin/sh\ntouch "$MARKS/ran"; exit 1\n')
     trap.chmod(0o755)
-    for hook in ("pre-commit", "post-checkout", "reference-transaction", "post-index-change"):
+    for hook in ("post-commit", "post-checkout", "reference-transaction", "post-index-change"):
         trap.with_name(hook).symlink_to(trap)
     hostile = {
         "diff.external": trap,

@@ -5,6 +5,7 @@ import pytest
 from tests.repos import commit, git
 from tests.running import (
     awaiting,
+    by_name,
     endings,
     fanfold,
     landed,
@@ -36,11 +37,22 @@ async def test_tasks_own_checks_grow_linearly_and_all_pass_on_the_branch(repo, m
     assert result["status"] == "done" and result["verified"] and count(marks) <= 70
 
 
+async def test_a_chain_of_tasks_with_a_check_each_stays_linear(repo, marks):
+    tasks = own_checks(12)
+    for number in range(1, 12):
+        tasks[f"t{number}"]["after"] = f"t{number - 1}"
+    assert (await run(tasks))["status"] == "done" and count(marks) <= 4 * 12
+
+
 async def test_a_change_that_breaks_an_earlier_tasks_check_never_reaches_the_branch(repo, marks):
     tasks = own_checks(6) | {"undo": {"prompt": "rm f0", "after": [f"t{n}" for n in range(6)]}}
     tasks["next"] = {"prompt": "touch next", "after": "undo"}
+    tasks["idle"] = {"prompt": "true", "after": "undo"}
+    tasks["reader"] = {"prompt": 'touch "$MARKS/read"', "after": "undo", "read_only": True}
     result = await run(tasks)
-    assert endings(result) == dict.fromkeys(tasks, "merged") | {"undo": "rejected", "next": "skipped"}
+    skipped = dict.fromkeys(["next", "idle", "reader"], "skipped")
+    assert endings(result) == dict.fromkeys(tasks, "merged") | skipped | {"undo": "rejected"}
+    assert "the check of t0" in by_name(result)["undo"]["reason"]["message"] and not (marks / "read").exists()
     for tip in git(repo, "reflog", "show", "--format=%H", result["branch"]).split():
         assert "Fanfold-Task: undo" not in git(repo, "log", tip)
 

@@ -7,7 +7,7 @@ from fanfold.fold import signing as signing_module
 from fanfold.testing import Shell
 from fanfold.trees.repository import Repository
 from tests.repos import commit, git, hook
-from tests.running import NATIVE, by_name, checkout, endings, fanfold, run
+from tests.running import NATIVE, after_landing, by_name, checkout, endings, fanfold, run
 
 TIDY = """for file in $(git diff --cached --name-only); do
     ! grep -q messy "$file" || { sed -i s/messy/tidy/ "$file"; exit 1; }
@@ -97,3 +97,29 @@ async def test_if_signing_fails_or_hangs_the_work_is_kept(repo, signing, tmp_pat
     monkeypatch.setattr(signing_module, "SECONDS", 0.2)
     with pytest.raises(FanfoldError, match="no signature"):
         signing_module.Signer(Repository.find(repo), result["run"], result["base"]).signed(result["branch"])
+
+
+async def test_a_hook_that_needs_staged_files_is_not_taken_for_broken(repo):
+    hook(repo, "pre-commit", "set -e; files=$(git diff --cached --name-only | grep .); ! grep bad $files")
+    assert endings(await run({"a": "echo bad > a"})) == {"a": "failed"}
+
+
+async def test_a_hook_also_sees_code_that_was_merged_by_structure(repo, unconfined):
+    commit(repo, {"a.py": "X = [0]\n"})
+    hook(repo, "pre-commit", "sed -i 's/2]/2,]/' a.py; ! grep 2,.3 a.py")
+    add = "sed -i s/0/0,\\ %s/ a.py"
+    tasks = {"a": add % 1, "b": f"{after_landing(repo, 'a')}; {add % 2}"}
+    result = await run(tasks | {"c": f"{after_landing(repo, 'b')}; {add % 3}"}, check="true")
+    assert endings(result) == {"a": "merged", "b": "merged", "c": "conflict"}
+    assert git(repo, "show", f"{result['branch']}:a.py") == "X = [0, 1, 2,]"
+
+
+async def test_a_secret_that_a_hook_writes_does_not_land_and_a_change_that_it_undoes_is_none(
+    repo, monkeypatch
+):
+    monkeypatch.setenv("INDEX_TOKEN", "tok-0c4b7e19d2f6a853")
+    hook(
+        repo, "pre-commit", "git checkout HEAD README.md; ! grep -s . a || printf tok-%s 0c4b7e19d2f6a853 > a"
+    )
+    result = await run({"a": "echo a > a", "b": "echo >> README.md"})
+    assert endings(result) == {"a": "failed", "b": "unchanged"}

@@ -8,7 +8,7 @@ import pytest
 
 from fanfold import Fleet
 from fanfold.testing import Call, Hang, Shell
-from tests.repos import commit, git
+from tests.repos import commit, git, hook
 from tests.running import (
     NATIVE,
     after_landing,
@@ -63,6 +63,15 @@ async def test_tasks_that_each_rewrite_one_line_all_land_with_one_repair_each(re
     result = await run({name: name for name in NAMES}, model=NATIVE, repairs=1, check="true")
     assert sorted(git(repo, "show", f"{result['branch']}:config.txt").split()[0].split("-")) == ["a", *NAMES]
     assert len({request.prompt for request in repairs(model)}) == len(repairs(model)) < len(NAMES)
+
+
+@pytest.mark.thorough
+async def test_a_repair_keeps_its_place_while_it_is_judged(repo, scripted, monkeypatch):
+    monkeypatch.setattr("fanfold.fleet.landing.LEAST_REPAIR_SECONDS", 2)
+    hook(repo, "pre-commit", "! grep -qx 'a-t.-t.' config.txt || sleep 4")
+    model = scripted(appending)
+    result = await run({name: name for name in NAMES[:3]}, model=NATIVE)
+    assert result["status"] == "done" and len(repairs(model)) <= 2
 
 
 async def test_tasks_that_pass_alone_and_fail_together_take_turns(repo, scripted):

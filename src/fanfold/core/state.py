@@ -281,7 +281,7 @@ class AgentState:
                 self.done = self.done if event.carried else ""
                 self.withheld = False
                 self.tries.reminders += (event.reminder,) if event.reminder else ()
-                self.tries.attempts += 1
+                self.tries.attempts, self.tries.arbitrations = self.tries.attempts + 1, 0
                 self.tries.repairs += bool(self.tries.verdict and not self.tries.verdict.free)
                 self.tries.verdict, self.tries.retrying = None, False
             case ev.Retried():
@@ -625,6 +625,7 @@ class RunState:
 
     def abandon(self) -> None:
         """Read the run as stopped, because its coordinator died."""
+        self.apply(ev.Rewound(self.confirmed))  # As a resume will.
         last = max((agent.active_at for agent in self.agents.values()), default=self.opened.at)
         for agent in self.agents.values():
             agent.end = agent.end or ev.Ended(agent.id, "stopped", _DIED, at=agent.active_at)

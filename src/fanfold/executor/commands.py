@@ -30,7 +30,7 @@ _FAILURE_LINES = [
     re.compile(r"\s*(Failed: +\S+#.*)"),
 ]
 _WRAPPER_LINE = re.compile(
-    r"(?:\S+: )?\s*(?:g?make(?:\[\d+\])?: |npm (?:error|ERR!) |error: [Rr]ecipe |ELIFECYCLE "
+    r"(?:\S+: )?\s*(?:g?make(?:\[\d+\])?: |npm (?:error|ERR!|notice\b|warn) ?|error: [Rr]ecipe |ELIFECYCLE "
     r"|ERROR:? +(?:run failed|command finished|\S+#\S+: command))"
 )
 

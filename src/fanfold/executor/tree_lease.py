@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
 from fanfold.core.cancellation import in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError
 from fanfold.core.protocols import Place
 from fanfold.core.secrets import Redactor
@@ -197,7 +198,12 @@ class TreeLease(TreeChecker):
             if set_up:  # A failed build is for the check to report.
                 await self._first_failure(place, self._preparation.steps)
             ran = await run_command(place, command, self.trees.settings.timeout, self.trees.redact)
-        return ran, await self.locked(self.tree.checkpoint)
+        try:
+            return ran, await self.locked(self.tree.checkpoint)
+        except FanfoldError as error:
+            if error.code != Code.SECRET:
+                raise
+            return CommandResult(command, 1, error.message), commit
 
     def _facts(self, setup: str) -> list[object]:
         """What the output of `setup` depends on here: where it ran, and the agent's own values."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from fanfold.core.accounts import PLAN_SPENT
@@ -100,7 +101,8 @@ class Agent:
 
     @property
     def ladder(self) -> Ladder:
-        return self.run.queue.ladder(self.spec.for_checks)
+        """For its children's changes, which meet the hooks as part of its own."""
+        return Ladder(self.run.repo, partial(self.run.executor.checker, self.spec.for_checks))
 
     @property
     def reach(self) -> Reach:
@@ -208,23 +210,29 @@ class Agent:
         self._stepped_aside.set_result(None)
         self._stepped_aside = asyncio.get_running_loop().create_future()
 
-    async def await_upstream(self, agents: Mapping[str, "Agent"]) -> Reason | None:
-        """Wait until each prerequisite has ended or is on the tip. Returns why it is skipped, if it is."""
-        state = self.run.state
+    def unmet(self, *, on_branch: bool = False) -> list[AgentState]:
+        """The prerequisites that have not succeeded. Unless `on_branch`, being staged on the tip will do."""
+        return [other for other in self.upstream if not self._is_met(other, on_branch)]
 
-        def is_met(other: AgentState) -> bool:
-            return other.id in state.landed or bool(other.end and other.end.ok)
+    def _is_met(self, other: AgentState, on_branch: bool) -> bool:
+        return other.end.ok if other.end else not on_branch and other.id in self.run.state.landed
 
-        while unmet := [other for other in self.upstream if not is_met(other)]:
-            if self.state.phase != "after":  # Staged work that it rests on has been taken back.
+    async def await_upstream(
+        self, agents: Mapping[str, "Agent"], *, on_branch: bool = False
+    ) -> Reason | None:
+        """Wait until no prerequisite is `unmet`. Returns why it is skipped, if it is."""
+        while unmet := self.unmet(on_branch=on_branch):
+            if self.state.phase != "after":
                 self.slot.release()
             for other in unmet:
-                while not (other.end or is_met(other)):
+                while not (other.end or self._is_met(other, on_branch)):
+                    if other.id in self.run.state.landed:
+                        self.run.queue.hurry()
                     above = agents[other.id]
                     await asyncio.wait(
                         [above.task, above._stepped_aside], return_when=asyncio.FIRST_COMPLETED
                     )
-                if not is_met(other):
+                if not self._is_met(other, on_branch):
                     fate = "is blocked" if other.status == "blocked" else "did not succeed"
                     return Reason(Code.UPSTREAM, f"comes after {other.name}, which {fate}")
         return None

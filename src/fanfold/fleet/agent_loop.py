@@ -108,18 +108,17 @@ class _Loop:
         match action:
             case lifecycle.Attempt():
                 agent.listening = agent.terms.converses
-                await agent.back_to_work()
-                await await_provider(self._children.coordinator, agent)
+                if skipped := await self._get_ready():
+                    return Ended(state.id, "skipped", skipped)
                 if held := run.limits.hold_on(state):
                     return await self._pause(held)
                 if cured := await self._judge.cured():
                     return _ended(cured)
-                if run.trees:
-                    run.queue.repairing(state.id)
                 await self._attempts.make(action)
                 run.holds.tried(state)
             case lifecycle.Judge():
                 await self._dismiss_children()
+                self._note_work(repairing=False)
                 run.emit(verdict := await self._judge.verdict())
                 self._alert_on(verdict)
             case lifecycle.Retry(failure):
@@ -153,8 +152,31 @@ class _Loop:
             case lifecycle.Abort(failure):
                 raise FanfoldError(failure.code, failure.message)
             case lifecycle.End(verdict):
-                return _ended(verdict)
+                return await self._if_upstream_stands(_ended(verdict))
         return None
+
+    async def _get_ready(self) -> Reason | None:
+        """Staged work that the agent comes after may be taken back at any wait."""
+        coordinator, agent = self._children.coordinator, self._agent
+        while not (skipped := None if agent.parent else await agent.await_upstream(coordinator.agents)):
+            await agent.back_to_work()
+            self._note_work(repairing=True)
+            await await_provider(coordinator, agent)
+            if agent.parent or not agent.unmet():
+                break
+        return skipped
+
+    def _note_work(self, *, repairing: bool) -> None:
+        if self._run.trees:
+            self._run.queue.note_work(self._state.id, repairing=repairing)
+
+    async def _if_upstream_stands(self, end: Ended) -> Ended:
+        """A task that lands nothing has still rested on what it comes after, which may only be staged."""
+        agent = self._agent
+        if agent.parent or not (end.ok and agent.upstream) or end.merge:
+            return end
+        skipped = await agent.await_upstream(self._children.coordinator.agents, on_branch=True)
+        return Ended(end.agent, "skipped", skipped) if skipped else end
 
     def _alert_on(self, verdict: Judged) -> None:
         if verdict.status in ("paused", "blocked") or self._state.tries.arbitrations:
@@ -186,7 +208,8 @@ async def _await_upstream(coordinator: Coordinator, agent: Agent) -> Reason | No
     for other in agent.upstream:
         if not other.end:
             coordinator.agents[other.id].dependants.append(agent)
-    if skipped := await agent.await_upstream(coordinator.agents):
+    lands = agent.state.writes and agent.spec.task.land
+    if skipped := await agent.await_upstream(coordinator.agents, on_branch=not lands):
         return skipped
     if agent.parent:
         await _add_upstream_changes(coordinator, agent)

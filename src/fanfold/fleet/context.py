@@ -106,7 +106,9 @@ class RunContext:
 
     @cached_property
     def queue(self) -> MergeQueue:
-        return MergeQueue(self.repo, self.state, self.emit, self.recorder.flush, self.executor.checker)
+        return MergeQueue(
+            self.repo, self.state, self.emit, self.recorder.flush, self.executor.checker, self.hooks
+        )
 
     @cached_property
     def hooks(self) -> CommitHooks:

@@ -58,7 +58,7 @@ class Judge:
         if lands and (fault := await self._hooks()):
             return fault
         if agent.commit != judged:
-            return await self.verdict()
+            return await self.verdict() if agent.commit else Judged(agent.id, "unchanged")
         await self._flag_change(written)
         if lands and (blocked := approval.before_landing(self._run, self._spec, agent)):
             return Judged(agent.id, "blocked", blocked)

@@ -11,7 +11,7 @@ from fanfold.core.values import CheckResult, Reason
 from fanfold.executor.commands import CommandResult
 from fanfold.fleet.agent import Agent
 from fanfold.fleet.briefing import prompt
-from fanfold.fleet.conflicts import conflict_prompt
+from fanfold.fleet.conflicts import conflict_prompt, met
 from fanfold.fold.batch import Change
 from fanfold.fold.found_tests import PutBack
 from fanfold.fold.queue import Conflict, Fails, MendsNothing, Refusal
@@ -96,6 +96,12 @@ class Landing:
             name, what, free = "rejected", "combined check failed", not refusal.alone and self._lost_race()
         else:
             return self.check_failed(failed)
+        owners = (
+            []
+            if self._is_own(failed.command)
+            else [e for e in run.state.landings if e.check == failed.command]
+        )
+        what += f" (the check of {run.state.history[owners[0].agent].name})" if owners else ""
         reason = Reason(Code.REJECTED, f"{what}: {failed.describe(FOR_RECEIPT)}")
         feedback = prompt(name, failure=failed.describe(FOR_AGENT))
         return Judged(agent.id, "done", reason, "rejected", feedback, onto_tip=True, free=free)
@@ -130,6 +136,15 @@ class Landing:
     def _conflict(self, conflict: Conflict) -> Judged:
         agent, failed = self._state, conflict.failed
         why = f"{agent.name} conflicts with landed work in {listing(conflict.files, 20)}"
+        if others := met(self._run.state, agent, conflict.files):
+            why += f" (from {listing([other.name for other in others])})"
+        if (
+            agent.work
+            and agent.attempt
+            and not agent.work.arbiter
+            and agent.work.start != agent.attempt.start
+        ):
+            why += ". Its repair left the conflict open, or dropped its own change"
         if failed:
             why += f". A merge by structure fails the check: {failed.describe(FOR_RECEIPT)}"
         feedback = conflict_prompt(self._run.state, agent, conflict.files)

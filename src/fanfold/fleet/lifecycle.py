@@ -153,7 +153,8 @@ def _earlier_failure(agent: AgentState) -> Ended | None:
 def _first_attempt(agent: AgentState, policy: Policy) -> Attempt | None:
     if agent.withheld and policy.converses:
         return Attempt(keep_work=True, reminder=None if agent.inbox else "resumed")
-    if agent.withheld:
+    skipped = agent.earlier_end and agent.earlier_end.status == "skipped"
+    if agent.withheld or (skipped and not agent.commit):  # Any attempt was made on work that was taken back.
         return Attempt()
     if not (failed := _earlier_failure(agent)):
         return _continuation(agent, policy)
@@ -223,7 +224,8 @@ def _is_providers_fault(agent: AgentState, code: str) -> bool:
 def _after_verdict(agent: AgentState, verdict: Judged, policy: Policy) -> Action:
     tries = agent.tries
     may_repair = policy.converses and (verdict.free or tries.repairs < policy.repairs)
-    if verdict.feedback and may_repair and not tries.arbitrations:
+    is_authors = not tries.arbitrations or (verdict.free and verdict.merge != "conflict")
+    if verdict.feedback and may_repair and is_authors:
         return Attempt(
             keep_work=True,
             onto_tip=verdict.onto_tip,

@@ -168,7 +168,7 @@ async def arbitrate(coordinator: Coordinator, author: Agent, end: Judged) -> Jud
     if not (run.trees and own.work and own.commit and arbiter_for(author.spec, run.settings, run.roles)):
         return end
     await author.back_to_work()
-    run.queue.repairing(own.id)
+    run.queue.note_work(own.id, repairing=True)
     repo, refs, message = run.repo, run.refs, author.commit_message
     graft = await moved_onto(author, str(run.state.tip), merge_failed=end.merge_failed)
     if not graft.conflicts:

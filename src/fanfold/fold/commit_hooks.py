@@ -63,10 +63,13 @@ class CommitHooks:
                 self._names = await in_thread(self._find)
         return bool(self._names)
 
-    async def run(self, checker: TreeChecker, commit: str, message: str) -> Hooked:
+    async def run(
+        self, checker: TreeChecker, commit: str, message: str, only: Sequence[str] = HOOKS
+    ) -> Hooked:
         """A hook that fails is tried on the base. If it fails there too, it is named and skipped."""
-        while await self.any():
-            hooked = await self._run(checker, commit, message, self._names or ())
+        while await self.any() and (names := [name for name in self._names or () if name in only]):
+            hooked = await self._run(checker, commit, message, names)
+            self._works.update(names[: names.index(hooked.failed.command)] if hooked.failed else names)
             if not (hooked.failed and await self._is_skipped(checker, hooked.failed)):
                 return hooked
         return Hooked(await checker.tree_of(commit), message)
@@ -122,7 +125,7 @@ class CommitHooks:
     async def _is_skipped(self, checker: TreeChecker, failed: CommandResult) -> bool:
         async with self._lock:
             name, names = failed.command, self._names or []
-            if name not in names or name in self._works:
+            if name in self._skipped or (name in self._works and failed.exit_code not in _CANNOT_RUN):
                 return name in self._skipped
             if not (there := await self._failure_on_base(checker, failed)):
                 self._works.add(name)
@@ -134,18 +137,20 @@ class CommitHooks:
             return True
 
     async def _failure_on_base(self, checker: TreeChecker, failed: CommandResult) -> CommandResult | None:
-        """Nothing is staged, unless a program was not found: a hook may start that only for staged files."""
+        """A hook may need staged files, or run its program only on them, so the base is also tried as new."""
         repo, base, lacks_program = self._repo, self._base, failed.exit_code in _CANNOT_RUN
 
-        def prepare() -> tuple[str, list[str]]:
-            parent = repo.commit(repo.git.text("mktree"), [], "Empty") if lacks_program else base
+        def trials() -> list[tuple[str, str]]:
+            parents = [base, repo.commit(repo.git.text("mktree"), [], "Empty")]
+            same, new = (repo.commit(repo.tree_of(base), [parent], "Base") for parent in parents)
+            if failed.command == PRE_COMMIT:
+                return [(new, "Base")] if lacks_program else [(same, "Base"), (new, "Base")]
             messages = repo.git.fields(
                 "log", "-z", "--format=%B", "--no-merges", f"-{_MESSAGES_TRIED}", base, "--"
             )
-            return repo.commit(repo.tree_of(base), [parent], "Base"), [*messages, "chore: update files\n"]
+            return [(same, message) for message in (*messages, "chore: update files\n")]
 
-        commit, messages = await in_thread(prepare)
-        for message in messages if failed.command == COMMIT_MSG else messages[:1]:
+        for commit, message in await in_thread(trials):
             there = (await self._run(checker, commit, message, [failed.command])).failed
             if not there or (lacks_program and there.exit_code not in _CANNOT_RUN):
                 return None

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.values import Resolved
 from fanfold.executor.tree_lease import TreeChecker
 from fanfold.fold import lock_files
+from fanfold.fold.commit_hooks import PRE_COMMIT, CommitHooks
 from fanfold.fold.path_kinds import kind_of
 from fanfold.fold.structure import LARGEST, edits, merge_texts
 from fanfold.trees.git import shown
@@ -42,18 +43,34 @@ class Merge:
 
 class Ladder:
     def __init__(
-        self, repo: Repository, checker: Callable[[], AbstractAsyncContextManager[TreeChecker]] | None
+        self,
+        repo: Repository,
+        checker: Callable[[], AbstractAsyncContextManager[TreeChecker]] | None,
+        hooks: CommitHooks | None = None,
     ) -> None:
         """With no `checker` nothing is run, and a lock file is left as ours has it."""
         self._repo = repo
         self._checker = checker
+        self._hooks = hooks
 
     async def graft(
         self, commit: str, onto: str, message: str, reach: Reach, names: tuple[str, str] | None = None
     ) -> Merge:
         """What `commit` changes, as one new commit on `onto`. `names` are for the two sides' markers."""
         graft = await in_thread(self._repo.graft, commit, onto, message)
-        return await self._climb(graft, [onto], message, reach, names)
+        merge = await self._climb(graft, [onto], message, reach, names)
+        if merge.conflicts or not (
+            merge.proposed and self._checker and self._hooks and await self._hooks.any()
+        ):
+            return merge
+        # No author has written this code, so the user's formatters and linters have yet to see it.
+        async with self._checker() as checker:
+            hooked = await self._hooks.run(checker, merge.commit, message, [PRE_COMMIT])
+        if hooked.failed:
+            return await self._climb(graft, [onto], message, "prose", names)
+        return replace(
+            merge, tree=hooked.tree, commit=await in_thread(self._repo.commit, hooked.tree, [onto], message)
+        )
 
     async def merge(self, ours: str, theirs: str, message: str, reach: Reach) -> Merge:
         graft = await in_thread(self._repo.merge, ours, theirs, message)
@@ -77,14 +94,11 @@ class Ladder:
             return files.settle(Resolved(shown(lock), "regenerated"), lock, ours)
         both = await in_thread(merge_texts, lock, base, ours, theirs)
         async with self._checker() as checker:
-            for start in [both.text, ours, theirs] if both else [ours, theirs]:
+            for start in [ours, theirs, both.text] if both else [ours, theirs]:
                 commit = await in_thread(files.commit_with, lock, start)
                 ran, edited = await checker.edit(commit, lock_files.command_for(lock, ours), set_up=False)
-                made = await in_thread(self._repo.read, [name := f"{edited}:{lock}"], _LARGEST_TEXT)
-                if not ran.exit_code and lock_files.keeps_pins(
-                    base or b"", ours, theirs, made.get(name, b"")
-                ):
-                    return files.settle(Resolved(shown(lock), "regenerated"), lock, made.get(name, b""))
+                if not ran.exit_code and await in_thread(files.take_lock, lock, edited):
+                    break
         return None
 
 
@@ -130,6 +144,18 @@ class _Files:
         return [
             lock for lock in self.texts if not any(lock_files.is_manifest_of(lock, each) for each in left)
         ]
+
+    def take_lock(self, lock: str, edited: str) -> bool:
+        """Take it from `edited` if it has lost no pin, with any merged manifest that its tool has tidied."""
+        manifests = [path for path in self._settled if lock_files.is_manifest_of(lock, path)]
+        names = {f"{edited}:{path}": path for path in (lock, *manifests)}
+        made = {names[name]: text for name, text in self._repo.read(names, _LARGEST_TEXT).items()}
+        base, ours, theirs = self.texts[lock]
+        if lock not in made or not lock_files.keeps_pins(base or b"", ours, theirs, made[lock]):
+            return False
+        self._settled |= made
+        self.settle(Resolved(shown(lock), "regenerated"), lock, made[lock])
+        return True
 
     def commit_with(self, path: str, text: bytes) -> str:
         """The merge so far, with this text for one lock file, and ours for the others."""

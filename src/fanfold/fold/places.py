@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 
 _LOSSES_BEFORE_ALL_WAIT = 3
+_PATIENCE = 40
+"""A claim holds this many times longer while its agent waits for a slot, for hooks or for a review."""
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -19,7 +21,7 @@ class Claim:
     trouble: frozenset[str]
     """Its files in conflict, or the failures that it meets. A change with the same waits its turn."""
     seconds: float
-    """How long it holds, from the refusal and again from the start of the repair."""
+    """How long it holds from the start of a repair."""
     until: float = 0
     bars_all: bool = False
     """Nothing shows beforehand what will break a change, so one that keeps losing gets the tip to itself."""
@@ -42,11 +44,11 @@ class Places:
         self._losses[claim.agent] += 1
         claim.bars_all = self._losses[claim.agent] >= _LOSSES_BEFORE_ALL_WAIT
         self._claims[claim.agent] = claim
-        self.renew(claim.agent, now)
+        self.renew(claim.agent, now, repairing=False)
 
-    def renew(self, agent: str, now: float) -> None:
+    def renew(self, agent: str, now: float, *, repairing: bool) -> None:
         if claim := self._claims.get(agent):
-            claim.until = now + claim.seconds
+            claim.until = now + claim.seconds * (1 if repairing else _PATIENCE)
 
     def release(self, agent: str) -> None:
         self._claims.pop(agent, None)

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
+from itertools import dropwhile
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
@@ -133,9 +134,9 @@ class PullRequests:
         for tried in (commit, *with_own_tests):
             clean = clean and not await checker.check(tried, checks, against=base)
         if not clean:
-            assert agent.work
-            commit = (await in_thread(repo.graft, str(agent.commit), str(agent.work.start), message)).commit
-            note = "It does not stand alone, so it also holds work that landed before it."
+            later = dropwhile(lambda landing: landing.agent != agent.id, state.landings)
+            commit = next(landing.commit for landing in later if landing.checked)
+            note = "It does not stand alone, so it also holds work that landed before it or with it."
         await in_thread(repo.pin, {Refs(state.run).private(f"proposed/{agent.id}"): commit})
         body = partial(pull_request_text.body, state, checks=checks, agents=needed, note=note)
         await self._propose(branch, commit, [agent], body)

@@ -21,6 +21,7 @@ from fanfold.executor.tree_lease import TreeChecker
 from fanfold.fold.batch import Batch, Change, check_alone
 from fanfold.fold.batch_size import FailureRate
 from fanfold.fold.bisection import Finding, bisect
+from fanfold.fold.commit_hooks import CommitHooks
 from fanfold.fold.ladder import Ladder, Merge
 from fanfold.fold.lost_tests import Doubt
 from fanfold.fold.places import Claim, Places
@@ -86,11 +87,13 @@ class MergeQueue:
         emit: Emit,
         flush: Callable[[], Awaitable[None]],
         checker: Callable[[Requirements], AbstractAsyncContextManager[TreeChecker]],
+        hooks: CommitHooks | None = None,
     ) -> None:
         self._repo = repo
         self._state = state
         self._emit = emit
         self._checker = checker
+        self._hooks = hooks
         self._refs = Refs(state.run)
         self.staging = Staging(repo, state, emit, flush)
         self._places = Places()
@@ -101,11 +104,12 @@ class MergeQueue:
         self._step: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._expected = 0
+        self._hurried = False
         self._check_seconds = 0.0
         self._in_batches, self._alone = FailureRate(), FailureRate()
 
     def ladder(self, requirements: Requirements) -> Ladder:
-        return Ladder(self._repo, partial(self._checker, requirements))
+        return Ladder(self._repo, partial(self._checker, requirements), self._hooks)
 
     @contextmanager
     def expecting(self, agent: str) -> Iterator[None]:
@@ -118,9 +122,15 @@ class MergeQueue:
             self._places.release(agent)
             self._changed.set()
 
-    def repairing(self, agent: str) -> None:
-        """The agent begins an attempt, so those that wait for it give it its full time."""
-        self._places.renew(agent, time.time())
+    def note_work(self, agent: str, *, repairing: bool) -> None:
+        """The agent begins a repair, or else to have one judged. Those that wait for it give it the time."""
+        self._places.renew(agent, time.time(), repairing=repairing)
+        self._changed.set()
+
+    def hurry(self) -> None:
+        """Someone waits for the staged work to be on the branch."""
+        self._hurried = True
+        self._changed.set()
 
     async def land(self, change: Change, *, passed_alone: bool = False) -> Refusal | None:
         """Put `change` on the branch, or return why not."""
@@ -168,7 +178,7 @@ class MergeQueue:
         waits = [claim.until - now for claim in self._claims() if claim.until > now]
         if self._staged:
             waits.append(self.staging.seconds_until_due(now))
-            if not waits[-1] or not (ready or more):
+            if self._hurried or not waits[-1] or not (ready or more):
                 return await self._confirm()
         passed = [entry for entry in ready if entry.passed_alone]
         if self._alone.is_high and len(passed) < min(len(ready), _MOST_CHECKED_AHEAD):
@@ -198,10 +208,10 @@ class MergeQueue:
         return [entry for entry in self._waiting if not entry.waits_for]
 
     def _hold(self, entry: _Entry, claim: Claim | None) -> None:
-        entry.waits_for = claim
-        if claim:
+        if claim and not entry.waits_for:
             entry.change.on_wait()
-            entry.change.on_turn(f"waiting for the repair of {self._state.history[claim.agent].name}")
+            entry.change.on_turn("waiting for another task's repair")
+        entry.waits_for = claim
 
     async def _check_each(self, entries: list[_Entry]) -> None:
         """Where work often fails, its authors hear soonest if each change is checked by itself."""
@@ -344,6 +354,7 @@ class MergeQueue:
 
     async def _confirm(self) -> None:
         self._busy = staged = list(self._staged)
+        self._hurried = False
         edits_tests = all(entry.change.edits_tests for entry in staged)
         async with self._checker(staged[-1].change.requirements) as checker:
             holds = await self.staging.confirm(checker, edits_tests=edits_tests)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from fanfold.core.codes import Code
+from fanfold.core.errors import FanfoldError
 from fanfold.core.secrets import Redactor
 from fanfold.trees import disk, location
 from fanfold.trees.generated import is_cache, is_install
@@ -161,13 +163,19 @@ class Tree:
             return self._end(self._read_pending())
 
     def checkpoint(self) -> str:
-        """The files as they stand, as a commit that no ref holds yet. Any agent goes on."""
+        """The files as they stand, as a commit that no ref holds yet. Any agent goes on.
+
+        With no agent, they are a command's edits, and are refused if they hold a secret.
+        """
         with self._operation():
             begun = self._pending.exists()
             pending = self._read_pending() if begun else _Pending(self._current()[0], {}, "Edits", [])
             start, listing, modules = self._start_of(pending)
-            tree = self._write(pending, listing, modules, self._scanner(start), None).tree
-            return start if tree == listing.tree else self._repo.commit(tree, [start], pending.message)
+            stored = self._write(pending, listing, modules, self._scanner(start), None)
+            if stored.leaks and not begun:
+                raise FanfoldError(Code.SECRET, f"it wrote a secret into {shown(min(stored.leaks).path)}")
+            is_same = stored.tree == listing.tree
+            return start if is_same else self._repo.commit(stored.tree, [start], pending.message)
 
     def advance(self, checkpoint: str, commit: str) -> None:
         """Change the agent's files by the difference from `checkpoint` to `commit`, and no others."""

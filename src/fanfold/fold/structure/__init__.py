@@ -5,7 +5,6 @@ The result is a proposal: it parses and defines nothing twice, but only a check 
 
 import re
 from codecs import BOM_UTF8
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -14,7 +13,7 @@ from fanfold.fold.structure.alignment import between, common, edits, narrowed
 from fanfold.fold.structure.languages import Language, language_of
 from fanfold.fold.structure.merge import merged
 from fanfold.fold.structure.nodes import Node, Unmergeable
-from fanfold.fold.structure.refusals import refuse_loss, refuse_twice_defined
+from fanfold.fold.structure.refusals import refuse_loss, refuse_shifted_arguments, refuse_twice_defined
 
 __all__ = ["LARGEST", "Merged", "edits", "is_shared_by_design", "merge_texts"]
 
@@ -67,8 +66,11 @@ def _merge(
         if list(closer) == texts:
             raise
         text = merged(*_parsed(language, texts), unordered_only=unordered_only)
-    if not language.is_valid(text) and all(map(language.is_valid, texts[1:])):
-        raise Unmergeable("the result does not parse")
+    if all(map(language.is_valid, texts[1:])):
+        if not language.is_valid(text):
+            raise Unmergeable("the result does not parse")
+        if language.grammar == "python":
+            refuse_shifted_arguments(text, *texts[1:])
     refuse_loss(text, *texts, is_code=bool(language.grammar) and not language.is_data)
     refuse_twice_defined(*_parsed(language, (text, *texts[1:])))
     old, lines = closer[1].splitlines(), text.splitlines()

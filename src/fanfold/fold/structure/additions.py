@@ -11,7 +11,7 @@ from fanfold.fold.structure.nodes import Layout, Node, Parts, Rank, Unmergeable
 
 _WORD = re.compile(rb"\w+")
 _LABEL = re.compile(rb".*:|\*\*.*\*\*")
-_LONG = 6
+_SENTENCE, _LONG = 4, 6
 _MOST_COMPARED = 20
 
 
@@ -52,6 +52,7 @@ class Additions:
             overlap = {node.signature for node in ours} & {node.signature for node in theirs}
             fits &= not overlap or all(node.key for node in added)
             fits &= layout is Layout.LIST or all(map(self._is_named_argument, added))
+            fits &= not any(node.is_positional for node in added)
         else:
             firsts = self.ours.parts.children[0], self.theirs.parts.children[0]
             fits &= all(b"\n" in node.gap or node in firsts or node.kind == "jsx_attribute" for node in added)
@@ -73,7 +74,7 @@ class Additions:
         return bool(node.key or (is_new and not is_constant))
 
     def _in_order(self, ours: list[Node], theirs: list[Node], at: int) -> list[Node]:
-        """Ours comes first, unless that would part either's from what it belongs to, or unsort a sorted list."""
+        """Ours comes first, unless that parts either's from what it belongs to, or unsorts a sorted list."""
         places = self._places(ours, self.ours, at) | self._places(theirs, self.theirs, at)
         nodes = sorted(places, key=places.__getitem__)
         if len(set(places.values())) == 1 and _is_sorted(ours, self.ours) and _is_sorted(theirs, self.theirs):
@@ -102,16 +103,27 @@ class Additions:
         return dict(zip(nodes, zip(ranks, parts, strict=True), strict=True))
 
     def _close_up(self, nodes: list[Node], ours: Node, theirs: Node) -> None:
-        """Each side's first entry had the gap that begins a list. The later one is spaced like the rest."""
+        """Each side's first had the gap that suits the start. The later one is spaced like the rest."""
         first, second = (ours, theirs) if nodes.index(ours) < nodes.index(theirs) else (theirs, ours)
         before = nodes[nodes.index(second) - 1]
+        pairs = (
+            pair
+            for side in (self.base, self.ours.parts, self.theirs.parts)
+            for pair in pairwise(side.children)
+        )
         if _is_entry(first) and _is_entry(before) and _is_entry(second) and not second.lead:
-            pairs = (pair for side in (self.base, self.ours.parts) for pair in pairwise(side.children))
-            gaps = (b.gap for a, b in pairs if _is_entry(a) and _is_entry(b) and b.kind == second.kind)
-            if next(gaps, b"").count(b"\n") < 2 and second.is_apart:
+            usual = next(
+                (b for a, b in pairs if _is_entry(a) and _is_entry(b) and b.kind == second.kind), None
+            )
+            if second.is_apart and not (usual and usual.is_apart):
                 second.gap = re.sub(rb"(?s).*?(\r?\n[^\n]*)\Z", rb"\1", second.gap)
-            elif not (b"\n" in second.gap or self.layout is not Layout.FIXED) and "import" in second.kind:
-                second.gap = b"\r\n" if b"\r\n" in self.whole_base else b"\n"
+        elif (
+            b"\n" in second.text
+            and b"\n" in second.gap
+            and not second.is_apart
+            and before.kind == second.kind
+        ):
+            second.gap = next((b.gap for a, b in pairs if a is second and b.kind == second.kind), second.gap)
 
 
 def _is_entry(node: Node) -> bool:
@@ -143,11 +155,13 @@ def _is_sorted(nodes: Sequence[Node], edit: Edit) -> bool:
 def _is_rewording(pair: tuple[Node, Node]) -> bool:
     """Whether one is the other with a little more, or a paragraph that differs only in a number."""
     a, b = sorted((Counter(_WORD.findall(node.text[:4_000].lower())) for node in pair), key=Counter.total)
-    if a.total() < _LONG or pair[0].key or pair[1].key or pair[0].signature == pair[1].signature:
+    if a.total() < _SENTENCE or pair[0].key or pair[1].key or pair[0].signature == pair[1].signature:
         return False
     is_paragraph = all(node.kind == "line" and node.is_apart and node.text[:1].isalpha() for node in pair)
     only_numbers = all(word.isdigit() for word in (a - b) + (b - a))
-    return (a <= b and 4 * b.total() <= 5 * a.total()) or (is_paragraph and only_numbers)
+    return (a <= b and a.total() >= _LONG and 4 * b.total() <= 5 * a.total()) or (
+        is_paragraph and only_numbers
+    )
 
 
 def _is_whole(nodes: Sequence[Node]) -> bool:

@@ -58,6 +58,8 @@ class Node:
     """A keyword or a bracket."""
     is_unordered: bool = False
     """It means the same wherever it stands among its siblings."""
+    is_positional: bool = False
+    """A parameter that callers can only give by position, and may leave out."""
     is_exit: bool = False
     """Nothing after it runs."""
     read: Callable[[], "Parts | None"] = lambda: None
@@ -102,7 +104,7 @@ def chosen(base: T, ours: T, theirs: T) -> T:
 
 
 def is_collection(name: bytes) -> bool:
-    """Whether a table of this name, such as `dependencies`, holds entries that have nothing to do with each other."""
+    """Whether a table of this name, such as `scripts`, holds entries that are independent of each other."""
     return bool(re.search(rb"(?i)(?:s|env|environment)\W*$", name[-40:]))
 
 

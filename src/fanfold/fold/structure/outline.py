@@ -26,7 +26,11 @@ _KEYS: dict[Style, Sequence[bytes]] = {
         _SETTING,
         rb"(?P<key>:\w++[^:\n]*+:|\[[^\]\n]++\]:|\.\. _[^:\n]++:|\|[^|\n]*+\||\d++[.)](?=\s))",
     ],
-    "list": [_SETTING, rb"(?:require\s++)?(?P<key>[\w.\-/@]++)(?:$|\s++v?\d|\[|:\s)"],
+    "list": [
+        rb"(?P<key>toolchain|module)\s",
+        _SETTING,
+        rb"(?:require\s++)?(?P<key>[\w.\-/@]++)(?:$|\s++v?\d|\[|:\s)",
+    ],
     "code": [
         rb"(?:source|import|include|require|use|EXPOSE|\.PHONY)\b(?P<key>)",
         rb"(?P<key><[\w:.-]++(?:>(?=[^<]++</)|\s++[\w:]++=\"[^\"]*+\"))",
@@ -139,7 +143,7 @@ def _headings(lines: Sequence[_Line], style: Style) -> list[tuple[int, bytes]]:
 
 def _blocks(lines: Sequence[_Line], style: Style) -> list[Node]:
     """Each line, with those that are indented under it and the one that closes them."""
-    found, start = [], 0
+    found, start = list[Node](), 0
     while start < len(lines):
         first, stop = lines[start], start + 1
         if style == "prose" and first.text.startswith(b"```") and b"`" not in first.text.lstrip(b"`"):

@@ -3,13 +3,14 @@
 Each function raises `Unmergeable`.
 """
 
+import ast
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from fanfold.fold.structure.edit import Edit, matched
-from fanfold.fold.structure.nodes import Layout, Node, Parts, Unmergeable
+from fanfold.fold.structure.nodes import Layout, Node, Parts, Unmergeable, chosen
 
 _WORD = re.compile(rb"\w+")
 _NUMBER = re.compile(rb"[-+]?\d[\w.]*")
@@ -115,5 +116,33 @@ def refuse_loss(result: bytes, base: bytes, ours: bytes, theirs: bytes, *, is_co
     gone = {word for word in gone if is_code or left[word] + right[word] <= old[word]}
     if (left | right).keys() - old.keys() - new.keys() or gone & new.keys():
         raise Unmergeable("an edit is lost")
-    if b"#!" in (ours[:2], theirs[:2]) and b"#!" not in (base[:2], result[:2]):
+    if chosen(*(text[:2] == b"#!" for text in (base, ours, theirs))) and result[:2] != b"#!":
         raise Unmergeable("the shebang is not first")
+
+
+def refuse_shifted_arguments(result: bytes, *sides: bytes) -> None:
+    """In Python, whether a side gives its new parameter by position, where the other's now stands."""
+    parameters, calls = _signatures(result)
+    for own_parameters, own_calls in map(_signatures, sides):
+        for function, names in own_parameters.items():
+            merged = parameters.get(function, names)
+            for count in own_calls.get(function, set()) & calls.get(function, set()):
+                if merged[:count] != names[:count] and len(merged) > len(names):
+                    raise Unmergeable(f"an argument of {function} would go to another parameter")
+
+
+def _signatures(source: bytes) -> tuple[dict[str, list[str]], dict[str, set[int]]]:
+    """By a function's name, its positional parameters, and the numbers of arguments that calls give it."""
+    parameters, calls, classes = dict[str, list[str]](), dict[str, set[int]](), dict[ast.AST, str]()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ClassDef):
+            classes |= dict.fromkeys(node.body, node.name)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            names = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
+            function = classes.get(node, "") if node.name == "__init__" else node.name
+            parameters[function] = [name for name in names if name not in ("self", "cls")]
+        elif isinstance(node, ast.Call):
+            calls.setdefault(getattr(node.func, "attr", getattr(node.func, "id", "")), set()).add(
+                len(node.args)
+            )
+    return parameters, calls

@@ -43,6 +43,7 @@ _CATCHES_ALL = re.compile(
     rb"_\s*=>|case _:|default:|except(?: (?:Base)?Exception\b|:)|if __name__ ==|(?:private|protected)$"
 )
 _ROUTE = re.compile(rb"""(?m)^\s*(@[\w.]+\(["']/.*)""")
+_LISTS_OF_PACKAGES = (b"dependencies", b"dependency-groups", b"dev", b"test")
 _NAMING_FIELDS = ("alias", "key", "name", "declarator", "pattern", "property")
 _REQUIREMENT = re.compile(rb"""["']?(@?\w[\w./-]*+)(?:\[[^\]]*+\])?\s*+(?:[<>=~!@;].*|["']?)""")
 
@@ -111,6 +112,8 @@ def _parts(source: bytes, parent: _Span) -> Parts | None:
             last.separator = own
         elif last and span.node.type.endswith("comment") and b"\n" not in gap + own:
             last.note += gap + own
+            if last.key and last.key.startswith(b"from "):  # An import with a note is not joined to another.
+                last.key += last.note
         else:
             node = _node(source, span, gap, parent.node)
             node.is_unordered |= named_by_imports and own != b"type"
@@ -156,8 +159,16 @@ def _node(source: bytes, span: _Span, gap: bytes, parent: ts.Node) -> Node:
         rank=Rank.FIRST if is_statement_of_text else Rank.LAST if _is_last(node, text) else Rank.USUAL,
         is_token=not node.is_named,
         is_unordered=bool(is_unordered and not (routes or re.match(rb"import\s*[\"']\.", text))),
+        is_positional=_is_positional(node, parent),
         is_exit=bool(node.is_named and _EXIT.fullmatch(inner.type)),
         read=partial(_parts, source, span),
+    )
+
+
+def _is_positional(node: ts.Node, parent: ts.Node) -> bool:
+    """Where every parameter is required, as in Java, the compiler finds a call that has the wrong ones."""
+    return "optional_parameter" in node.type or (
+        parent.type == "formal_parameters" and node.type != "formal_parameter"
     )
 
 
@@ -195,8 +206,9 @@ def _layout(kind: str, children: Sequence[Node]) -> Layout:
 def _is_open(node: ts.Node) -> bool:
     if _ENTRY.fullmatch(node.type):
         value = node.child_by_field_name("value") or node
-        return bool(_MAPPING.fullmatch(value.type)) and is_collection(_text(node.named_children[0]))
-    return bool(_MAPPING.fullmatch(node.type) or _IMPORT.fullmatch(node.type))
+        name = _text(node.named_children[0])
+        return bool(_MAPPING.fullmatch(value.type) and is_collection(name)) or name in _LISTS_OF_PACKAGES
+    return bool(_MAPPING.fullmatch(node.type) or _IMPORT.fullmatch(node.type) or node.type == "array")
 
 
 def _is_docstring(node: ts.Node) -> bool:
@@ -225,7 +237,8 @@ def _key(node: ts.Node, parent: ts.Node) -> bytes | None:
     if kind in ("import_from_statement", "import_statement") and (
         source := child("module_name") or child("source")
     ):
-        return b"from " + _name(source)
+        is_plain = not re.search(rb"\bas\b|^import type\b", _text(node))
+        return b"from " + _name(source) + (b"" if is_plain else b" " + _name(node))
     if _IMPORT.fullmatch(kind) and not child("alias"):
         return _name(node)
     if "assignment" in kind or kind == "short_var_declaration":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from fanfold.fold.structure.nodes import Layout, Node, Parts, Unmergeable, chosen
 
@@ -64,7 +64,7 @@ class Writer:
             elif before.text in (b"(", b"[", b"{") and not (node.is_token or b"\n" in gap):
                 gap = next((side.children[1].gap for side in self.sides if side.children[2:]), gap)
         elif was_first and self.layout is not Layout.WORDS and b"\n" not in gap:
-            gap = self._usual_gap(node)
+            gap = self._usual_gap(before, node)
         if (before.note or before.kind.endswith("comment")) and b"\n" not in gap:
             raise Unmergeable("it would become part of a comment")
         return gap
@@ -77,14 +77,19 @@ class Writer:
     def _has_a_line_each(self, node: Node) -> bool:
         """Whether `node` begins a line, and a side puts each entry of the list on a line of its own."""
         return b"\n" in node.gap and any(
-            all(b"\n" in each.gap for each in side.children if not each.is_token) for side in self.sides
+            all(
+                b"\n" in each.gap for each in takewhile(lambda each: not each.is_token, side.children[-2::-1])
+            )
+            for side in self.sides
+            if side.children[2:] and side.children[-1].is_token and not side.children[-2].is_token
         )
 
-    def _usual_gap(self, node: Node) -> bytes:
+    def _usual_gap(self, before: Node, node: Node) -> bytes:
         """For a child that was the first, and so had no gap of its own."""
         others = [each for side in self.sides[1:] for each in side.children[1:] if b"\n" in each.gap]
-        if others:
-            return next((each.gap for each in others if each.kind == node.kind), others[0].gap)
+        alike = [each for each in others if each.kind == node.kind]
+        if others and (alike or not ("import" in before.kind and "import" in node.kind)):
+            return (alike or others)[0].gap
         ours = self.sides[1]
         newline = b"\r\n" if b"\r\n" in self.whole_base else b"\n"
         return newline + (ours.margin or ours.end.rpartition(b"\n")[2])
