@@ -32,9 +32,12 @@ def peer(name: str, program: str) -> list[str]:
 def released(scratch: Path) -> list[str]:
     """The last release of fanfold, from this repository's history."""
     (folder := scratch / "released").mkdir()
-    archive = check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parent.parent)
+    archive = check_output(["git", "archive", RELEASE], cwd=Path(__file__).parent.parent)
     check_output(["tar", "-x"], cwd=folder, input=archive)
-    return ["env", f"PYTHONPATH={folder}/src", *FANFOLD]
+    check_output(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target=installed", "."], cwd=folder
+    )
+    return ["env", f"PYTHONPATH={folder}/installed", *FANFOLD]
 
 
 def make_repository(folder: Path, files: dict[str, str], env: dict[str, str]) -> Path:
