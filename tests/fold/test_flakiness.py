@@ -7,7 +7,7 @@ import pytest
 
 from fanfold.executor.check_history import CheckHistory
 from fanfold.executor.checks import Checker, Reference
-from fanfold.executor.commands import CommandResult
+from fanfold.executor.commands import TIMED_OUT, CommandResult
 from fanfold.fold.bisection import bisect
 
 
@@ -79,6 +79,17 @@ async def test_a_fault_that_always_shows_is_pinned_on_its_change(size):
             assert found.alone == (len(cause) == 1)
             for guess in range(size):
                 assert (await bisect(Stacked(Rules(rules.failure, names), guess), size)).culprit == index
+
+
+async def test_a_change_that_hangs_the_check_is_found_with_one_more_timeout():
+    class Hangs(Rules):
+        async def run(self, commit, command):
+            ran = await super().run(commit, command)
+            return CommandResult(command, TIMED_OUT, "stopped") if ran.exit_code else ran
+
+    rules = Hangs(lambda tree: "a" in tree and "hang", "bacdefghijklmnop")
+    assert (await bisect(Stacked(rules), 16)).culprit == 1
+    assert sum(bool(failing) for _, failing in rules.runs) == 2
 
 
 async def test_a_test_that_is_flaky_on_the_tip_excuses_itself_and_no_other():

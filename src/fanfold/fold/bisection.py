@@ -53,15 +53,20 @@ async def bisect(batch: Batch, size: int, *, suspect: bool = False) -> Finding:
     good, bad, passes, guesses = 0, size, 1 + PASSES_AFTER_FAILURE, list[int]()
     while True:
         suspect |= isinstance(fault, CommandResult)
-        if isinstance(fault, CommandResult):
-            guess = good if bad - good == 1 else None if guesses else batch.likeliest(fault, range(good, bad))
-            if guess is not None and guess not in guesses:
-                guesses.append(guess)
-                if own := await batch.check_alone(guess, fault):
-                    explains = failure_names(fault) <= failure_names(own)
-                    return Finding(good if explains else 0, own, guess, alone=True, unexplained=not explains)
+        for guess in _guesses(batch, fault, range(good, bad), guesses):
+            assert isinstance(fault, CommandResult)
+            guesses.append(guess)
+            if own := await batch.check_alone(guess, fault):
+                explains = failure_names(fault) <= failure_names(own)
+                return Finding(good if explains else 0, own, guess, alone=True, unexplained=not explains)
         if bad - good > 1:
-            beside_guess = (count for each in guesses for count in (each, each + 1) if good < count < bad)
+            beside_guess = (
+                count
+                for each in guesses
+                if not guesses[1:]
+                for count in (each, each + 1)
+                if good < count < bad
+            )
             middle = next(beside_guess, (good + bad) // 2)
             found = await batch.check(middle, retry=False)
             good, bad, fault = (good, middle, found) if found else (middle, bad, fault)
@@ -80,3 +85,13 @@ async def bisect(batch: Batch, size: int, *, suspect: bool = False) -> Finding:
         if bad == size or not (found := await batch.check(size, retry=True)):
             return Finding(size)
         good, bad, fault, passes = bad, size, found, _PASSES_IF_UNSTEADY
+
+
+def _guesses(batch: Batch, fault: Fault, among: range, tried: list[int]) -> list[int]:
+    """The changes to check alone. After a timeout that is all, as bisecting would wait it out many times."""
+    if isinstance(fault, Doubt):
+        return []
+    if len(among) == 1 or fault.exit_code == TIMED_OUT:
+        return [index for index in among if index not in tried]
+    likeliest = None if tried else batch.likeliest(fault, among)
+    return [] if likeliest is None else [likeliest]
