@@ -128,6 +128,7 @@ CONFLICTS = {
     "a number in a sentence": ("a.md", "Intro.\n§", "", "\nPython 3.9 is required.\n", "\nPython 3.12 is required.\n"),
     "a parameter's place in JavaScript": ("a.js", "function f(x§) {}\n", "", ", a = 1", ", b = 1"),
     "a parameter given by position": ("a.py", "def f(x§): 1\n\n\nz = 1\n§", ("", ""), (", a=1", "f(1, 2)\n"), (", b=1", "f(1, 3)\n")),
+    "one comment twice": ("a.rs", "fn x() {}\n§", "", "\n// Why so\n\nfn a() {}\n", "\n// Why so\nfn a() {}\n"),
     "markers": ("a.md", "x\n§", "", "<<<<<<< a\n", "b\n"),
     "binary": ("a.txt", "\0\n§", "", "a\n", "b\n"),
 }  # fmt: skip

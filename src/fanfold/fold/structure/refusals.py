@@ -33,6 +33,9 @@ def refuse_doubtful(base: Parts, ours: Edit, theirs: Edit, layout: Layout, *, un
         raise Unmergeable("no untouched word stands between the two edits")
     for edit, other in ((ours, theirs), (theirs, ours)):
         _refuse_return(old, edit, other)
+        leads = b"".join(node.lead for node in other.new)
+        if any(node.kind.endswith("comment") and node.text in leads for node in edit.new):
+            raise Unmergeable("one comment twice")
         for at, nodes in edit.added.items():
             _refuse_orphan(old, layout, nodes[0], at, other)
     _refuse_one_number(old, ours, theirs)
