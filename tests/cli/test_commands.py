@@ -230,7 +230,7 @@ def test_the_demo_needs_no_key_and_leaves_nothing(tmp_path, bare_path, home):
     said = fanfold("demo", cwd=tmp_path, env=bare_path).stdout
     for fact in (
         "model is scripted",
-        "merged after a conflict in config.py",
+        "a conflict in config.py needed no model",
         "combined check failed",
         "4 of 5 merged",
     ):

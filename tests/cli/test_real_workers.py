@@ -77,7 +77,7 @@ def test_a_cli_repairs_a_conflict_in_its_own_session(repo, tmp_path, agent_env, 
     def script(request):
         if request.turn and not request.step:
             assert "config.txt" in request.last
-            return Shell("echo both > config.txt")
+            return Shell("echo first second > config.txt")
         until(lambda: landed(repo, "first"))
         return obey(request)
 
@@ -87,7 +87,9 @@ def test_a_cli_repairs_a_conflict_in_its_own_session(repo, tmp_path, agent_env, 
     }
     with ScriptedModel(script) as model:
         result = report("run", task_file(tmp_path, tasks, worker=worker), env=agent_env(model))
-    assert git(repo, "show", f"{result['branch']}:config.txt") == "both" and model.requests[-1].turn == 3
+    assert (
+        git(repo, "show", f"{result['branch']}:config.txt") == "first second" and model.requests[-1].turn == 3
+    )
 
 
 @pytest.mark.thorough

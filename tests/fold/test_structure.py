@@ -82,6 +82,8 @@ MERGES = {
     "one decorator twice": ("a.ts", "class A {\n§}\n", "", "  @Auth()\n  a() {}\n", "  @Auth()\n  b() {}\n", "  @Auth()\n  a() {}\n  @Auth()\n  b() {}\n", True),
     "spaced tests": ("a.js", "describe('d', () => {\n§  it('x', f)\n})\n", "", "  it('a', () => {\n  })\n\n", "  it('b', () => {\n  })\n\n", "  it('a', () => {\n  })\n\n  it('b', () => {\n  })\n\n", True),
     "first dependencies": ("pyproject.toml", "[project]\n§", "", 'dependencies = ["a"]\n', 'dependencies = ["b"]\n', 'dependencies = ["a", "b"]\n', False),
+    "numbered entries": ("RELEASE_NOTES", "- x\n§", "", "- Add the feature of task 1\n", "- Add the feature of task 2\n", "- Add the feature of task 1\n- Add the feature of task 2\n", True),
+    "two arguments": ("a.py", "f(§, §)\n", (1, 2), (3, 2), (1, 4), (3, 4), False),
     "no grammar": ("a.sh", "x=1\n§", "", "a() {\n  go\n}\n", "b() {\n  go\n}\n", "a() {\n  go\n}\nb() {\n  go\n}\n", False),
 }  # fmt: skip
 
@@ -129,6 +131,9 @@ CONFLICTS = {
     "a parameter's place in JavaScript": ("a.js", "function f(x§) {}\n", "", ", a = 1", ", b = 1"),
     "a parameter given by position": ("a.py", "def f(x§): 1\n\n\nz = 1\n§", ("", ""), (", a=1", "f(1, 2)\n"), (", b=1", "f(1, 3)\n")),
     "one comment twice": ("a.rs", "fn x() {}\n§", "", "\n// Why so\n\nfn a() {}\n", "\n// Why so\nfn a() {}\n"),
+    "an enum's second number": ("a.py", "class E:\n    A = 0x1\n§", "", "    B = 0x2\n", "    C = 0x2\n"),
+    "a variable of CMake": ("CMakeLists.txt", "project(a)\n§", "", "set(TYPE Debug)\n", "set(TYPE Release)\n"),
+    "an upgrade": ("NEWS.md", "- x\n§", "", "- Bump foo to 1.2\n", "- Bump foo to 1.3\n"),
     "markers": ("a.md", "x\n§", "", "<<<<<<< a\n", "b\n"),
     "binary": ("a.txt", "\0\n§", "", "a\n", "b\n"),
 }  # fmt: skip

@@ -200,7 +200,7 @@ def test_a_killed_team_resumes_with_its_list_its_memory_and_the_users_mail(repo,
     hang[0], before = False, len(model.requests)
     assert "after a resume" in fanfold("send", "a", "Be quick").stdout
     result = report("resume", "--check", "true")
-    assert git(repo, "log", "--format=%s", f"main..{result['branch']}").split() == ["two", "one"]
+    assert git(repo, "log", "--format=", "--name-only", f"main..{result['branch']}").split() == ["two", "one"]
     later = [request for request in model.requests[before:] if who(request) == "a"]
     assert all(request.turn >= 2 for request in later)
     assert json.dumps(later[-1].body).count("Message from the user:\\nBe quick") == 1

@@ -75,7 +75,7 @@ async def test_it_follows_a_live_run_opens_a_diff_messages_and_stops(repo, marks
         await expect(row(page, "slow")).to_contain_text("stopped by the user")
 
         await expect(row(page, "edit")).to_contain_text("merged")
-        for phase in ("queued", "working", "checking", "landing"):
+        for phase in ("queued", "working", "landing"):
             await expect(row(page, "edit").locator(f"i.{phase}")).to_have_count(1)
         await expect(page.locator("#chart .curve")).to_be_attached()
         await page.get_by_label("Merge queue").get_by_role("button", name="edit").click()

@@ -179,7 +179,9 @@ class _Loop:
         return Ended(end.agent, "skipped", skipped) if skipped else end
 
     def _alert_on(self, verdict: Judged) -> None:
-        if verdict.status in ("paused", "blocked") or self._state.tries.arbitrations:
+        # Contention is no sign of trouble. On a red base, though, a change's own faults are refused so too.
+        contends = verdict.onto_tip and self._policy.converses and not self._run.state.tolerates_failures
+        if verdict.status in ("paused", "blocked") or self._state.tries.arbitrations or contends:
             return
         if verdict.reason:
             self._run.alerts.failed(self._state.name, verdict.reason)

@@ -163,7 +163,7 @@ class Attempts:
         if not merge.conflicts:
             return replace(started, carried=merge.commit)
         why = feedback if step.merge_failed else None
-        feedback = _joined(why, conflict_prompt(self._run.state, state, merge.conflicts))
+        feedback = _joined(conflict_prompt(self._run.state, state, merge.conflicts), why)
         return replace(
             started, carried=merge.commit, conflicts=merge.conflicts, feedback=feedback, moved=work.commit
         )

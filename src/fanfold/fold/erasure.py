@@ -9,7 +9,7 @@ from fanfold.fold.lock_files import is_lock_file
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Repository
 
-_WORD = re.compile(rb"[\w\x80-\xff]+")
+_WORD = re.compile(rb"[\w\x80-\xff]+|[-+*/%<>=!&|^~]+")
 _MOST_NAMED = 12
 
 
@@ -19,7 +19,7 @@ class Erasure:
     words: tuple[str, ...]
     """Those that landed, and are gone again."""
     lines: tuple[str, ...]
-    """Those that were removed, and are back."""
+    """The lines, or else words, that were removed and are back."""
     example: str = ""
     """A line that landed with one of `words`."""
 
@@ -66,6 +66,10 @@ def erasures(repo: Repository, original: str, repair: str) -> list[Erasure]:
             word for word in words(theirs) - before if after[word] <= before[word] and word not in spared
         ]
         back = [line for line in lines(new) - lines(theirs) - (lines(first) - lines(old)) if line in gone]
+        # A removal is also undone if all of it is back, in a line that the author has edited.
+        removed, added = (before - words(theirs)) & words(first), words(first) - before
+        if not (dropped or back) and removed and removed <= after - words(theirs) - added:
+            back = list(removed)
         if dropped or back:
             lost = (line for line in lines(theirs) - lines(old) if dropped and dropped[0] in line)
             found.append(Erasure(shown(path), _shown(dropped), _shown(back), *_shown([next(lost, b"")])))

@@ -121,6 +121,10 @@ def _ending(agent: AgentState) -> str:
             return "merged after arbitration"
         if agent.repaired:
             return f"merged after a conflict in {listing(agent.repaired, 2)}"
+        if agent.resolved:
+            return (
+                f"merged; a conflict in {listing([each.path for each in agent.resolved], 2)} needed no model"
+            )
         return "merged after a repair" if agent.attempt and agent.attempt.feedback else "merged"
     if agent.unneeded and agent.word:
         return f"unneeded: {agent.word.text}"

@@ -153,15 +153,20 @@ def _is_sorted(nodes: Sequence[Node], edit: Edit) -> bool:
 
 
 def _is_rewording(pair: tuple[Node, Node]) -> bool:
-    """Whether one is the other with a little more, or a paragraph that differs only in a number."""
+    """Whether one is the other with a little more, or a sentence that differs only in a number."""
     a, b = sorted((Counter(_WORD.findall(node.text[:4_000].lower())) for node in pair), key=Counter.total)
     if a.total() < _SENTENCE or pair[0].key or pair[1].key or pair[0].signature == pair[1].signature:
         return False
-    is_paragraph = all(node.kind == "line" and node.is_apart and node.text[:1].isalpha() for node in pair)
+    states = all(node.kind == "line" and _states_a_number(node) for node in pair)
     only_numbers = all(word.isdigit() for word in (a - b) + (b - a))
-    return (a <= b and a.total() >= _LONG and 4 * b.total() <= 5 * a.total()) or (
-        is_paragraph and only_numbers
-    )
+    adds_little = a <= b and a.total() >= _LONG and 4 * b.total() <= 5 * a.total()
+    return adds_little or (states and only_numbers)
+
+
+def _states_a_number(line: Node) -> bool:
+    """Entries of a list often differ only in a number, as in `Fix issue 3`. Paragraphs and values do not."""
+    is_paragraph = line.is_apart and line.text[:1].isalpha()
+    return is_paragraph or bool(re.search(rb"\b(?:is|are|now) \d|\bto v?\d+\.\d", line.text))
 
 
 def _is_whole(nodes: Sequence[Node]) -> bool:

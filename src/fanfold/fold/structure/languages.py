@@ -32,7 +32,7 @@ _GRAMMARS = {
     "c_sharp": ".cs",
     "ruby": ".rb .rake .gemspec gemfile rakefile",
     "php:language_php": ".php",
-    "json": ".json .jsonc",
+    "json": ".json .jsonc .eslintrc .prettierrc .babelrc",
     "yaml": ".yaml .yml",
     "toml": ".toml cargo.lock uv.lock poetry.lock pipfile",
 }
@@ -42,7 +42,8 @@ _LIST = re.compile(
 )
 _PROSE = re.compile(
     r"(?!cmakelists).*\.(?:md|mdx|markdown|rst|txt|adoc|org|log)"
-    r"|readme|authors|contributors|changes|changelog|history|news|notes|todo|thanks"
+    r"|readme|authors|contributors|credits|todo|thanks|bugs|faq"
+    r"|(?:changes|changelog|history|news|(?:release[-_]?)?notes|releases)(?:[-_.][\d.x]*)?"
 )
 _DEEPEST_YAML = 100  # At a depth of about 250, the grammar's scanner overruns its buffer and crashes.
 

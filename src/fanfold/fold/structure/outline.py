@@ -35,6 +35,7 @@ _KEYS: dict[Style, Sequence[bytes]] = {
         rb"(?:source|import|include|require|use|EXPOSE|\.PHONY)\b(?P<key>)",
         rb"(?P<key><[\w:.-]++(?:>(?=[^<]++</)|\s++[\w:]++=\"[^\"]*+\"))",
         rb"<(?P<key>)",
+        rb"(?i)(?:set|option)\s*+\(\s*+(?P<key>\w++)",
         rb"(?P<key>\d++(?=[,;\t])|(?:CMD|ENTRYPOINT|WHERE|ORDER BY|GROUP BY|LIMIT)\b)",
         rb"(?:[a-z]++\s++)*?(?:def|fun|func|function|fn|sub|class|struct|enum|message|va[lr]|let)"
         rb"\s++(?P<key>[\w.]++)",

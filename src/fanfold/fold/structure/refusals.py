@@ -14,7 +14,7 @@ from fanfold.fold.structure.nodes import Layout, Node, Parts, Unmergeable, chose
 
 _WORD = re.compile(rb"\w+")
 _NUMBER = re.compile(rb"[-+]?\d[\w.]*")
-_NUMBERED = re.compile(rb"(?:[^=\n]*[^=!<>\n]=|#define \w+ )\s*(\d+)\W*")
+_NUMBERED = re.compile(rb"(?:[^=\n]*[^=!<>\n]=|#define \w+ )\s*(0x[\da-fA-F]+|\d+)\W*")
 
 
 def refuse_doubtful(base: Parts, ours: Edit, theirs: Edit, layout: Layout, *, unordered_only: bool) -> None:
@@ -27,7 +27,7 @@ def refuse_doubtful(base: Parts, ours: Edit, theirs: Edit, layout: Layout, *, un
     if len({base.margin, ours.parts.margin, theirs.parts.margin}) > 1 and (ours.new or theirs.new):
         raise Unmergeable("added to what the other side indented anew")
     numbers = [{at for at in side if _NUMBER.fullmatch(old[at].text)} for side in (left, right)]
-    if layout is not Layout.LINES and numbers[0] and numbers[1] and numbers[0] != numbers[1]:
+    if layout is Layout.LIST and numbers[0] and numbers[1] and numbers[0] != numbers[1]:
         raise Unmergeable("two changes to one row of numbers")
     if layout is Layout.WORDS and _borders(ours) & _borders(theirs):
         raise Unmergeable("no untouched word stands between the two edits")
@@ -75,8 +75,8 @@ def _refuse_one_number(old: Sequence[Node], ours: Edit, theirs: Edit) -> None:
         for nodes in (old, ours.new, theirs.new)
     )
     taken = {number for text, number in left.items() if text not in right}
-    is_numbered = 1 < len(before) == len(set(before.values()))
-    if is_numbered and taken & set(right.values()) - set(before.values()):
+    is_numbered = 0 < len(before) == len(set(before.values()))
+    if is_numbered and taken & set(right.values()) - {b"0", *before.values()}:
         raise Unmergeable("one number for two things")
 
 

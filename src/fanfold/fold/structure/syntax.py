@@ -28,7 +28,7 @@ _MAPPING = re.compile(r"object|dictionary|table|inline_table|(?:block|flow)_mapp
 _ENTRY = re.compile(r"pair|.*_pair|table")
 _IMPORT = re.compile(r".*import.*|use_declaration|using_directive|preproc_include|namespace_use_declaration")
 _UNORDERED = re.compile(
-    rf"{_IMPORT.pattern}|{_ENTRY.pattern}|.*comment|keyword_argument|mod_item|method|class"
+    rf"{_IMPORT.pattern}|{_ENTRY.pattern}|.*comment|keyword_argument|mod_item|(?:singleton_)?method|class"
     r"|export_clause|property_signature|jsx_attribute"
     r"|(?:function|method|class|decorated|interface|type|type_alias|struct|enum|trait|impl)"
     r"_(?:definition|declaration|item)"
@@ -38,7 +38,7 @@ _WRAPPER = re.compile(
     r"expression_statement|decorated_definition|export_statement|(?:lexical|variable|type|var|const)_declaration"
     r"|typed_parameter|block_sequence_item|(?:block|flow)_node|literal_element|argument"
 )
-_UNORDERED_TEXT = re.compile(rb"""(?:test|it|describe)[( ]["'`]|export [*{]|__all__\b""")
+_UNORDERED_TEXT = re.compile(rb"""(?:test|it|describe)[( ]["'`]|export [*{]|require\w* ["']|__all__\b""")
 _CATCHES_ALL = re.compile(
     rb"_\s*=>|case _:|default:|except(?: (?:Base)?Exception\b|:)|if __name__ ==|(?:private|protected)$"
 )
