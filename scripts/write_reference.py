@@ -65,7 +65,7 @@ TOPICS = {
     "guides/tasks.md#have-each-change-reviewed": "--review --review-with",
     "guides/tasks.md#require-approval-for-risky-tasks": "resume --gate",
     "guides/tasks.md#be-told-when-a-run-needs-you": "--notify",
-    "concepts/runs.md#conflicts": "--arbiter",
+    "concepts/merging.md#conflicts": "--arbiter",
     "guides/tasks.md#open-a-pull-request": "--pr",
     "concepts/security.md#the-sandbox": "--allow-write --allow-read --no-network",
     "concepts/security.md#secrets": "--env",
