@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from fanfold.core.accounts import PLAN_SPENT
@@ -100,9 +99,14 @@ class Agent:
         return run.redact(word.commit_message(state.done, state.files, run.state.run, self.spec.name))
 
     @property
+    def may_land(self) -> bool:
+        """Whether it is expected to bring a change to the merge queue."""
+        return self.state.writes and self.spec.task.land
+
+    @property
     def ladder(self) -> Ladder:
         """For its children's changes, which meet the hooks as part of its own."""
-        return Ladder(self.run.repo, partial(self.run.executor.checker, self.spec.for_checks))
+        return self.run.queue.ladder(self.spec.for_checks, with_hooks=False)
 
     @property
     def reach(self) -> Reach:

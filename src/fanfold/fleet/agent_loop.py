@@ -26,8 +26,7 @@ async def run_agent(coordinator: Coordinator, agent: Agent) -> None:
     """Sets `agent.end`, unless the agent is stopped."""
     run = agent.run
     try:
-        lands = run.trees and agent.state.writes and agent.spec.task.land
-        with run.queue.expecting(agent.state.id) if lands else nullcontext():
+        with run.queue.expecting(agent.state.id) if run.trees and agent.may_land else nullcontext():
             agent.end = agent.end or agent.finished_earlier() or await _queue_and_work(coordinator, agent)
         return
     except StoreError as error:
@@ -210,8 +209,7 @@ async def _await_upstream(coordinator: Coordinator, agent: Agent) -> Reason | No
     for other in agent.upstream:
         if not other.end:
             coordinator.agents[other.id].dependants.append(agent)
-    lands = agent.state.writes and agent.spec.task.land
-    if skipped := await agent.await_upstream(coordinator.agents, on_branch=not lands):
+    if skipped := await agent.await_upstream(coordinator.agents, on_branch=not agent.may_land):
         return skipped
     if agent.parent:
         await _add_upstream_changes(coordinator, agent)

@@ -23,7 +23,7 @@ async def moved_onto(agent: Agent, onto: str, *, merge_failed: bool) -> Merge:
     )
     names = f"landed: {others}" if others else "landed", f"arriving: {one_line(own.name, 40)}"
     reach = "prose" if merge_failed else agent.reach
-    ladder = agent.ladder if agent.parent else run.queue.ladder(agent.spec.for_checks)
+    ladder = run.queue.ladder(agent.spec.for_checks, with_hooks=not agent.parent)
     return await ladder.graft(own.commit, onto, agent.commit_message, reach, names)
 
 

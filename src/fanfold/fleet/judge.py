@@ -144,7 +144,7 @@ class Judge:
         """The hooks' edits become the agent's work, unless a hook fails."""
         run, agent, work = self._run, self._state, self._state.work
         assert work and work.commit
-        if (agent.hooks and agent.hooks.commit == work.commit) or not await run.hooks.any():
+        if (agent.hooks and agent.hooks.commit == work.commit) or not await run.hooks.active():
             return None
         await self._agent.back_to_work()
         run.emit(Progressed(agent.id, "checking", "your commit hooks"))

@@ -147,13 +147,15 @@ class Landing:
             why += ". Its repair left the conflict open, or dropped its own change"
         if failed:
             why += f". A merge by structure fails the check: {failed.describe(FOR_RECEIPT)}"
-        feedback = conflict_prompt(self._run.state, agent, conflict.files)
+            feedback = prompt("merge_failed", failure=failed.describe(FOR_AGENT))
+        else:
+            feedback = conflict_prompt(self._run.state, agent, conflict.files)
         return Judged(
             agent.id,
             "done",
             Reason(Code.CONFLICT, why),
             "conflict",
-            prompt("merge_failed", failure=failed.describe(FOR_AGENT)) if failed else feedback,
+            feedback,
             onto_tip=True,
             free=self._lost_race(),
             merge_failed=bool(failed),

@@ -57,17 +57,18 @@ class CommitHooks:
         self._place = ""
         self._lock = asyncio.Lock()
 
-    async def any(self) -> bool:
+    async def active(self) -> list[str]:
+        """Those that the checkout has, and that are not skipped."""
         async with self._lock:
             if self._names is None:
                 self._names = await in_thread(self._find)
-        return bool(self._names)
+        return [name for name in self._names if name not in self._skipped]
 
     async def run(
         self, checker: TreeChecker, commit: str, message: str, only: Sequence[str] = HOOKS
     ) -> Hooked:
         """A hook that fails is tried on the base. If it fails there too, it is named and skipped."""
-        while await self.any() and (names := [name for name in self._names or () if name in only]):
+        while names := [name for name in await self.active() if name in only]:
             hooked = await self._run(checker, commit, message, names)
             self._works.update(names[: names.index(hooked.failed.command)] if hooked.failed else names)
             if not (hooked.failed and await self._is_skipped(checker, hooked.failed)):
@@ -124,13 +125,12 @@ class CommitHooks:
 
     async def _is_skipped(self, checker: TreeChecker, failed: CommandResult) -> bool:
         async with self._lock:
-            name, names = failed.command, self._names or []
+            name = failed.command
             if name in self._skipped or (name in self._works and failed.exit_code not in _CANNOT_RUN):
                 return name in self._skipped
             if not (there := await self._failure_on_base(checker, failed)):
                 self._works.add(name)
                 return False
-            self._names = [each for each in names if each != name]
             self._skipped.add(name)
             why = one_line(there.describe(200).partition("\n")[0])
             self._notify(f"Your {name} hook fails on the base too, so it is skipped ({why}).")

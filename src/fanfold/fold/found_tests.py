@@ -334,7 +334,7 @@ class _Change:
         ]
         for item, text in texts.items():
             if text != self._text(item.old):
-                blob = self._repo.git.text("hash-object", "-w", "--stdin", stdin=os.fsencode(text))
+                blob = self._repo.write_blob(os.fsencode(text))
                 rows.append(f"{item.new_mode} {blob}\t{item.path}")
         return self._repo.commit(
             self._repo.write_tree(rows, after), [after], "Put back the tests as they were"

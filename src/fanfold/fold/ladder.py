@@ -60,7 +60,7 @@ class Ladder:
         graft = await in_thread(self._repo.graft, commit, onto, message)
         merge = await self._climb(graft, [onto], message, reach, names)
         if merge.conflicts or not (
-            merge.proposed and self._checker and self._hooks and await self._hooks.any()
+            merge.proposed and self._checker and self._hooks and await self._hooks.active()
         ):
             return merge
         # No author has written this code, so the user's formatters and linters have yet to see it.
@@ -92,13 +92,16 @@ class Ladder:
         base, ours, theirs = files.texts[lock]
         if not self._checker:
             return files.settle(Resolved(shown(lock), "regenerated"), lock, ours)
-        both = await in_thread(merge_texts, lock, base, ours, theirs)
         async with self._checker() as checker:
-            for start in [ours, theirs, both.text] if both else [ours, theirs]:
+
+            async def made_from(start: bytes) -> bool:
                 commit = await in_thread(files.commit_with, lock, start)
                 ran, edited = await checker.edit(commit, lock_files.command_for(lock, ours), set_up=False)
-                if not ran.exit_code and await in_thread(files.take_lock, lock, edited):
-                    break
+                return not ran.exit_code and await in_thread(files.take_lock, lock, edited)
+
+            is_made = await made_from(ours) or await made_from(theirs)
+            if not is_made and (both := await in_thread(merge_texts, lock, base, ours, theirs)):
+                await made_from(both.text)
         return None
 
 

@@ -109,7 +109,7 @@ class PullRequests:
         return None
 
     async def _propose_alone(self, checker: TreeChecker, agent: AgentState) -> None:
-        """Propose one task on the base, with only its prerequisites. If that fails, propose its commit."""
+        """Propose one task on the base, with only its prerequisites. If that fails, propose its batch."""
         state, repo = self._state, self._repo
         branch = f"{state.published.branch}--{ref_part(agent.name)}"
         needed = _with_prerequisites(state, agent)

@@ -108,8 +108,8 @@ class MergeQueue:
         self._check_seconds = 0.0
         self._in_batches, self._alone = FailureRate(), FailureRate()
 
-    def ladder(self, requirements: Requirements) -> Ladder:
-        return Ladder(self._repo, partial(self._checker, requirements), self._hooks)
+    def ladder(self, requirements: Requirements, *, with_hooks: bool = True) -> Ladder:
+        return Ladder(self._repo, partial(self._checker, requirements), self._hooks if with_hooks else None)
 
     @contextmanager
     def expecting(self, agent: str) -> Iterator[None]:

@@ -10,7 +10,7 @@ import psutil
 from fanfold.core.errors import FanfoldError
 from fanfold.core.refs import Refs
 from fanfold.core.text import ending, inert
-from fanfold.trees.repository import Repository
+from fanfold.trees.repository import Repository, is_true
 
 SECONDS = 120
 
@@ -24,7 +24,7 @@ class Signer:
 
     @property
     def is_on(self) -> bool:
-        return self._repo.users_setting("commit.gpgsign").lower() in ("true", "yes", "on", "1")
+        return is_true(self._repo.users_setting("commit.gpgsign"))
 
     def copy_of(self, commit: str) -> str:
         """Its signed copy, or `commit` itself if it has none."""

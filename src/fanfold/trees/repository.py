@@ -65,6 +65,11 @@ class UsersRefs:
     """The one that is checked out."""
 
 
+def is_true(value: str) -> bool:
+    """As git reads a boolean in its config."""
+    return value.lower() in ("true", "yes", "on", "1")
+
+
 def _rev_parse(git: Git, *options: str) -> list[str]:
     """An answer for each option. One call gives them all, unless a path holds a newline."""
     answers = git.text("rev-parse", *options).split("\n")
@@ -138,7 +143,7 @@ class Repository:
     def sparse_patterns(self) -> bytes | None:
         """The patterns of the user's sparse checkout, or None if it is not sparse."""
         patterns = self.git_dir / "info/sparse-checkout"
-        is_on = self.config.get("core.sparsecheckout", "").lower() in ("true", "yes", "on", "1")
+        is_on = is_true(self.config.get("core.sparsecheckout", ""))
         return patterns.read_bytes() if is_on and patterns.is_file() else None
 
     def untracked(self, *, only_ignored: bool = False) -> list[str]:

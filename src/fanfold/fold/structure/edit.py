@@ -1,7 +1,7 @@
 """What one side has done to a node's children: which it kept, added, replaced or removed."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -60,7 +60,7 @@ class Edit:
     changed: set[int] = field(default_factory=set)
     """Those that are gone, or differ in more than white space."""
     kept: dict[int, Node] = field(default_factory=dict)
-    added: defaultdict[int, list[Node]] = field(default_factory=lambda: defaultdict(list))
+    added: dict[int, list[Node]] = field(default_factory=dict)
     """Before the child at that position."""
     replaced: dict[int, list[Node]] = field(default_factory=dict)
     """In place of the children that are gone from that position on."""

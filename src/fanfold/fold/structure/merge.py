@@ -33,7 +33,7 @@ class _Merger:
     def node(self, base: Node, ours: Node, theirs: Node) -> Node:
         sides = base, ours, theirs
         return replace(
-            chosen(base, ours, theirs) if ours.content != base.content else theirs,
+            theirs if ours.content == base.content else ours,
             text=self.text(*sides),
             gap=chosen(*(side.gap for side in sides)),
             lead=self._comment(*(side.lead for side in sides)),

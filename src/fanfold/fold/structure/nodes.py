@@ -78,7 +78,7 @@ class Node:
     @property
     def signature(self) -> bytes:
         """What stays the same when it is only formatted anew."""
-        return b"".join(self.text.split())
+        return squeezed(self.text)
 
     @property
     def is_apart(self) -> bool:

@@ -59,9 +59,10 @@ def _refuse_orphan(old: Sequence[Node], layout: Layout, node: Node, at: int, oth
     is_line, before = layout is Layout.LINES and not node.is_apart, other.kept.get(at - 1)
     if not before and ((is_line and not node.key) or (at < len(old) and at not in other.kept)):
         raise Unmergeable("added to what the other side removed")
-    for mark in (b"|", b",") if before and is_line and node.key else ():
-        if before and 0 < node.text.count(mark) == old[at - 1].text.count(mark) != before.text.count(mark):
-            raise Unmergeable("a row lacks the other side's column")
+    if before and is_line and node.key:
+        for mark in (b"|", b","):
+            if 0 < node.text.count(mark) == old[at - 1].text.count(mark) != before.text.count(mark):
+                raise Unmergeable("a row lacks the other side's column")
 
 
 def _refuse_one_number(old: Sequence[Node], ours: Edit, theirs: Edit) -> None:
