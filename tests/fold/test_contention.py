@@ -58,6 +58,18 @@ async def test_tasks_that_each_add_a_changelog_line_all_land_with_no_repair(repo
     git(repo, "apply", "../patch")
 
 
+@pytest.mark.usefixtures("unconfined")
+@pytest.mark.parametrize(("argument", "ending"), [("2", "conflict"), ("b=2", "merged")])
+async def test_a_new_parameter_is_not_moved_from_where_another_file_gives_it(repo, argument, ending):
+    commit(repo, {"lib.py": "def f(x):\n    return x\n"})
+    add = "sed -i 's/(x)/(x, §=0)/' lib.py"
+    second = f"{after_landing(repo, 'a')}; {add.replace('§', 'b')}; echo 'f(1, {argument})' > user.py"
+    tasks = {"a": add.replace("§", "a"), "b": second}
+    result = await run(tasks, check="true", repairs=0)
+    assert endings(result) == {"a": "merged", "b": ending}
+    assert ("b=0" in git(repo, "show", f"{result['branch']}:lib.py")) == (ending == "merged")
+
+
 async def test_tasks_that_each_rewrite_one_line_all_land_with_one_repair_each(repo, scripted):
     model = scripted(appending)
     result = await run({name: name for name in NAMES}, model=NATIVE, repairs=1, check="true")

@@ -130,12 +130,20 @@ class _Files:
             if is_lock:
                 self.texts[path] = texts
                 continue
-            both = merge_texts(path, *texts, unordered_only=reach == "unordered")
+            sides = self._graft.labels
+            callers = self._python_files(*sides, path), self._python_files(*sides[::-1], path)
+            both = merge_texts(path, *texts, unordered_only=reach == "unordered", callers=callers)
             if both and (both.is_prose or reach != "prose"):
                 self.settle(
                     Resolved(shown(path), "structure", both.lines[:_MOST_LINES_NAMED]), path, both.text
                 )
                 self._proposed += [] if both.is_prose else [shown(path)]
+
+    def _python_files(self, side: str, other: str, but: str) -> Iterator[bytes]:
+        """Those that `side` has and `other` does not, or has with another text."""
+        items = self._repo.differences(other, side)
+        blobs = [item.new for item in items if item.new and item.path.endswith(".py") and item.path != but]
+        yield from self._repo.read(blobs, LARGEST).values()
 
     def settle(self, how: Resolved, path: str, text: bytes) -> None:
         self._settled[path] = text

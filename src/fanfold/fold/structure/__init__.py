@@ -1,11 +1,11 @@
-"""Merging one file by its structure, where git sees a conflict. It is a pure function of three texts.
+"""Merging one file by its structure, where git sees a conflict. It is a pure function of the texts.
 
 The result is a proposal: it parses and defines nothing twice, but only a check can say that it is right.
 """
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -39,20 +39,32 @@ def is_shared_by_design(path: str) -> bool:
 
 
 def merge_texts(
-    path: str, base: bytes | None, ours: bytes, theirs: bytes, *, unordered_only: bool = False
+    path: str,
+    base: bytes | None,
+    ours: bytes,
+    theirs: bytes,
+    *,
+    unordered_only: bool = False,
+    callers: Sequence[Iterable[bytes]] = ((), ()),
 ) -> Merged | None:
     """None if the two sides conflict. `base` is None if both have added the file.
 
     With `unordered_only`, only what means the same in any order is merged: imports, keys, definitions, prose.
+    `callers` are each side's other Python files. They are read only if a parameter has moved.
     """
     try:
-        return _merge(language_of(path), base, ours, theirs, unordered_only or base is None)
+        return _merge(language_of(path), base, ours, theirs, unordered_only or base is None, callers)
     except (Unmergeable, RecursionError):
         return None
 
 
 def _merge(
-    language: Language, base: bytes | None, ours: bytes, theirs: bytes, unordered_only: bool
+    language: Language,
+    base: bytes | None,
+    ours: bytes,
+    theirs: bytes,
+    unordered_only: bool,
+    callers: Sequence[Iterable[bytes]],
 ) -> Merged:
     texts = [text.removeprefix(BOM_UTF8) for text in (base or b"", ours, theirs)]
     if not all(map(_is_plain_text, texts)) or len({b"\r\n" in text for text in texts if b"\n" in text}) > 1:
@@ -70,7 +82,8 @@ def _merge(
         if not language.is_valid(text):
             raise Unmergeable("the result does not parse")
         if language.grammar == "python":
-            refuse_shifted_arguments(text, *texts[1:])
+            for side, others in zip(texts[1:], callers, strict=True):
+                refuse_shifted_arguments(text, side, filter(language.is_valid, others))
     refuse_loss(text, *texts, is_code=bool(language.grammar) and not language.is_data)
     refuse_twice_defined(*_parsed(language, (text, *texts[1:])))
     old, lines = closer[1].splitlines(), text.splitlines()

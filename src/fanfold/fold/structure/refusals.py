@@ -6,8 +6,8 @@ Each function raises `Unmergeable`.
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 
 from fanfold.fold.structure.edit import Edit, matched
 from fanfold.fold.structure.nodes import Layout, Node, Parts, Unmergeable, chosen
@@ -124,15 +124,21 @@ def refuse_loss(result: bytes, base: bytes, ours: bytes, theirs: bytes, *, is_co
         raise Unmergeable("the shebang is not first")
 
 
-def refuse_shifted_arguments(result: bytes, *sides: bytes) -> None:
+def refuse_shifted_arguments(result: bytes, side: bytes, other_files: Iterable[bytes]) -> None:
     """In Python, whether a side gives its new parameter by position, where the other's now stands."""
-    parameters, calls = _signatures(result)
-    for own_parameters, own_calls in map(_signatures, sides):
-        for function, names in own_parameters.items():
-            merged = parameters.get(function, names)
-            for count in own_calls.get(function, set()) & calls.get(function, set()):
-                if merged[:count] != names[:count] and len(merged) > len(names):
-                    raise Unmergeable(f"an argument of {function} would go to another parameter")
+    (parameters, calls), (own_parameters, own_calls) = _signatures(result), _signatures(side)
+    shifted = {
+        function: (names, merged)
+        for function, names in own_parameters.items()
+        if len(merged := parameters.get(function, names)) > len(names) and merged[: len(names)] != names
+    }
+    if not shifted:
+        return
+    kept = {function: counts & calls.get(function, set()) for function, counts in own_calls.items()}
+    for given in chain([kept], (_signatures(text)[1] for text in other_files)):
+        for function, (names, merged) in shifted.items():
+            if any(merged[:count] != names[:count] for count in given.get(function, ())):
+                raise Unmergeable(f"an argument of {function} would go to another parameter")
 
 
 def _signatures(source: bytes) -> tuple[dict[str, list[str]], dict[str, set[int]]]:

@@ -43,6 +43,9 @@ _CATCHES_ALL = re.compile(
     rb"_\s*=>|case _:|default:|except(?: (?:Base)?Exception\b|:)|if __name__ ==|(?:private|protected)$"
 )
 _ROUTE = re.compile(rb"""(?m)^\s*(@[\w.]+\(["']/.*)""")
+_SWITCH = re.compile(
+    rb"\b(?:(?i:(?:en|dis)(able)|(?:de|un)?(activate|register|subscribe|install)))(?=(?:[A-Z_]\w{0,80})?$)"
+)
 _LISTS_OF_PACKAGES = (b"dependencies", b"dependency-groups", b"dev", b"test")
 _NAMING_FIELDS = ("alias", "key", "name", "declarator", "pattern", "property")
 _REQUIREMENT = re.compile(rb"""["']?(@?\w[\w./-]*+)(?:\[[^\]]*+\])?\s*+(?:[<>=~!@;].*|["']?)""")
@@ -282,12 +285,18 @@ def _key(node: ts.Node, parent: ts.Node) -> bytes | None:
 
 
 def _key_of_call(node: ts.Node) -> bytes | None:
-    """A call such as `set_timeout(5)`, `put("a", 1)` or `test("a", ...)` sets or defines something."""
+    """A call such as `set_timeout(5)`, `put("a", 1)` or `test("a", ...)` sets or defines something.
+
+    `enable(x)` and `disable(x)` set one thing.
+    """
     arguments = node.child_by_field_name("arguments")
     if not arguments:
         return None
-    callee = squeezed(_text(node)[: arguments.start_byte - node.start_byte])
+    written = squeezed(_text(node)[: arguments.start_byte - node.start_byte])
+    callee, is_switch = _SWITCH.subn(lambda verb: (verb[1] or verb[2]).lower(), written)
     if arguments.named_child_count and _STRING.fullmatch(arguments.named_children[0].type):
         return callee + _text(arguments.named_children[0]) + b"()"
+    if is_switch:
+        return callee + b"".join(map(_name, arguments.named_children[:1])) + b"()"
     is_setter = arguments.named_child_count == 1 and re.search(rb"(?:^|[.>])[sS]et[A-Z_]\w*$", callee[-80:])
     return callee + b"()" if is_setter else None
