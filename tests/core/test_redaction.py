@@ -5,7 +5,8 @@ from fanfold.core.redaction import FREE_TEXT, redacted
 from fanfold.core.values import Reason, Review, Word
 
 # Ids, names, paths, commands, options and prompts. An agent or a resume needs them exactly as they were.
-VERBATIM = """about after agent arbiter base branch by carried check code commit conflicts duty files folder
+VERBATIM = """binary edited_tests removed_tests
+about after agent arbiter base branch by carried check code commit conflicts duty files folder
 head ignored kind member members merge model name nickname node onto owner parent phase prompt provider result
 risk role run sender settings sha256 source start status tag task tasks team tool turn worker
 feedback opening account reminder mends failing agents moved resolved"""

@@ -413,6 +413,18 @@ class Flagged(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Inspected(Event):
+    """What git shows of the agent's latest work. Unlike a flag, none of it is held against the work."""
+
+    agent: str
+    edited_tests: tuple[FileChange, ...] = ()
+    """Tests, fixtures and runner settings that were there before it."""
+    removed_tests: tuple[str, ...] = ()
+    binary: tuple[tuple[str, int], ...] = ()
+    """The path and size of each binary file that it adds or edits."""
+
+
+@dataclass(frozen=True, slots=True)
 class Reviewed(Event):
     agent: str
     review: Review

@@ -92,6 +92,9 @@ class AgentState:
     told_of_erasing: bool = False
     review: Review | None = None
     flags: list[Reason] = field(default_factory=list)
+    inspected: ev.Inspected | None = None
+    settled: bool | None = None
+    """For an arbiter, whether its resolution became the author's work. None until that is known."""
     pages: dict[str, None] = field(default_factory=dict)
     plan: Json | None = None
     inbox: dict[int, ev.Mailed] = field(default_factory=dict)
@@ -339,6 +342,8 @@ class AgentState:
                 self.review = event.review
             case ev.Flagged():
                 self.flags.append(event.flag)
+            case ev.Inspected():
+                self.inspected = event
             case ev.Fetched():
                 self.pages[event.url] = None
             case ev.Ended():
@@ -584,6 +589,13 @@ class RunState:
                 self.applied = event.commit
             case ev.RunClosed():
                 self.status, self.reason, self.closed_at = event.status, event.reason, event.at
+            case ev.Snapshotted(arbiter=str(arbiter)) if arbiter in self.history:
+                self.history[arbiter].settled = True
+                self.history[event.agent].apply(event)
+            case ev.Ended(merge="conflict"):
+                for below in map(self.history.__getitem__, self.history[event.agent].reviewers):
+                    below.settled = bool(below.settled)
+                self.history[event.agent].apply(event)
             case _ if agent_id := getattr(event, "agent", None):
                 self.history[agent_id].apply(event)
 

@@ -7,6 +7,9 @@ from fanfold.core.codes import WITHHELD, Code
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 
+Step = tuple[str, str]
+"""A command, and what it does."""
+
 _CRASHED = (Code.GAVE_UP, Code.COORDINATOR_DIED)
 _NAME_THE_STATUS = (Code.PAUSED, Code.GAVE_UP)
 """Reason codes whose message already says that the run has paused or stopped."""
@@ -29,12 +32,30 @@ def why_not_ok(agent: AgentState) -> str:
     return f"{reason.code}: {reason.message}" if reason.code in WITHHELD else reason.message
 
 
-def next_steps(state: RunState, agent: AgentState) -> list[tuple[str, str]]:
-    """The commands that would unblock it, each with what it does."""
+def task_command(verb: str, state: RunState, agent: AgentState, option: str = "") -> str:
+    return " ".join(filter(None, ["fanfold", verb, state.run, option, shlex.quote(one_line(agent.name))]))
+
+
+def revisions(state: RunState, agent: AgentState) -> list[Step]:
+    """The commands that change the fate of a task that has ended."""
+    if not agent.end or agent.parent or agent.duty or agent.member or state.is_gateways:
+        return []
+    converses = agent.attempt and agent.attempt.account
+    steps = [(f'{task_command("send", state, agent)} "MESSAGE"', "have it go on from its files")]
+    return [
+        *(steps if converses else []),
+        (task_command("resume", state, agent, "--retry"), "start it again from nothing"),
+        (task_command("drop", state, agent), "leave it out of the run"),
+    ]
+
+
+def next_steps(state: RunState, agent: AgentState) -> list[Step]:
+    """The commands that would get it further, if it did not succeed. An approval comes last."""
+    if agent.end and not agent.end.ok and agent.status in ("done", "failed", "stopped"):
+        return revisions(state, agent)
     name, steps = shlex.quote(one_line(agent.name)), []
     if awaits_reply(agent) and not agent.inbox:
-        then = "" if state.status == "running" else ", then resume"
-        steps.append((f'fanfold send {state.run} {name} "MESSAGE"', f"answer it{then}"))
+        steps.append((f'fanfold send {state.run} {name} "MESSAGE"', "answer it"))
     if awaits_approval(agent):
         what = "accept what it does to the tests" if agent.weakens_tests else "let it run"
         what = "accept that it drops others' work" if agent.erases_work else what

@@ -139,6 +139,8 @@ class Judge:
         repo = self._run.repo
         self._landing.flag(await in_thread(change_flags.large_files, repo, written))
         self._landing.flag(await in_thread(change_flags.case_collisions, repo, work.commit, written))
+        if seen := await in_thread(change_flags.inspect, repo, work, self._state.inspected):
+            self._run.emit(seen)
 
     async def _hooks(self) -> Judged | None:
         """The hooks' edits become the agent's work, unless a hook fails."""

@@ -1,14 +1,35 @@
-"""What a person should look at in a change that passes: large files, and names that clash in case."""
+"""What a person should look at in a change that passes: tests, large or binary files, names that clash."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fanfold.core.codes import Code
+from fanfold.core.events import Inspected, Snapshotted
 from fanfold.core.text import listing, plural
-from fanfold.core.values import Reason
+from fanfold.core.values import FileChange, Reason
+from fanfold.fold import patches
 from fanfold.trees.case_insensitive import collisions
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Difference, Repository
 from fanfold.trees.snapshot import LARGE
+
+
+def inspect(repo: Repository, work: Snapshotted, known: Inspected | None) -> Inspected | None:
+    """None if it would add nothing to what is `known` of the agent's earlier work. Blocks."""
+    worth = any(patches.is_for_tests(file.path) or not (file.added or file.removed) for file in work.files)
+    files = patches.stat(repo, str(work.start), str(work.commit)) if worth else []
+    tests = [
+        file for file in files if file.status != "added" and patches.is_for_tests(file.old_path or file.path)
+    ]
+    gone = {file.path for file in tests if file.status == "deleted" or not patches.is_for_tests(file.path)}
+    edited = sorted((file for file in tests if file.path not in gone), key=lambda file: -file.removed)
+    seen = Inspected(
+        work.agent,
+        tuple(FileChange(file.path, file.added, file.removed) for file in edited),
+        tuple(file.old_path or file.path for file in tests if file.path in gone),
+        tuple((file.path, file.size) for file in files if file.size and file.status != "deleted"),
+    )
+    return None if replace(known or Inspected(work.agent), at=seen.at) == seen else seen
 
 
 def large_files(repo: Repository, written: Sequence[Difference]) -> Reason | None:
