@@ -145,6 +145,17 @@ class Proposed(Event):
     branch: str
     commit: str
     url: str
+    digest: str = ""
+    """Of its title and body."""
+    withdrawn: bool = False
+    """Its work has left the result, so the run closes it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Relayed(Event):
+    """These comments and CI failures of the run's pull requests have been passed on."""
+
+    keys: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)

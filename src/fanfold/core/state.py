@@ -398,7 +398,8 @@ class RunState:
     teams: dict[str, Board] = field(default_factory=dict)
     phase: str = ""
     value: Any = None
-    pushed: set[str] = field(default_factory=set)
+    pushed: list[str] = field(default_factory=list)
+    relayed: set[str] = field(default_factory=set)
     proposals: dict[str, ev.Proposed] = field(default_factory=dict)
     """By branch."""
     accounts: defaultdict[str, Account] = field(default_factory=lambda: defaultdict(Account))
@@ -542,7 +543,9 @@ class RunState:
             case ev.Returned():
                 self.value = event.value
             case ev.Pushing():
-                self.pushed.add(event.commit)
+                self.pushed.append(event.commit)
+            case ev.Relayed():
+                self.relayed.update(event.keys)
             case ev.Proposed():
                 self.proposals[event.branch] = event
             case ev.Noticed():
