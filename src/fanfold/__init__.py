@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fanfold.flows.planning import plan
     from fanfold.flows.reduce import reduce
     from fanfold.flows.workflow import agent, budget, log, parallel, phase, pipeline, spawn
+    from fanfold.runs.client import RunClient
     from fanfold.teams.team import team
     from fanfold.workers.function.job import Job
 
@@ -29,6 +30,7 @@ __all__ = [
     "Job",
     "Link",
     "Receipt",
+    "RunClient",
     "Task",
     "UsageError",
     "Worker",
@@ -56,6 +58,7 @@ _HOMES = {
     "flows.planning": ("plan",),
     "flows.reduce": ("reduce",),
     "flows.workflow": ("agent", "budget", "log", "parallel", "phase", "pipeline", "spawn"),
+    "runs.client": ("RunClient",),
     "teams.team": ("team",),
     "workers.function.job": ("Job",),
 }

@@ -1,4 +1,4 @@
-"""`python dying.py POINT ARGUMENT...` runs fanfold, and kills it at a named point of its second task."""
+"""`python dying.py POINT ARGUMENT...` runs fanfold, and kills it at a named point."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from fanfold.cli import main
 from fanfold.fleet.judge import Judge
 from fanfold.fold.batch import Batch
 from fanfold.fold.queue import MergeQueue
+from fanfold.fold.rewrite import Rewrite
 from fanfold.trees.repository import Repository
 from fanfold.trees.tree import Tree
 
@@ -21,6 +22,9 @@ POINTS = {
     "before-recording-landing": (MergeQueue, "_advance", False, 1),
     "before-moving-branch": (Repository, "publish", False, 1),
     "after-moving-branch": (Repository, "publish", True, 1),
+    "first-check": (Batch, "check", False, 0),
+    "before-swap": (Rewrite, "_swap", False, 0),
+    "first-move": (Repository, "publish", False, 0),
 }
 
 if __name__ == "__main__":

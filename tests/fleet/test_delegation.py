@@ -309,7 +309,7 @@ def test_a_user_can_message_one_agent_and_stop_another_with_its_child(repo, mark
     until(lambda: (marks / "child").exists() and (marks / "other").exists())
     fanfold("send", "other", "Use tabs")
     fanfold("stop", "lead")
-    assert "not going" in fanfold("send", "lead", "Hello", code=1).stderr
+    assert "Name that task" in fanfold("send", "lead/child", "Hello", code=2).stderr
     (marks / "go").touch()
     result = json.loads(process.communicate()[0])
     assert endings(result) == {"lead": "stopped", "lead/child": "stopped", "other": "merged"}

@@ -1,13 +1,13 @@
 """Every way to start work goes through `Coordinator.start`, and so meets the same rules."""
 
 import ast
+import asyncio
 from pathlib import Path
 
 import pytest
 
 import fanfold
-from fanfold import Fleet, Task, UsageError, reduce, team
-from fanfold.fleet import coordinator_of
+from fanfold import Fleet, RunClient, Task, UsageError, reduce, team
 from fanfold.fleet.coordinator import StartRules
 from fanfold.testing import Call, Shell
 from tests.gateway.talking import talking
@@ -100,7 +100,7 @@ async def test_an_approved_task_meets_the_rules_again(repo, marks, checked):
         fleet.spawn(awaiting("go"), name="other", read_only=True)
         risky = fleet.spawn("echo git push --force", name="risky")
         assert (await risky.wait()).reason.code == "needs_approval"
-        assert coordinator_of(fleet).handle({"command": "approve", "agent": risky.id}) == {"started": True}
+        assert await asyncio.to_thread(RunClient.find().approve, "risky") == "started"
         (marks / "go").touch()
     assert checked.count("risky") == 2
 

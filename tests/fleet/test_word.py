@@ -9,7 +9,7 @@ from fanfold.store.runs import find_run
 from fanfold.testing import Call, Shell
 from tests.in_process import command
 from tests.repos import git
-from tests.running import NATIVE, by_name, endings, eventually, kept, run, tasks_of
+from tests.running import NATIVE, by_name, endings, eventually, kept, report, run, tasks_of
 
 TEXT_CALL = '<tool_call>{"name": "Write", "arguments": {"file_path": "b", "content": "b"}}</tool_call>'
 
@@ -51,8 +51,8 @@ async def test_a_withheld_task_is_blocked_shown_and_goes_on_once_it_is_answered_
     assert "asks, question: which table?" in shown and f"fanfold resume {name} --approve half" in shown
     assert "the second needs a key" in (await asyncio.to_thread(command, "ps"))
 
-    sent = await asyncio.to_thread(command, "send", name, "asks", "The users table.")
-    assert f"fanfold resume {name}" in sent
+    sent = await asyncio.to_thread(report, "send", name, "asks", "The users table.", code=3)
+    assert codes(sent) == {"half": "partial", "mute": "cannot"}
     second = await run(tasks, model=NATIVE, resume=name, approve=["half"])
     assert second["status"] == "done" and set(endings(second).values()) == {"merged"}
     assert sum(request.prompt == "half" for request in model.requests) == 2

@@ -13,7 +13,8 @@ from fanfold.executor.check_history import CheckHistory
 from fanfold.executor.checks import Checker
 from fanfold.executor.commands import CommandResult
 from fanfold.fold.batch import Change
-from fanfold.fold.queue import Conflict, MergeQueue
+from fanfold.fold.queue import MergeQueue
+from fanfold.fold.refusals import Conflict
 from fanfold.trees.repository import Repository
 from tests.repos import git
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.revision import Message, Revision
 from fanfold.runs.client import NotGoing, RunClient
 from fanfold.store import control
 from fanfold.store.runs import find_run
@@ -28,41 +29,40 @@ def test_importing_it_imports_no_engine():
 
 
 async def test_commands_reach_the_coordinator_and_are_repeated_until_it_is_ready(folder):
-    requests, replies = [], [{"later": True}, {"started": True}, {"started": False}, {}, {}, {}]
+    requests, replies = [], [{"later": True}, {"outcome": "started"}, {"outcome": "sent"}, {}, {}]
+    (agent,) = folder.read().agents
 
-    def handle(request):
+    async def handle(request):
         requests.append(request)
         if not replies:
             raise UsageError("not_going", "That agent is not going.")
         return replies.pop(0)
 
     def act(client):
-        assert [client.approve("1"), client.approve("2")] == ["started", "deferred"]
-        client.send("1", "Hello.", "host")
-        client.stop("1")
+        assert [client.approve("a"), client.send(agent, "Hello.", "host")] == ["started", "sent"]
+        client.stop("a")
         client.pause()
         with pytest.raises(FanfoldError, match="That agent") as refused:
-            client.send("1", "Again.")
+            client.stop("a")
         assert type(refused.value) is FanfoldError  # So the command exits with 1.
 
     with folder.lock():
         async with control.serve(folder, handle):
             await asyncio.to_thread(act, RunClient(folder))
-    assert requests == [
-        *({"command": "approve", "agent": agent} for agent in "112"),
-        {"command": "send", "agent": "1", "text": "Hello.", "from": "host"},
-        {"command": "stop", "agent": "1"},
-        {"command": "pause"},
-        {"command": "send", "agent": "1", "text": "Again."},
+    revisions = [Revision.from_json(request["revision"]) for request in requests[:3]]
+    assert revisions == [
+        *[Revision(approve=(agent,))] * 2,
+        Revision(messages=(Message(agent, "Hello.", "host"),)),
     ]
+    assert requests[3:] == [stop := {"command": "stop", "agent": agent}, {"command": "pause"}, stop]
 
 
 async def test_an_ended_run_refuses_commands_and_needs_no_waiting(folder):
     client = RunClient(folder)
-    for command in (client.stop, client.pause, lambda: client.send("1", "Hello.")):
+    for command in (client.stop, client.pause):
         with pytest.raises(NotGoing):
             command()
-    with pytest.raises(UsageError, match="no such agent"):
+    with pytest.raises(UsageError, match="has no task"):
         client.approve("nobody")
     assert not folder.halted() and not client.send_to_teammate("*", "Hello.")
     assert client.wait(0) and client.state.status == "done"

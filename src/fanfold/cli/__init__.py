@@ -25,6 +25,7 @@ GROUPS = {
         "run": "Run a list of tasks or a workflow, and fold the work into one checked branch.",
         "map": "Run one prompt for each item of a list.",
         "fix": "Turn a check's failures into tasks, until none is left.",
+        "merge": "Fold branches that people or other tools made into one checked branch.",
         "plan": "Have an agent turn a goal into a task file that you can edit.",
     },
     "Watch a run": {
@@ -35,7 +36,9 @@ GROUPS = {
         "attach": "Watch a run live, and steer its agents with keys.",
     },
     "Steer a run": {
-        "send": "Send a message to an agent at work. It reads it at its next turn.",
+        "send": "Send a message to an agent. One that has ended goes on, and its commit is replaced.",
+        "add": "Bring more tasks or a branch into a run, or hand back a task that you took over.",
+        "drop": "Rebuild a run's branch without some tasks, with no model.",
         "pause": "Let agents finish their turn, then rest until resumed.",
         "stop": "Stop a run or one agent now, and keep its work.",
         "resume": "Go on with a run, repeating nothing that finished.",
@@ -75,7 +78,7 @@ INSIDE = {
     "doctor": COMMANDS["doctor"],
 }
 
-_MAY_ASK = ("run", "map", "fix", "plan", "resume")
+_MAY_ASK = ("run", "map", "fix", "merge", "plan", "resume", "send", "add")
 
 
 def _version() -> str:
@@ -122,7 +125,7 @@ def _asking_for_trust(call: Callable[[], int | None]) -> int | None:
 
 def execute(arguments: list[str]) -> int:
     arguments = [
-        STDIN if word == "-" and (arguments[0] == "run" or before == "--from") else word
+        STDIN if word == "-" and (arguments[0] in ("run", "add") or before == "--from") else word
         for before, word in pairwise(["", *arguments])
     ]
     # The parser has no option whose value may be left out.

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 
 from fanfold.cli import INTERRUPTED
@@ -48,14 +48,12 @@ class _RingingProgress(Progress):
                 await in_thread(ring_bell)
 
 
-def run_and_report(
-    work: Work, *, as_json: bool, resume: str | None = None, approve: Sequence[str] = ()
-) -> int:
-    return print_outcome(work, *run_with_progress(work, resume=resume, approve=approve), as_json=as_json)
+def run_and_report(work: Work, *, as_json: bool, resume: str | None = None) -> int:
+    return print_outcome(work, *run_with_progress(work, resume=resume), as_json=as_json)
 
 
 def run_with_progress(
-    work: Work, *, resume: str | None = None, approve: Sequence[str] = (), last: bool = True
+    work: Work, *, resume: str | None = None, last: bool = True
 ) -> tuple[RunState | None, bool]:
     """Unless it is the command's `last` run, the user is called only if it does not succeed."""
     view: _RingingProgress | None = None
@@ -68,7 +66,7 @@ def run_with_progress(
         warn(f"! {work.notice}")
     try:
         with redirect_stdout(sys.stderr):  # A workflow's prints must not mix with the result.
-            return asyncio.run(runner.run_work(work, make_view, resume=resume, approve=approve))
+            return asyncio.run(runner.run_work(work, make_view, resume=resume))
     finally:
         if view and view.state and view.state.run and (last or view.state.status != "done"):
             call_user(view.state, ring=not view.interrupted)

@@ -1,5 +1,3 @@
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +11,8 @@ def command(
     /,
     *,
     approve: Annotated[list[str] | None, Parameter(metavar="TASK")] = None,
+    retry: Annotated[list[str] | None, Parameter(metavar="TASK")] = None,
+    base: Annotated[str | None, Parameter(metavar="REF")] = None,
     flags: ResumeFlags | None = None,
 ) -> int:
     """
@@ -22,21 +22,18 @@ def command(
         A run's id, or the start of it. Default: this project's latest run.
     approve
         A blocked task that may now run, or whose work may land if its checks pass. May be repeated.
+    retry
+        A task to start again from nothing, whether it failed, landed, or was stopped or dropped.
+        Other tasks that failed are then left alone. May be repeated.
+    base
+        Move the run's work onto this commit. It is merged and checked again, and repaired if need be.
     """
+    from fanfold.cli.launch import resume, revise
+    from fanfold.cli.run_arguments import announced
+    from fanfold.core.revision import Revision
     from fanfold.store.runs import find_run
 
-    flags = flags or ResumeFlags()
-    folder = find_run(run, Path.cwd())
-    if flags.detach:
-        from fanfold.cli.launch import print_detached, print_preflight
-        from fanfold.runs.client import RunClient
-
-        RunClient(folder).resume(flags.given(), approve or (), pr=flags.pr, on_preflight=print_preflight)
-        return print_detached(folder, as_json=flags.json)
-    from fanfold.cli.foreground import run_and_report
-    from fanfold.flows.source import read_again
-
-    folder.await_release()
-    with redirect_stdout(sys.stderr):
-        work = read_again(folder.read(), flags.given(), flags.pr)
-    return run_and_report(work, resume=folder.run, approve=approve or (), as_json=flags.json)
+    folder, flags = find_run(run, Path.cwd()), flags or ResumeFlags()
+    again = tuple(agent.id for agent in announced(folder.read(), "retry", retry)) if retry else ()
+    revision = Revision(approve=tuple(approve or ()), retry=again, base=base)
+    return (revise if (approve or retry) and not base else resume)(folder, revision, flags, reread=True)

@@ -1,10 +1,13 @@
 """Finding the run and task that `[RUN] [TASK]` name, and saying why a run is not going."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fanfold.cli.output import warn
 from fanfold.core.errors import UsageError
 from fanfold.core.options import suggestion
+from fanfold.core.revision import Verb, consequences, require
 from fanfold.core.state import AgentState, RunState
 from fanfold.store.home import project_of
 from fanfold.store.runs import RunFolder, find_run, list_runs, matching_runs
@@ -54,6 +57,22 @@ def _with_agent(target: Target, word: str, also: str) -> Target:
         f"{len(found)} tasks that start with {word!r}." if found else f"no task {word!r}. {also}".strip()
     )
     raise UsageError("no_task", f"Run {target.state.run} has {problem} {hint}")
+
+
+def find_targets(words: Sequence[str], default: str | None = None) -> tuple[Target, Sequence[str]]:
+    """The run and the tasks that `[RUN] TASK...` name."""
+    target = find_target(words[0], None, default)
+    return target, words if target.agent else words[1:]
+
+
+def announced(state: RunState, verb: Verb, words: Sequence[str]) -> list[AgentState]:
+    """The agents that `words` name. It refuses any that `verb` is not for, and says what will happen."""
+    target = Target(RunFolder.of(state.run), state)
+    found = (_with_agent(target, word, "").agent for word in words)
+    agents = list({each.id: require(state, verb, each.id) for each in found if each}.values())
+    if verb != "send" or agents[0].end:
+        warn(consequences(state, verb, agents))
+    return agents
 
 
 def _by_address(address: str) -> Target:

@@ -70,6 +70,8 @@ class Code(StrEnum):
     STOPPED = auto()
     DISMISSED = auto()
     """A child was stopped for good. A resume starts any other stopped child again."""
+    DROPPED = auto()
+    """The task was dropped, or one that it comes after was."""
     INTERRUPTED = auto()
     COORDINATOR_DIED = auto()
     GAVE_UP = auto()

@@ -9,6 +9,7 @@ from time import time
 from typing import Any, Literal
 
 from fanfold.core.values import (
+    Branch,
     CheckResult,
     Duty,
     FileChange,
@@ -55,6 +56,8 @@ class RunOpened(Event):
     """The user's branch that the base came from."""
     tag: str = ""
     """Distinguishes the run from other people's runs with the same id."""
+    drops: bool = False
+    """It is opened only to drop tasks, so its agents stay as they ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +111,39 @@ class Approved(Event):
     """A person has approved a task that `--gate`, what it does to tests, or its own word has blocked."""
 
     agent: str
+
+
+@dataclass(frozen=True, slots=True)
+class Added(Event):
+    """A person has added a task, which is part of the run at every later opening too."""
+
+    task: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Dismissed(Event):
+    """A person has stopped or dropped the task by name. It stays so until it is `Reopened`."""
+
+    agent: str
+    how: Literal["stopped", "dropped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Reopened(Event):
+    """A person wants more of a task. What it has landed stays until its next change replaces that."""
+
+    agent: str
+    afresh: bool = False
+    """It starts without its files and its memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class Imported(Event):
+    """The task's work is now `branch`, whose snapshot follows. `text` is its commit message."""
+
+    agent: str
+    branch: Branch
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -479,6 +515,16 @@ class Landed(Event):
     staged: bool = False
     """The own checks of earlier tasks have yet to run on it. It is taken back unless it is `Confirmed`."""
     resolved: tuple[Resolved, ...] = ()
+    branch: Branch | None = None
+    replayed: bool = False
+    """It is an earlier landing again, on a rewritten tip. The agent's latest work may be newer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kept(Event):
+    """The reopened agent's work is what it has landed already."""
+
+    agent: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """The dependency graph of tasks: naming them, and ordering them by `after`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from fanfold.core.errors import UsageError
@@ -24,9 +24,13 @@ def named(tasks: Sequence[Task], namer: Namer | None = None) -> list[Task]:
         if task.name and namer.unique(task.name) != task.name:
             raise GraphError(index, f"Two tasks are named {task.name!r}. Rename one.")
     return [
-        task if task.name else task.model_copy(update={"name": namer.unique(slug(task.prompt, words=5))})
+        task if task.name else task.model_copy(update={"name": namer.unique(default_name(task))})
         for task in tasks
     ]
+
+
+def default_name(task: Task) -> str:
+    return task.branch.removeprefix("refs/heads/")[:190] if task.branch else slug(task.prompt, words=5)
 
 
 def chains(tasks: Sequence[Task]) -> dict[str, int]:
@@ -38,16 +42,17 @@ def chains(tasks: Sequence[Task]) -> dict[str, int]:
     return lengths
 
 
-def prerequisites_first(tasks: Sequence[Task]) -> list[int]:
-    """The indexes of named `tasks` in topological order."""
+def prerequisites_first(tasks: Sequence[Task], others: Collection[str] = ()) -> list[int]:
+    """The indexes of named `tasks` in topological order. They may also come after the `others`."""
     indexes = {str(task.name): index for index, task in enumerate(tasks)}
     sorter: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(len(tasks)), ()))
     for index, task in enumerate(tasks):
         for name in task.after:
-            if name not in indexes:
-                hint = suggestion(name, list(indexes))
+            if name in indexes:
+                sorter.add(index, indexes[name])
+            elif name not in others:
+                hint = suggestion(name, [*indexes, *others])
                 raise GraphError(index, f"Task {task.name!r} comes after {name!r}, which is no task. {hint}")
-            sorter.add(index, indexes[name])
     try:
         return list(sorter.static_order())
     except CycleError as error:

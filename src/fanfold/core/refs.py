@@ -13,6 +13,11 @@ class Refs:
     def prefix(self) -> str:
         return f"refs/fanfold/{self.run}/"
 
+    @property
+    def old_tips(self) -> str:
+        """The prefix of the tips that have been rewritten."""
+        return self.private("old-tips/")
+
     def task(self, name: str) -> str:
         """The task's latest work."""
         return self.prefix + ref_part(name)

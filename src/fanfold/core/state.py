@@ -1,10 +1,10 @@
 """A run as its events leave it. The coordinator, a resume and every view fold them the same way."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, Literal
 
 from fanfold.core import events as ev
 from fanfold.core.accounts import Account, is_outage
@@ -12,6 +12,7 @@ from fanfold.core.codes import PROVIDER_BUSY, WITHHELD, Code
 from fanfold.core.team_board import Board
 from fanfold.core.text import listing
 from fanfold.core.values import (
+    Branch,
     CheckResult,
     Duty,
     FileChange,
@@ -149,6 +150,18 @@ class AgentState:
     end: ev.Ended | None = None
     earlier_end: ev.Ended | None = None
     """How it ended before the latest resume."""
+    dismissed: Literal["stopped", "dropped"] | None = None
+    recall: ev.Reopened | None = None
+    """A person's request for more, until an attempt or an import has taken it up."""
+    restarts: int = 0
+    """How often it has been started afresh. Each time it has a new memory."""
+    branch: Branch | None = None
+    """The commits that its work came from, if no agent began it or a person took it over."""
+    landing: ev.Landed | None = None
+    landed_as: list[str] = field(default_factory=list)
+    """The commits of its landings, also those that were taken back."""
+    revised: bool = False
+    """It has been worked on since it last landed."""
 
     @property
     def status(self) -> Status:
@@ -160,8 +173,23 @@ class AgentState:
 
     @property
     def decides(self) -> bool:
-        """Whether its failure fails the run: not for a child, a team's turn or a `land=False` task."""
-        return not (self.parent or self.member) and self.task.get("land", True)
+        """Whether its failure fails the run: not a child's, a turn's, a dropped or a `land=False` task's."""
+        return not (self.parent or self.member or self.is_dropped) and self.task.get("land", True)
+
+    @property
+    def is_dropped(self) -> bool:
+        """By name, or with a task that it comes after."""
+        return bool(self.end and self.end.reason and self.end.reason.code == Code.DROPPED)
+
+    @property
+    def reopened(self) -> bool:
+        """Whether a person has asked for more of it than has landed."""
+        return bool(self.recall or (self.landing and self.revised))
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether its work is still just as `branch` has it."""
+        return bool(self.branch and self.answered and not self.answer)
 
     @property
     def holds_run(self) -> bool:
@@ -171,7 +199,8 @@ class AgentState:
 
     @property
     def unneeded(self) -> bool:
-        return self.status == "unchanged" and bool(self.word and self.word.kind == "unneeded")
+        says_so = self.word and self.word.kind == "unneeded"
+        return self.status == "unchanged" and bool(says_so or self.is_imported)
 
     @property
     def usage(self) -> Usage:
@@ -273,7 +302,7 @@ class AgentState:
                     is_bare = event.reminder == "resumed"
                     self.unfinished = (self.word, self.files) if is_bare and self.word else None
                 if not event.carried:
-                    self.origin, self.told_of_erasing = None, False
+                    self.origin, self.told_of_erasing, self.branch = None, False, None
                 elif self.work and self.work.start != event.start:
                     self.origin = self.origin or self.work
                 self.attempt, self.answered, self.work, self.checks = event, False, None, []
@@ -282,11 +311,23 @@ class AgentState:
                 if not (self.tries.attempts and self.word and self.word.withholds):
                     self.word = None
                 self.done = self.done if event.carried else ""
-                self.withheld = False
+                self.withheld, self.revised, self.recall, self.dismissed = False, True, None, None
                 self.tries.reminders += (event.reminder,) if event.reminder else ()
                 self.tries.attempts, self.tries.arbitrations = self.tries.attempts + 1, 0
                 self.tries.repairs += bool(self.tries.verdict and not self.tries.verdict.free)
                 self.tries.verdict, self.tries.retrying = None, False
+            case ev.Dismissed():
+                self.dismissed, self.recall = event.how, None
+            case ev.Reopened():
+                self.dismissed, self.recall = None, event
+                self.restarts += event.afresh
+            case ev.Imported():
+                self.branch, self.done = event.branch, event.text
+                self.answer, self.answered, self.checks = None, True, []
+                self.word = self.unfinished = self.origin = self.recall = None
+                self.revised, self.withheld, self.awaits_approval = True, False, False
+            case ev.Kept():
+                self.revised = False
             case ev.Retried():
                 self.tries.retries = 0 if event.fallback else self.tries.retries + (not event.free)
                 self.tries.fell_back |= event.fallback
@@ -348,6 +389,9 @@ class AgentState:
                 self.pages[event.url] = None
             case ev.Ended():
                 self.end = event
+                if self.dismissed != "dropped":  # It may have finished before a stop reached it.
+                    stopped = event.by_user or (self.dismissed and event.status == "stopped")
+                    self.dismissed = "stopped" if stopped and not self.recall else None
                 code = event.reason and event.reason.code
                 self.withheld |= event.status == "blocked" and code in WITHHELD
                 overrulable = self.withheld and self.commit and not self.parent
@@ -366,6 +410,9 @@ class AgentState:
 @dataclass(slots=True)
 class RunState:
     opened: ev.RunOpened = field(default_factory=lambda: ev.RunOpened("", "", {}))
+    first_base: str | None = None
+    """The base that the run began with. Its tasks' ids rest on it."""
+    added: list[Json] = field(default_factory=list)
     status: RunStatus = "running"
     reason: Reason | None = None
     closed_at: float | None = None
@@ -392,6 +439,7 @@ class RunState:
     """By commit."""
     published: ev.Published = field(default_factory=lambda: ev.Published(None, None))
     applied: str | None = None
+    applied_base: str | None = None
     delegated: int = 0
     """How many agents other agents have ever started."""
     total: Tally = field(default_factory=Tally)
@@ -475,6 +523,24 @@ class RunState:
         unused = self.opened.settings.get("read_only") or not self.combined_check
         return None if unused else self.published.branch is not None and not self.still_failing
 
+    def tip_for(self, agent: AgentState) -> str | None:
+        """What its change goes onto: the tip, or the commit before the landing that it is to replace."""
+        if not agent.landing:
+            return self.tip
+        index = self.landings.index(agent.landing)
+        return self.landings[index - 1].commit if index else self.opened.base
+
+    def with_dependants(self, agents: Iterable[AgentState]) -> list[AgentState]:
+        """`agents`, and then every task that comes after one of them, at any distance."""
+        following = defaultdict[str, list[AgentState]](list)
+        for agent in self.given():
+            for name in agent.task.get("after", ()):
+                following[name].append(agent)
+        found = list(agents)
+        for agent in found:
+            found += following.pop(agent.name, [])
+        return list({agent.id: agent for agent in found}.values())
+
     def landed_since(self, commit: str | None) -> list[AgentState]:
         """The agents whose work has joined the tip after `commit`, the latest first."""
         since = takewhile(lambda landing: landing.commit != commit, reversed(self.landings))
@@ -519,12 +585,17 @@ class RunState:
 
     def apply(self, event: ev.Event) -> None:
         match event:
+            case ev.RunOpened(drops=True):
+                self._open_to_drop(event)
             case ev.RunOpened():
                 self._reopen_accounts(event)
+                self.first_base = self.first_base or event.base
                 self.opened, self.status, self.reason, self.closed_at = event, "running", None, None
                 self.agents, self.notices, self.phase, self.value = {}, [], "", None
                 self.pausing = self.stopping = self.failure = None
                 self.cut_short, self.writes, self.formed = False, False, set()
+            case ev.Added():
+                self.added.append(event.task)
             case ev.Pausing():
                 self.pausing = event.reason
             case ev.Stopping():
@@ -567,19 +638,20 @@ class RunState:
                 self.landings.append(event)
                 self.landed.add(event.agent)
                 self.task_checks[event.check] = None
-                self.history[event.agent].resolved = event.resolved
+                agent = self.history[event.agent]
+                agent.landing, agent.resolved = event, event.resolved
+                agent.revised &= event.replayed
+                agent.landed_as.append(event.commit)
                 self.confirmed = self.confirmed if event.staged else len(self.landings)
             case ev.Confirmed():
-                self.landings[-1], self.confirmed = (
-                    replace(self.landings[-1], staged=False),
-                    len(self.landings),
-                )
+                last = self.landings[-1] = replace(self.landings[-1], staged=False)
+                self.history[last.agent].landing, self.confirmed = last, len(self.landings)
             case ev.BatchFailed():
                 for member in event.agents:
                     self.history[member].in_failed_batch = True
             case ev.Rewound():
                 for landing in self.landings[event.landings :]:
-                    self.history[landing.agent].resolved = ()
+                    self.history[landing.agent].landing, self.history[landing.agent].resolved = None, ()
                 del self.landings[event.landings :]
                 self.confirmed = min(self.confirmed, event.landings)
                 self.landed = {landing.agent for landing in self.landings}
@@ -589,7 +661,7 @@ class RunState:
             case ev.Published():
                 self.published = event
             case ev.Applied():
-                self.applied = event.commit
+                self.applied, self.applied_base = event.commit, self.opened.base
             case ev.RunClosed():
                 self.status, self.reason, self.closed_at = event.status, event.reason, event.at
             case ev.Snapshotted(arbiter=str(arbiter)) if arbiter in self.history:
@@ -601,6 +673,15 @@ class RunState:
                 self.history[event.agent].apply(event)
             case _ if agent_id := getattr(event, "agent", None):
                 self.history[agent_id].apply(event)
+
+    def _open_to_drop(self, opened: ev.RunOpened) -> None:
+        if self.status == "running":
+            self.abandon()
+            self.stopping = _DIED
+        if self.failure and self.failure.code in (Code.FINAL_CHECK_FAILED, Code.PR_FAILED):
+            self.failure = None  # Both are tried again.
+        self.opened, self.status, self.reason, self.closed_at = opened, "running", None, None
+        self.notices = []
 
     def _reopen_accounts(self, opened: ev.RunOpened) -> None:
         """A resume goes on waiting for a limit to reset, unless the user has changed the wait's terms."""
@@ -628,7 +709,7 @@ class RunState:
         agent.risk = event.risk if agent.risk != "deep" or event.risk == "blocked" else agent.risk
         # Being stopped or skipped before any new attempt says nothing new about the agent's work.
         if agent.end and not (
-            agent.earlier_end and agent.end.status in ("stopped", "paused", "skipped", "blocked")
+            agent.earlier_end and agent.end.status in ("stopped", "paused", "skipped", "blocked", "dropped")
         ):
             agent.earlier_end = agent.end
         for below in self.subtree(agent):

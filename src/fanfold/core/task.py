@@ -3,7 +3,7 @@
 import warnings
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, PlainSerializer
+from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
 from fanfold.core.options import Amount, Count, Options, Positive, Text, Texts
 from fanfold.core.schemas import as_json_schema, check_schema
@@ -21,6 +21,7 @@ class Task(Options):
     prompt: Text
     name: Annotated[Text, Field(max_length=200)] | None = None
     context: str = ""
+    branch: Text | None = None
     after: Texts = ()
     owns: Texts = ()
     check: Text | None = None
@@ -40,3 +41,11 @@ class Task(Options):
     priority: int = 0
     budget: Amount | None = None
     max_tokens: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_branch(cls, keys: Any) -> Any:
+        """Work that exists already needs no prompt."""
+        if not (isinstance(keys, dict) and keys.get("branch")):
+            return keys
+        return {"prompt": f"Merge the branch {keys['branch']}.", **keys}

@@ -8,7 +8,17 @@ from fanfold.core.codes import WITHHELD
 Json = dict[str, Any]
 
 Status = Literal[
-    "queued", "running", "waiting", "done", "unchanged", "failed", "blocked", "skipped", "paused", "stopped"
+    "queued",
+    "running",
+    "waiting",
+    "done",
+    "unchanged",
+    "failed",
+    "blocked",
+    "skipped",
+    "paused",
+    "stopped",
+    "dropped",
 ]
 RunStatus = Literal["running", "done", "failed", "paused", "stopped"]
 Duty = Literal["review", "arbitrate", "reduce", "record"]
@@ -110,6 +120,19 @@ class Resolved:
             return f"{self.path} was made again"
         at = f" at line{'s' * (len(self.lines) > 1)} {', '.join(map(str, self.lines))}" if self.lines else ""
         return f"{self.path} was merged by structure{at}"
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """Commits that a person or another tool has made: those of `head` that `fork` lacks."""
+
+    ref: str
+    fork: str
+    head: str
+    authors: tuple[str, ...] = ()
+    """Each as `Name <address>`, the latest first."""
+    keeps_history: bool = False
+    """It lands as a merge commit where it can. Otherwise it is squashed, under its authors' names."""
 
 
 @dataclass(frozen=True, slots=True)

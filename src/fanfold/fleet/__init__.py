@@ -8,6 +8,7 @@ from fanfold.fleet.api import (
     coordinator_of,
     current,
     require_if_unconfined,
+    revise_on_entering,
     state_of,
 )
 from fanfold.fleet.approval import check_request
@@ -16,7 +17,7 @@ from fanfold.fleet.context import RunContext
 from fanfold.fleet.conversation import Conversation
 from fanfold.fleet.coordinator import Coordinator, no_repository
 from fanfold.fleet.delegation import AgentCall, DelegationTools, FollowUpCall, role_lines
-from fanfold.fleet.mail import MOST_UNREAD, attributed, inbox_full, letter
+from fanfold.fleet.mail import MOST_UNREAD, attributed, inbox_full
 from fanfold.fleet.resolve import Spec, digest_of, resolve_child, resolve_settings, resolve_task
 
 __all__ = [
@@ -38,13 +39,13 @@ __all__ = [
     "current",
     "digest_of",
     "inbox_full",
-    "letter",
     "no_repository",
     "prompt",
     "require_if_unconfined",
     "resolve_child",
     "resolve_settings",
     "resolve_task",
+    "revise_on_entering",
     "role_lines",
     "state_of",
 ]

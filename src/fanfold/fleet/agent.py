@@ -25,6 +25,17 @@ from fanfold.scheduling.admission import Slot
 from fanfold.store.database import Memory
 from fanfold.tools.lent_tools import ToolSet
 
+BY_USER = Reason(Code.STOPPED, "stopped by the user")
+DROPPED = Reason(Code.DROPPED, "dropped by the user")
+
+
+def upstream_failure(other: AgentState) -> Reason:
+    """Why a task that comes after `other` is skipped."""
+    if other.is_dropped:
+        return Reason(Code.DROPPED, f"comes after {other.name}, which was dropped")
+    fate = "is blocked" if other.status == "blocked" else "did not succeed"
+    return Reason(Code.UPSTREAM, f"comes after {other.name}, which {fate}")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Turn:
@@ -66,7 +77,11 @@ class Agent:
         self.state = state
         self.parent = parent
         self.turn = turn
-        self.memory = turn.memory if turn else run.recorder.memory(state.id)
+        self.memory = (
+            turn.memory
+            if turn
+            else run.recorder.memory(f"{state.id}-{state.restarts}" if state.restarts else state.id)
+        )
         self.upstream: list[AgentState] = []
         self.dependants: list[Agent] = []
         self.chain = 0
@@ -219,7 +234,7 @@ class Agent:
         return [other for other in self.upstream if not self._is_met(other, on_branch)]
 
     def _is_met(self, other: AgentState, on_branch: bool) -> bool:
-        return other.end.ok if other.end else not on_branch and other.id in self.run.state.landed
+        return other.end.ok if other.end else bool(other.landing and not (on_branch or other.reopened))
 
     async def await_upstream(
         self, agents: Mapping[str, "Agent"], *, on_branch: bool = False
@@ -237,8 +252,7 @@ class Agent:
                         [above.task, above._stepped_aside], return_when=asyncio.FIRST_COMPLETED
                     )
                 if not self._is_met(other, on_branch):
-                    fate = "is blocked" if other.status == "blocked" else "did not succeed"
-                    return Reason(Code.UPSTREAM, f"comes after {other.name}, which {fate}")
+                    return upstream_failure(other)
         return None
 
     def _workspace_request(self) -> WorkspaceRequest:
@@ -257,16 +271,20 @@ class Agent:
         )
 
     def landed(self) -> Ended | None:
-        if self.state.id not in self.run.state.landed:
+        if not self.state.landing or self.state.reopened:
             return None
         return Ended(self.state.id, "done", merge="merged", reused=self.state.started_at is None)
 
     def finished_earlier(self) -> Ended | None:
-        """Its result from before a resume, if that can be reused. A restarted child always has more to do."""
-        earlier = self.state.earlier_end
-        to_land = self.state.commit and self.spec.task.land
-        if earlier and earlier.ok and not (earlier.merge or self.parent or to_land):
+        """Its result from before a resume, if that stands. A restarted child always has more to do."""
+        state, earlier = self.state, self.state.earlier_end
+        if state.dismissed == "dropped":
+            return Ended(state.id, "dropped", DROPPED)
+        to_land = state.commit and self.spec.task.land
+        if earlier and earlier.ok and not (earlier.merge or self.parent or to_land or state.reopened):
             return replace(earlier, reused=True)
+        if state.dismissed and not (self.parent or self.turn):
+            return self.landed() or Ended(state.id, "stopped", BY_USER, by_user=True)
         return self.landed()
 
     def _record_end(self, _: object) -> None:

@@ -151,6 +151,11 @@ class _Loop:
             case lifecycle.Abort(failure):
                 raise FanfoldError(failure.code, failure.message)
             case lifecycle.End(verdict):
+                if verdict.status == "unchanged" and state.landing:  # It has withdrawn what it had landed.
+                    await agent.release_workspace()
+                    await run.queue.take_off(
+                        {state.id}, agent.spec.for_checks, self._children.coordinator.restart
+                    )
                 return await self._if_upstream_stands(_ended(verdict))
         return None
 

@@ -16,6 +16,7 @@ from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
 from fanfold.core.events import Announced, Emit, Noticed, RunClosed, RunFailed
 from fanfold.core.report import report
+from fanfold.core.revision import Revision
 from fanfold.core.schemas import typed
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
@@ -116,7 +117,7 @@ class Fleet:
             tasks=TaskRegistry(tasks),
             functions=functions,
             resume=resume,
-            approve=[approve] if isinstance(approve, str) else list(approve),
+            revision=Revision(approve=(approve,) if isinstance(approve, str) else tuple(approve)),
             pull_requests=PullRequests(pr) if pr else None,
             source=source,
             listener=on_event,
@@ -193,12 +194,14 @@ class Fleet:
 
         async def final_check() -> Reason | None:
             run.emit(Announced("running the check on the combined work…"))
-            landed = [agent for each in state.landings if (agent := coordinator.agents.get(each.agent))]
+            landed = [state.history[each.agent] for each in state.landings]
             async with checker() as tree:
                 why = await run.queue.staging.publish_if_passing(
                     tree,
-                    excused=any(agent.state.excused for agent in landed),
-                    edits_tests=any(agent.spec.edits_tests for agent in landed),
+                    excused=any(agent.excused for agent in landed),
+                    edits_tests=any(
+                        agent.task.get("edits_tests", run.settings.edits_tests) for agent in landed
+                    ),
                 )
             return Reason(Code.FINAL_CHECK_FAILED, why) if why else None
 
@@ -207,6 +210,7 @@ class Fleet:
                 run.emit(RunFailed(failure))
 
         await coordinator.all_ended()
+        coordinator.concluding = True
         if state.stopping and not state.failure:  # The steps below will not be taken.
             coordinator.cut_short()
         if needs_final_check(state) and not state.failure:
@@ -294,3 +298,7 @@ async def check_on_tip(fleet: Fleet) -> CommandResult:
 def require_if_unconfined(fleet: Fleet, requests: Sequence[Request]) -> None:
     """Name the project's settings that need trust if any task runs outside the sandbox."""
     fleet._startup.if_unconfined = requests
+
+
+def revise_on_entering(fleet: Fleet, revision: Revision) -> None:
+    fleet._startup.revision = revision

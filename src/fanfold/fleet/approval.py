@@ -55,6 +55,7 @@ def blocked_among(state: RunState, names: Iterable[str]) -> list[str]:
     blocked = {
         agent.name: agent.id for agent in state.agents.values() if agent.approved or awaits_approval(agent)
     }
+    names = [state.agents[name].name if name in state.agents else name for name in names]
     if unknown := [name for name in names if name not in blocked]:
         waiting = f"These do: {listing(list(blocked), 10)}." if blocked else "No task does."
         raise UsageError("bad_option", f"{unknown[0]!r} does not wait for approval. {waiting}")

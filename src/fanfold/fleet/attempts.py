@@ -32,7 +32,7 @@ from fanfold.core.text import inert
 from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage, Word
 from fanfold.executor.attempt import rescue_snapshots
 from fanfold.executor.protocol import AttemptRequest, AttemptResult
-from fanfold.fleet import mail
+from fanfold.fleet import branches, mail
 from fanfold.fleet.briefing import briefing, child_list, prompt
 from fanfold.fleet.children import Children
 from fanfold.fleet.conflicts import conflict_prompt, moved_onto
@@ -67,7 +67,10 @@ class Attempts:
 
     async def make(self, step: Attempt) -> None:
         run, state, workspace, terms = self._run, self._state, self._agent.workspace, self._agent.terms
+        if self._spec.task.branch and not terms.converses:  # Its prompt is no command.
+            raise FanfoldError("no_worker", "Its repair was cut short. To finish that, resume with --worker.")
         run.emit(Progressed(state.id, "preparing"))
+        afresh = bool(state.recall and state.recall.afresh)
         started = await self._plan(step)
         await workspace.open(str(started.start))
         remembers = state.attempt or state.parent or self._agent.turn
@@ -77,9 +80,9 @@ class Attempts:
             self._agent.tell(prompt(f"remind_{step.reminder}"))
         if terms.converses and not terms.permits_each_call:
             news, reporter.told = mail.peek(state)
-        request = self._request(step, started, reporter, news, memory)
+        request = self._request(step, started, reporter, news, memory, afresh=afresh)
         run.emit(started)
-        if not (terms.converses or started.carried):
+        if afresh or not (terms.converses or started.carried):
             self._children.forget_collections()
         await run.recorder.flush()  # From here on a resume knows to look for this attempt's work.
         run.emit(Progressed(state.id, "working"))
@@ -88,7 +91,10 @@ class Attempts:
 
     async def find_work(self) -> None:
         """Nothing may be judged, or done again, while the last attempt's work is unknown."""
-        state = self._state
+        run, state, ref = self._run, self._state, self._spec.task.branch
+        if ref and (not (state.attempt or state.work) or (state.recall and state.recall.afresh)):
+            for event in await in_thread(branches.imported, run.repo, run.state, state, ref):
+                run.emit(event)
         if state.attempt and not (state.work or self._spec.read_only):
             await record_snapshots(self._run, [state])
             if not state.work:
@@ -135,7 +141,7 @@ class Attempts:
             state.id,
             number=state.attempt.number + 1 if state.attempt else 1,
             folder=str(workspace.folder or ""),
-            start=state.start or self._run.state.tip,
+            start=state.start or self._run.state.tip_for(state),
             feedback=feedback,
             asked_about_ignored=bool(paths or (state.attempt and state.attempt.asked_about_ignored)),
             worker=spec.worker.partition(":")[0],
@@ -175,14 +181,20 @@ class Attempts:
         reporter: "_Reporter",
         news: str | None = None,
         memory: Sequence[Json] = (),
+        *,
+        afresh: bool = False,
     ) -> AttemptRequest:
         run, state, spec, turn = self._run, self._state, self._spec, self._agent.turn
-        before, refs, children = state.attempt, run.refs, self._agent.children
+        before, refs, children = None if afresh else state.attempt, run.refs, self._agent.children
         opening = turn.opening if turn and (not before or step.cut_short) else None
         early = [
             prompt("go_on", why=step.cut_short),
             children and prompt("children", roll=child_list(children)),
         ]
+        if state.is_imported:
+            opening = prompt("taken_over" if before else "imported")
+        elif state.recall and started.carried and state.answered and not state.withheld:
+            opening = prompt("follow_up")
         asked = turn.first_prompt if turn else spec.full_prompt
         last = before.folder if before else turn.folder if turn else None
         return AttemptRequest(

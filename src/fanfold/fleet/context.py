@@ -112,7 +112,7 @@ class RunContext:
 
     @cached_property
     def hooks(self) -> CommitHooks:
-        return CommitHooks(self.repo, str(self.state.opened.base), self.notify_once)
+        return CommitHooks(self.repo, lambda: str(self.state.opened.base), self.notify_once)
 
     def notify_once(
         self, text: str, agent: str | None = None, about: Literal["flaky_check"] | None = None

@@ -2,22 +2,20 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Approved, CutShort, Ended, Spawned, Stopping
+from fanfold.core.events import CutShort, Dismissed, Ended, Spawned, Stopping
 from fanfold.core.graph import chains
 from fanfold.core.names import Namer
 from fanfold.core.state import AgentState
 from fanfold.core.values import Json, Reason
-from fanfold.core.waiting_for_user import awaits_approval, awaits_reply
 from fanfold.executor.function_registry import FunctionRegistry
-from fanfold.fleet import mail
-from fanfold.fleet.agent import Agent, Turn
+from fanfold.fleet.agent import BY_USER, Agent, Turn
 from fanfold.fleet.context import RunContext
 from fanfold.fleet.resolve import Spec, TaskRegistry
 from fanfold.store.random_names import ANIMALS
@@ -64,6 +62,11 @@ class Coordinator:
         self.rules = rules
         self.agents: dict[str, Agent] = {}
         """Those started since the run was last opened, by id."""
+        self.left_alone: dict[str, Ended] = {}
+        """How those ended that are not to be tried again in this opening, unless a person names them."""
+        self.concluding = False
+        self.revising = asyncio.Lock()
+        self.dropping: asyncio.Task[None] | None = None
         self._run_agent = run_agent
         self._is_open = False
         self._own_work: asyncio.Task[Any] | None = None
@@ -89,8 +92,13 @@ class Coordinator:
         agent = self.agents[state.id] = Agent(run, spec, state, parent, turn)
         # A program that spawns a reader after work has landed means it to read that work.
         agent.sees_landings = bool(run.state.landings and not (agent_id or spec.duty))
+        agent.sees_landings |= spec.name in self.tasks.joined
+        if kept := self.left_alone.pop(state.id, None):
+            agent.end = replace(kept, reused=True)
         # The initial tasks have been allowed as a whole, before any children that a resume brings back.
-        if (no_room := run.limits.count(state, allowed=not self._is_open)) and not agent.finished_earlier():
+        if (no_room := run.limits.count(state, allowed=not self._is_open)) and not (
+            agent.end or agent.finished_earlier()
+        ):
             agent.end = Ended(state.id, "paused", no_room)
         if self._is_open:
             self._launch(agent)
@@ -103,6 +111,33 @@ class Coordinator:
             agent.chain = chain[agent.spec.name]
         for agent in sorted(self.agents.values(), key=lambda each: (-each.spec.task.priority, -each.chain)):
             self._launch(agent)
+
+    def restart(self, agents: Iterable[str]) -> None:
+        """Start agents that have ended again, with those that were skipped because of them."""
+        skipped_after = defaultdict[str, list[Agent]](list)
+        for agent in self.agents.values():
+            for above in agent.upstream if agent.state.status == "skipped" else ():
+                skipped_after[above.id].append(agent)
+        found = [self.agents[each] for each in agents if each in self.agents]
+        for agent in found:
+            found += skipped_after.pop(agent.state.id, [])
+        for agent in dict.fromkeys(found):
+            self.start(agent.spec, agent.state.id, turn=agent.turn)
+
+    @property
+    def in_workflow(self) -> bool:
+        return bool(self._own_work and not self._own_work.done())
+
+    @property
+    def takes_more(self) -> bool:
+        """Whether it would wait for another agent: it is not opening, closing, or dropping tasks."""
+        state = self.run.state
+        if not self._is_open or state.stopping or (self.dropping and not self.dropping.done()):
+            return False
+        return state.status == "running" and (
+            (self.in_workflow and not self.concluding)
+            or any(not each.state.end for each in self.agents.values())
+        )
 
     def reuse(self, spec: Spec, end: Ended, turn: Turn) -> None:
         """List a turn that ended before a resume, without running it again."""
@@ -120,12 +155,15 @@ class Coordinator:
         if self.run.state.status == "running" and not self.run.state.stopping:
             self.run.emit(Stopping(reason))
             self.cancel_own_work()
+            if self.dropping:
+                self.dropping.cancel()
         for agent in self.agents.values():
             agent.stop(reason)
 
     def stop_by_user(self, agent: Agent) -> None:
-        code = Code.DISMISSED if agent.parent else Code.STOPPED
-        agent.stop(Reason(code, "stopped by the user"), by_user=True)
+        if not agent.parent:
+            self.run.emit(Dismissed(agent.state.id, "stopped"))
+        agent.stop(replace(BY_USER, code=Code.DISMISSED) if agent.parent else BY_USER, by_user=True)
 
     def cut_short(self) -> None:
         """Record that the program or team that starts agents will not reach its end."""
@@ -151,18 +189,15 @@ class Coordinator:
             self._own_work.cancel()
 
     async def all_ended(self) -> None:
-        while going := [agent.task for agent in self.agents.values() if not agent.state.end]:
+        while going := [
+            *(agent.task for agent in self.agents.values() if not agent.state.end),
+            *([self.dropping] if self.dropping and not self.dropping.done() else []),
+        ]:
             await asyncio.wait(going)
 
     def handle(self, request: Json) -> Json:
-        """Carry out a request from the control socket."""
-        if request.get("command") == "approve":
-            return self._approve(request.get("agent", ""))
+        """Carry out a stop or a pause from the control socket."""
         agent = self.agents.get(request.get("agent", ""))
-        if request.get("command") == "send" and agent and awaits_reply(agent.state):
-            return self._unblock(
-                agent, lambda: mail.send(self.run, agent.state, request["text"], request.get("from"))
-            )
         if "agent" in request and (not agent or agent.state.end):
             raise UsageError("not_going", "That agent is not going.")
         match request.get("command"), agent:
@@ -172,8 +207,6 @@ class Coordinator:
                 self.stop_by_user(agent)
             case "pause", None:
                 self.run.limits.pause(Reason(Code.PAUSED, "paused by `fanfold pause`"))
-            case "send", _ if agent:
-                agent.send(request["text"], request.get("from"))
             case _:
                 raise UsageError("bad_request", "The run does not know that command.")
         return {}
@@ -206,34 +239,11 @@ class Coordinator:
         if stopped := self.run.state.stopping or (agent.parent and agent.parent.stopped):
             agent.stop(stopped)
         agent.launch(self._run_agent(self, agent))
+        recall = agent.state.recall
 
-    def _approve(self, agent_id: str) -> Json:
-        agent = self.agents.get(agent_id)
-        if agent and not self._is_open:
-            return {"later": True}
-        if not (agent and awaits_approval(agent.state)):
-            raise UsageError("not_blocked", "That task does not wait for approval.")
-        return self._unblock(agent, lambda: self.run.emit(Approved(agent_id)))
+        def take_up_message(_: object) -> None:
+            """One that came when its last turn was over."""
+            if agent.state.recall not in (None, recall) and not (agent.stopped or self.run.state.stopping):
+                self.restart([agent.state.id])
 
-    def _unblock(self, agent: Agent, record: Callable[[], None]) -> Json:
-        """`record` gives the blocked agent what it waits for."""
-        in_workflow = bool(self._own_work and not self._own_work.done())
-        busy = in_workflow or any(not each.state.end for each in self.agents.values())
-        if self.run.state.status != "running" or not busy:
-            return {"later": True}  # The run is closing, and would not wait for another agent.
-        record()
-        if in_workflow:  # It has had the receipt, and will not ask again until a resume.
-            return {"started": False}
-        for each in self._with_skipped_dependants(agent):
-            self.start(each.spec, each.state.id, turn=each.turn)
-        return {"started": True}
-
-    def _with_skipped_dependants(self, first: Agent) -> list[Agent]:
-        skipped_after = defaultdict[str, list[Agent]](list)
-        for agent in self.agents.values():
-            for above in agent.upstream if agent.state.status == "skipped" else ():
-                skipped_after[above.id].append(agent)
-        found = [first]
-        for agent in found:
-            found += skipped_after.pop(agent.state.id, [])
-        return list(dict.fromkeys(found))
+        agent.task.add_done_callback(take_up_message)

@@ -26,7 +26,7 @@ from fanfold.fold import change_flags
 from fanfold.fold.commit_hooks import COMMIT_MSG
 from fanfold.fold.erasure import erasures
 from fanfold.fold.lost_tests import Doubt
-from fanfold.fold.queue import TakenBack
+from fanfold.fold.refusals import TakenBack
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Difference
 
@@ -42,7 +42,7 @@ class Judge:
         self._run = agent.run
         self._state = agent.state
         self._spec = agent.spec
-        self._landing = Landing(agent)
+        self._landing = Landing(agent, coordinator.restart)
 
     async def verdict(self) -> Judged:
         """Check the agent's work and land it. Doing so twice is harmless, so a resume simply does."""
@@ -146,7 +146,12 @@ class Judge:
         """The hooks' edits become the agent's work, unless a hook fails."""
         run, agent, work = self._run, self._state, self._state.work
         assert work and work.commit
-        if (agent.hooks and agent.hooks.commit == work.commit) or not await run.hooks.active():
+        # Imported commits have met the hooks of whoever made them.
+        if (
+            agent.is_imported
+            or (agent.hooks and agent.hooks.commit == work.commit)
+            or not await run.hooks.active()
+        ):
             return None
         await self._agent.back_to_work()
         run.emit(Progressed(agent.id, "checking", "your commit hooks"))
@@ -178,8 +183,9 @@ class Judge:
             return None
         await self._agent.back_to_work()
         self._run.emit(Progressed(agent.id, "checking", " && ".join(checks)[:200]))
-        assert agent.attempt
-        start = str(agent.work.start if agent.work else agent.attempt.start)
+        made = agent.work or agent.attempt
+        assert made
+        start = str(made.start)
         failed = await self._agent.workspace.checker.check(
             agent.commit or start,
             checks,
@@ -205,8 +211,8 @@ class Judge:
             [run.redact(str(each)) for each in found[:_MOST_ERASURES]],
         )
         others = met(run.state, agent, paths)
-        names = listing([other.name for other in others]) or "another task"
-        summary = one_line(f"drops work that {names} landed ({'; '.join(lines)})", 600)
+        whose = f"{listing([other.name for other in others])} landed" if others else "was there before it"
+        summary = one_line(f"drops work that {whose} ({'; '.join(lines)})", 600)
         if not (agent.told_of_erasing or work.arbiter or agent.tries.arbitrations):
             reason, feedback = (
                 Reason(Code.ERASES_WORK, f"it {summary}"),

@@ -1,5 +1,6 @@
 """Taking an agent's change through the merge queue, and the verdict that follows from a refusal."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fanfold.core.codes import Code
@@ -14,7 +15,7 @@ from fanfold.fleet.briefing import prompt
 from fanfold.fleet.conflicts import conflict_prompt, met
 from fanfold.fold.batch import Change
 from fanfold.fold.found_tests import PutBack
-from fanfold.fold.queue import Conflict, Fails, MendsNothing, Refusal
+from fanfold.fold.refusals import Conflict, Fails, MendsNothing, Refusal
 from fanfold.trees.git import shown
 
 FOR_RECEIPT = 2_000
@@ -24,8 +25,9 @@ LEAST_REPAIR_SECONDS = 30
 
 
 class Landing:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, on_displaced: Callable[[Sequence[str]], None]) -> None:
         self._agent = agent
+        self._on_displaced = on_displaced
         self._run = agent.run
         self._state = agent.state
         self._spec = agent.spec
@@ -62,6 +64,7 @@ class Landing:
             message=agent.commit_message,
             paths=frozenset(file.path for file in own.files),
             check=self._spec.task.check,
+            branch=own.branch,
             requirements=self._spec.for_checks,
             reach=agent.reach,
             edits_tests=self._spec.edits_tests,
@@ -74,6 +77,7 @@ class Landing:
             on_turn=say,
             on_put_back=self._flag_put_back,
             on_wait=agent.step_aside,
+            on_displaced=self._on_displaced,
         )
         refusal = await run.queue.land(change, passed_alone=passed_alone)
         self.note_flaky(passed=not isinstance(refusal, Fails))
@@ -135,13 +139,16 @@ class Landing:
 
     def _conflict(self, conflict: Conflict) -> Judged:
         agent, failed = self._state, conflict.failed
-        why = f"{agent.name} conflicts with landed work in {listing(conflict.files, 20)}"
-        if others := met(self._run.state, agent, conflict.files):
+        others = met(self._run.state, agent, conflict.files)
+        moved = agent.branch or self._run.state.opened.base != self._run.state.first_base
+        what = "the base" if moved and not others else "landed work"
+        why = f"{agent.name} conflicts with {what} in {listing(conflict.files, 20)}"
+        if others:
             why += f" (from {listing([other.name for other in others])})"
         if (
             agent.work
             and agent.attempt
-            and not agent.work.arbiter
+            and not (agent.work.arbiter or agent.is_imported)
             and agent.work.start != agent.attempt.start
         ):
             why += ". Its repair left the conflict open, or dropped its own change"

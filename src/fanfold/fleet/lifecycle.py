@@ -118,7 +118,7 @@ def next_action(
         return _after_failure(agent, agent.failure, policy, pausing)
     if attempt := _continuation(agent, policy) if tries.attempts else _first_attempt(agent, policy):
         return attempt
-    if not (policy.converses and agent.attempt) or (agent.word and agent.word.withholds):
+    if not (policy.converses and agent.attempt) or agent.is_imported or (agent.word and agent.word.withholds):
         return Judge()
     lacks, repair = reminder_for(agent), agent.attempt.feedback
     if lacks == "tool_call" and lacks not in tries.reminders:
@@ -151,10 +151,16 @@ def _earlier_failure(agent: AgentState) -> Ended | None:
 
 
 def _first_attempt(agent: AgentState, policy: Policy) -> Attempt | None:
+    if agent.recall and agent.recall.afresh:
+        return Attempt()
+    if agent.branch and not policy.converses:  # No command could make this work again.
+        return None
     if agent.withheld and policy.converses:
         return Attempt(keep_work=True, reminder=None if agent.inbox else "resumed")
     skipped = agent.earlier_end and agent.earlier_end.status == "skipped"
-    if agent.withheld or (skipped and not agent.commit):  # Any attempt was made on work that was taken back.
+    if agent.withheld or (
+        skipped and not (agent.commit or agent.branch)
+    ):  # Any attempt was made on work that was taken back.
         return Attempt()
     if not (failed := _earlier_failure(agent)):
         return _continuation(agent, policy)
@@ -170,9 +176,10 @@ def _first_attempt(agent: AgentState, policy: Policy) -> Attempt | None:
 
 def _continuation(agent: AgentState, policy: Policy) -> Attempt | None:
     """The attempt that unfinished work or unread mail calls for. None if the work only awaits a verdict."""
-    if not agent.attempt:
+    if not (agent.attempt or agent.is_imported):
         return Attempt()
-    if failure := agent.failure if agent.answered else Reason(Code.STOPPED, "it was stopped"):
+    failure = agent.failure if agent.answered else Reason(Code.STOPPED, "it was stopped")
+    if failure and agent.attempt:
         same_start = not agent.work or agent.work.start == agent.attempt.start
         why = "the model was not available" if failure.code in PROVIDER_BUSY else one_line(failure.message)
         return Attempt(
@@ -183,8 +190,8 @@ def _continuation(agent: AgentState, policy: Policy) -> Attempt | None:
     if not (agent.inbox and policy.converses):
         return None
     # A child's change that its parent has collected is already part of the child's new start.
-    merge = agent.earlier_end.merge if agent.parent and agent.earlier_end else None
-    return Attempt(keep_work=merge != "merged", onto_tip=merge == "conflict")
+    merge = agent.earlier_end.merge if agent.earlier_end else None
+    return Attempt(keep_work=not (agent.parent and merge == "merged"), onto_tip=merge == "conflict")
 
 
 def _after_failure(agent: AgentState, failure: Reason, policy: Policy, pausing: Reason | None) -> Action:
@@ -255,7 +262,10 @@ def outcome(state: RunState) -> tuple[RunStatus, Reason | None]:
     tasks = [agent for agent in state.agents.values() if not agent.parent]
     ends = [agent.end for agent in tasks if agent.end]
     unpublished = bool(state.landings) and state.published.commit != state.tip
-    incomplete = state.cut_short or unpublished or any(end.status == "stopped" for end in ends)
+    incomplete = (
+        state.cut_short or unpublished or any(a.status == "stopped" and not a.dismissed for a in tasks)
+    )
+    incomplete |= any(agent.is_dropped and bool(agent.landing) for agent in tasks)
     if state.stopping and incomplete and state.stopping != state.failure:
         return "stopped", state.stopping
     if paused := next((end for end in ends if end.status == "paused"), None):
@@ -290,4 +300,4 @@ def _needs_no_change(state: RunState) -> bool:
     if state.opened.settings.get("expect_failing") and not (base and base.exit_code == 0):
         return False
     writers = [agent for agent in state.agents.values() if agent.writes]
-    return bool(writers) and all(agent.unneeded for agent in writers)
+    return bool(writers) and all(agent.unneeded or agent.is_dropped for agent in writers)

@@ -17,16 +17,19 @@ def inbox_full(name: str) -> UsageError:
 
 
 def send(run: RunContext, to: AgentState, text: str, sender: AgentState | str | None = None) -> None:
-    run.emit(letter(to, text, sender))
-
-
-def letter(to: AgentState, text: str, sender: AgentState | str | None) -> Mailed:
     """`sender` is one of the run's agents, the name of an agent outside it, or None for the user."""
-    vet_message(text, RECEIPTS_CHARS if sender else MESSAGE_BYTES)
-    if len(to.inbox) >= MOST_UNREAD:
-        raise inbox_full(to.name)
+    vet(to, text, sender)
     name, inside = (sender.nickname, sender.id) if isinstance(sender, AgentState) else (sender, None)
-    return Mailed(to.id, to.mailed + 1, attributed(text, name), sender=inside)
+    run.emit(Mailed(to.id, to.mailed + 1, attributed(text, name), sender=inside))
+    if not inside:
+        run.log(to.id, f"\n── {attributed(text, name)}\n")
+
+
+def vet(to: AgentState, text: str, sender: AgentState | str | None, before: int = 0) -> None:
+    """Raises `UsageError` if it could not be sent after `before` others."""
+    vet_message(text, RECEIPTS_CHARS if sender else MESSAGE_BYTES)
+    if len(to.inbox) + before >= MOST_UNREAD:
+        raise inbox_full(to.name)
 
 
 def was_sent_last(run: RunContext, to: AgentState, text: str, sender: AgentState) -> bool:

@@ -12,6 +12,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.events import Announced, Emit, Noticed, RunOpened
 from fanfold.core.ownership import overlaps
 from fanfold.core.protocols import Terms
+from fanfold.core.revision import Revision
 from fanfold.core.secrets import passed_on
 from fanfold.core.settings import Settings
 from fanfold.core.state import RunState
@@ -24,6 +25,7 @@ from fanfold.executor.isolations import DEFAULT
 from fanfold.executor.plugins import described, load
 from fanfold.executor.protocol import Executor, ExecutorContext, Placement, Requirements
 from fanfold.executor.tree_lease import Trees, project_pool
+from fanfold.fleet import branches
 from fanfold.fleet.coordinator import StartRules, no_repository
 from fanfold.fleet.resolve import (
     Spec,
@@ -63,6 +65,7 @@ class Preflight:
     emit: Emit
     limits: Limits
     rules: StartRules
+    revision: Revision
     trees: Trees | None = field(default=None, init=False)
     executor: Executor = field(init=False)
     workers: set[tuple[str, str | None]] = field(default_factory=set, init=False)
@@ -109,6 +112,10 @@ class Preflight:
         where = await in_thread(self._choose_base, repo)
         for spec in self.specs:
             self.rules.check(spec)
+        taken = {agent.task.get("branch") for agent in state.history.values() if agent.work}
+        for ref in (spec.task.branch for spec in self.specs if spec.task.branch not in taken):
+            if ref and repo:
+                await in_thread(branches.head_of, repo, ref, str(self.base))
         if self.trees:
             await in_thread(learn_secrets, self.trees.repo)
         self.tag = self.earlier.tag if self.earlier else self.tag
@@ -170,6 +177,8 @@ class Preflight:
                 raise UsageError(
                     "bad_base", f"The run's base {self.base[:7]} is no longer in this repository."
                 )
+            if self.revision.base:
+                self._move_base(repo, self.revision.base)
             return f"resuming {self.earlier.run} · base {self.base[:7]}"
         head = repo.head()
         self.base = repo.resolve(settings.base) if settings.base else head
@@ -189,9 +198,20 @@ class Preflight:
             )
         return f"base {self.base[:7]} ({name})"
 
+    def _move_base(self, repo: Repository, ref: str) -> None:
+        if not (base := repo.resolve(ref)):
+            raise UsageError("bad_base", f"--base {ref!r} names no commit in this repository.")
+        if base == self.base:
+            self._notices.append(f"The run's base is {ref} already.")
+            return
+        is_branch = any(repo.resolve(f"refs/{kind}/{ref}") for kind in ("heads", "remotes"))
+        self.onto = (repo.branch() if ref == "HEAD" else ref if is_branch else None) or self.onto
+        self.base, self.head = base, None
+        self.settings = self.settings.model_copy(update={"base": ref, "include_dirty": False})
+
     def _kinds(self) -> list[Spec]:
         """One task of each kind. With no tasks yet, the kind that a program spawns by default."""
-        if not self.specs and self.settings.worker:
+        if not self.specs and self.settings.worker and not self.revision.drop:
             return [resolve_task(Task(prompt="-", name="-"), self.settings, self.roles)]
         kinds = {
             (s.isolation, s.worker, s.model, s.role.name, s.read_only, s.labels, s.notice): s
@@ -229,6 +249,12 @@ class Preflight:
                 self._notices.append(_CLI_BUDGET.format(spec.worker) if agreed.converses else _SHELL_BUDGET)
         self._check_lanes(terms.values())
         self.workers.update(terms)
+        if (
+            self.specs
+            and all(spec.task.branch and spec.is_program for spec in self.specs)
+            and len(terms) == 1
+        ):
+            return ["no worker, so nothing is repaired"]
         return [described(name, model, agreed) for (name, model), agreed in terms.items()]
 
     async def _prepare_isolations(self) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fanfold.core.errors import UsageError
-from fanfold.core.graph import named, prerequisites_first
+from fanfold.core.graph import default_name, named, prerequisites_first
 from fanfold.core.names import Namer
 from fanfold.core.options import suggestion
 from fanfold.core.rights import AGENT, Rights, Rule, ToolList
@@ -115,7 +115,9 @@ def resolve_task(task: Task, settings: Settings, roles: Catalog, duty: Duty | No
     routes = [r for r in settings.routes if not duty or (r.when.role and not (r.when.keyword or r.when.path))]
     route = route_for(task, name, routes)
     role = roles.find(task.role or (route and route.role) or name)
-    chosen = selection.for_task(task, route, role, settings)
+    if task.branch and (settings.read_only or role.read_only or task.read_only):
+        raise UsageError("bad_task", f"Task {task.name!r} merges a branch, so it cannot be read-only.")
+    chosen = (selection.for_branch if task.branch else selection.for_task)(task, route, role, settings)
     by_role = stronger(settings.isolation, role.isolation) if settings.isolation else role.isolation
     read_only = settings.read_only or role.read_only or bool(task.read_only)
     turns = _limit("max_turns", task, settings, role.max_turns)
@@ -157,6 +159,7 @@ def resolve_child(
         "after": upstream,
         "isolation": None,
         "land": None,
+        "branch": None,
         "edits_tests": None,
         "read_only": parent.read_only or task.read_only,
         "priority": parent.task.priority,
@@ -254,17 +257,47 @@ class TaskRegistry:
     def __init__(self, tasks: Iterable[Task]) -> None:
         self._namer = Namer()
         self.initial = named(list(tasks), self._namer)
-        """Those that are known before the run opens."""
+        """Those that no program spawns."""
+        self.joined: set[str] = set()
+        """The names of those among them that a person has added."""
         self.ids: dict[str, str] = {}
-        self._order = prerequisites_first(self.initial)
+        prerequisites_first(self.initial)
         self._run: list[str | None] = []
         self._repeats: Counter[str] = Counter()
 
     def open(self, run: str, base: str | None, specs: Sequence[Spec]) -> None:
         """`specs` are those of the initial tasks."""
         self._run = [run, base]
-        for index in self._order:
+        for index in prerequisites_first(self.initial):
             self.add(specs[index])
+
+    def joining(self, tasks: Sequence[Task], taken: Iterable[str] = ()) -> list[Task]:
+        """Those of `tasks` that it lacks, with names that are free. Raises `UsageError` for a bad `after`."""
+        known = {_identity(task): str(task.name) for task in self.initial}
+        namer, names, new = (
+            Namer([*(str(task.name) for task in self.initial), *self.ids, *taken]),
+            dict[str, str](),
+            list[Task](),
+        )
+        for task in tasks:
+            wanted = task.name or default_name(task)
+            if (name := known.get(_identity(task))) is None:
+                name = namer.unique(wanted)
+                new.append(task.model_copy(update={"name": name}))
+            names[wanted] = name
+        new = [
+            task.model_copy(update={"after": tuple(names.get(n, n) for n in task.after)})
+            if task.after
+            else task
+            for task in new
+        ]
+        prerequisites_first(new, {str(task.name) for task in self.initial})
+        return new
+
+    def join(self, tasks: Sequence[Task]) -> None:
+        """`tasks` are from `joining`."""
+        self.initial += named(tasks, self._namer)
+        self.joined.update(str(task.name) for task in tasks)
 
     def name(self, task: Task) -> Task:
         """`task` with a unique name. Raises `UsageError` if it comes after an unknown one."""
@@ -283,6 +316,10 @@ class TaskRegistry:
         return self.ids[spec.name]
 
 
+def _identity(task: Task) -> object:
+    return task.prompt, task.context, task.branch, task.check, task.role, task.worker, task.model
+
+
 def child_id(parent: str, spec: Spec, fork: bool = False) -> str:
     """It does not count repeats, so that asking twice for the same thing finds the same child."""
     return digest_of(parent, _content(spec), spec.role.name, sorted(spec.task.after), fork)
@@ -298,7 +335,7 @@ def _content(spec: Spec) -> list[object]:
     worker = spec.worker.partition("#")[0] if spec.worker.startswith(selection.PYTHON) else task.worker
     schema = as_json_schema(task.schema)
     prompts = [task.context, task.prompt, spec.role.prompt]
-    return [*prompts, worker, task.model, spec.read_only, task.check, schema]
+    return [*prompts, worker, task.model, spec.read_only, task.check, schema, *filter(None, [task.branch])]
 
 
 def _digest(value: object) -> str:

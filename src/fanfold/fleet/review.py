@@ -133,7 +133,8 @@ async def _ask(
 
 def _with_last_round(state: RunState, own: AgentState, question: str, text: str, digest: str) -> str:
     """`text`, with the findings that the author was last sent on this question, and its reply to them."""
-    assert own.attempt
+    if not own.attempt:
+        return text
     reviewers = (state.history[reviewer] for reviewer in own.reviewers)
     rounds = [
         (reviewer.task["prompt"], Verdict.model_validate(reviewer.answer.value))
@@ -170,7 +171,7 @@ async def arbitrate(coordinator: Coordinator, author: Agent, end: Judged) -> Jud
     await author.back_to_work()
     run.queue.note_work(own.id, repairing=True)
     repo, refs, message = run.repo, run.refs, author.commit_message
-    graft = await moved_onto(author, str(run.state.tip), merge_failed=end.merge_failed)
+    graft = await moved_onto(author, str(run.state.tip_for(own)), merge_failed=end.merge_failed)
     if not graft.conflicts:
         return None
     await run.pin_start(graft.commit)

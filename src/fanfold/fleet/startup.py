@@ -10,17 +10,18 @@ from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.events import Approved, Emit, Event, Noticed, RunClosed, RunOpened, Spawned
+from fanfold.core.events import Emit, Event, Noticed, RunClosed, RunOpened, Spawned
 from fanfold.core.gc_tuning import seldom_collecting
 from fanfold.core.refs import Refs
-from fanfold.core.settings import Settings
+from fanfold.core.revision import Revision
 from fanfold.core.state import RunState
+from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import Json
 from fanfold.executor.commands import CommandResult
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.executor.tree_lease import Trees
-from fanfold.fleet import approval
+from fanfold.fleet import branches, revising
 from fanfold.fleet.attempts import record_snapshots
 from fanfold.fleet.context import Emitter, RunContext
 from fanfold.fleet.coordinator import Coordinator, RunAgent, StartRules, no_repository
@@ -74,10 +75,13 @@ class _Resumed:
             )
         return cls(store, state, project_of(Path(state.opened.folder)))
 
-    def tried_base(self, settings: Settings) -> bool:
-        """Whether the base is known to pass under these settings."""
-        begun = any(agent.attempt for agent in self.state.history.values())
-        return begun and not changed_what_passing_means(self.state.opened.settings, settings)
+    def tried_base(self, preflight: Preflight) -> bool:
+        """Whether the base is known to pass under the new settings."""
+        opened, begun = self.state.opened, any(a.attempt or a.work for a in self.state.history.values())
+        same = preflight.base == opened.base and not changed_what_passing_means(
+            opened.settings, preflight.settings
+        )
+        return begun and same
 
     async def unless_halted(self, work: Coroutine[None, None, None]) -> None:
         """Do slow work before the journal is written to. Meanwhile the run is listed, and can be stopped."""
@@ -104,7 +108,7 @@ class Startup:
     tasks: TaskRegistry
     functions: FunctionRegistry
     resume: str | None
-    approve: Sequence[str]
+    revision: Revision
     pull_requests: PullRequests | None
     source: Json | None
     listener: Emit
@@ -119,15 +123,17 @@ class Startup:
         locks = stack.enter_context(ExitStack())
         resumed = await self._find_run(locks)
         emit = Emitter(self.state, self.listener)
+        has_list = bool(self.tasks.initial)
+        added = await in_thread(self._join_added_tasks) if resumed else []
         preflight, admission = await self._preflight(resumed, emit, stack)
-        approved = approval.blocked_among(self.state, self.approve)
+        vetted = revising.Vetted.of(self.revision, added, self.state, preflight.specs)
         await self._prepare_pull_requests(preflight)
         if preflight.settings.dry_run:
             await preflight.try_base()
             self.on_base = preflight.on_base
             self._record_dry_run(preflight, emit.early)
             return None
-        if resumed and not resumed.tried_base(preflight.settings):
+        if resumed and not resumed.tried_base(preflight):
             await resumed.unless_halted(preflight.try_base())
 
         store = resumed.store if resumed else await in_thread(_claim_folder, preflight.trees, locks)
@@ -135,27 +141,35 @@ class Startup:
         if not resumed:
             if_refused.push_async_callback(in_thread, _discard, store, preflight.trees)
         await in_thread(preflight.rules.project.trust.keep_with, store)
-        self.tasks.open(store.run, preflight.base, preflight.specs)
+        self.tasks.open(store.run, self.state.first_base or preflight.base, preflight.specs)
         run = await self._context(store, preflight, emit, admission, stack)
         emit.attach(run.recorder)
-        notice = await self._recover(run) if resumed and run.trees else None
+        notice = None
+        if resumed and run.trees:
+            notice = await self._recover(run, str(preflight.base), has_list=has_list)
+            await resumed.unless_halted(revising.take_off_dropped(run))
+            await in_thread(self._read_branches, run.repo, vetted)
 
-        # With no `await`, so that the journal never holds an opening without its tasks.
+        # With no `await`, so that the journal never holds an opening without its tasks and its revision.
+        coordinator = Coordinator(run, self.tasks, preflight.rules, run_agent)
+        coordinator.left_alone = vetted.left_alone(self.state)
         source, settings = self.source or self.state.opened.source, run.settings.given()
         base, head, onto, tag = preflight.base, preflight.head, preflight.onto, preflight.tag
-        emit(RunOpened(store.run, str(run.folder), settings, base, head, source, onto, tag))
+        drops = bool(self.revision.drop)
+        emit(RunOpened(store.run, str(run.folder), settings, base, head, source, onto, tag, drops))
         emit.record_early()
         if notice:
             emit(notice)
-        coordinator = Coordinator(run, self.tasks, preflight.rules, run_agent)
+        vetted.record(run)
         for spec in preflight.specs:
             coordinator.start(spec, self.tasks.ids[spec.name])
-        for agent in approved:
-            emit(Approved(agent))
 
+        if resumed and drops:
+            await run.recorder.flush()
+            await resumed.unless_halted(revising.take_off_dropped(run))
         if run.trees:
             await run.queue.staging.publish()
-        await stack.enter_async_context(control.serve(store, coordinator.handle))
+        await stack.enter_async_context(control.serve(store, partial(revising.handle, coordinator)))
         await save_summary(run)
         if not resumed:
             await coordinator.unless_stopped(preflight.try_base())  # Now that `ps` and `stop` find the run.
@@ -172,6 +186,27 @@ class Startup:
         if not await in_thread(self.folder.is_dir):
             raise UsageError("no_folder", f"{self.folder} is not a folder.")
         return None
+
+    def _join_added_tasks(self) -> list[Task]:
+        """Those added earlier, and then the new ones, which it returns. Blocks."""
+        state, repo = self.state, Repository.find(self.folder)
+        own = branches.own_commits(repo, state) if repo else None
+        if self.revision.drop and own:
+            why = f"{state.published.branch} has commits of yours. First let the run take them in"
+            raise UsageError("branch_moved", f"{why}: fanfold resume {state.run}")
+        if self.revision.drop:
+            return []
+        self.tasks.join(self.tasks.joining([Task.parse(task) for task in state.added]))
+        asked = [*filter(None, [own]), *map(Task.parse, self.revision.add)]
+        self.tasks.join(added := self.tasks.joining(asked, (agent.name for agent in state.agents.values())))
+        return added
+
+    def _read_branches(self, repo: Repository, vetted: revising.Vetted) -> None:
+        """Blocks."""
+        vetted.read_branches(repo, self.state)
+        for agent in () if self.revision.drop else self.state.given():
+            if agent.id not in vetted.agents and branches.has_moved(repo, agent):
+                vetted.retry(agent)
 
     async def _preflight(
         self, resumed: _Resumed | None, emit: Emit, stack: AsyncExitStack
@@ -202,6 +237,7 @@ class Startup:
                 project=project,
                 if_unconfined=self.if_unconfined,
             ),
+            revision=self.revision,
         )
         await preflight.check(repo, self.state, stack)
         return preflight, admission
@@ -270,7 +306,7 @@ class Startup:
             await in_thread(run.repo.pin, {run.refs.private("base"): preflight.base})
         return run
 
-    async def _recover(self, run: RunContext) -> Noticed | None:
+    async def _recover(self, run: RunContext, base: str, *, has_list: bool) -> Noticed | None:
         """Restore the facts that a crash lost, and take back landings that the run no longer vouches for.
 
         It comes before the new settings are recorded, so that no stop leaves them over a tip that never met
@@ -279,6 +315,8 @@ class Startup:
         await record_snapshots(run, run.state.history.values())
         run.queue.staging.take_back()
         before, digest = run.state.opened, (self.source or {}).get("digest")
+        if base != before.base:
+            return await _rebuild(run, (), f"The base is now {base[:7]}")
         if changed_what_passing_means(before.settings, run.settings):
             return await _rebuild(run, (), "The check or setup has changed")
         for key in ("review", "gate"):
@@ -287,7 +325,7 @@ class Startup:
         if digest and digest != (before.source or {}).get("digest"):
             # A workflow's tasks are known only as it asks for them, so all must land again.
             return await _rebuild(run, (), "The workflow or its arguments have changed")
-        return await _rebuild(run, set(self.tasks.ids.values())) if self.tasks.ids else None
+        return await _rebuild(run, set(self.tasks.ids.values())) if has_list else None
 
 
 async def save_summary(run: RunContext) -> None:
@@ -319,7 +357,10 @@ async def _rebuild(run: RunContext, standing: Collection[str], why: str | None =
     gone = [run.state.history[landing.agent].name for landing in landings if landing.agent not in standing]
     why = why or f"Edited or removed since they landed: {listing(gone, 10)}"
     text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.staging.rewind(kept)}."
-    return Noticed(text + (" What you have applied stays in your checkout." if run.state.applied else ""))
+    return Noticed(
+        text
+        + (" Your checkout keeps what you have applied, until you apply again." if run.state.applied else "")
+    )
 
 
 def _claim_folder(trees: Trees | None, locks: ExitStack) -> RunFolder:

@@ -1,6 +1,7 @@
 """Where a run's tasks and options come from, kept so that a resume can read them again."""
 
 import os
+import shlex
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -10,11 +11,14 @@ from typing import Any
 from fanfold.core.errors import UsageError
 from fanfold.core.events import RunOpened
 from fanfold.core.options import suggestion
+from fanfold.core.revision import Revision
 from fanfold.core.settings import OF_CHECKING, Settings
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.task_routes import route_for
+from fanfold.core.text import listing
 from fanfold.core.values import Json
+from fanfold.flows.branch_tasks import branch_tasks
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.map_output import vet_output
 from fanfold.flows.map_tasks import has_placeholder, map_items
@@ -39,6 +43,7 @@ class Work:
     """For a workflow, the settings that need trust if it takes a task out of the sandbox."""
     preview: Callable[[], Awaitable[None]] | None = None
     """Runs in place of `main` in a dry run, to add the tasks that `main` would start."""
+    revision: Revision = Revision()  # noqa: RUF009
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,8 @@ class Source:
     """The project chose the workflow's code, by its name or in a schedule, so that code needs trust."""
     fix: bool = False
     """The tasks come from the check's failures. `given` may hold a prompt or a command for them all."""
+    merge: bool = False
+    """`given` holds branches."""
 
     def stored(self) -> Json:
         return asdict(self)
@@ -103,6 +110,10 @@ class Source:
             return self._planning(folder, trusted_options(folder, layers, self.flags, earlier))
         if self.fix:
             return self._fixing(trusted_options(folder, layers, self.flags, earlier), earlier)
+        if self.merge:
+            vetted = trusted_options(folder, layers, self.flags, earlier)
+            tasks = branch_tasks(self.given, folder, vetted.options.get("base"))
+            return Work(tasks, vetted.options, replace(self, file="-"), vetted.notice)
         if script := self.script(folder):
             return self._workflow(script, folder, layers, earlier)
         if (
@@ -214,10 +225,53 @@ def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
 _NOT_FOR_PLANNERS = (*OF_CHECKING, "review", "review_with", "gate", "dry_run")
 
 
+def tasks_to_add(state: RunState, file: str) -> list[Task]:
+    """The tasks of a file, for a run that has begun."""
+    folder, settings = Path(state.opened.folder), Settings.parse(state.opened.settings)
+    found = read_task_file(file, others={agent.name for agent in state.given()})
+    own = Settings.parse(found.options)
+    if others := [key for key in found.options if getattr(own, key) != getattr(settings, key)]:
+        raise UsageError(
+            "bad_option",
+            f"{file} sets {listing(others)} for a whole run, and run {state.run} has another value. "
+            "Take that out, or set it on the tasks.",
+        )
+    path = Path(file).absolute()
+    layer = Layer({}, path if file != "-" and is_projects(path, folder) else None, found.tasks)
+    trusted_options(folder, [*read_layers(folder), layer], {}, state.opened)
+    return found.tasks
+
+
 def read_again(
-    state: RunState, flags: dict[str, Any], pr: str | None = None, *, as_recorded: bool = False
+    state: RunState,
+    flags: dict[str, Any],
+    pr: str | None = None,
+    *,
+    as_recorded: bool = False,
+    revision: Revision | None = None,
 ) -> Work:
     """A run's tasks as their file has them now, or as they were recorded if there is no file to read."""
+    revision = revision or Revision()
+    if revision.drop and not state.is_gateways:
+        return Work([], {}, Source(**state.opened.source or {}), revision=revision)
+    return replace(_read_again(state, flags, pr, as_recorded=as_recorded), revision=revision)
+
+
+def _refuse_other_work(state: RunState, work: Work) -> None:
+    """A file that has been reused would take the run's work off its branch, and pay for other work."""
+    source, added = work.source, {task["name"] for task in state.added}
+    listed = [a for a in state.given() if a.name not in added and a.task["prompt"] not in source.given]
+    kept = {each for task in work.tasks for each in (task.name, task.prompt)}
+    if source.file and listed and not any({a.name, a.task["prompt"]} & kept for a in listed):
+        raise UsageError(
+            "other_tasks",
+            f"None of the tasks of run {state.run} is left in {source.file}, so nothing was changed.\n"
+            f"To run what it holds now: fanfold run {shlex.quote(source.file)}\n"
+            "To go on with the run as it was recorded, move the file away or put its tasks back.",
+        )
+
+
+def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_recorded: bool) -> Work:
     source, folder = Source(**state.opened.source or {}), Path(state.opened.folder)
     if source.session:
         raise UsageError(
@@ -236,8 +290,14 @@ def read_again(
     gone = source.file not in (None, "-") and not Path(str(source.file)).exists()
     unread = gone or source.file == "-" or (as_recorded and not source.output)  # Rows need their items.
     if state.opened.source and not unread and (source.file or source.given):
-        finished = {agent.task["prompt"] for agent in state.agents.values() if agent.end and agent.end.ok}
-        return source.read(folder, finished, configured, state.opened)
+        finished = {
+            agent.task["prompt"]
+            for agent in state.agents.values()
+            if agent.end and (agent.end.ok or agent.landing)
+        }
+        work = source.read(folder, finished, configured, state.opened)
+        _refuse_other_work(state, work)
+        return work
     if source.prompt is not None and has_placeholder(flags.get("check", "")):
         raise UsageError(
             "bad_option", "The run's items cannot be read again, so a new --check can have no placeholder."

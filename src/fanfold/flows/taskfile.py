@@ -1,7 +1,7 @@
 """A task file: Markdown, text, YAML or JSON."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from unicodedata import normalize
@@ -41,10 +41,11 @@ class TaskFile:
     options: dict[str, Any]
 
 
-def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
+def read_task_file(path: str, finished: Container[str] = (), others: Collection[str] = ()) -> TaskFile:
     """Read `path`, or standard input for `-`. Every fault is a `UsageError` with its file and line.
 
     A ticked task whose prompt is among `finished` is kept: ticking it off must not remove its work.
+    A task may also come after the `others`.
     """
     file = read_text(path)
     if not file.text.strip():
@@ -57,7 +58,7 @@ def read_task_file(path: str, finished: Container[str] = ()) -> TaskFile:
     else:
         options, entries = _from_markdown(file, finished)
     settings = _parse(Settings, file, options)
-    return TaskFile(_tasks(file, entries), settings.given())
+    return TaskFile(_tasks(file, entries, others), settings.given())
 
 
 def _looks_like_yaml(text: str) -> bool:
@@ -110,7 +111,7 @@ def _from_nodes(file: TextFile, documents: list[Node]) -> tuple[Node, Iterator[N
     return Node(options, root.line), entries
 
 
-def _tasks(file: TextFile, entries: Iterable[Node]) -> list[Task]:
+def _tasks(file: TextFile, entries: Iterable[Node], others: Collection[str]) -> list[Task]:
     tasks: list[Task] = []
     lines: list[int] = []
     for entry in entries:
@@ -123,7 +124,7 @@ def _tasks(file: TextFile, entries: Iterable[Node]) -> list[Task]:
         raise file.fault(1, "There are no tasks. Add a list of them.")
     try:
         tasks = named(tasks)
-        prerequisites_first(tasks)
+        prerequisites_first(tasks, others)
     except GraphError as error:
         raise file.fault(lines[error.index], error.message) from None
     return tasks

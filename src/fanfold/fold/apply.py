@@ -1,5 +1,6 @@
 """Bringing a run's result into the user's checkout. Nothing else in fanfold changes it."""
 
+import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
@@ -7,6 +8,7 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
+from fanfold.core.text import listing
 from fanfold.executor.command_environment import CommandEnvironment
 from fanfold.executor.tree_lease import TreeChecker, Trees
 from fanfold.fold.ladder import Ladder, Merge, Reach
@@ -41,22 +43,52 @@ class Applier:
             why = f": {self._state.reason.message}" if self._state.reason else "."
             raise FanfoldError("nothing_to_apply", f"Run {self._state.run} has no result branch{why}")
         branch = self._state.published.branch
-        if await in_thread(self._repo.resolve, f"refs/heads/{branch}") not in (None, self._result):
+        if left := [
+            agent.name
+            for agent in self._state.agents.values()
+            if agent.dismissed == "dropped" and agent.landing
+        ]:
             raise FanfoldError(
-                "branch_moved",
-                f"{branch} has commits that fanfold did not make or check. Nothing was changed.\n"
-                f"To take it as it is: git merge {branch}",
+                "drop_unfinished",
+                f"{branch} still holds {listing(left)}, which you dropped. Nothing was changed.\n"
+                f"To finish that: fanfold resume {self._state.run}",
             )
         if self._state.tip != self._result:
             self._say(f"Work staged since {branch} last passed the check is left out.")
+        edited = await in_thread(self._repo.resolve, f"refs/heads/{branch}")
+        self._result = edited or self._result
+        if self._is_edited:
+            self._say(f"{branch} has commits of yours, which are applied with it.")
         return await (self._uncommitted() if self._state.opened.head else self._committed())
+
+    @property
+    def _is_edited(self) -> bool:
+        """Whether the user has committed to the result branch, so that no check has seen it."""
+        return self._result != self._state.published.commit
+
+    async def _revised_since(self, head: str) -> str | None:
+        """The result that was applied earlier, if `head` holds it and the branch has been rewritten since."""
+        state, repo = self._state, self._repo
+        if not (state.applied and await in_thread(repo.resolve, state.applied)):
+            return None
+        pairs = [
+            (await in_thread(self._signer.copy_of, state.applied), head),
+            (state.applied_base, state.opened.base),
+        ]
+        holds = [await in_thread(repo.is_ancestor, str(a), str(b)) for a, b in pairs]
+        return (
+            state.applied
+            if all(holds) and not await in_thread(repo.is_ancestor, state.applied, self._result)
+            else None
+        )
 
     async def _committed(self) -> str:
         repo, branch = self._repo, self._state.published.branch
         head = await in_thread(repo.head)
         here = await in_thread(repo.branch) or "HEAD"
+        applied = await self._revised_since(head)
         for commit in (self._result, await in_thread(self._signer.copy_of, self._result)):
-            if await in_thread(repo.is_ancestor, commit, head):
+            if not applied and await in_thread(repo.is_ancestor, commit, head):
                 return f"{here} already holds {branch}."
         if not await in_thread(repo.is_ancestor, base := str(self._state.opened.base), head):
             raise FanfoldError(
@@ -68,13 +100,30 @@ class Applier:
         if self._signer.is_on:
             self._say("Signing the commits…")
         result = await self._signed(self._result, head)
+        if applied:
+            return await self._revision(applied, result, head, here)
         if await in_thread(repo.is_ancestor, head, result):
+            if self._is_edited:
+                await self._check_merge(await self._ladder.at(result), head, here)
             await in_thread(checkout.fast_forward, repo, result)
             return f"Fast-forwarded {here} to {branch}."
         merged = await self._ladder.merge(head, result, f"Merge {branch}", self._reach)
         await self._check_merge(merged, head, here)
         await in_thread(checkout.fast_forward, repo, await self._signed(merged.commit, head))
         return f"Merged {branch} into {here}{', where the check passes' if self._state.verified else ''}."
+
+    async def _revision(self, applied: str, result: str, head: str, here: str) -> str:
+        """A plain merge would keep what has been dropped, and conflict with what has been replaced."""
+        repo, branch = self._repo, self._state.published.branch
+        message = f"Merge the revised {branch}"
+        change = await in_thread(lambda: repo.commit(repo.tree_of(result), [applied], message))
+        merged = await self._ladder.graft(change, head, message, self._reach)
+        if merged.conflicts or self._is_edited or merged.tree != await in_thread(repo.tree_of, result):
+            await self._check_merge(merged, head, here)
+        parents = [head] if await in_thread(repo.is_ancestor, result, head) else [head, result]
+        commit = await in_thread(repo.commit, merged.tree, parents, message)
+        await in_thread(checkout.fast_forward, repo, await self._signed(commit, head))
+        return f"Brought what has changed in {branch} since you applied it into {here}."
 
     async def _uncommitted(self) -> str:
         """The base held the user's uncommitted changes, so committing the result would commit those too."""
@@ -86,7 +135,7 @@ class Applier:
         tree = await in_thread(repo.tree_of, self._result)
         whole = await in_thread(repo.commit, tree, [since], "The agents' changes")
         merged = await self._ladder.graft(whole, now, "The agents' changes", self._reach)
-        if merged.conflicts or merged.tree != tree:
+        if merged.conflicts or self._is_edited or merged.tree != tree:
             await self._check_merge(merged, now, "your files")
         await in_thread(checkout.apply_uncommitted, repo, now, merged.commit)
         return "Applied the agents' changes to your files, uncommitted."
@@ -107,12 +156,14 @@ class Applier:
         """Where the run tolerates failures, the merge may have those that `ours` has."""
         branch, commit, conflicts = self._state.published.branch, merged.commit, merged.conflicts
         if conflicts:
-            patch = f"fanfold diff {self._state.run} | patch -p1 --merge"
-            raise FanfoldError(
-                "conflict",
-                f"{branch} conflicts with {here} in {', '.join(conflicts)}. Nothing was changed.\n"
-                f"To resolve it yourself: {patch if self._state.opened.head else f'git merge {branch}'}",
+            ways = (
+                f"To resolve it yourself: fanfold diff {self._state.run} | patch -p1 --merge"
+                if self._state.opened.head
+                else f"To have it repaired: fanfold resume {self._state.run} --base {shlex.quote(here)}\n"
+                f"To resolve it yourself: git merge {branch}"
             )
+            where = f"{branch} conflicts with {here} in {', '.join(conflicts)}"
+            raise FanfoldError("conflict", f"{where}. Nothing was changed.\n{ways}")
         for each in merged.resolved:
             self._say(f"Git saw a conflict with {here}: {each}.")
         if checks := self._state.combined_check:
@@ -121,7 +172,10 @@ class Applier:
             async with self._checker() as lease:
                 red = self._state.tolerates_failures
                 held = await reference_at(
-                    lease, self._state, ours if red else self._result, checks[: 1 if red else None]
+                    lease,
+                    self._state,
+                    ours if red else str(self._state.published.commit),
+                    checks[: 1 if red else None],
                 )
                 for tried in (commit, *merged.with_own_tests):
                     if failed := await lease.check(tried, checks, against=held):

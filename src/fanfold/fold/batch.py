@@ -10,7 +10,7 @@ from fanfold.core.cancellation import in_thread
 from fanfold.core.refs import Refs
 from fanfold.core.state import RunState
 from fanfold.core.text import plural
-from fanfold.core.values import CheckResult
+from fanfold.core.values import Branch, CheckResult
 from fanfold.executor.check_history import PASSES_AFTER_FAILURE
 from fanfold.executor.checks import Checker, OnResult
 from fanfold.executor.commands import TIMED_OUT, CommandResult
@@ -34,6 +34,7 @@ class Change:
     message: str
     paths: frozenset[str] = frozenset()
     check: str | None = None
+    branch: Branch | None = None
     requirements: Requirements = Requirements()  # noqa: RUF009
     """Where its checks run."""
     reach: Reach = "all"
@@ -53,6 +54,8 @@ class Change:
     on_put_back: Callable[[PutBack], None] = lambda _: None
     on_wait: Callable[[], None] = lambda: None
     """Called when it has to wait for other agents' work."""
+    on_displaced: Callable[[Sequence[str]], None] = lambda _: None
+    """If it replaces a landing, called with the agents whose later landings do not hold on top of it."""
 
     def may_join(self, first: "Change") -> bool:
         """Whether it can be in the batch that `first` begins."""
@@ -84,9 +87,10 @@ class Batch:
         state: RunState,
         checker: Checker,
         ladder: Ladder,
+        tip: str,
         stacked: Sequence[tuple[Change, Merge]],
         standing: Sequence[str],
-        on_failure: Callable[[], None],
+        on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         """Each merge is the tip with the batch as far as that change. `standing` hold on the tip."""
         self._repo = repo
@@ -97,7 +101,7 @@ class Batch:
         self._merges = [merge for _, merge in stacked]
         self._standing = standing
         self._on_failure = on_failure
-        self._tip = str(state.tip)
+        self._tip = tip
         self._doing = "checking the merge"
         self._unreported: list[tuple[CheckResult, str]] = []
         self.seconds = 0.0

@@ -48,7 +48,7 @@ class Hooked:
 
 
 class CommitHooks:
-    def __init__(self, repo: Repository, base: str, notify: Callable[[str], None]) -> None:
+    def __init__(self, repo: Repository, base: Callable[[], str], notify: Callable[[str], None]) -> None:
         self._repo, self._base, self._notify = repo, base, notify
         self._names: list[str] | None = None
         self._works: set[str] = set()
@@ -138,7 +138,7 @@ class CommitHooks:
 
     async def _failure_on_base(self, checker: TreeChecker, failed: CommandResult) -> CommandResult | None:
         """A hook may need staged files, or run its program only on them, so the base is also tried as new."""
-        repo, base, lacks_program = self._repo, self._base, failed.exit_code in _CANNOT_RUN
+        repo, base, lacks_program = self._repo, self._base(), failed.exit_code in _CANNOT_RUN
 
         def trials() -> list[tuple[str, str]]:
             parents = [base, repo.commit(repo.git.text("mktree"), [], "Empty")]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fanfold.core.cancellation import in_thread
-from fanfold.core.values import Resolved
+from fanfold.core.values import Branch, Resolved
 from fanfold.executor.tree_lease import TreeChecker
 from fanfold.fold import lock_files
 from fanfold.fold.commit_hooks import PRE_COMMIT, CommitHooks
@@ -71,6 +71,33 @@ class Ladder:
         return replace(
             merge, tree=hooked.tree, commit=await in_thread(self._repo.commit, hooked.tree, [onto], message)
         )
+
+    async def stack(
+        self, commit: str, onto: Merge, message: str, reach: Reach, branch: Branch | None = None
+    ) -> Merge:
+        """As `graft`, for a change that is to land. One that adds nothing to `onto` gets no commit."""
+        merge = await self.graft(commit, onto.commit, message, reach)
+        if merge.tree == onto.tree:
+            return replace(merge, commit=onto.commit)
+        if not branch or merge.conflicts:
+            return merge
+        return replace(
+            merge, commit=await in_thread(self._credited, merge.tree, onto.commit, message, branch)
+        )
+
+    async def at(self, commit: str) -> Merge:
+        """A commit to stack on."""
+        return Merge(commit, await in_thread(self._repo.tree_of, commit))
+
+    def _credited(self, tree: str, onto: str, message: str, branch: Branch) -> str:
+        """A branch that forks from work since taken off the tip would bring that back into the history."""
+        if branch.keeps_history and self._repo.is_ancestor(branch.fork, onto):
+            return self._repo.commit(tree, [onto, branch.head], message)
+        trailers = (f"Co-authored-by: {author}\n" for author in branch.authors[1:])
+        message = (
+            message.rstrip("\n") + "\n" + "".join(each for each in trailers if each not in f"{message}\n")
+        )
+        return self._repo.commit(tree, [onto], message, next(iter(branch.authors), None))
 
     async def merge(self, ours: str, theirs: str, message: str, reach: Reach) -> Merge:
         graft = await in_thread(self._repo.merge, ours, theirs, message)

@@ -4,8 +4,8 @@ import asyncio
 import os
 import time
 from bisect import insort
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -15,7 +15,6 @@ from fanfold.core.refs import Refs
 from fanfold.core.regressions import NONE, mended
 from fanfold.core.state import RunState
 from fanfold.executor.checks import Checker, failure_names, tested_event
-from fanfold.executor.commands import CommandResult
 from fanfold.executor.protocol import Requirements
 from fanfold.executor.tree_lease import TreeChecker
 from fanfold.fold.batch import Batch, Change, check_alone
@@ -23,40 +22,14 @@ from fanfold.fold.batch_size import FailureRate
 from fanfold.fold.bisection import Finding, bisect
 from fanfold.fold.commit_hooks import CommitHooks
 from fanfold.fold.ladder import Ladder, Merge
-from fanfold.fold.lost_tests import Doubt
 from fanfold.fold.places import Claim, Places
+from fanfold.fold.refusals import Conflict, Fails, MendsNothing, Refusal, TakenBack, refusal_for
+from fanfold.fold.rewrite import Rewrite
 from fanfold.fold.staging import Staging
 from fanfold.trees.repository import Repository
 
 _MOST_CHECKED_AHEAD = 8
 """Where changes are checked alone first, those that have passed land once there are this many."""
-
-
-@dataclass(frozen=True, slots=True)
-class Conflict:
-    files: tuple[str, ...]
-    failed: CommandResult | None = None
-    """How the check went, if they were merged by structure."""
-
-
-@dataclass(frozen=True, slots=True)
-class Fails:
-    ran: CommandResult
-    alone: bool
-    """It fails where its author made it, and not only with the work that has landed since."""
-
-
-@dataclass(frozen=True, slots=True)
-class MendsNothing:
-    ran: CommandResult
-
-
-@dataclass(frozen=True, slots=True)
-class TakenBack:
-    """Staged work has left the tip. The change is to queue again, once what it comes after is back."""
-
-
-Refusal = Conflict | Fails | Doubt | MendsNothing | TakenBack
 
 
 @dataclass(eq=False, slots=True)
@@ -105,6 +78,7 @@ class MergeQueue:
         self._changed = asyncio.Event()
         self._expected = 0
         self._hurried = False
+        self._rewriting = asyncio.Lock()
         self._check_seconds = 0.0
         self._in_batches, self._alone = FailureRate(), FailureRate()
 
@@ -134,6 +108,9 @@ class MergeQueue:
 
     async def land(self, change: Change, *, passed_alone: bool = False) -> Refusal | None:
         """Put `change` on the branch, or return why not."""
+        if change.agent in self._state.landed:
+            async with self._rewrite(change.requirements) as rewrite:
+                return await rewrite.replace(change) if change.agent in self._state.landed else TakenBack()
         entry = _Entry(change, change.suspect, passed_alone=passed_alone)
         insort(self._waiting, entry, key=lambda each: self._places.of(each.change.agent))
         self._changed.set()
@@ -142,6 +119,31 @@ class MergeQueue:
             return await asyncio.shield(entry.outcome)
         finally:
             await finish(self._leave(entry))
+
+    async def take_off(
+        self,
+        agents: Collection[str],
+        requirements: Requirements,
+        on_displaced: Callable[[Sequence[str]], None] = lambda _: None,
+    ) -> None:
+        """Rewrite the branch without these agents' landings."""
+        async with self._rewrite(requirements) as rewrite:
+            await rewrite.remove(agents, on_displaced)
+
+    @asynccontextmanager
+    async def _rewrite(self, requirements: Requirements) -> AsyncIterator[Rewrite]:
+        """Nothing else lands meanwhile, and no work is staged."""
+        try:
+            async with self._rewriting:
+                self._changed.set()
+                while self._step:
+                    await asyncio.wait([self._step])
+                async with self._checker(requirements) as checker:
+                    ladder = self.ladder(requirements)
+                    yield Rewrite(self._repo, self._state, self._emit, checker, ladder, self.staging)
+        finally:
+            if not self._step:
+                self._take_back()  # What a waiting change comes after may be gone.
 
     async def _leave(self, entry: _Entry) -> None:
         """A change that is stopped ends the step that it is part of. The last to leave ends any."""
@@ -155,7 +157,7 @@ class MergeQueue:
             await asyncio.wait([step])
 
     def _go_on(self) -> None:
-        if not self._step and (self._waiting or self._staged):
+        if not self._step and (self._staged or (self._waiting and not self._rewriting.locked())):
             self._step = asyncio.create_task(self._take_step(), name="merge queue")
             self._step.add_done_callback(self._stepped)
 
@@ -173,6 +175,8 @@ class MergeQueue:
 
     async def _take_step(self) -> None:
         self._changed.clear()
+        if self._rewriting.locked():
+            return await self._confirm() if self._staged else None
         now, ready = time.time(), self._ready()
         more = self._expected > len(self._waiting) + len(self._staged)
         waits = [claim.until - now for claim in self._claims() if claim.until > now]
@@ -251,6 +255,7 @@ class MergeQueue:
                 self._state,
                 checker,
                 self.ladder(first.requirements),
+                str(self._state.tip),
                 stacked,
                 standing,
                 on_failure,
@@ -284,8 +289,9 @@ class MergeQueue:
                 continue
             self._busy = [entry, *batch]
             ladder = self.ladder(change.requirements)
-            merge = await ladder.graft(change.commit, top.commit, change.message, change.reach)
-            entry.merge = merge if merge.tree != top.tree else replace(merge, commit=top.commit)
+            merge = entry.merge = await ladder.stack(
+                change.commit, top, change.message, change.reach, change.branch
+            )
             entry.trouble = frozenset(merge.conflicts) or entry.trouble
             if claim := await self._claim_in_the_way(entry):
                 self._hold(entry, claim)
@@ -343,8 +349,9 @@ class MergeQueue:
             self._places.release(change.agent)
             self._waiting.remove(entry)
             self._staged.append(entry)
+            last = entry is part[-1]
             self._emit(
-                Landed(change.agent, merge.commit, change.check, entry is part[-1], staged, merge.resolved)
+                Landed(change.agent, merge.commit, change.check, last, staged, merge.resolved, change.branch)
             )
             if staged:
                 change.on_wait()
@@ -373,19 +380,17 @@ class MergeQueue:
             self._send_back(entry, TakenBack())
 
     def _refuse(self, entry: _Entry, found: Finding, likely_sound: int) -> None:
-        assert found.fault
         self._in_batches.note(passed=likely_sound, failed=1)
         self._alone.note(passed=likely_sound + (not (found.alone or entry.passed_alone)), failed=found.alone)
-        if isinstance(found.fault, Doubt):
-            self._send_back(entry, found.fault)
-        elif found.alone:
-            self._send_back(entry, Fails(found.fault, alone=True))
-        elif proposed := entry.merge.proposed:
-            entry.trouble = frozenset(proposed)
-            self._contend(entry, Conflict(proposed, found.fault))
-        else:
-            entry.trouble = failure_names(found.fault)
-            self._contend(entry, Fails(found.fault, alone=False))
+        match refusal := refusal_for(found, entry.merge):
+            case Conflict(files):
+                entry.trouble = frozenset(files)
+                self._contend(entry, refusal)
+            case Fails(ran, alone=False):
+                entry.trouble = failure_names(ran)
+                self._contend(entry, refusal)
+            case _:
+                self._send_back(entry, refusal)
 
     def _contend(self, entry: _Entry, refusal: Conflict | Fails) -> None:
         """Send a change back with its place kept, unless it would only race a repair that is under way."""

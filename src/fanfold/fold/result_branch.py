@@ -15,7 +15,7 @@ _LOCK_SECONDS = 5  # Far longer than a live git holds the lock of a ref.
 
 
 class ResultBranch:
-    """If the user checks the branch out or commits to it, it is left alone and a new one is started."""
+    """If it is checked out, or the user's commits on it would be lost, a new one is started."""
 
     def __init__(self, repo: Repository, state: RunState, emit: Emit) -> None:
         self._repo = repo
@@ -36,7 +36,8 @@ class ResultBranch:
         """The branch that now points at `commit`, and the earlier one if that had to be left."""
         # `commit` counts as ours too: a coordinator may have died after moving the branch, before the event.
         ours = (None, old.commit, commit)
-        if old.branch and self._repo.values_of([ref := f"refs/heads/{old.branch}"])[ref] in ours:
+        now = self._repo.values_of([ref := f"refs/heads/{old.branch}"])[ref] if old.branch else None
+        if old.branch and (now in ours or (now and commit and self._repo.is_ancestor(now, commit))):
             try:
                 if commit is None:
                     self._repo.unpublish(old.branch)

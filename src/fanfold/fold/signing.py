@@ -42,7 +42,11 @@ class Signer:
             "rev-list", "--reverse", "--topo-order", "--parents", "--stdin", commit, "--", stdin=stdin
         )
         rows = [row.split() for row in text.splitlines() if row.split()[0] not in copies]
+        first_parents = repo.git.text("rev-list", "--first-parent", "--stdin", commit, "--", stdin=stdin)
+        ours = set(first_parents.split())
         for own, *parents in rows:
+            if own not in ours and copies.keys().isdisjoint(parents):
+                continue  # A merged branch's commits are their authors' to sign.
             copies[own] = self._sign(own, [copies.get(parent, parent) for parent in parents])
             repo.pin({self._prefix + own: copies[own]})
         return copies.get(commit, commit)

@@ -104,15 +104,26 @@ class Staging:
 
     async def rewind(self, landings: int) -> str:
         """Take back every landing after the first `landings`. Returns the ref that keeps the old tip."""
+        kept = await self.keep_tip()
+        self._emit(Rewound(self.last_passed(landings)))
+        await self.unpublish()
+        return kept
+
+    def last_passed(self, landings: int) -> int:
+        """The greatest number of landings, up to this one, that has passed every check as a whole."""
         while landings and ((last := self._state.landings[landings - 1]).staged or not last.checked):
             landings -= 1
+        return landings
+
+    async def keep_tip(self) -> str:
+        """Returns the ref that keeps it."""
         tip = str(self._state.tip)
-        kept = self._refs.private(f"old-tips/{tip[:12]}")
-        await in_thread(self._repo.pin, {kept: tip})
-        self._emit(Rewound(landings))
+        await in_thread(self._repo.pin, {(kept := self._refs.old_tips + tip[:12]): tip})
+        return kept
+
+    async def unpublish(self) -> None:
         await self._flush()
         await self._branch.point_at(None)
-        return kept
 
     async def publish(self) -> None:
         """Bring the branch up to the tip, unless the tip has a check yet to pass."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
-from fanfold.core.options import Amount, Count, Options, Positive, Text
+from fanfold.core.options import Amount, Count, Options, Positive, Text, Texts
 from fanfold.core.task import MAX_TASKS
 
 WAIT_SECONDS = 50
@@ -94,8 +94,8 @@ class Diff(OfRun):
 
 
 class Send(OfRun):
-    """Send a message to an agent at work, or answer a task that is blocked with `question`, `partial` or
-    `cannot`. That task goes on with its work: at once if the run is going, else after `resume`."""
+    """Send a message to an agent at work, answer a blocked task, or ask one that has ended for a change.
+    That one goes on with its files and its memory, and its commit is replaced once the new work passes."""
 
     task: _Name
     message: Text
@@ -109,6 +109,28 @@ class Stop(OfRun):
 
 class Resume(OfRun, Shares):
     """Go on with a run that stopped, paused or failed. Nothing that finished runs again. Returns at once."""
+
+    retry: Annotated[
+        Texts, Field(description="Tasks to start again from nothing. Other failed ones stay.")
+    ] = ()
+    base: Annotated[Text | None, Field(description="Move the work onto this commit, and check it again.")] = (
+        None
+    )
+
+
+class Add(OfRun, Shares):
+    """Bring more tasks, or an existing git branch, into a run, going or ended. Returns at once."""
+
+    tasks: Annotated[list[_Task], Field(max_length=MAX_TASKS)] = []  # noqa: RUF012 (pydantic copies it)
+    branch: Text | None = None
+    task: Annotated[Text | None, Field(description="The task whose work the branch replaces, if any.")] = None
+
+
+class Drop(OfRun):
+    """Rebuild the run's branch without these tasks and those that come after them. It costs no model call,
+    and their work stays on refs. Returns at once: call `wait` next."""
+
+    tasks: Annotated[Texts, Field(min_length=1)]
 
 
 class Apply(OfRun):

@@ -10,18 +10,18 @@ from typing import Any
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.options import suggestion
+from fanfold.core.revision import SAID, Message, Revision, agent_named, consequences, require
 from fanfold.core.settings import Settings
-from fanfold.core.state import AgentState, RunState
+from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.core.values import RECEIPTS_CHARS, Json
+from fanfold.core.waiting_for_user import awaits_reply
 from fanfold.flows.source import Source
 from fanfold.mcp import arguments, ceilings
 from fanfold.mcp.launches import Launch
 from fanfold.mcp.reports import bounded
 from fanfold.mcp.shared_limits import SHARED, Amounts, grant, used_by
-from fanfold.runs.apply import apply_run
 from fanfold.runs.client import NotGoing, RunClient
 from fanfold.runs.repository import patch_of
 from fanfold.store.home import project_of
@@ -56,31 +56,73 @@ class Tools:
         return await self.status(arguments.Status(run=(await launch.await_preflight()).run))
 
     async def resume(self, call: arguments.Resume) -> Json:
+        revision = Revision(retry=call.retry, base=call.base)
+        return await self._revised(call, revision, call, may_be_live=bool(call.retry))
+
+    async def add(self, call: arguments.Add) -> Json:
+        state, tasks = await in_thread((await self._find(call)).read), ceilings.parse_tasks(call.tasks)
+        if not (tasks or call.branch) or (call.task and (tasks or not call.branch)):
+            raise UsageError("bad_usage", "Give tasks or a branch. `task` goes only with a branch.")
+        if call.task and call.branch:
+            agent = require(state, "hand_back", call.task)
+            return await self._revised(call, Revision(hand_back=((agent.id, call.branch),)), call)
+        tasks += [Task.parse({"branch": call.branch})] if call.branch else []
+        return await self._revised(call, Revision(add=tuple(task.given() for task in tasks)), call)
+
+    async def drop(self, call: arguments.Drop) -> Json:
+        state = await in_thread((await self._find(call)).read)
+        agents = [require(state, "drop", name) for name in call.tasks]
+        said = consequences(state, "drop", agents)
+        return {"note": said} | await self._revised(call, Revision(drop=tuple(each.id for each in agents)))
+
+    async def _revised(
+        self,
+        call: arguments.OfRun,
+        revision: Revision,
+        shares: arguments.Shares | None = None,
+        *,
+        may_be_live: bool = True,
+    ) -> Json:
+        """Give `revision` to a run of this server's, which is resumed if it is not going."""
         await in_thread(self._require_trust)
-        folder = await self._find(call)
+        folder, added = await self._find(call), [Task.parse(task) for task in revision.add]
         await in_thread(folder.await_release)
+        self._require_own(state := await in_thread(folder.read))
+        await in_thread(ceilings.vet, added, self._options, Path(state.opened.folder))
+        taken = None
+        with suppress(NotGoing):
+            if may_be_live:
+                taken = await in_thread(RunClient(folder).revise_live, revision)
+        if not taken:
+            await self._resume(folder, revision, shares or arguments.Shares(), added)
+        return await self.status(arguments.Status(run=folder.run))
+
+    def _require_own(self, state: RunState) -> None:
+        source = state.opened.source or {}
+        theirs = f"This run is the user's to resume: fanfold resume {state.run}"
+        if not source.get("by_host") or source.get("pr"):  # With --pr, to resume is to push.
+            raise UsageError("over_ceiling", theirs)
+        if others := ceilings.differing_options(source["flags"], self._options):
+            raise UsageError("over_ceiling", f"It differs from this server in {listing(others)}. {theirs}")
+
+    async def _resume(
+        self, folder: RunFolder, revision: Revision, shares: arguments.Shares, added: list[Task]
+    ) -> None:
         async with self._granting:
             state = await in_thread(folder.read)
-            source = state.opened.source or {}
-            theirs = f"This run is the user's to resume: fanfold resume {folder.run}"
-            if not source.get("by_host") or source.get("pr"):  # With --pr, to resume is to push.
-                raise UsageError("over_ceiling", theirs)
-            if others := ceilings.differing_options(source["flags"], self._options):
-                raise UsageError(
-                    "over_ceiling", f"It differs from this server in {listing(others)}. {theirs}"
-                )
             if state.status == "running" or self._pending(folder):
                 raise UsageError("run_is_live", f"Run {folder.run} is still going.")
             tasks = [Task.parse(agent.task) for agent in state.given()]
             await in_thread(ceilings.vet, tasks, self._options, Path(state.opened.folder))
             used, earlier = used_by(state), self._launch_of(folder.run)
-            limits = await in_thread(self._grant, call, tasks, used)
+            limits = {} if revision.drop else await in_thread(self._grant, shares, tasks + added, used)
             launch = Launch(limits, folder, earlier.before if earlier else used, resumes=True)
             self._launches = [*(other for other in self._launches if other is not earlier), launch]
-            launch.begin(lambda listener: RunClient(folder).resume(limits, on_preflight=listener))
+            launch.begin(
+                lambda listener: RunClient(folder).resume(limits, revision=revision, on_preflight=listener)
+            )
         with suppress(FanfoldError):  # The report raises it, once.
             await launch.await_preflight()
-        return await self.status(arguments.Status(run=folder.run))
 
     async def status(self, call: arguments.Status) -> Json:
         return await self._report(call, 0, call.offset)
@@ -90,7 +132,7 @@ class Tools:
 
     async def read(self, call: arguments.Read) -> str:
         folder = await self._find(call)
-        agent = _agent(await in_thread(folder.read), call.task)
+        agent = agent_named(await in_thread(folder.read), call.task)
         try:
             data = await in_thread((folder.log if call.log else folder.output)(agent.id).read_bytes)
         except FileNotFoundError:
@@ -100,19 +142,24 @@ class Tools:
     async def diff(self, call: arguments.Diff) -> str:
         state = await in_thread((await self._find(call)).read)
         return _page(
-            await in_thread(patch_of, state, _agent(state, call.task) if call.task else None), call.offset
+            await in_thread(patch_of, state, agent_named(state, call.task) if call.task else None),
+            call.offset,
         )
 
     async def send(self, call: arguments.Send) -> str:
         folder = await self._find(call)
-        agent = _agent(await in_thread(folder.read), call.task)
-        now = await in_thread(RunClient(folder).send, agent.id, call.message, _HOST)
-        return f"Sent. {agent.name} reads it {'at its next turn' if now else 'once you call resume'}."
+        agent = require(state := await in_thread(folder.read), "send", call.task)
+        revision = Revision(messages=(Message(agent.id, call.message, _HOST),))
+        if not agent.end or awaits_reply(agent):  # A run at work pays for these anyway, whoever started it.
+            with suppress(NotGoing):
+                return SAID[await in_thread(RunClient(folder).revise_live, revision)]
+        await self._revised(call, revision)
+        return f"{consequences(state, 'send', [agent])} Call wait next."
 
     async def stop(self, call: arguments.Stop) -> str:
         client = RunClient(await self._find(call))
         state = await in_thread(client.refresh)
-        agent = _agent(state, call.task) if call.task else None
+        agent = agent_named(state, call.task) if call.task else None
         if agent and agent.end:
             return f"{agent.name} is not going: it is {agent.status}."
         agent_id = agent.id if agent else None
@@ -126,9 +173,8 @@ class Tools:
         return f"{done} {agent.name if agent else state.run}. Its work is kept."
 
     async def apply(self, call: arguments.Apply) -> str:
-        folder, said = await self._find(call), list[str]()
-        await in_thread(folder.await_release)
-        done = await in_thread(apply_run, folder, said.append)
+        said = list[str]()
+        done = await in_thread(RunClient(await self._find(call)).apply, said.append)
         return "\n".join([*said, done])
 
     async def _report(self, call: arguments.OfRun, seconds: float, offset: int) -> Json:
@@ -176,13 +222,6 @@ class Tools:
         if "budget" in limits and "budget" not in self._options:
             limits["no_extra_usage"] = True  # The host cannot consent to that for the user.
         return limits
-
-
-def _agent(state: RunState, word: str) -> AgentState:
-    if len(found := state.named(word)) == 1:
-        return found[0]
-    hint = suggestion(word, [agent.name for agent in found or state.agents.values()])
-    raise UsageError("no_task", f"Run {state.run} has no task {word!r:.200}. {hint}")
 
 
 def _page(text: str, offset: int) -> str:

@@ -1,31 +1,31 @@
-"""`RunClient`: how the CLI, the dashboard and MCP act on a run from another process."""
+"""`RunClient`: how the CLI, the dashboard, MCP and Python programs act on a run from another process."""
 
 import asyncio
+import math
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fanfold.core.cancellation import in_thread
-from fanfold.core.errors import FanfoldError, UsageError
+from fanfold.core.errors import FanfoldError
+from fanfold.core.report import report
+from fanfold.core.revision import Message, Outcome, Revision, agent_named, consequences, dropped, require
 from fanfold.core.secrets import Redactor
-from fanfold.core.state import RunState
+from fanfold.core.state import AgentState, RunState
 from fanfold.core.values import Json
-from fanfold.core.waiting_for_user import awaits_reply
 from fanfold.runs.background import launch
 from fanfold.runs.background.launch import OnPreflight
 from fanfold.store import control
 from fanfold.store.home import replace_file
-from fanfold.store.journal import append
 from fanfold.store.mailboxes import USER, Mailboxes, vet_message
 from fanfold.store.monitor import RunMonitor
-from fanfold.store.runs import RunFolder
+from fanfold.store.runs import RunFolder, find_run
 
 if TYPE_CHECKING:
+    from fanfold.core.task import Task
     from fanfold.flows.source import Source
-
-Approval = Literal["started", "deferred", "resumed"]
-"""The approved task has started; or it starts at the next resume; or the run was resumed for it."""
 
 _PATIENCE_SECONDS = 120
 _RETRY_SECONDS = 0.05
@@ -40,7 +40,7 @@ class NotGoing(FanfoldError):
 
 
 class RunClient:
-    """An `agent` is an agent's id. Methods block, except `wait_async`.
+    """An `agent` is a task's name, a nickname or an id. Methods block, except `wait_async`.
 
     Commands may come from any thread. `state`, `going` and the waits share one monitor, so they may not.
     """
@@ -61,46 +61,118 @@ class RunClient:
         """Start a run in the background, and return after its preflight. `piped` replaces standard input."""
         return cls(launch.start(source, cwd, piped, on_preflight))
 
+    @classmethod
+    def find(cls, run: str | None = None, folder: str | os.PathLike[str] = ".") -> Self:
+        """The run whose id starts with `run`, or else the latest run of the project in `folder`."""
+        return cls(find_run(run, Path(folder).resolve()))
+
     def resume(
         self,
         flags: dict[str, Any] | None = None,
-        approve: Sequence[str] = (),
         *,
+        base: str | None = None,
+        revision: Revision | None = None,
         pr: str | None = None,
+        reread: bool = False,
         on_preflight: OnPreflight | None = None,
     ) -> None:
-        """Resume in the background, and return after the preflight. `approve` holds names of tasks."""
+        """Resume in the background, and return after the preflight.
+
+        The tasks are those that the run recorded, or with `reread` those that their file has now.
+        """
         self.folder.await_release()
-        launch.resume(self.folder, flags or {}, approve, pr, on_preflight)
+        revision = revision or Revision(base=base)
+        how = {"flags": flags or {}, "pr": pr, "reread": reread, "revision": revision.to_json()}
+        launch.resume(self.folder, how, on_preflight)
 
     def stop(self, agent: str | None = None) -> None:
         """Tell the run, or one agent and its children, to stop. Raises `NotGoing`."""
         if agent is None:
             self._halt("stop")
         else:
-            self._request({"command": "stop", "agent": agent})
+            self._request({"command": "stop", "agent": agent_named(self.folder.read(), agent).id})
 
     def pause(self) -> None:
         """Raises `NotGoing`."""
         self._halt("pause")
 
-    def send(self, agent: str, text: str, sender: str | None = None) -> bool:
-        """Send a message, by default from the user, to an agent at work or one that its answer has blocked.
+    def send(self, agent: str, text: str, sender: str | None = None) -> Outcome:
+        """Send a message, by default from the user. An agent that has ended goes on from its files."""
+        return self.revise(Revision(messages=(Message(agent, text, sender),)))
 
-        False if it is read only after a resume. Raises `NotGoing`.
-        """
-        request = {"command": "send", "agent": agent, "text": text}
+    def retry(self, *agents: str) -> Outcome:
+        """Start tasks again from nothing. What one has landed stays until its new work passes."""
+        return self.revise(Revision(retry=agents))
+
+    def approve(self, agent: str) -> Outcome:
+        """Let a blocked task run, or let its work land."""
+        return self.revise(Revision(approve=(agent_named(self.folder.read(), agent).id,)))
+
+    def add(self, *tasks: "str | Task") -> Outcome:
+        """Bring more work into the run. A task that it has already is left out."""
+        from fanfold.core.task import Task
+
+        given = (Task.parse({"prompt": task}) if isinstance(task, str) else task for task in tasks)
+        return self.revise(Revision(add=tuple(task.given() for task in given)))
+
+    def hand_back(self, agent: str, ref: str) -> Outcome:
+        """Make the commits of `ref` the task's work."""
+        return self.revise(Revision(hand_back=((agent, ref),)))
+
+    def drop(self, *agents: str, say: Callable[[str], None] = lambda _: None) -> str:
+        """Rebuild the branch without these tasks, with no model. Returns what happened, once it has."""
+        before = self.folder.read()
+        named = [require(before, "drop", agent) for agent in agents]
+        say(consequences(before, "drop", named))
+        if self.revise(Revision(drop=tuple(agent.id for agent in named))) == "resumed":
+            self.wait_for_exit(math.inf)
+        return self.await_drop(before, named)
+
+    def await_drop(self, before: RunState, named: Sequence[AgentState]) -> str:
+        """`before` is the run as it was when `named` were dropped."""
+        monitor = RunMonitor(self.folder)
+        while True:
+            monitor.refresh()
+            state = monitor.state
+            agents = [state.history[agent.id] for agent in named]
+            ended = all(agent.status == "dropped" for agent in agents)
+            published = state.deferred_check or state.published.commit != before.published.commit
+            if (
+                ended
+                and not any(a.landing for a in agents)
+                and (published or not any(a.landing for a in named))
+            ):
+                return dropped(before, state, agents)
+            if not monitor.going or (state.failure and state.failure != before.failure):
+                why = state.failure or state.reason
+                raise FanfoldError(
+                    "drop_unfinished", f"The drop is not finished: {why.message if why else ''}"
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def apply(self, say: Callable[[str], None] = lambda _: None) -> str:
+        """Bring the result of a run that has ended into its checkout. Returns what was done."""
+        from fanfold.runs.apply import apply_run
+
+        self.folder.await_release()
+        return apply_run(self.folder, say)
+
+    def revise(self, revision: Revision) -> Outcome:
+        """Give it to the run, which is resumed in the background if it is not going."""
         try:
-            return bool(self._request(request | {"from": sender} if sender else request).get("started", True))
+            return self.revise_live(revision)
         except NotGoing:
-            from fanfold.fleet import letter
+            self.resume(revision=revision)
+            return "resumed"
 
-            found = self.folder.read().agents.get(agent)
-            if not (found and awaits_reply(found)):
-                raise
-        with self.folder.lock():
-            append(self.folder.journal, letter(self.folder.read().history[agent], Redactor()(text), sender))
-        return False
+    def revise_live(self, revision: Revision) -> Outcome:
+        """Raises `NotGoing`."""
+        outcome: Outcome = self._request({"command": "revise", "revision": revision.to_json()})["outcome"]
+        return outcome
+
+    def report(self) -> Json:
+        """The run as it stands, in the form that `--json` prints."""
+        return report(self.folder.read())
 
     def send_to_teammate(self, name: str, text: str) -> bool:
         """Post to a teammate's mailbox, or with `*` to the whole team's. False if there is no such teammate.
@@ -116,19 +188,6 @@ class RunClient:
                     mailboxes.post(USER, reader, redacted)
                 return True
         return False
-
-    def approve(self, agent: str) -> Approval:
-        """Let a blocked task run. If the run is not going, resume it in the background."""
-        try:
-            return (
-                "started" if self._request({"command": "approve", "agent": agent})["started"] else "deferred"
-            )
-        except NotGoing:
-            found = self.folder.read().history.get(agent)
-        if not found:
-            raise UsageError("no_task", f"Run {self.folder.run} has no such agent.")
-        self.resume(approve=[found.name])
-        return "resumed"
 
     @property
     def state(self) -> RunState:
@@ -174,7 +233,7 @@ class RunClient:
 
     def _has_ended(self, agent: str | None) -> bool:
         state = self.refresh()
-        return not self.going or bool(agent and state.history[agent].end)
+        return not self.going or bool(agent and agent_named(state, agent).end)
 
     def _halt(self, command: Literal["stop", "pause"]) -> None:
         # The file makes the command hold even if the coordinator is dead, or dies before it has obeyed.

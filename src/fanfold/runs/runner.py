@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Emit, Event
 from fanfold.core.state import RunState
-from fanfold.fleet import Fleet, coordinator_of, require_if_unconfined, state_of
+from fanfold.fleet import Fleet, coordinator_of, require_if_unconfined, revise_on_entering, state_of
 from fanfold.flows.map_output import write_rows
 from fanfold.flows.source import Work
 from fanfold.store.runs import find_run
@@ -31,22 +31,22 @@ class Observer(Protocol):
 ObserverFactory = Callable[[Callable[[], RunState]], Observer]
 
 
-def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None, approve: Sequence[str] = ()) -> Fleet:
+def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None) -> Fleet:
     own: dict[str, Any] = {
         "resume": resume,
-        "approve": approve,
         "pr": work.source.pr or False,
         "source": work.source.stored(),
     }
     fleet = Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
     require_if_unconfined(fleet, work.if_unconfined)
+    revise_on_entering(fleet, work.revision)
     return fleet
 
 
 async def run_work(
-    work: Work, make_observer: ObserverFactory, *, resume: str | None = None, approve: Sequence[str] = ()
+    work: Work, make_observer: ObserverFactory, *, resume: str | None = None
 ) -> tuple[RunState | None, bool]:
-    build = partial(fleet_for, work, resume=resume, approve=approve)
+    build = partial(fleet_for, work, resume=resume)
     state, interrupted = await run_fleet(build, make_observer, work.main, work.preview)
     if state:
         await in_thread(write_output, work, state)

@@ -1,7 +1,7 @@
 """The control socket, through which `RunClient` commands a live run. One request and one reply."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
 from fanfold.core import json_lines
@@ -16,13 +16,13 @@ _REPLY_SECONDS = 30
 
 
 @asynccontextmanager
-async def serve(folder: RunFolder, handle: Callable[[Json], Json]) -> AsyncIterator[None]:
+async def serve(folder: RunFolder, handle: Callable[[Json], Awaitable[Json]]) -> AsyncIterator[None]:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(ConnectionError, ValueError):
             if (request := json_lines.decode(await reader.readline())) is None:
                 return
             try:
-                reply = handle(request)
+                reply = await handle(request)
             except FanfoldError as error:
                 # Never a UsageError: a command that the run refuses exits with 1, not 2.
                 reply = json_lines.error_reply(FanfoldError(error.code, error.message))

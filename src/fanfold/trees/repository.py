@@ -290,9 +290,12 @@ class Repository:
         """A patch for reading."""
         return self.git.run(*_DIFF, "--patch", "--full-index", "--find-renames", start, commit, "--").stdout
 
-    def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+    def commit(self, tree: str, parents: Sequence[str], message: str, author: str | None = None) -> str:
+        """`author` is as `Name <address>`. The default is the user."""
         text = message.replace("\0", "").rstrip("\n").encode(errors="replace") + b"\n"
-        commit = self.git.text("commit-tree", tree, *(f"-p{parent}" for parent in parents), stdin=text)
+        name, _, address = (author or "").removesuffix(">").rpartition(" <")
+        git = self.git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=address) if name else self.git
+        commit = git.text("commit-tree", tree, *(f"-p{parent}" for parent in parents), stdin=text)
         if OBJECT_ID.fullmatch(tree):
             self._trees[commit] = tree
         if len(parents) == 1 and OBJECT_ID.fullmatch(parents[0]):
@@ -343,6 +346,10 @@ class Repository:
 
     def is_ancestor(self, a: str, b: str) -> bool:
         return self.git.run("merge-base", "--is-ancestor", a, b, ok=(0, 1)).returncode == 0
+
+    def merge_base(self, commit: str, others: Iterable[str]) -> str | None:
+        """The latest commit that `commit` has in common with any of `others`."""
+        return self.git.text("merge-base", commit, *others, ok=(0, 1)) or None
 
     def markers(self, commit: str, paths: Iterable[str]) -> tuple[str, ...]:
         """Those of `paths` to which `commit` adds conflict markers."""

@@ -261,6 +261,7 @@ TASK: Mapping[str, Rule] = {
     # A task cannot loosen the run's value for these.
     **dict.fromkeys(("labels", "read_only", "timeout", "max_turns", "retries", "repairs"), harmless),
     **dict.fromkeys(("budget", "max_tokens"), harmless),
+    "branch": always("brings one of your branches into the result"),
     "edits_tests": _only_off,
     "prompt": _prompt,
     "check": _task_command,

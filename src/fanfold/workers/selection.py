@@ -88,6 +88,13 @@ def for_task(task: Task, route: Route | None, role: Role, settings: Settings) ->
     return _select(worker, model, role, settings)
 
 
+def for_branch(task: Task, route: Route | None, role: Role, settings: Settings) -> Selection:
+    """Work that exists already needs a model only for a repair. With none it counts as a command's."""
+    has_worker = settings.worker or implied_worker(vars(task))
+    chosen = for_task(task, route, role, settings) if has_worker else None
+    return chosen if chosen and not is_program(chosen.worker) else Selection("shell", None)
+
+
 def for_fallback(worker: str, model: str | None, fallback: str | None) -> Selection | None:
     """`fallback` is an agent CLI, a native model, or another model for the same CLI."""
     if not fallback or is_program(worker):

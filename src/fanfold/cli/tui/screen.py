@@ -11,18 +11,15 @@ from fanfold.cli.tui.keyboard import Pasted
 from fanfold.cli.tui.pager import Page, diff_page, log_page
 from fanfold.cli.view.frame import agent_rows, totals
 from fanfold.core.errors import FanfoldError
+from fanfold.core.revision import SAID, Verb, consequences, refusal
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import inert, one_line
 from fanfold.core.waiting_for_user import awaits_approval, awaits_reply, next_steps, why_not_ok
 from fanfold.runs.client import RunClient
 
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "page down", "b": "page up"}
+_VERBS: dict[str, Verb] = {"m": "send", "x": "drop", "t": "retry", "h": "hand_back"}
 _ROWS_AROUND = 5
-_APPROVED = {
-    "started": "Approved {}.",
-    "deferred": "Approved {}. It runs at the next resume: press r once the run has paused.",
-    "resumed": "Approved {}, and resumed the run in the background.",
-}
 
 
 @dataclass(slots=True)
@@ -59,6 +56,10 @@ class Screen:
             self.closed = True
         elif key == "r" and not self._client.going:
             self._question = Question("Resume the run?", self._resume)
+        elif key == "B" and not self._client.going:
+            self._question = Question("Move the run onto:", self._move_base, "")
+        elif key == "+":
+            self._question = Question("New task:", lambda text: SAID[self._client.add(text)], "")
         elif agents := self._client.state.ordered():
             try:
                 self._command(key, agents)
@@ -84,7 +85,17 @@ class Screen:
             case "m" if awaits_reply(agent):
                 self._page = Page(f"Task {name}", lambda: why_not_ok(agent), is_log=False)
                 self._question = Question(f"To {name}:", partial(self._send, agent), "")
-            case "m" | "s" if agent.end:
+            case _ if key in _VERBS and (why := refusal(self._client.state, _VERBS[key], agent)):
+                self.status_line = why
+            case "m" if agent.end:
+                self._ask("send", agent, Question(f"To {name}:", partial(self._send, agent), ""))
+            case "x":
+                self._ask("drop", agent, Question(f"Drop {name}?", partial(self._client.drop, agent.id)))
+            case "t":
+                self._ask("retry", agent, Question(f"Retry {name}?", partial(self._retry, agent)))
+            case "h":
+                self._ask("hand_back", agent, Question("Your branch:", partial(self._hand_back, agent), ""))
+            case "s" if agent.end:
                 self.status_line = f"{name} is not going: it is {agent.status}."
             case "m":
                 self._question = Question(f"To {name}:", partial(self._send, agent), "")
@@ -103,19 +114,34 @@ class Screen:
             case "a":
                 self.status_line = f"{name} does not wait for approval."
 
-    # These four run in a thread, and return the text for the status line.
+    def _ask(self, verb: Verb, agent: AgentState, question: Question) -> None:
+        words = consequences(self._client.state, verb, [agent])
+        self._page, self._question = (
+            Page(f"Task {one_line(agent.name, 40)}", lambda: words, is_log=False),
+            question,
+        )
+
+    # These run in a thread, and return the text for the status line.
 
     def _send(self, agent: AgentState, text: str) -> str:
-        if not self._client.send(agent.id, text):
-            return f"Sent. {agent.name} reads it when the run is resumed."
-        return f"Sent. {agent.name} reads it at its next turn."
+        return SAID[self._client.send(agent.id, text)]
+
+    def _retry(self, agent: AgentState) -> str:
+        return SAID[self._client.retry(agent.id)]
+
+    def _hand_back(self, agent: AgentState, ref: str) -> str:
+        return SAID[self._client.hand_back(agent.id, ref.strip())]
+
+    def _move_base(self, ref: str) -> str:
+        self._client.resume(base=ref.strip())
+        return SAID["resumed"]
 
     def _stop(self, agent: AgentState) -> str:
         self._client.stop(agent.id)
         return f"Stopped {agent.name}. Its work is kept."
 
     def _approve(self, agent: AgentState) -> str:
-        return _APPROVED[self._client.approve(agent.id)].format(agent.name)
+        return f"Approved {agent.name}. {SAID[self._client.approve(agent.id)]}"
 
     def _resume(self) -> str:
         self._client.resume()
@@ -188,10 +214,8 @@ class Screen:
             return "y yes · any other key no" if self._question.typed is None else "Enter sends · Esc cancels"
         if self._page:
             return "↑↓ PgUp PgDn scroll · q back"
-        if self._client.going:
-            return "↑↓ n select · l log · d diff · m message · s stop · a approve · q leave"
-        answer = " · m message" if any(map(awaits_reply, self._client.state.agents.values())) else ""
-        return f"↑↓ n select · l log · d diff{answer} · a approve · r resume · q leave"
+        own = "s stop" if self._client.going else "r resume"
+        return f"l log · d diff · m message · a approve · t retry · x drop · {own} · q leave"
 
 
 def _heading(state: RunState) -> Text:

@@ -12,10 +12,11 @@ from fanfold.core import events as ev
 from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.json_lines import Connection, error_reply
+from fanfold.core.revision import Revision
 from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState
 from fanfold.core.values import Json
-from fanfold.fleet import Coordinator, Fleet, coordinator_of, state_of
+from fanfold.fleet import Coordinator, Fleet, coordinator_of
 from fanfold.flows.source import Source, Work, read_again
 from fanfold.runs.background.launch import connect_to_parent, release_stdin
 from fanfold.runs.background.notification import notify
@@ -33,8 +34,6 @@ class BackgroundRun(io.TextIOBase):
         self._supervisor = supervisor
         self._redact = Redactor()
         self._notices: list[str] = []
-        self._stopped_by_user: set[str] = set()
-        """Agents that the user stopped before the last coordinator died."""
         self._earlier: list[AgentState] = []
         """As the last coordinator left them. The user has been told of those that are blocked."""
         self._parent = os.getppid()
@@ -52,9 +51,7 @@ class BackgroundRun(io.TextIOBase):
             raise UsageError("bad_usage", "A dry run starts nothing, so there is nothing to detach.")
         self._workflow = bool(work.source.digest)
         self._notices += filter(None, [work.notice, request.get("unattended")])
-        asyncio.run(
-            run_work(work, lambda _: self, resume=request.get("resume"), approve=request.get("approve", ()))
-        )
+        asyncio.run(run_work(work, lambda _: self, resume=request.get("resume")))
         self._release_caller()
 
     def _read(self, request: Json) -> Work | None:
@@ -62,15 +59,18 @@ class BackgroundRun(io.TextIOBase):
             return Source(**request["source"]).read(Path.cwd())
         state = find_run(request["resume"], Path("/")).read()
         if "unattended" not in request:
-            return read_again(state, request["flags"], request["pr"])
+            return read_again(
+                state,
+                request["flags"],
+                request["pr"],
+                as_recorded=not request["reread"],
+                revision=Revision.from_json(request["revision"]),
+            )
         if state.status != "running":
             source = Source(**state.opened.source or {})
             if source.output:  # The coordinator died after the run's end, perhaps before writing --output.
                 write_output(read_again(state, {}, as_recorded=True), state)
             return None
-        for agent in state.agents.values():
-            if not agent.parent and agent.end and agent.end.by_user:
-                self._stopped_by_user.add(agent.id)
         self._earlier = list(state.history.values())
         # Use the recorded settings: nobody is there to confirm that a later edit was meant for this run.
         work = read_again(state, {}, as_recorded=True)
@@ -81,7 +81,6 @@ class BackgroundRun(io.TextIOBase):
     def note(self, event: ev.Event) -> None:
         match event:
             case ev.Spawned() if self._coordinator:
-                asyncio.get_running_loop().call_soon(self._stop_again, event.agent)
                 self._release_caller()
             case ev.Announced() | ev.Noticed() if not self._folder:
                 self._supervisor.send({"kind": type(event).__name__.lower(), "text": event.text})
@@ -94,8 +93,6 @@ class BackgroundRun(io.TextIOBase):
         self._earlier = []
         for notice in self._notices:
             self._coordinator.run.emit(ev.Noticed(notice))
-        for agent in state_of(fleet).agents:
-            self._stop_again(agent)
         if self._workflow:
             asyncio.get_running_loop().call_later(_FIRST_AGENT_SECONDS, self._release_caller)
         else:
@@ -133,11 +130,6 @@ class BackgroundRun(io.TextIOBase):
         run = self._coordinator.run if self._coordinator else None
         if run and run.settings.notify and os.getppid() != self._parent:
             notify(run.recorder.folder, run.settings.notify)
-
-    def _stop_again(self, agent: str) -> None:
-        if self._coordinator and agent in self._coordinator.agents and agent in self._stopped_by_user:
-            self._stopped_by_user.remove(agent)
-            self._coordinator.stop_by_user(self._coordinator.agents[agent])
 
     def _release_caller(self) -> None:
         if self._coordinator and not self._folder:

@@ -40,14 +40,8 @@ def start(source: "Source", folder: Path, piped: bytes | None, on_preflight: OnP
         return _detach({"source": source.stored()}, folder, on_preflight, stdin, piped)
 
 
-def resume(
-    folder: RunFolder,
-    flags: dict[str, Any],
-    approve: Sequence[str],
-    pr: str | None,
-    on_preflight: OnPreflight | None,
-) -> None:
-    _detach({"resume": folder.run, "flags": flags, "approve": list(approve), "pr": pr}, None, on_preflight)
+def resume(folder: RunFolder, how: Json, on_preflight: OnPreflight | None) -> None:
+    _detach({"resume": folder.run, **how}, None, on_preflight)
 
 
 def _detach(

@@ -1,0 +1,208 @@
+"""Replacing or removing a landing. The later ones are replayed and checked together, with no model.
+
+The tip changes in one step of the journal, once the new one has passed. Until then the old branch stands.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import Code
+from fanfold.core.errors import FanfoldError
+from fanfold.core.events import Emit, Ended, Kept, Landed, Rewound
+from fanfold.core.refs import Refs
+from fanfold.core.state import RunState
+from fanfold.core.text import listing
+from fanfold.core.values import Reason
+from fanfold.executor.checks import Checker, tested_event
+from fanfold.executor.commands import CommandResult
+from fanfold.fold.batch import Batch, Change
+from fanfold.fold.bisection import bisect
+from fanfold.fold.ladder import Ladder, Merge
+from fanfold.fold.original_tests import reference_at
+from fanfold.fold.refusals import Conflict, Refusal, refusal_for
+from fanfold.fold.staging import Staging
+from fanfold.trees.repository import Repository
+
+
+class Rewrite:
+    """For one use."""
+
+    _kept: int
+    """How many of the first landings stay as they are."""
+    _top: Merge
+    _cause: str
+
+    def __init__(
+        self,
+        repo: Repository,
+        state: RunState,
+        emit: Emit,
+        checker: Checker,
+        ladder: Ladder,
+        staging: Staging,
+    ) -> None:
+        self._repo = repo
+        self._state = state
+        self._emit = emit
+        self._checker = checker
+        self._ladder = ladder
+        self._staging = staging
+        commits = pairwise([str(state.opened.base), *(each.commit for each in state.landings)])
+        self._parents = {
+            each.agent: before for each, (before, _) in zip(state.landings, commits, strict=True)
+        }
+        self._new: list[Landed] = []
+        self._displaced: dict[str, Ended] = {}
+
+    async def replace(self, change: Change) -> Refusal | None:
+        """Put `change` where its agent's landing is, or return why not."""
+        agent = self._state.history[change.agent]
+        assert agent.landing
+        await self._begin_at(self._state.landings.index(agent.landing))
+        merge = await self._ladder.stack(
+            change.commit, self._top, change.message, change.reach, change.branch
+        )
+        if merge.conflicts:
+            return Conflict(merge.conflicts)
+        same_history = change.branch == agent.landing.branch or not agent.task.get("branch")
+        if same_history and merge.tree == await in_thread(self._repo.tree_of, agent.landing.commit):
+            self._emit(Kept(agent.id))
+            return None
+        found = await bisect(await self._batch([(change, merge)]), 1, suspect=change.suspect)
+        if found.fault:
+            return refusal_for(found, merge)
+        self._add([(change, merge)], replayed=False)
+        self._cause = f"with the new work of {agent.name}"
+        await self._replay(self._state.landings[self._kept + 1 :])
+        await finish(self._swap(change.on_displaced))
+        return None
+
+    async def remove(self, agents: Collection[str], on_displaced: Callable[[Sequence[str]], None]) -> None:
+        landings = self._state.landings
+        if not (gone := [index for index, each in enumerate(landings) if each.agent in agents]):
+            return
+        await self._begin_at(self._staging.last_passed(gone[0]))
+        self._cause = (
+            f"without {listing([self._state.history[landings[index].agent].name for index in gone])}"
+        )
+        await self._replay([each for each in landings[self._kept :] if each.agent not in agents])
+        await finish(self._swap(on_displaced))
+
+    async def _begin_at(self, index: int) -> None:
+        self._kept = index
+        self._top = await self._ladder.at(self._parents[self._state.landings[index].agent])
+
+    async def _replay(self, landings: Sequence[Landed]) -> None:
+        """As many as still pass. They have had their second opinions."""
+        suspect = False
+        while stacked := await self._stack(landings):
+            found = await bisect(await self._batch(stacked), len(stacked), suspect=suspect)
+            if not (found.sound or self._new):
+                await self._refuse_if_kept_fails()
+            self._add(stacked[: found.sound], replayed=True)
+            if not isinstance(found.fault, CommandResult):
+                return
+            why = Reason(Code.REJECTED, f"it fails the check {self._cause}: {found.fault.describe(2_000)}")
+            self._displace(Ended(stacked[found.culprit][0].agent, "done", why, "rejected"))
+            left = {change.agent for change, _ in stacked[found.sound :]}
+            landings, suspect = [each for each in landings if each.agent in left], found.unexplained
+
+    async def _refuse_if_kept_fails(self) -> None:
+        """If what has passed before fails now, every change would be blamed in turn."""
+        checks, commit = self._standing, self._top.commit
+        held = await reference_at(self._checker, self._state, commit, checks)
+        if failed := await self._checker.check(commit, checks, against=held):
+            raise FanfoldError(
+                Code.CHECK_FAILED,
+                f"The branch cannot be checked {self._cause}, since the check now fails on {commit[:7]}, "
+                f"where it had passed. Mend that, then: fanfold resume {self._state.run}\n"
+                + failed.describe(2_000),
+            )
+
+    async def _stack(self, landings: Sequence[Landed]) -> list[tuple[Change, Merge]]:
+        stacked: list[tuple[Change, Merge]] = []
+        for landing in landings:
+            if landing.agent in self._displaced:
+                continue
+            change, merge = await self._moved(landing, stacked[-1][1] if stacked else self._top)
+            if merge.conflicts:
+                why = Reason(Code.CONFLICT, f"it conflicts in {listing(merge.conflicts, 20)} {self._cause}")
+                self._displace(Ended(landing.agent, "done", why, "conflict"))
+            else:
+                stacked.append((change, merge))
+        return stacked
+
+    async def _moved(self, landing: Landed, top: Merge) -> tuple[Change, Merge]:
+        """The landing on `top`. Where it was merged with others' work, its author's commit is tried first."""
+        agent, parent = self._state.history[landing.agent], self._parents[landing.agent]
+        own = [] if agent.reopened or not agent.commit else [agent.commit]
+        landed = [landing.commit] if landing.commit != parent else []
+        commits = [*own, *landed] if landing.resolved else [*landed, *own]
+        change = Change(
+            agent=agent.id,
+            start=parent,
+            commit=landing.commit,
+            message=await in_thread(self._repo.message_of, [*landed, *own, parent][0]),
+            paths=frozenset(file.path for file in agent.files),
+            check=landing.check,
+            branch=landing.branch,
+            reach="all" if self._state.combined_check else "unordered",
+            excused=True,
+        )
+        if top.commit == parent:
+            return change, replace(await self._ladder.at(landing.commit), resolved=landing.resolved)
+        merge = Merge(top.commit, top.tree)
+        for commit in commits:
+            change = replace(change, commit=commit)
+            merge = await self._ladder.stack(commit, top, change.message, change.reach, landing.branch)
+            if not merge.conflicts:
+                break
+        return change, merge if change.commit in own else replace(
+            merge, resolved=merge.resolved or landing.resolved
+        )
+
+    def _displace(self, end: Ended) -> None:
+        first, *others = self._state.with_dependants([self._state.history[end.agent]])
+        self._displaced[first.id] = end
+        why = Reason(Code.UPSTREAM, f"comes after {first.name}, which did not succeed")
+        self._displaced |= {each.id: Ended(each.id, "skipped", why) for each in others if each.landing}
+
+    @property
+    def _standing(self) -> list[str]:
+        own = (each.check for each in (*self._state.landings[: self._kept], *self._new) if each.check)
+        return list(dict.fromkeys([*self._state.checks_of_run, *own]))
+
+    async def _batch(self, stacked: Sequence[tuple[Change, Merge]]) -> Batch:
+        await in_thread(self._repo.pin, {Refs(self._state.run).private("candidate"): stacked[-1][1].commit})
+        top = self._top.commit
+        return Batch(self._repo, self._state, self._checker, self._ladder, top, stacked, self._standing)
+
+    def _add(self, part: Sequence[tuple[Change, Merge]], *, replayed: bool) -> None:
+        for count, (change, merge) in enumerate(part, 1):
+            self._top = merge
+            self._new.append(
+                Landed(
+                    change.agent,
+                    merge.commit,
+                    change.check,
+                    checked=count == len(part),
+                    resolved=merge.resolved,
+                    branch=change.branch,
+                    replayed=replayed,
+                )
+            )
+
+    async def _swap(self, on_displaced: Callable[[Sequence[str]], None]) -> None:
+        state, tip = self._state, self._top.commit
+        if state.tolerates_failures and tip not in state.tested:
+            self._emit(tested_event(tip, await self._checker.result(tip, state.opened.settings["check"])))
+        await self._staging.keep_tip()
+        await in_thread(self._repo.pin, {Refs(state.run).private("tip"): tip})
+        ends = [end for end in self._displaced.values() if state.history[end.agent].end]
+        ends = [end for end in ends if not state.history[end.agent].is_dropped]
+        for event in (Rewound(self._kept), *self._new, *ends):
+            self._emit(event)
+        on_displaced([end.agent for end in ends])
+        await (self._staging.unpublish() if state.deferred_check else self._staging.publish())

@@ -1,0 +1,87 @@
+"""`fanfold merge`: branches that others made go through the same queue."""
+
+import shutil
+
+import pytest
+
+from fanfold.testing import Shell
+from tests.repos import git
+from tests.running import NATIVE, by_name, endings, fanfold, report
+
+
+@pytest.fixture
+def no_worker(tmp_path, monkeypatch):
+    """A PATH with no agent CLI."""
+    (folder := tmp_path / "bin").mkdir()
+    for name in ("git", "sh", "bwrap", "test", "touch", "env", "cat"):
+        (folder / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(folder))
+    return folder
+
+
+def branch(repo, name, *edits, start="main"):
+    git(repo, "switch", "-qC", name, start)
+    for number, files in enumerate(edits):
+        for path, text in files.items():
+            (repo / path).write_text(text)
+        git(repo, "add", ".")
+        git(repo, "commit", "-qm", f"touch injected {number}", f"--author={name} <author@example.com>")
+    git(repo, "switch", "-q", "main")
+
+
+def test_branches_land_with_their_commits_and_with_no_worker(repo, no_worker):
+    branch(repo, "main", {"CHANGES.md": "# Changes\n\n- old\n"})
+    branch(repo, "agent/one", {"one": "1\n"}, {"CHANGES.md": "# Changes\n\n- one\n- old\n"})
+    branch(repo, "agent/two", {"CHANGES.md": "# Changes\n\n- two\n- old\n"})
+    branch(repo, "agent/a-stacked", {"one": "2\n"}, start="agent/one")
+    branch(repo, "agent/red", {"broken": ""})
+    branch(repo, "agent/clash", {"README.md": "theirs\n"})
+    branch(repo, "agent/merged")
+    branch(repo, "main", {"README.md": "ours\n"})
+    assert "names no branch" in fanfold("merge", "agent/one", "absent", code=2).stderr
+
+    result = report("merge", "agent/*", "--check", "! test -e broken", code=1)
+    assert endings(result) == {
+        "agent/a-stacked": "merged",
+        "agent/clash": "conflict",
+        "agent/merged": "unchanged",
+        "agent/one": "merged",
+        "agent/red": "failed",
+        "agent/two": "merged",
+    }
+    assert "conflicts with the base in README.md" in by_name(result)["agent/clash"]["reason"]["message"]
+    merged = git(repo, "branch", "--format=%(refname:short)", "--merged", result["branch"], "agent/*").split()
+    assert merged == ["agent/a-stacked", "agent/merged", "agent/one", "agent/two"]
+    assert {"- one", "- two"} < set(git(repo, "show", f"{result['branch']}:CHANGES.md").splitlines())
+    assert "no model" in fanfold("send", "agent/red", "mend it", code=2).stderr
+
+    git(repo, "switch", "-q", "agent/red")
+    git(repo, "mv", "broken", "mended")
+    git(repo, "commit", "-qm", "Mend it")
+    branch(repo, "agent/two", {"more": ""}, start="agent/two")
+    git(repo, "branch", "-D", "agent/a-stacked")
+    assert endings(report("resume", code=1))["agent/red"] == "merged"
+    fanfold("drop", "agent/clash", "agent/one")
+    fanfold("apply")
+    assert git(repo, "ls-files").split() == ["CHANGES.md", "README.md", "config.txt", "mended", "more"]
+    assert set(git(repo, "log", "--format=%an").split("\n")) == {"Tester", "main", "agent/two", "agent/red"}
+
+
+def test_a_model_repairs_a_branch_which_keeps_its_author(repo, scripted):
+    model = scripted(
+        lambda r: "Done: Keep both" if r.step else Shell("echo ours theirs > README.md; git add -A")
+    )
+    branch(repo, "clash", {"README.md": "theirs\n"})
+    branch(repo, "clean", {"clean": ""})
+    branch(repo, "main", {"README.md": "ours\n"})
+    result = report("merge", "clash", "clean", "--model", NATIVE)
+    assert git(repo, "show", f"{result['branch']}:README.md") == "ours theirs"
+    assert git(repo, "rev-list", "clash", "clean", f"^{result['branch']}") == ""
+    assert len(model.requests) == 2 and "README.md" in model.requests[0].last
+
+
+def test_an_agent_cli_that_is_logged_out_does_not_hold_up_a_clean_merge(repo, no_worker):
+    (no_worker / "claude").write_text("""#!/bin/sh\necho '{"loggedIn": false}'; exit 1\n""")
+    (no_worker / "claude").chmod(0o755)
+    branch(repo, "one", {"one": ""})
+    assert endings(report("merge", "one")) == {"one": "merged"}

@@ -1,0 +1,348 @@
+"""A run goes on: follow-ups, drops, retries, added work, a new base, and tasks that a person takes over."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from fanfold import Fleet, RunClient, UsageError
+from fanfold.testing import Shell
+from tests.repos import git
+from tests.running import (
+    NATIVE,
+    awaiting,
+    by_name,
+    endings,
+    eventually,
+    fanfold,
+    kept,
+    report,
+    start,
+    task_file,
+    tasks_of,
+    until,
+)
+
+COUNTED = 'echo >> "$MARKS/checks"; ! test -e broken'
+
+
+def obedient(request):
+    """Runs its task, and each message, as a command."""
+    if request.step:
+        return f"Done: Step {request.turn // 2 + 1}"
+    return Shell(request.last.rpartition("Message from the user:\n")[2])
+
+
+def files(repo, ref):
+    names = set(git(repo, "ls-tree", "--name-only", ref).split()) - {"README.md", "config.txt"}
+    return {name: git(repo, "show", f"{ref}:{name}") for name in names}
+
+
+def tasks_on(repo, ref):
+    trailers = git(repo, "log", "--reverse", "--format=%(trailers:key=Fanfold-Task,valueonly)", ref)
+    return trailers.split()
+
+
+def commit(repo, name, text, author="Tester <tester@example.com>"):
+    (repo / name).write_text(f"{text}\n")
+    git(repo, "add", name)
+    git(repo, "commit", "-qm", f"Write {name}", f"--author={author}")
+
+
+def checks(marks):
+    count = len((marks / "checks").read_text())
+    (marks / "checks").write_text("")
+    return count
+
+
+def test_a_follow_up_replaces_its_commit_in_place_and_costs_only_its_own_turns(repo, marks, scripted):
+    model = scripted(obedient)
+    tasks = {
+        "a": "echo 1 > a",
+        "b": {"prompt": "cat a > b", "after": ["a"]},
+        "c": "echo 1 > c",
+        "bad": "touch broken",
+    }
+    first = report("run", task_file(marks, tasks, model=NATIVE, check=COUNTED, jobs=1, repairs=0), code=1)
+    order, before = tasks_on(repo, first["branch"]), len(model.requests)
+    checks(marks)
+
+    sent = fanfold("send", "a", "echo 2 >> a", code=1)
+    assert "takes the place of the commit of a (1 file)" in sent.stderr.splitlines()[0]
+    assert [(r.prompt, r.turn) for r in model.requests[before:]] == [("echo 1 > a", 2), ("echo 1 > a", 3)]
+    assert files(repo, first["branch"]) == {"a": "1\n2", "b": "1", "c": "1"}
+    assert (tasks_on(repo, first["branch"]), checks(marks)) == (order, 2)
+    assert "Message from the user:\necho 2 >> a" in fanfold("logs", "a").stdout
+
+    tip = git(repo, "rev-parse", first["branch"])
+    assert endings(report("send", "c", "touch broken", code=1))["c"] == "failed"
+    assert git(repo, "rev-parse", first["branch"]) == tip
+    checks(marks)
+    assert endings(report("send", "c", "rm broken", code=1))["c"] == "merged"
+    assert (git(repo, "rev-parse", first["branch"]), checks(marks)) == (tip, 0)
+
+    before = len(model.requests)
+    assert endings(report("resume", "--retry", "a", code=1))["a"] == "merged"
+    assert [(r.prompt, r.turn) for r in model.requests[before:]] == [("echo 1 > a", 0), ("echo 1 > a", 1)]
+    assert files(repo, first["branch"])["a"] == "1" and "1\n2" in kept(repo, "a")
+
+
+def test_a_later_task_that_a_follow_up_breaks_is_repaired_by_its_own_agent(repo, marks, scripted):
+    def script(request):
+        repairs = request.prompt == "cp a b" and request.turn == 2
+        return Shell("cp a b") if repairs else obedient(request)
+
+    scripted(script)
+    tasks = {
+        "a": "echo 1 > a",
+        "b": {"prompt": "cp a b", "after": ["a"]},
+        "c": {"prompt": "touch c", "after": ["b"]},
+    }
+    fanfold("run", task_file(marks, tasks, model=NATIVE, check="! test -e b || cmp a b"))
+    result = report("send", "a", "echo 2 > a")
+    assert files(repo, result["branch"]) == {"a": "2", "b": "2", "c": ""}
+    assert tasks_on(repo, result["branch"]) == ["a", "b", "c"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("jobs", [1, 8])
+def test_a_drop_from_fifty_tasks_runs_no_task_and_one_check(repo, marks, jobs):
+    commit(repo, "CHANGES.md", "# Changes\n\n- old")
+    tasks = {
+        f"t{n}": f'echo {n} >> "$MARKS/ran"; touch f{n}; sed -i "2a - add {n}" CHANGES.md' for n in range(50)
+    }
+    first = report("run", task_file(marks, tasks, check=COUNTED, jobs=jobs))
+    checks(marks)
+    result = report("drop", "t3")
+    assert Counter(endings(result).values()) == {"merged": 49, "dropped": 1}
+    assert (result["status"], result["verified"], checks(marks)) == ("done", True, 1)
+    found = files(repo, first["branch"])
+    assert "f3" not in found and len(found) == 50 and found["CHANGES.md"].count("- add") == 49
+    assert len((marks / "ran").read_text().split()) == 50
+
+
+def test_a_drop_names_what_goes_with_it_lasts_and_can_be_undone(repo, marks):
+    tasks = {
+        "a": "touch a",
+        "after": {"prompt": 'touch after; echo >> "$MARKS/ran"', "after": ["a"]},
+        "uses": "touch uses",
+        "other": "touch other",
+        "fails": 'echo >> "$MARKS/failed"; false',
+    }
+    check = "test -e a || ! test -e uses"
+    first = report("run", task_file(marks, tasks, check=check, jobs=1), code=1)
+    run, branch = first["run"], first["branch"]
+
+    dropped = fanfold("drop", run, "a", code=1)
+    assert "after needs it, and goes with it" in dropped.stderr.splitlines()[0]
+    assert "uses could not stay without it" in dropped.stdout
+    assert endings(report("show")) == {
+        "a": "dropped",
+        "after": "skipped",
+        "uses": "rejected",
+        "other": "merged",
+        "fails": "failed",
+    }
+    assert (set(files(repo, branch)), (marks / "failed").read_text()) == ({"other"}, "\n")
+    assert "Bring that back first" in fanfold("resume", "--retry", "after", code=2).stderr
+    fanfold("drop", "uses", "fails")
+    assert report("resume")["status"] == "done" and set(files(repo, branch)) == {"other"}
+
+    fanfold("add", "--branch", f"refs/fanfold/{run}/a", "--as", "a")
+    assert (set(files(repo, branch)), (marks / "ran").read_text()) == ({"a", "after", "other"}, "\n")
+
+
+def test_a_drop_blames_no_task_for_a_check_that_fails_everywhere_and_apply_waits_for_it(repo, marks):
+    check = '! test -e "$MARKS/down"'
+    branch = report("run", task_file(marks, {n: f"touch {n}" for n in "abc"}, check=check, jobs=1))["branch"]
+    (marks / "down").touch()
+    assert "where it had passed" in fanfold("drop", "b", code=1).stderr
+    assert "which you dropped" in fanfold("apply", code=1).stderr
+    (marks / "down").unlink()
+    fanfold("resume")
+    assert set(files(repo, branch)) == {"a", "c"}
+
+
+def test_what_changes_after_an_apply_is_applied_too(repo, marks):
+    fanfold("run", task_file(marks, {n: f"touch {n}" for n in "abc"}, check="true", jobs=1))
+    fanfold("apply")
+    commit(repo, "mine", "mine")
+    for name, left in (("c", {"a", "b", "mine"}), ("a", {"b", "mine"})):
+        fanfold("drop", name)
+        fanfold("apply")
+        assert set(files(repo, "HEAD")) == left
+    assert "already holds" in fanfold("apply").stdout
+
+
+def test_a_task_that_was_stopped_by_name_stays_stopped_until_it_is_named(repo, marks):
+    tasks = {"slow": f'touch "$MARKS/up" slow; {awaiting("go")}', "fails": "false"}
+    process = start("run", task_file(marks, tasks))
+    until((marks / "up").exists)
+    fanfold("stop", "slow")
+    process.communicate()
+    (marks / "go").touch()
+    assert endings(report("resume", code=1))["slow"] == "stopped"
+    assert endings(report("add", "-t", "touch new", code=1))["slow"] == "stopped"
+    assert endings(report("resume", "--retry", "slow", code=1))["slow"] == "merged"
+
+
+def test_a_file_that_holds_other_work_is_refused_and_other_front_doors_use_the_record(repo, marks):
+    first = report("run", task_file(marks, {"a": "touch a", "b": 'test -e "$MARKS/go" && touch b'}), code=1)
+    task_file(marks, {"x": "touch x"})
+    (marks / "go").touch()
+    for detach in ([], ["--detach"]):
+        assert "None of the tasks" in fanfold("resume", *detach, code=2).stderr
+    client = RunClient.find()
+    client.resume()
+    assert client.wait(60) and set(files(repo, first["branch"])) == {"a", "b"}
+
+
+def test_added_tasks_stay_part_of_the_run_and_are_not_run_twice(repo, marks):
+    first = report("run", task_file(marks, {"a": "touch a"}))
+    more = marks / "more.yaml"
+    more.write_text(
+        """- {name: b, prompt: 'cp a b; echo >> "$MARKS/ran"', after: [a]}\n- {name: a, prompt: touch a2}"""
+    )
+    for command in (["add", more], ["add", first["run"], more], ["resume"]):
+        assert endings(report(*command)) == {"a": "merged", "b": "merged", "a-2": "merged"}
+    assert (marks / "ran").read_text() == "\n"
+    more.write_text("check: 'false'\ntasks: [touch c]")
+    assert "sets check for a whole run" in fanfold("add", more, code=2).stderr
+    assert "names no branch" in fanfold("add", "--branch", "absent", code=2).stderr
+    assert len(report("resume")["tasks"]) == 3
+
+
+def test_a_new_base_is_checked_and_only_what_conflicts_with_it_is_repaired(repo, marks, scripted):
+    def script(request):
+        return Shell("echo user agent > README.md; git add -A") if request.turn == 2 else obedient(request)
+
+    model = scripted(script)
+    tasks = {"edits": "echo agent > README.md", "other": "touch other"}
+    first = report("run", task_file(marks, tasks, model=NATIVE, check=COUNTED))
+    commit(repo, "README.md", "user")
+    assert f"resume {first['run']} --base main" in fanfold("apply", code=1).stderr
+    commit(repo, "broken", "")
+    fanfold("resume", "--base", "main", code=2)
+    assert report("show")["base"] == first["base"]
+    git(repo, "reset", "-q", "--hard", "HEAD^")
+    assert report("resume", "--base", "main")["base"] == git(repo, "rev-parse", "HEAD")
+    commit(repo, "later", "")
+    assert report("resume")["base"] == git(repo, "rev-parse", "HEAD^")
+    assert Counter(r.prompt for r in model.requests) == {"echo agent > README.md": 4, "touch other": 2}
+    fanfold("apply")
+    assert (repo / "README.md").read_text() == "user agent\n" and (repo / "other").exists()
+
+
+def test_work_by_hand_is_checked_and_landed_however_it_was_made(repo, marks):
+    tasks = {"a": "touch a", "bad": "touch broken bad", "c": "touch c"}
+    first = report("run", task_file(marks, tasks, check=COUNTED, jobs=1), code=1)
+    run, branch = first["run"], first["branch"]
+
+    git(repo, "switch", "-qc", "fix", f"refs/fanfold/{run}/bad")
+    commit(repo, "bad", "half")
+    assert endings(report("add", "--branch", "fix", "--as", "bad", code=1))["bad"] == "failed"
+    assert endings(report("resume", code=1))["bad"] == "failed"
+    git(repo, "rm", "-q", "broken")
+    commit(repo, "bad", "mended", "Other <other@example.com>")
+    fanfold("add", "--branch", "fix", "--as", "bad")
+    assert git(repo, "log", "-1", "--format=%an", branch) == "Other"
+
+    git(repo, "switch", "-qc", "from-result", branch)
+    commit(repo, "a", "edited")
+    fanfold("add", "--branch", "from-result", "--as", "a")
+    assert files(repo, branch) == {"a": "edited", "bad": "mended", "c": ""}
+    assert tasks_on(repo, branch) == ["a", "c", "bad"]
+
+    git(repo, "switch", "-q", branch)
+    commit(repo, "mine", "mine")
+    git(repo, "switch", "-q", "main")
+    assert "has commits of yours" in fanfold("drop", "c", code=2).stderr
+    assert report("add", "-t", "touch d")["branch"] == branch
+    fanfold("drop", "c")
+    assert set(files(repo, branch)) == {"a", "bad", "d", "mine"}
+
+    git(repo, "switch", "-q", branch)
+    commit(repo, "broken", "")
+    git(repo, "switch", "-q", "main")
+    assert "the check fails" in fanfold("apply", code=1).stderr
+    git(repo, "switch", "-q", branch)
+    git(repo, "rm", "-q", "broken")
+    commit(repo, "last", "")
+    git(repo, "switch", "-q", "main")
+    fanfold("apply")
+    assert set(files(repo, "HEAD")) == {"a", "bad", "d", "mine", "last"}
+
+
+async def test_a_live_run_takes_every_verb_while_other_agents_work(repo, marks, scripted):
+    scripted(obedient)
+    tasks = {n: f"echo 1 > {n}" for n in "abc"} | {
+        "slow": f"{awaiting('go')}; touch slow",
+        "doomed": f"{awaiting('never')}",
+        "next": {"prompt": "touch next", "after": ["doomed"]},
+    }
+    async with Fleet(tasks=tasks_of(tasks), model=NATIVE, check="true") as fleet:
+        client = RunClient.find()
+
+        def holds(**wanted):
+            branch = fleet.report()["branch"]
+            ended = sum(task["status"] not in ("running", "queued") for task in fleet.report()["tasks"])
+            return ended >= len(wanted) and branch and files(repo, branch) == wanted
+
+        await eventually(lambda: holds(a="1", b="1", c="1"))
+        await asyncio.to_thread(client.send, "a", "echo 2 > a")
+        assert "Dropped b, doomed" in await asyncio.to_thread(client.drop, "b", "doomed")
+        assert await asyncio.to_thread(client.add, "touch d") == "started"
+        await eventually(lambda: holds(a="2", c="1", d=""))
+        assert await asyncio.to_thread(client.retry, "b") == "started"
+        with pytest.raises(UsageError, match="has no task"):
+            await asyncio.to_thread(client.drop, "absent")
+        (marks / "go").touch()
+    result = fleet.report()
+    assert (result["status"], by_name(result)["next"]["reason"]["code"]) == ("done", "dropped")
+    assert files(repo, result["branch"]) == {"a": "2", "b": "1", "c": "1", "d": "", "slow": ""}
+
+
+KILLED = {
+    "send": (["send", "a", "echo 2 > a"], {"a": "2"}, 2),
+    "retry": (["resume", "--retry", "a"], {}, 2),
+    "drop": (["drop", "a"], {"a": None}, 0),
+    "add": (["add", "-t", "touch d"], {"d": ""}, 2),
+    "hand back": (["add", "--branch", "fix", "--as", "a"], {"a": "mine"}, 0),
+    "base": (["resume", "--base", "main"], {"moved": ""}, 0),
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("verb", "point"),
+    [
+        (verb, point)
+        for verb in KILLED
+        for point in ("first-check", "before-swap", "first-move")
+        if not (point == "before-swap" and verb in ("add", "base"))
+    ],
+)
+def test_a_verb_that_is_killed_half_way_is_finished_by_a_resume(repo, marks, scripted, verb, point):
+    arguments, changed, calls = KILLED[verb]
+    model = scripted(
+        lambda r: Shell("echo 3 > a") if (marks / "retry").exists() and not r.step else obedient(r)
+    )
+    tasks = {name: f"echo 1 > {name}" for name in "abc"}
+    first = report("run", task_file(marks, tasks, model=NATIVE, check=COUNTED, jobs=1))
+    git(repo, "switch", "-qc", "fix", f"refs/fanfold/{first['run']}/a")
+    commit(repo, "a", "mine")
+    git(repo, "switch", "-q", "main")
+    commit(repo, "moved", "")
+    if verb == "retry":
+        (marks / "retry").touch()
+        changed = {"a": "3"}
+    dying = [sys.executable, Path(__file__).with_name("dying.py"), point, *arguments]
+    assert subprocess.run(dying, capture_output=True, check=False).returncode == -signal.SIGKILL
+    result = report("resume")
+    wanted = {name: text for name, text in (dict.fromkeys("abc", "1") | changed).items() if text is not None}
+    assert (files(repo, result["branch"]), result["verified"]) == (wanted, True)
+    assert len(model.requests) == 6 + calls
