@@ -6,12 +6,18 @@ from collections.abc import Sequence
 OUTPUT_BYTES = 8 * 2**20
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_UNUSUAL = re.compile(r"[^\t -~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
     """`text` without terminal escapes and control characters. Newlines and tabs stay."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def visible(text: str) -> str:
+    """One line, with escapes for what a terminal would obey or hide. `inert` could hide a change."""
+    return _UNUSUAL.sub(lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str, limit: int = 200) -> str:

@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from fanfold.core.codes import WITHHELD, Code
+from fanfold.core.names import ref_part
+from fanfold.core.refs import Refs
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 
@@ -46,6 +48,19 @@ def revisions(state: RunState, agent: AgentState) -> list[Step]:
         *(steps if converses else []),
         (task_command("resume", state, agent, "--retry"), "start it again from nothing"),
         (task_command("drop", state, agent), "leave it out of the run"),
+    ]
+
+
+def take_over(state: RunState, agent: AgentState) -> list[Step]:
+    """How to do the task's work yourself with plain git, and hand it back."""
+    if not (revisions(state, agent) and agent.writes and state.opened.base):
+        return []
+    branch = shlex.quote(f"{state.run}-{ref_part(agent.name)}")
+    start = Refs(state.run).task(agent.name) if agent.commit or agent.whole_work else str(state.tip)
+    hand_back = f"fanfold add {state.run} --branch {branch} --as {shlex.quote(one_line(agent.name))}"
+    return [
+        (f"git switch -c {branch} {shlex.quote(start)}", "then edit and commit"),
+        (hand_back, "have it checked and landed"),
     ]
 
 

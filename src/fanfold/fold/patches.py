@@ -61,6 +61,10 @@ class FileDiff:
     """By its name, as a lock file is, or by `linguist-generated` in the user's checkout. Never a test."""
     test: bool = False
     """A test, a fixture or a setting of the test runner."""
+    old_blob: str | None = None
+    new_blob: str | None = None
+    names: tuple[str, ...] = ()
+    """Its old and new path as git takes them."""
     hunks: list[Hunk] = field(default_factory=list)
     cut: bool = False
     """Whether `hunks` stops short of the whole change."""
@@ -77,23 +81,23 @@ class FileDiff:
 
     def facts(self) -> Json:
         """All but its hunks."""
-        return {name: getattr(self, name) for name in self.__slots__ if name not in ("hunks", "cut")}
+        return {name: getattr(self, name) for name in self.__slots__ if name not in ("names", "hunks", "cut")}
 
 
-def stat(repo: Repository, start: str, commit: str) -> list[FileDiff]:
+def stat(repo: Repository, start: str, commit: str, *pathspecs: str) -> list[FileDiff]:
     """Every file that differs, without hunks."""
-    fields = iter(repo.git.fields(*_DIFF, "-z", "--raw", "--numstat", start, commit, "--"))
+    fields = iter(repo.git.fields(*_DIFF, "-z", "--raw", "--numstat", start, commit, "--", *pathspecs))
     files: list[FileDiff] = []
-    paths, blobs, counted = [], [], 0
+    counted = 0
     for row in fields:
         if row.startswith(":"):
             old_mode, new_mode, old, new, kind = row[1:].split()
-            letter = kind[0]
-            old_path = shown(next(fields)) if letter == "R" else None
-            paths.append(path := next(fields))
-            blobs.append(old if letter == "D" else new)
-            status = _STATUSES.get(letter, "modified")
-            files.append(FileDiff(shown(path), status, 0, 0, old_path, old_mode, new_mode))
+            names = (next(fields), next(fields)) if kind[0] == "R" else (next(fields),)
+            file = FileDiff(shown(names[-1]), _STATUSES.get(kind[0], "modified"), names=names)
+            file.old_path = shown(names[0]) if names[1:] else None
+            file.old_mode, file.new_mode = old_mode, new_mode
+            file.old_blob, file.new_blob = (blob if blob.strip("0") else None for blob in (old, new))
+            files.append(file)
             continue
         added, removed, path = row.split("\t", 2)
         if not path:  # A rename's two names follow.
@@ -101,9 +105,11 @@ def stat(repo: Repository, start: str, commit: str) -> list[FileDiff]:
         file, counted = files[counted], counted + 1
         file.binary = added == "-"
         file.added, file.removed = (0, 0) if file.binary else (int(added), int(removed))
-    if binary := [index for index, file in enumerate(files) if file.binary]:
-        for index, size in zip(binary, repo.sizes([blobs[index] for index in binary]), strict=True):
-            files[index].size = size
+    if binary := [file for file in files if file.binary]:
+        sizes = repo.sizes([str(file.new_blob or file.old_blob) for file in binary])
+        for file, size in zip(binary, sizes, strict=True):
+            file.size = size
+    paths = [file.names[-1] for file in files]
     marks = repo.git.fields("check-attr", "-z", "--stdin", "linguist-generated", stdin=joined(paths))[2::3]
     for file, mark in zip(files, marks, strict=True):
         by_name = is_lock_file(file.path) or bool(_GENERATED.search(file.path))
@@ -113,13 +119,14 @@ def stat(repo: Repository, start: str, commit: str) -> list[FileDiff]:
 
 
 def read(
-    repo: Repository, start: str, commit: str, *, file_bytes: int = FILE_BYTES, context: int = 3
+    repo: Repository, start: str, commit: str, *, only: FileDiff | None = None, file_bytes: int = FILE_BYTES
 ) -> Iterator[FileDiff]:
-    """The files of `stat`, one at a time, each with as many lines of its hunks as fit in `file_bytes`."""
-    patch = repo.git.stream(*_DIFF, "--patch", f"--unified={context}", start, commit, "--", stdin=b"")
+    """The files of `stat`, or `only` that one, each with as much of its hunks as fits in `file_bytes`."""
+    pathspecs = [f":(literal){name}" for name in only.names] if only else []
+    patch = repo.git.stream(*_DIFF, "--patch", start, commit, "--", *pathspecs, stdin=b"")
     lines = _lines(patch, max(file_bytes, 100) + 1)
     next(lines, None)
-    for file in stat(repo, start, commit):
+    for file in stat(repo, start, commit, *pathspecs):
         # Git shows a file that has become a link, or the like, as one deleted and one added.
         retyped = file.status == "modified" and file.old_mode[:2] != file.new_mode[:2]
         room = file_bytes
@@ -139,7 +146,8 @@ def read(
                     file.hunks.append(Hunk(int(found[1]), int(found[2]), found[3]))
                 else:
                     file.hunks[-1].lines.append(text)
-        yield file
+        if not only or file.path == only.path:  # A name may also be a folder's, on the other side.
+            yield file
 
 
 def is_for_tests(path: str) -> bool:
