@@ -124,7 +124,7 @@ def test_a_message_reaches_its_agent_and_an_approval_resumes_an_ended_run(
     tmux.press("m", "quit 한글 x", "BSpace")
     tmux("set-buffer", "two\nlines", ";", "paste-buffer", "-p", "-t", "%0")
     tmux.press("Enter")
-    tmux.shows("Sent. talker")
+    tmux.shows("Sent.")
     (marks / "go").touch()
     tmux.shows(": paused", "r resume")
     assert "quit 한글 two\nlines" in model.requests[-1].last
@@ -173,3 +173,20 @@ def test_outside_tmux_it_starts_one_and_a_closed_terminal_stops_nothing(repo, tm
 def viewers(folder):
     lines = (" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
     return [line for line in lines if folder.run in line and "attach" in line]
+
+
+@pytest.mark.thorough
+def test_keys_drop_retry_and_add_tasks_and_say_first_what_will_happen(repo, tmp_path, marks, tmux):
+    fanfold("run", task_file(tmp_path, {"a": "touch a", "b": "touch b"}))
+    tmux.open("attach")
+    tmux.shows("> ✓ a")
+    tmux.press("m")
+    tmux.shows("reads no message")
+    tmux.press("x")
+    tmux.shows("This takes the commit of a", "Drop a?")
+    tmux.press("y")
+    tmux.shows("Dropped a.", "holds 1 change")
+    tmux.press("t", "y")
+    tmux.shows("> ✓ a", ": done")
+    tmux.press("+", "touch c", "Enter")
+    tmux.shows("✓ touch-c", ": done")

@@ -51,7 +51,7 @@ async def test_every_tool_works_and_a_run_survives_its_host(repo, marks, scripte
         {"name": "slow", "prompt": f"{awaiting('go')}; touch slow", "timeout": 10**6},
     ]
     async with host("--worker", "shell", "--check", "test -f README.md") as call:
-        assert call.tools == ["spawn", "status", "wait", "read", "diff", "send", "stop", "resume", "apply"]
+        assert " ".join(call.tools) == "spawn status wait read diff send add drop stop resume apply"
         (repo / "fanfold.toml").write_text("repairs = 99\nallow_write = ['.']\n")
         first = await call("spawn", tasks=tasks, check="true")
         run = first["run"]
@@ -127,3 +127,25 @@ async def test_cleaning_a_run_away_gives_back_only_what_it_did_not_use(repo, scr
         find_run(run, repo).delete()
     with pytest.raises(UsageError, match="Only the user can raise it"):
         await tools.spawn(takes.Spawn(tasks=["Go."]))
+
+
+async def test_a_host_revises_its_own_runs_within_its_ceilings(repo, marks, scripted):
+    scripted(lambda r: "Done: Write it" if r.step else Shell(f"echo {r.turn} > {r.prompt}"))
+    users = json.loads(fanfold("run", "-t", "mine", "--model", NATIVE, "--json").stdout)["run"]
+    async with host("--model", NATIVE) as call:
+        assert "the user's" in await call("drop", run=users, tasks=["mine"], refused=True)
+        assert "the user's" in await call("send", run=users, task="mine", message="More.", refused=True)
+        run = (await call("spawn", tasks=["a", "b"]))["run"]
+
+        async def after(tool, **arguments):
+            await call("wait", run=run)
+            await call(tool, run=run, **arguments)
+            return endings(await call("wait", run=run))
+
+        assert await after("send", task="a", message="Again.") == {"a": "merged", "b": "merged"}
+        assert "+2" in await call("diff", run=run)
+        assert await after("drop", tasks=["b"]) == {"a": "merged", "b": "dropped"}
+        wider = [{"prompt": "c", "edits_tests": True}]
+        assert "Only the user" in await call("add", run=run, tasks=wider, refused=True)
+        assert (await after("add", tasks=["c"]))["c"] == "merged"
+        assert (await after("resume", retry=["b"]))["b"] == "merged"

@@ -34,7 +34,7 @@ def command(run: str | None = None, task: str | None = None, /) -> None:
         return say(_stop_on_nodes(target.state) or not_going(folder))
     client.wait_until_stopped(agent_id)
     if agent:
-        return say(f"Stopped {agent.name}. Its work is kept.")
+        return say(f"Stopped {agent.name}. Its work is kept, and it stays stopped until you name it again.")
     return say(f"Stopped {folder.run}. Its work is kept. {resume_hint(folder)}")
 
 

@@ -171,7 +171,7 @@ def _clean_branch(state: RunState, repo: Repository, cleaned: Cleaned, *, remove
 def _clean_refs(state: RunState, repo: Repository, cleaned: Cleaned, *, applied: bool, force: bool) -> None:
     names = Refs(state.run)
     refs = repo.refs(names.prefix)
-    landed = {state.history[agent].commit for agent in state.landed}
+    landed = {agent.commit for agent in state.history.values() if agent.landing and not agent.reopened}
     needed = {names.private(name) for name in ("base", "tip", "candidate")}
     landed |= {proposal.commit for proposal in state.proposals.values()}
     # A commit on several refs is listed once, under its task's name if it has one.
