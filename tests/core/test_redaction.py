@@ -9,7 +9,7 @@ VERBATIM = """binary edited_tests removed_tests
 about after agent arbiter base branch by carried check code commit conflicts duty files folder
 head ignored kind member members merge model name nickname node onto owner parent phase prompt provider result
 risk role run sender settings sha256 source start status tag task tasks team tool turn worker
-feedback opening account reminder mends failing agents moved resolved how"""
+feedback opening account reminder mends failing agents moved resolved how digest keys"""
 
 
 def hide(text):

@@ -182,7 +182,9 @@ class Proposed(Event):
     commit: str
     url: str
     digest: str = ""
-    """Of its title and body."""
+    """Of its title and text."""
+    comments: int = 0
+    """How many comments hold what its body could not."""
     withdrawn: bool = False
     """Its work has left the result, so the run closes it."""
 

@@ -45,6 +45,8 @@ class Revision:
     hand_back: tuple[tuple[str, str], ...] = ()
     """Each an agent, and the ref that holds its work now."""
     base: str | None = None
+    hear: bool = False
+    """`--pr` was given, and not just kept, so what has come back from the pull requests joins `messages`."""
 
     @property
     def is_narrow(self) -> bool:

@@ -117,7 +117,9 @@ class Fleet:
             tasks=TaskRegistry(tasks),
             functions=functions,
             resume=resume,
-            revision=Revision(approve=(approve,) if isinstance(approve, str) else tuple(approve)),
+            revision=Revision(
+                approve=(approve,) if isinstance(approve, str) else tuple(approve), hear=bool(pr)
+            ),
             pull_requests=PullRequests(pr) if pr else None,
             source=source,
             listener=on_event,
@@ -217,7 +219,7 @@ class Fleet:
             await step(final_check())
         pull_requests = self._startup.pull_requests
         if pull_requests and may_propose(state):
-            await step(pull_requests.open(state, run.recorder.flush, checker))
+            await step(pull_requests.open(run.recorder.flush, checker))
         left = state.still_failing
         if (
             left

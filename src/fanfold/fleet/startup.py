@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Coroutine, Sequence, Set
 from contextlib import AsyncExitStack, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -142,6 +142,11 @@ class Startup:
             if_refused.push_async_callback(in_thread, _discard, store, preflight.trees)
         await in_thread(preflight.rules.project.trust.keep_with, store)
         self.tasks.open(store.run, self.state.first_base or preflight.base, preflight.specs)
+        if resumed and self.pull_requests and self.revision.hear:
+            heard: list[Event] = []
+            await resumed.unless_halted(self._hear(preflight, heard, has_list=has_list))
+            vetted = revising.Vetted.of(self.revision, added, self.state, preflight.specs)
+            vetted.events += heard
         run = await self._context(store, preflight, emit, admission, stack)
         emit.attach(run.recorder)
         notice = None
@@ -249,7 +254,20 @@ class Startup:
             raise no_repository(self.folder, "--pr")
         if preflight.head:
             raise UsageError("bad_option", "--pr would publish the uncommitted files of --include-dirty.")
-        await self.pull_requests.prepare(preflight.trees.repo, preflight.base, preflight.onto, preflight.emit)
+        await self.pull_requests.prepare(
+            preflight.trees.repo, self.state, preflight.base, preflight.onto, preflight.emit
+        )
+
+    async def _hear(self, preflight: Preflight, events: list[Event], *, has_list: bool) -> None:
+        """Add what has come back from the pull requests to the revision, and to `events`."""
+        assert self.pull_requests
+        programs = {spec.name for spec in preflight.specs if spec.is_program}
+        ids, given = set(self.tasks.ids.values()), self.state.given()
+        deaf = {agent.id: "has no model" for agent in given if agent.name in programs}
+        deaf |= {agent.id: "is edited or removed" for agent in given if has_list and agent.id not in ids}
+        messages, heard = await self.pull_requests.hear(deaf)
+        self.revision = replace(self.revision, messages=(*self.revision.messages, *messages))
+        events += heard
 
     def _record_dry_run(self, preflight: Preflight, first_lines: Sequence[Event]) -> None:
         """A state for the report, with the tasks as they would be queued."""

@@ -251,7 +251,7 @@ def read_again(
     revision: Revision | None = None,
 ) -> Work:
     """A run's tasks as their file has them now, or as they were recorded if there is no file to read."""
-    revision = revision or Revision()
+    revision = replace(revision or Revision(), hear=bool(pr))
     if revision.drop and not state.is_gateways:
         return Work([], {}, Source(**state.opened.source or {}), revision=revision)
     return replace(_read_again(state, flags, pr, as_recorded=as_recorded), revision=revision)

@@ -1,6 +1,7 @@
 """The title and body of a pull request. Whatever a task or an agent said stays inside a code block."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import fenced, inert, listing, one_line, plural
@@ -15,36 +16,78 @@ def title(agents: Sequence[AgentState]) -> str:
     return one_line(f"{plural(len(agents), 'task')}: {listing([agent.name for agent in agents])}", 100)
 
 
-def body(
+def pages(
     state: RunState,
     commit: str,
     pushed: str,
     *,
     checks: Sequence[str],
     agents: Sequence[AgentState],
-    left_out: Sequence[AgentState] = (),
     note: str = "",
-) -> str:
-    """`checks` have passed on `commit`, which `pushed` may be a signed copy of.
+) -> list[str]:
+    """The body, and then comments for what it cannot hold of the tasks that did not land.
 
-    Warnings come first, so that truncation cannot drop them.
+    `checks` have passed on `commit`, which `pushed` may be a signed copy of. Warnings come first, so that
+    truncation cannot drop them.
     """
     parts = [f"Made by fanfold in run `{state.run}`, from {state.opened.base}. {note}".strip()]
     parts += _checks(state, commit, pushed, checks)
     if flags := [f"{agent.name} {flag.message}" for agent in agents for flag in agent.flags]:
         parts.append(f"### Look at these\n\n{_block(flags)}")
-    if left_out:
-        first = sorted(left_out, key=lambda agent: agent.status != "blocked")
-        parts.append(f"### Not included\n\n{_block([line for a in first for line in _left_out(state, a)])}")
-    parts.append("### Tasks")
-    room = _BODY_CHARS - sum(len(part) + 2 for part in parts)
+    first, *more = _not_included(state, _room(parts) - 3_000)
+    parts += [*filter(None, [first]), "### Tasks"]
+    room = _room(parts)
     for shown, agent in enumerate(agents):
         part = fenced(inert("\n".join(_facts(agent))))
         if (room := room - len(part) - 2) < 0:
             parts.append(f"And {len(agents) - shown:,} more: `fanfold show {state.run}`")
             break
         parts.append(part)
-    return "\n\n".join(parts)
+    return ["\n\n".join(parts), *more]
+
+
+def withdrawn(state: RunState) -> list[str]:
+    """As `pages`, for a pull request whose work has left the result."""
+    first, *more = _not_included(state, _BODY_CHARS)
+    said = f"**Withdrawn.** This work is no longer in the result of fanfold's run `{state.run}`."
+    return [f"{said}\n\n{first}".strip(), *more]
+
+
+def _room(parts: Sequence[str]) -> int:
+    return _BODY_CHARS - sum(len(part) + 2 for part in parts)
+
+
+def _not_included(state: RunState, room: int) -> list[str]:
+    """Every task is named, and as many as `room` allows have their reason."""
+    agents = sorted(
+        (
+            agent
+            for agent in state.given()
+            if not (agent.end and agent.end.ok) or (agent.writes and not (agent.landing or agent.member))
+        ),
+        key=lambda agent: (agent.status != "blocked", _fate(agent)),
+    )
+    names = [one_line(agent.name) for agent in agents]
+    spare, lines = room - 500 - sum(len(name) + 1 for name in names), list[str]()
+    for agent, name in zip(agents, names, strict=True):
+        told = "\n".join(one_line(line, 300) for line in _left_out(state, agent))
+        if (spare := spare - len(told) + len(name)) < 0:
+            break
+        lines.append(told)
+    for fate, group in groupby(agents[len(lines) :], _fate):
+        lines += [f"[{fate}]", *(one_line(agent.name) for agent in group)]
+    chunks: list[list[str]] = [[]]
+    for line in lines:
+        if (room := room - len(line) - 1) < 0:
+            chunks.append([])
+            room = _BODY_CHARS - len(line)
+        chunks[-1].append(line)
+    texts = [f"### Not included\n\n{fenced(chr(10).join(chunk))}" if chunk else "" for chunk in chunks]
+    return [f"{texts[0]}\n\nThe list goes on in the comments.", *texts[1:]] if texts[1:] else texts
+
+
+def _fate(agent: AgentState) -> str:
+    return agent.end.merge or agent.status if agent.end else agent.status
 
 
 def _block(lines: Sequence[str]) -> str:
@@ -69,16 +112,20 @@ def _checks(state: RunState, commit: str, pushed: str, checks: Sequence[str]) ->
 
 def _left_out(state: RunState, agent: AgentState) -> Iterator[str]:
     why = why_not_ok(agent)
+    name = f"{agent.name} (its latest version)" if agent.landing else agent.name
     if agent.status == "blocked":
-        yield f"{agent.name} is blocked: {why}"
+        yield f"{name} is blocked: {why}"
         yield from (f"to {what}: {command}" for command, what in next_steps(state, agent))
     else:
-        yield f"{agent.name}: {why.partition(chr(10))[0] or agent.status}"
+        yield f"{name}: {why.partition(chr(10))[0] or _fate(agent)}"
 
 
 def _facts(agent: AgentState) -> Iterator[str]:
     usage, review = agent.subtree.usage, agent.review
     yield f"{agent.name}: {one_line(agent.task['prompt'], 300)}"
+    if agent.reopened:
+        yield "  This is its earlier version. What was asked of it since has not landed."
+        return
     yield f"  files    {listing([f'{file.path} +{file.added} -{file.removed}' for file in agent.files], 10)}"
     yield from (f"  conflict {one_line(str(each), 200)}" for each in agent.resolved[:10])
     for check in agent.checks[-10:]:
