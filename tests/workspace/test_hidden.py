@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from fanfold.testing import Call, Shell
+from fanfold.trees.repository import Repository
+from fanfold.workspace.inventory import Inventory
 from tests.fold.test_pull_requests import hub as hub
 from tests.repos import commit, git
 from tests.running import NATIVE, by_name, checkout, fanfold, stored_bytes
@@ -207,3 +209,11 @@ def test_an_untracked_dotenv_that_git_does_not_ignore_is_secret_too(run, repo):
     for task in run(tasks, "--include-dirty")["tasks"]:
         assert "API_TOKEN=" in task["summary"] and not leaked(task["summary"])
     assert not leaked(git(repo, "log", "--all", "--patch"))
+
+
+def test_no_part_of_an_install_that_ignores_itself_is_hidden(repo):
+    (repo / ".venv/bin").mkdir(parents=True)
+    for name, text in {".gitignore": "*", "pyvenv.cfg": "", "bin/tool": ""}.items():
+        (repo / ".venv" / name).write_text(text)
+    (repo / ".env").write_text("A=1")
+    assert Inventory(Repository.find(repo), ()).private(()) == [".env"]

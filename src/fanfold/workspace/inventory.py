@@ -95,7 +95,8 @@ class Inventory:
         parents = {str(parent) for path in shown for parent in PurePosixPath(path).parents}
         hidden, pending = [], list(dict.fromkeys([*self.ignored, *filter(is_env_file, self.untracked)]))
         for path in pending:
-            is_shown = path in shown or any(is_in(path, each) for each in self._allowed)
+            # Git lists the parts of an install that ignores itself, as uv's do.
+            is_shown = path in shown or any(is_in(path, each) for each in (*self._allowed, *self.installs))
             if (
                 is_shown
                 or is_cache(Path(path).name)
