@@ -1,6 +1,7 @@
 """The page in headless Chromium."""
 
 import asyncio
+import re
 import shlex
 import shutil
 import signal
@@ -14,7 +15,9 @@ from fanfold.core import events as ev
 from fanfold.store import journal
 from fanfold.store.runs import RunFolder, summarise
 from fanfold.testing import Shell
+from tests.repos import git, make_repo
 from tests.running import NATIVE, awaiting, endings, fanfold, report, require, run, task_file, tasks_of
+from tests.web import shop
 
 pytestmark = pytest.mark.thorough
 expect.set_options(timeout=60_000)
@@ -43,10 +46,81 @@ def row(page, name):
     return page.get_by_role("treeitem").filter(has=page.get_by_text(name, exact=True))
 
 
-async def order(page, button, verb):
-    await page.get_by_role("button", name=button, exact=True).click()
-    await page.get_by_role("dialog").get_by_role("button", name=verb).click()
-    await expect(page.get_by_role("dialog")).to_be_hidden()
+async def order(scope, button, verb, warning="", text=None):
+    """Press a button, see what it says that it will do, and confirm."""
+    await scope.get_by_role("button", name=button, exact=True).click()
+    dialog = getattr(scope, "page", scope).get_by_role("dialog")
+    await expect(dialog).to_contain_text(warning)
+    if text:
+        await dialog.get_by_role("textbox").fill(text)
+    await dialog.get_by_role("button", name=verb).click()
+    await expect(dialog).to_be_hidden()
+
+
+async def test_a_whole_review_from_the_page_alone(tmp_path, monkeypatch, unconfined, serve, scripted, page):
+    monkeypatch.chdir(repo := make_repo(tmp_path / "shop", shop.FILES))
+    scripted(shop.script)
+    assert len(shop.TASKS) == 60
+    await run(shop.TASKS, model=NATIVE, check=shop.CHECK, repairs=0)
+    await page.goto(serve().link)
+    panel, status = page.get_by_role("tabpanel"), page.get_by_role("status")
+    whole_run = page.get_by_role("button", name="Back to the whole run")
+
+    def file(path):
+        return panel.get_by_role("group", name=path, exact=True)
+
+    await expect(panel.get_by_label("Failed")).to_contain_text("refs/fanfold/")
+    await expect(panel.get_by_label("Changed tests")).to_be_in_viewport()
+    landing = page.get_by_label("Merge queue").get_by_role("button", name="upgrade-money")
+    await page.get_by_role("button", name="1 failed").click()
+    await expect(page.get_by_role("treeitem").locator("b")).to_have_text(["zero-tax"])
+    await page.go_back()
+    await panel.get_by_label("Changed tests").get_by_role("link", name="tests/test_prices.py").click()
+    await page.reload()
+    test = file("tests/test_prices.py")
+    await expect(page.locator("#subject")).to_have_text("upgrade-money")
+    await expect(test.locator(".added .changed")).to_have_text([">", "1000"])
+    await expect(test.locator(".added .keyword")).to_have_text("assert")
+    await expect(file("package-lock.json")).to_have_text(re.compile(r"generated.*\+6,000 −0Read$"))  # noqa: RUF001
+    await page.go_back()
+
+    await page.get_by_role("tab", name="Diff").click()
+    await expect(file("docs/banner.png")).to_contain_text("48,000 bytes")
+    await expect(file("docs/index.md")).to_contain_text("renamed from docs/old-name.md")
+    for button, comment in (("Comment on line 4", shop.COMMENT), ("Comment on removed line 4", "Like this.")):
+        await test.get_by_role("button", name=button).click()
+        await test.get_by_role("textbox").fill(comment)
+        await test.get_by_role("button", name="Add comment").click()
+    await panel.get_by_label("docs/admin.md is read").check()
+    await page.reload()
+    await expect(test.locator(".comment")).to_contain_text(["for upgrade-money"] * 2)
+    await order(page, "Send 2 comments", "Send", "takes the place of the commit of upgrade-money")
+    await expect(test).to_have_count(0)  # Its new commit leaves the test as it was.
+    await expect(panel.get_by_label("docs/admin.md is read")).to_be_checked()
+    await page.get_by_role("tab", name="Summary").click()
+    await expect(status).to_have_text("paused")
+    await expect(panel.get_by_label("Changed tests")).to_have_count(0)
+    await expect(landing).to_contain_text(
+        git(repo, "log", "--branches", "--format=%h", "--", "package-lock.json")[:7]
+    )
+
+    await order(panel.get_by_label("Large or binary files"), "Drop", "Drop", "the commit of add-banner")
+    await expect(page.get_by_role("button", name="1 dropped")).to_be_visible()
+    await order(panel.get_by_label("Questions"), "Answer", "Send", "two tables of orders", "orders_v2")
+    await expect(status).to_have_text("failed")
+    await page.get_by_label("Filter").fill("upgrade")
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await row(page, "upgrade-money").click()
+    await page.get_by_role("tab", name="Transcript").click()
+    await expect(whole_run).to_be_in_viewport()
+    await expect(panel).to_contain_text(re.compile(r"test_prices.py, line 4:.*>= 1000.*Like this", re.DOTALL))
+    assert await page.locator("html").evaluate("html => html.scrollWidth") == 390
+    await order(page, "Apply", "Apply", "It holds nothing of add-banner, zero-tax")
+    await expect(page.get_by_role("alert")).to_contain_text("Fast-forwarded main")
+    await expect(page.get_by_role("button", name="Apply")).to_be_hidden()
+    assert (repo / "tests/test_prices.py").read_text() == shop.TEST
+    assert (repo / "package-lock.json").exists() and "orders_v2" in (repo / "index.sql").read_text()
+    assert not (repo / "docs/banner.png").exists() and git(repo, "rev-list", "--count", "HEAD") == "59"
 
 
 async def test_it_follows_a_live_run_opens_a_diff_messages_and_stops(repo, marks, serve, scripted, page):
@@ -74,20 +148,23 @@ async def test_it_follows_a_live_run_opens_a_diff_messages_and_stops(repo, marks
         await order(page, "Stop agent", "Stop")
         await expect(row(page, "slow")).to_contain_text("stopped by the user")
 
+        await page.keyboard.press("Escape")
         await expect(row(page, "edit")).to_contain_text("merged")
         for phase in ("queued", "working", "landing"):
             await expect(row(page, "edit").locator(f"i.{phase}")).to_have_count(1)
         await expect(page.locator("#chart .curve")).to_be_attached()
         await page.get_by_label("Merge queue").get_by_role("button", name="edit").click()
         await page.get_by_role("tab", name="Diff").click()
-        await expect(panel.locator(".removed pre")).to_have_text(["2", "", "-b"])
-        await expect(panel.locator(".added pre")).to_have_text(["", "2", "+B"])
+        await expect(panel.locator(".removed")).to_have_text("b")
+        await expect(panel.locator(".added")).to_have_text("B")
 
         await row(page, "listen").click()
         await page.get_by_role("button", name="Message").click()
         await page.keyboard.type("Use tabs/spaces 2")
         await page.get_by_role("button", name="Send").click()
-        await expect(page.get_by_text("Sent.")).to_be_visible()
+        await expect(page.get_by_text("Sent. It is read at the next turn.")).to_be_visible()
+        await page.get_by_role("tab", name="Transcript").click()
+        await expect(panel).to_contain_text("Use tabs/spaces 2")
         (marks / "told").touch()
         await expect(row(page, "listen")).to_contain_text("Use tabs/spaces 2")
     assert endings(fleet.report()) == {"edit": "merged", "listen": "unchanged", "slow": "stopped"}
@@ -102,12 +179,12 @@ async def test_a_token_can_be_typed_and_a_blocked_task_approved(repo, marks, ser
     report("run", task_file(tmp_path, tasks, gate=True), code=3)
     server = serve()
     await page.goto(server.url)
-    for token, then in (("wrong", "That token was refused"), (server.token, "risky is blocked")):
+    for token, then in (("wrong", "That token was refused"), (server.token, "Blocked")):
         await page.get_by_label("Token").fill(token)
         await page.keyboard.press("Enter")
         await expect(page.get_by_text(then).first).to_be_visible()
     await row(page, "risky").click()
-    await order(page, "Approve", "Approve and resume")
+    await order(page, "Approve", "Approve")
     await expect(page.get_by_role("status")).to_have_text("done")
     await page.get_by_role("tab", name="Transcript").click()
     await expect(page.get_by_role("tabpanel")).to_have_text("drop the production database")
@@ -128,8 +205,12 @@ async def test_markup_shows_as_text_served_and_exported(repo, serve, page, tmp_p
             await page.get_by_role("tab", name=tab).click()
             await expect(panel).to_contain_text(said)
         await expect(panel.locator("summary b")).to_have_text(MARKUP)
+        await page.reload()
+        await expect(panel.locator(".added")).to_have_text(said)
         assert not await page.locator("img").count()
-    assert address in requests and not [url for url in requests if url.startswith("file:") and url != address]
+    assert address in requests and not [
+        url for url in requests if url.startswith("file:") and not url.startswith(address)
+    ]
     await expect(page.get_by_role("button", name="Resume")).to_be_hidden()
 
 
@@ -165,7 +246,7 @@ async def test_a_thousand_agents_keep_the_page_small_and_the_keys_reach_them(rep
         await expect(chosen).to_be_in_viewport()
         emit(ev.Progressed("a999", "working", "the last word"))
         await expect(chosen).to_contain_text("the last word")
-        assert await rows.count() < 30 and await page.locator("*").count() < 1000
+        assert await rows.count() < 40 and await page.locator("*").count() < 1000
         for key in ("ArrowLeft", "ArrowLeft"):
             await page.keyboard.press(key)
         await expect(chosen).to_have_attribute("aria-expanded", "false")

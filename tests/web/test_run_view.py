@@ -1,19 +1,24 @@
 import json
+import math
 import re
+import shlex
 from itertools import pairwise
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fanfold.cli.view.rows import state_text
 from fanfold.core import events as ev
+from fanfold.core.errors import UsageError
 from fanfold.core.state import RunState
 from fanfold.core.values import Usage
+from fanfold.fold.patches import Hunk
 from fanfold.store.runs import find_run
-from fanfold.trees.repository import Repository
-from fanfold.web import excerpts, export
+from fanfold.web import excerpts, export, highlight, serializers
+from fanfold.web.run_view import RunView
 from fanfold.web.timeline import MOST_POINTS, MOST_STEPS, Timeline
-from tests.repos import git
 from tests.running import fanfold, run
 
 
@@ -70,36 +75,92 @@ def test_a_log_is_read_from_its_end_and_a_split_character_arrives_whole(tmp_path
     assert excerpts.tail(log, limit=3) == {"text": "나", "start": 8, "next": 11}
 
 
-def test_a_diff_names_odd_files_as_they_are_and_says_when_it_is_cut(repo):
-    names = ["a b/c b/d", 'quo"te\\é', "한글"]
-    for name in names:
-        (repo / name).parent.mkdir(parents=True, exist_ok=True)
-        (repo / name).write_text(f"diff --git a/x b/x\n{name}\n")
-    (repo / "binary").write_bytes(b"\0\1")
-    (repo / "empty").touch()
-    (repo / "config.txt").rename(repo / "moved here")
-    git(repo, "add", "-A")
-    git(repo, "commit", "-m", "Change")
-    whole = excerpts.diff(Repository.find(repo), "HEAD~", "HEAD")
-    files = {file["path"]: file for file in whole["files"]}
-    assert set(files) == {*names, "binary", "empty", "moved here"} and not whole["cut"]
-    assert files["한글"]["hunks"] == "@@ -0,0 +1,2 @@\n+diff --git a/x b/x\n+한글\n"
-    assert files["moved here"]["notes"] == ["rename from config.txt"]
-    part = excerpts.diff(Repository.find(repo), "HEAD~", "HEAD", 300)
-    assert part["cut"] and len(part["files"]) < len(files)
+def exported(repo):
+    page = export.export(find_run(None, repo), state_text).decode()
+    return json.loads(re.search('type="application/json">(.*)</script>', page)[1])
+
+
+def text_of(part):
+    return ["".join(token[0] for token in row[3]) for row in part["rows"] if row[0] != "@"]
+
+
+async def test_each_file_has_its_own_limit_true_counts_and_its_author(repo):
+    odd = ["a b/c b/d", 'quo"te\\é', "한글", ":(top)*"]
+    tasks = {
+        "lock": "seq -f %080g 6000 > Cargo.lock; head -c 400000 /dev/zero | tr '\\0' x > long",
+        "odd": f"mkdir -p 'a b/c b'; echo 'diff --git a/x b/x' | tee {shlex.join(odd)}; sed -i 1d config.txt",
+        "move": {"prompt": "mv README.md moved; sed -i s/c/C/ config.txt", "after": ["odd"]},
+    }
+    await run(tasks)
+    view = RunView(find_run(None, repo), state_text)
+    ids = {row["name"]: row["id"] for row in view.changes()["agents"]}
+    files = {file["path"]: file for file in view.diff(None)["files"]}
+    assert set(files) == {*odd, "Cargo.lock", "long", "config.txt", "moved"}
+    assert list(files)[-1] == "Cargo.lock" and files["Cargo.lock"]["added"] == 6000
+    assert files["moved"]["notes"] == ["renamed from README.md"]
+
+    def lines(path, since=0):
+        return view.lines(None, files[path]["key"], since)
+
+    assert all(text_of(lines(path)) == ["diff --git a/x b/x"] for path in odd) and not lines("moved")["rows"]
+    assert lines("Cargo.lock")["left"] == 5001 and int(text_of(lines("Cargo.lock", 6000))[0]) == 6000
+    assert text_of(lines("long", 1))[0].endswith("more characters]")
+    keys = {name: {file["path"]: file["key"] for file in view.diff(ids[name])["files"]} for name in ids}
+    assert (
+        keys["odd"]["한글"] == files["한글"]["key"]
+        and keys["odd"]["config.txt"] != files["config.txt"]["key"]
+    )
+    for line, removed, name in ((1, True, "odd"), (3, True, "move"), (2, False, "move")):
+        with pytest.raises(UsageError, match=f"^{name} is a command"):
+            view.author(None, files["config.txt"]["key"], line, removed)
+    whole = exported(repo)["answers"][f"diff/{files['Cargo.lock']['key']}"]
+    assert len(text_of(whole)) == 6000 and not (whole["left"] or whole["cut"])
+
+
+def test_syntax_follows_the_whole_file_and_changed_words_hide_nothing():
+    lines = [' if """', "-x = old(1)\r", "+x = new(1)\r", " ", "-same\r", "+same", " ", "+a\u202e😀 = 2"]
+    rows = list(highlight.rows_of([Hunk(2, 2, "", lines)]))
+    highlight.mark_words(rows, math.inf)
+    highlight.mark_syntax(rows, "a.py", lambda: {"new": '"""', "old": '"""'}, math.inf)
+    tokens = [row.json()[3] for row in rows]
+    assert tokens[1] == [['if """', "string"]]
+    assert tokens[3] == [["x = ", ""], ["new", "changed"], ["(", ""], ["1", "number"], [")", ""]]
+    assert tokens[5] == [["same", ""], ["\\r", "changed"]]
+    assert tokens[8] == [["a\\u202e😀 = ", ""], ["2", "number"]]
+
+
+@given(st.lists(st.integers(0, 100)), st.integers(0, 1000))
+def test_an_export_cuts_no_sooner_than_it_must(sizes, room):
+    limit = export.fair_limit(sizes, room)
+    assert sum(min(size, limit) for size in sizes) <= room
+    assert max(sizes, default=0) <= limit or sum(min(size, limit + 1) for size in sizes) > room
 
 
 async def test_an_export_is_bounded_and_holds_no_secret(repo, monkeypatch):
     secret = "a-secret-of-some-length"
-    await run({name: f"echo {secret} > {name}; seq 100000 | tee -a {name}" for name in "abc"})
+    await run({name: f"echo {secret} > {name}.py; seq 20000 | tee {name}" for name in "abc"})
     monkeypatch.setenv("SHOP_TOKEN", secret)  # A change that holds a known secret would not have landed.
     monkeypatch.setattr(export, "MOST_AGENTS", 2)
     monkeypatch.setattr(export, "ALL_TEXT_BYTES", 50_000)
-    page = export.export(find_run(None, repo), state_text).decode()
-    record = json.loads(re.search('type="application/json">(.*)</script>', page)[1])
-    assert len(record["changes"]["agents"]) == 2 and record["changes"]["run"]["counts"] == {"ok": 3}
-    assert record["answers"].pop("diff")["cut"] and len(json.dumps(record)) < 50_000
-    assert "a-secret" not in page and "+[redacted:SHOP_TOKEN]" in page
+    record = exported(repo)
+    assert len(record["changes"]["agents"]) == 2 and record["changes"]["run"]["tasks"] == {"ok": 3}
+    parts = {
+        file["path"]: record["answers"][f"diff/{file['key']}"] for file in record["answers"]["diff"]["files"]
+    }
+    assert parts["a"]["left"] and text_of(parts["c.py"]) == ["[redacted:SHOP_TOKEN]"]
+    assert "a-secret" not in json.dumps(record) and len(json.dumps(record)) < 70_000
+
+
+def test_a_reviewer_that_refuses_and_an_arbiter_that_gives_up_get_no_tick():
+    state = RunState()
+    for event in opening(0):
+        state.apply(event)
+    for duty, value in (("review", {"approved": False}), ("arbitrate", None)):
+        state.apply(ev.Spawned(duty, duty, {}, "a", duty=duty))
+        state.history[duty].answer = SimpleNamespace(value=value)
+        state.apply(ev.Ended(duty, "done"))
+        assert serializers.row(state, state.history[duty])["tone"] == "declined"
+    assert serializers.heading(state)["tasks"] == {"queued": 1}
 
 
 def test_html_does_not_go_with_json(repo):

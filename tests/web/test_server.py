@@ -6,7 +6,9 @@ import httpx2
 import pytest
 
 from fanfold import Fleet
-from tests.running import awaiting, endings, fanfold, report, run, start, task_file, until
+from fanfold.store.runs import RunFolder
+from fanfold.testing import Shell
+from tests.running import NATIVE, awaiting, endings, fanfold, report, run, start, task_file, until
 
 
 def events(response):
@@ -60,6 +62,34 @@ def test_bad_requests_are_explained_and_a_ruined_run_hides_no_other(repo, serve,
     assert fault(api.post(orders, content=b" " * (2**20 + 1))) == (413, "too_large")
     for body in (b"\xff", b"[]", b'{"command": "send"}', b'{"command": "resume", "check": "true"}'):
         assert fault(api.post(orders, content=body)) == (400, "bad_request")
+    assert fault(api.get(f"runs/{name}/diff/gone")) == (404, "no_file")
+    assert fault(api.post(orders, json={"command": "send", "agent": "a", "text": "x"})) == (
+        409,
+        "not_listening",
+    )
+    assert fault(api.post(orders, json={"command": "drop", "agent": "nobody"})) == (404, "no_task")
+    # The shell worker would run the prompt.
+    assert fault(api.post(orders, json={"command": "add", "prompt": "touch b"})) == (400, "no_model")
+
+
+@pytest.mark.thorough
+def test_a_reply_claims_only_what_happened(repo, unconfined, serve, scripted):
+    scripted(lambda request: "Done: it" if request.step else Shell(f"touch {request.prompt.split()[1]}"))
+    name = asyncio.run(run({"a": "Make a"}, model=NATIVE, max_tokens=1))["run"]
+    api = serve().api
+
+    def order(command, **keys):
+        response = api.post(f"runs/{name}/orders", json={"command": command, **keys})
+        until(lambda: not RunFolder.of(name).is_live())
+        return response.status_code, response.text
+
+    assert order("add", prompt="Make b", check="true")[0] == 400
+    status, text = order("resume", max_tokens=2)
+    assert status == 409 and "Not resumed" in text
+    assert "Added. The run cannot go on: the run has used" in order("add", prompt="Make b")[1]
+    for status, text in (order("resume", max_tokens=10**6), order("retry", agent="a")):
+        assert status == 200 and ("goes on" in text or "has ended: done" in text)
+    assert list(endings(report("show")).values()) == ["merged", "merged"]
 
 
 @pytest.mark.thorough
@@ -114,6 +144,10 @@ async def test_a_task_is_approved_while_its_run_is_going(repo, marks, serve):
         blocked = await fleet.agent("echo 'drop the production database'", name="risky")
         order = {"command": "approve", "agent": blocked.id}
         reply = await asyncio.to_thread(api.post, f"runs/{fleet.report()['run']}/orders", json=order)
+        refused = await asyncio.to_thread(
+            api.post, f"runs/{fleet.report()['run']}/orders", json=order | {"command": "send", "text": "x"}
+        )
         (marks / "go").touch()
-    assert blocked.status == "blocked" and reply.json() == {"started": True}
+    assert refused.status_code == 409 and "no model to read" in refused.text
+    assert blocked.status == "blocked" and reply.json() == {"text": "Approved. The run has started on it."}
     assert endings(fleet.report())["risky"] == "done"

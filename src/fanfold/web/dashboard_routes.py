@@ -5,7 +5,9 @@ import json
 from collections.abc import AsyncIterator, Callable
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Literal
 
+from pydantic import BaseModel, Field
 from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -18,13 +20,24 @@ from fanfold.core.values import Json
 from fanfold.runs.client import RunClient
 from fanfold.store.runs import RunFolder, list_runs
 from fanfold.web import commands
-from fanfold.web.http import json_response, read_body
+from fanfold.web.http import as_bad_request, json_response, read_body
 from fanfold.web.page import page
 from fanfold.web.run_view import RunView, StateText
 
 MOST_RUNS = 200
 _POLL_SECONDS = 0.25
 _CACHED_VIEWS = 32
+
+
+class _Query(BaseModel):
+    """What a request's path and query may hold."""
+
+    agent: str | None = None
+    file: str = ""
+    command: str = ""
+    since: int = Field(0, ge=0, lt=2**62)
+    line: int = Field(1, gt=0)
+    side: Literal["old", "new"] = "new"
 
 
 class DashboardRoutes:
@@ -35,16 +48,27 @@ class DashboardRoutes:
 
     def routes(self) -> list[Route]:
         run, agent = "/api/runs/{run}", "/api/runs/{run}/agents/{agent}"
+        reads: dict[str, Callable[[RunView, _Query], Json]] = {
+            f"{run}/consequences": lambda view, q: view.consequences(q.command, q.agent),
+            f"{run}/grouped": lambda view, _: view.grouped(),
+            agent: lambda view, q: view.details(str(q.agent)),
+            f"{agent}/output": lambda view, q: view.output(str(q.agent)),
+            f"{agent}/log": lambda view, q: view.log(str(q.agent), q.since),
+        }
+        for diff in (f"{run}/diff", f"{agent}/diff"):
+            reads |= {
+                diff: lambda view, q: view.diff(q.agent),
+                f"{diff}/{{file}}": lambda view, q: view.lines(q.agent, q.file, q.since),
+                f"{diff}/{{file}}/author": lambda view, q: view.author(
+                    q.agent, q.file, q.line, q.side == "old"
+                ),
+            }
         return [
             Route("/", lambda _: HTMLResponse(self._page)),
             Route("/api/runs", self._runs),
             Route(f"{run}/events", self._events),
             Route(f"{run}/orders", self._command, methods=["POST"]),
-            Route(f"{run}/diff", self._reading(lambda view, agent, _: view.diff(None))),
-            Route(agent, self._reading(lambda view, agent, _: view.details(agent))),
-            Route(f"{agent}/diff", self._reading(lambda view, agent, _: view.diff(agent))),
-            Route(f"{agent}/output", self._reading(lambda view, agent, _: view.output(agent))),
-            Route(f"{agent}/log", self._reading(RunView.log)),
+            *(Route(path, self._reading(read)) for path, read in reads.items()),
         ]
 
     def _view(self, request: Request) -> RunView:
@@ -56,12 +80,11 @@ class DashboardRoutes:
         view.refresh()
         return view
 
-    def _reading(self, read: Callable[[RunView, str, int], Json]) -> Callable[[Request], Response]:
+    def _reading(self, read: Callable[[RunView, _Query], Json]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:  # Starlette gives a plain function a thread.
-            since = request.query_params.get("since", "0")
-            if not (since.isdecimal() and len(since) < 20):
-                raise UsageError("bad_request", "`since` is a count of bytes.")
-            return json_response(read(self._view(request), request.path_params.get("agent", ""), int(since)))
+            with as_bad_request():
+                query = _Query.model_validate({**request.query_params, **request.path_params})
+            return json_response(read(self._view(request), query))
 
         return endpoint
 
@@ -82,9 +105,8 @@ class DashboardRoutes:
 
     async def _command(self, request: Request) -> Response:
         body = await read_body(request)
-        return json_response(
-            await in_thread(lambda: commands.run_command(RunClient(self._view(request).folder), body))
-        )
+        text = await in_thread(lambda: commands.run_command(RunClient(self._view(request).folder), body))
+        return json_response({"text": text})
 
 
 def _here() -> Path | None:

@@ -3,14 +3,17 @@
 import hmac
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
+from pydantic import ValidationError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fanfold.core.errors import UsageError
+from fanfold.core.text import one_line
 from fanfold.core.values import Json
 from fanfold.store.mailboxes import MESSAGE_BYTES
 from fanfold.web.page import page, policy
@@ -25,6 +28,16 @@ def json_response(body: Json, status: int = 200) -> Response:
 
 def error_response(status: int, code: str, message: str) -> Response:
     return json_response({"error": {"code": code, "message": message}}, status)
+
+
+@contextmanager
+def as_bad_request() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = fault["loc"][-1] if fault["loc"] else "order"
+        raise UsageError("bad_request", one_line(f"{where}: {fault['msg']}.")) from None
 
 
 async def read_body(request: Request) -> bytes:

@@ -10,7 +10,10 @@ from string import Template
 from fanfold.core.values import Json
 
 # The scripts are joined in this order, and share one scope.
-_SCRIPTS = ("dom", "source", "run", "tree", "spend", "queue", "diff", "panel", "commands", "heading", "main")
+_SCRIPTS = (
+    *("dom", "address", "source", "run", "heading", "tree", "spend", "queue"),
+    *("diff", "comments", "grouped", "attention", "panel", "commands", "main"),
+)
 
 
 def page(record: Json | None = None) -> str:

@@ -3,32 +3,37 @@
 import json
 from collections import Counter
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 
+from fanfold.core.attention import TITLES, Item, attention, by_cause, succeeded
 from fanfold.core.report import waits
 from fanfold.core.state import AgentState, RunState
-from fanfold.core.text import inert, one_line
+from fanfold.core.text import ending, inert, one_line, visible
 from fanfold.core.values import Json
 from fanfold.core.waiting_for_user import (
-    awaits_approval,
     awaits_reply,
     failures,
     next_steps,
     still_failing,
+    take_over,
     why_not_ok,
 )
+from fanfold.web.commands import agent_verbs, run_verbs
 
 MOST_LISTED = 200
+_DETAIL_CHARS = 8_000
 _VALUE_CHARS = 200_000
 
 
 def tone(agent: AgentState) -> str:
-    """Which of the page's six marks the agent gets."""
+    """Which of the page's marks the agent gets."""
     if not agent.end:
         return "queued" if agent.status == "queued" else "running"
     if agent.end.ok:
-        return "ok"
-    return {"failed": "failed", "done": "failed", "blocked": "blocked"}.get(agent.status, "halted")
+        return "ok" if succeeded(agent) else "declined"
+    tones = {"failed": "failed", "done": "failed", "blocked": "blocked", "dropped": "dropped"}
+    return tones.get(agent.status, "halted")
 
 
 def heading(state: RunState) -> Json:
@@ -45,17 +50,20 @@ def heading(state: RunState) -> Json:
         "branch": state.published.branch,
         "verified": state.verified,
         "still_failing": still_failing(state),
-        "applied": bool(state.applied),
+        "applied": bool(state.applied) and state.applied == state.published.commit,
         "worker": one_line(settings.get("model") or settings.get("worker") or ""),
         "check": one_line(settings.get("check") or ""),
         "budget": settings.get("budget"),
         "usage": asdict(state.total.usage),
-        "counts": Counter(map(tone, state.agents.values())),
+        "agents": len(state.agents),
+        "tasks": Counter(tone(agent) for agent in state.agents.values() if not agent.parent),
+        "verbs": run_verbs(state),
     }
 
 
 def overview(state: RunState, announced: list[str]) -> Json:
     return {
+        "attention": _attention(state),
         "announced": [cut(text, 2_000) for text in announced[-MOST_LISTED:]],
         "notices": [cut(notice.text, 2_000) for notice in state.notices[-MOST_LISTED:]],
         "still_failing": still_failing(state),
@@ -64,7 +72,32 @@ def overview(state: RunState, announced: list[str]) -> Json:
     }
 
 
-def row(agent: AgentState) -> Json:
+def _attention(state: RunState) -> list[Json]:
+    """Each kind has its own limit, so that many of one hide none of another."""
+
+    def entry(item: Item) -> Json:
+        verbs = agent_verbs(state, state.history[item.agent]) if item.agent else []
+        return asdict(item) | {
+            "name": item.name and one_line(item.name),
+            "detail": ending(item.detail, _DETAIL_CHARS),
+            "others": [one_line(name) for name in item.others],
+            "paths": [visible(path) for path in item.paths],
+            "verbs": verbs if item.agent or not item.steps else ["resume"],
+        }
+
+    kinds = [(kind, list(items)) for kind, items in groupby(attention(state), lambda item: item.kind)]
+    return [
+        {
+            "kind": kind,
+            "title": TITLES[kind],
+            "all": len(items),
+            "groups": [[entry(item) for item in group] for group in by_cause(items[:MOST_LISTED])],
+        }
+        for kind, items in kinds
+    ]
+
+
+def row(state: RunState, agent: AgentState) -> Json:
     files = agent.files
     return {
         "id": agent.id,
@@ -77,10 +110,11 @@ def row(agent: AgentState) -> Json:
         "phase": None if agent.end else agent.phase,
         "merge": agent.end.merge if agent.end else None,
         "commit": agent.commit,
+        "landing": agent.landing and [agent.landing.at, agent.landing.commit],
         "change": [len(files), sum(file.added for file in files), sum(file.removed for file in files)],
         "usage": asdict(agent.usage),
         "flags": len(agent.flags),
-        "approvable": awaits_approval(agent),
+        "verbs": agent_verbs(state, agent),
         "answerable": awaits_reply(agent),
     }
 
@@ -106,7 +140,8 @@ def details(state: RunState, agent: AgentState, limit: int) -> Json:
         "value": _value(receipt.value, limit),
         "reason": cut(why_not_ok(agent), limit),
         "next_steps": next_steps(state, agent),
-        "files": [[one_line(file.path), file.added, file.removed] for file in agent.files[:most]],
+        "take_over": take_over(state, agent),
+        "files": [[visible(file.path), file.added, file.removed] for file in agent.files[:most]],
         "checks": [
             [one_line(check.command), check.exit_code, failures(check.failing, check.failed)]
             for check in agent.checks[-most:]

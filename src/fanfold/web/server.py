@@ -19,6 +19,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount
 
+from fanfold.core.codes import INFRASTRUCTURE
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.gateway.gateway import Gateway
 from fanfold.gateway.limits import LimitError
@@ -29,15 +30,17 @@ from fanfold.web.run_view import StateText
 
 DEFAULT_PORT = 7365
 _MIN_TOKEN_CHARS = 16
-_STATUS = {
+_STATUS: dict[str, int] = {
     "no_run": 404,
     "no_task": 404,
-    "not_going": 409,
+    "no_file": 404,
+    "not_listening": 409,
     "not_blocked": 409,
     "run_is_live": 409,
     "gateway_is_live": 409,
     "no_gateway": 409,
     "too_large": 413,
+    **{code.value: 500 for code in INFRASTRUCTURE},
 }
 
 
@@ -60,7 +63,7 @@ async def _handle_error(_: Request, error: Exception) -> Response:
         refused = error_response(429, error.code, error.message)
         refused.headers["retry-after"] = str(math.ceil(error.retry_after))
         return refused
-    status = _STATUS.get(error.code, 400 if isinstance(error, UsageError) else 500)
+    status = _STATUS.get(error.code, 400 if isinstance(error, UsageError) else 409)
     return error_response(status, error.code, error.message)
 
 

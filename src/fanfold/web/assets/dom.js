@@ -1,7 +1,7 @@
 // Creating elements and formatting numbers. Text only ever becomes a text node.
 
 const byId = (id) => document.getElementById(id);
-const present = (children) => children.flat(2).filter(Boolean);
+const present = (children) => children.flat(3).filter(Boolean);
 
 function dress(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -55,19 +55,23 @@ const MARKS = {
   ok: "M4.8 8.3l2.2 2.2 4.2-4.8",
   failed: "M5.5 5.5l5 5m0-5l-5 5",
   halted: "M5 8h6",
+  dropped: "M5.5 10.5l5-5",
+  declined: "M5.8 5.8l4.4 4.4m0-4.4l-4.4 4.4",
   blocked: "M8 4.5v4m0 2.9v.1",
+  flagged: "M6 11.5v-7l4.5 2.2L6 8.8",
   running: "M8 2a6 6 0 0 1 6 6",
   queued: "",
 };
 const RUN_TONES = { running: "running", done: "ok", failed: "failed", paused: "blocked" };
 const runTone = (status) => RUN_TONES[status] ?? "halted";
-const mark = (tone) =>
-  svg("svg", { class: `mark ${tone}`, viewBox: "0 0 16 16", role: "img", "aria-label": tone },
+const mark = (tone, label = tone) =>
+  svg("svg", { class: `mark ${tone}`, viewBox: "0 0 16 16", role: "img", "aria-label": label },
     svg("circle", { cx: 8, cy: 8, r: 6 }), svg("path", { d: MARKS[tone] }));
 
 let toastTimer;
 function toast(text) {
   Object.assign(byId("toast"), { textContent: text, hidden: false });
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").hidden = true), 4000);
+  toastTimer = setTimeout(() => (byId("toast").hidden = true), 4000 + 40 * text.length);
 }
+byId("toast").addEventListener("click", () => (byId("toast").hidden = true));

@@ -8,7 +8,13 @@ function draw() {
   if (!run.head) return;
   byId("blank").hidden = true;
   byId("main").hidden = false;
+  byId("main").dataset.view = chosen() ? "agent" : tab() === "Summary" ? "run" : "change";
   arrange();
+  if (run.revealed !== chosen()?.id) {
+    run.revealed = chosen()?.id;
+    revealChosen();
+    scrollTo(0, 0);
+  }
   drawQueue();
   drawClocked();
 }
@@ -29,7 +35,7 @@ function showInstead(...children) {
 
 function show(id) {
   run = blankRun(id);
-  byId("filter").value = "";
+  run.drafts = recall("comments");
   drawRuns(listed);
   showInstead(note(`Reading ${id}…`));
   follow();
@@ -81,10 +87,14 @@ function askForToken() {
 }
 
 function route() {
-  const named = new URLSearchParams(location.hash.slice(1)).get("run");
-  const id = named ?? run.id ?? (listed.runs.find((each) => each.status === "running") ?? listed.runs[0])?.run;
-  if (!id) showInstead(el("h1", {}, "No runs yet"), note(["Start one with ", el("code", {}, "fanfold run tasks.md"), "."]));
-  else if (id !== run.id) show(id);
+  const { run: named, agent, filter = "" } = address();
+  const id = record ? run.id : named ?? run.id ?? (listed.runs.find((each) => each.status === "running") ?? listed.runs[0])?.run;
+  if (!id) return showInstead(el("h1", {}, "No runs yet"), note(["Start one with ", el("code", {}, "fanfold run tasks.md"), "."]));
+  if (id !== run.id) show(id);
+  if (!named) history.replaceState(null, "", href(address()));
+  if (byId("filter").value !== filter) byId("filter").value = filter;
+  run.wanted = agent;
+  draw();
 }
 
 async function listRuns() {
@@ -96,17 +106,17 @@ async function listRuns() {
       continue;
     }
     drawRuns(listed);
-    route();
+    if (!run.id) route();
   }
 }
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || dialog.open || !run.head) return;
+  if (event.target.closest("form")) return;
   if (event.key === "Escape") {
-    byId("filter").value = "";
-    select(null);
+    go({ agent: null, tab: null, file: null, filter: null });
     tree.focus();
-  } else if (event.target.matches("input")) return;
+  } else if (event.target === byId("filter")) return;
   else if (event.key === "/") byId("filter").focus();
   else if (Object.keys(tabs())[event.key - 1]) openTab(Object.keys(tabs())[event.key - 1]);
   else return;
@@ -124,7 +134,8 @@ if (record) {
   byId("side").hidden = true;
   run = blankRun(record.changes.run.id);
   absorb(record.changes);
-  draw();
+  addEventListener("hashchange", route);
+  route();
 } else {
   document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";
   takeToken();

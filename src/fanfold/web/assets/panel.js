@@ -3,35 +3,30 @@
 const MOST_LOG_CHARS = 1_000_000;
 const content = byId("content");
 const AGENT_TABS = { Summary: showSummary, Transcript: showTranscript, Output: showOutput, Diff: showDiff };
-const RUN_TABS = { Summary: showOverview, Diff: showDiff };
+const RUN_TABS = { Summary: showOverview, Diff: showDiff, Grouped: showGrouped };
 const tabs = () => (chosen() ? AGENT_TABS : RUN_TABS);
-const tab = () => (wantedTab in tabs() ? wantedTab : "Summary");
-let wantedTab = "Summary";
+const tab = () => Object.keys(tabs()).find((name) => name.toLowerCase() === address().tab?.toLowerCase()) ?? "Summary";
+const openTab = (name) => go({ tab: name === "Summary" ? null : name, file: null });
 let onShow = {};
-
-function openTab(name) {
-  wantedTab = name;
-  drawPanel();
-}
 
 function drawPanel() {
   const agent = chosen();
   fill(byId("subject"), agent ? [mark(agent.tone), el("b", {}, agent.name)] : "The whole run");
   byId("back").hidden = !agent;
-  byId("stop-agent").hidden = !(going() && agent?.phase);
-  byId("message").hidden = byId("stop-agent").hidden && (Boolean(record) || !agent?.answerable);
-  byId("approve").hidden = Boolean(record) || !agent?.approvable;
+  fill(byId("verbs"), agent && commandButtons(agent.verbs, agent));
   fill(byId("tabs"), Object.keys(tabs()).map((name) =>
     el("button", {
       role: "tab", id: `tab-${name}`, "data-key": name, "aria-selected": name === tab(), "aria-controls": "content",
       tabindex: name === tab() ? 0 : -1, onclick: () => openTab(name),
     }, name)));
   content.setAttribute("aria-labelledby", `tab-${tab()}`);
-  const key = [run.id, agent?.id, tab()].join("/");
+  const key = [run.id, run.wanted, agent?.id, tab()].join("/");
   if (onShow.key !== key) {
     onShow = { key, next: 0 };
+    nearScreen.disconnect();
     content.replaceChildren();
   }
+  onShow.followAddress?.();
   load(onShow);
 }
 
@@ -40,9 +35,10 @@ async function load(page) {
   const agent = chosen();
   const stamps = {
     Summary: agent ?? run.overview,
-    Transcript: agent?.phase && going() ? Math.floor(performance.now() / 500) : agent,
+    Transcript: going() ? Math.floor(performance.now() / 500) : agent,
     Output: `${agent?.phase} ${agent?.steps.length}`,
-    Diff: agent ? agent.commit : run.head.tip,
+    Diff: `${agent ? agent.commit : run.head.tip}`,
+    Grouped: `${run.head.tip}`,
   };
   const stamp = stamps[tab()];
   if (page.busy || page.stamp === stamp) return;
@@ -68,27 +64,30 @@ const items = (entries) => entries.length > 0 && el("ul", {}, entries.map((entry
 const summary = (...parts) => () => fill(content, el("div", { class: "summary" }, parts));
 
 function showOverview() {
-  const { announced, notices, value, pull_requests, still_failing } = run.overview;
+  const { attention, announced, notices, value, pull_requests, still_failing } = run.overview;
+  const calm = run.head.status === "running" ? "Nothing needs you so far." : "Nothing is flagged for you.";
   return summary(
-    part("Value", code(value)),
+    run.wanted && note(`This run has no agent ${run.wanted}.`),
+    attention.length ? el("div", {}, attentionList(attention)) : el("p", { class: "calm" }, calm),
     part("Not verified", prose(still_failing), "callout blocked"),
+    part("Value", code(value)),
     part("Notices", items(notices), "callout blocked"),
     part("Pull requests", items(pull_requests)),
-    part("Log", code(announced.join("\n"))));
+    announced.length > 0 && el("details", {}, el("summary", {}, "Log"), code(announced.join("\n"))));
 }
 
 async function showSummary(ask, agent) {
-  const { facts, reason, next_steps, flags, review, prompt, answer, value, files, checks, notices } = await ask("");
+  const { facts, reason, next_steps, take_over, flags, review, prompt, answer, value, files, checks, notices } = await ask("");
   const { input_tokens, output_tokens } = agent.usage;
   const tokens = input_tokens + output_tokens > 0 && `${count(input_tokens)} in, ${count(output_tokens)} out`;
   const checkLine = ([command, exit, failing]) =>
     [mark(exit ? "failed" : "ok"), el("code", {}, command), exit && span("dim", present([`exit ${exit}`, failing]).join(": "))];
-  const fileLine = ([path, ...lines]) => [el("code", {}, path), span("figure", lineCounts(...lines))];
+  const fileLine = ([path, ...lines]) => [link({ agent: agent.id, tab: "Diff", file: path }, {}, el("code", {}, path)), span("figure", lineCounts(...lines))];
   const more = agent.change[0] - files.length;
   return summary(
     el("dl", {}, factList({ status: present([agent.status, agent.merge]).join(", "), ...facts, tokens })),
-    part("Why it did not succeed", prose(reason), `callout ${agent.tone}`),
-    part("To go on", items(next_steps.map(([command, what]) => [el("code", {}, command), span("dim", what)])), "plain"),
+    part("Why it did not succeed", (reason.includes("\n") ? code : prose)(reason), `callout ${agent.tone}`),
+    part("To go on", stepList(next_steps)),
     part("Look at this", items([...flags, ...notices]), "callout blocked"),
     review && part(review.approved ? "Its reviewer approves" : "Its reviewer does not approve",
       items(review.findings) || note("No findings."), `callout ${review.approved ? "ok" : "failed"}`),
@@ -97,7 +96,8 @@ async function showSummary(ask, agent) {
     part("Answer", prose(answer)),
     part("Value", code(value)),
     part("Files", [items(files.map(fileLine)), more > 0 && note(`and ${count(more)} more`)], "plain"),
-    part("Checks", items(checks.map(checkLine)), "plain"));
+    part("Checks", items(checks.map(checkLine)), "plain"),
+    part("To take it over with git", stepList(take_over)));
 }
 
 const factList = (facts) =>
@@ -126,14 +126,14 @@ async function showOutput(ask, agent) {
   return () => fill(content, body, cut && cutNote(`fanfold show agent://${agent.id}`));
 }
 
-async function showDiff(ask, agent) {
-  const diff = await ask("/diff");
-  return () => fill(content, diffView(diff, `fanfold diff ${run.id} ${agent?.id ?? ""}`));
+async function showDiff(ask, agent, page) {
+  const change = await ask("/diff");
+  return () => drawFiles(page, change, ask, agent);
 }
 
 byId("back").addEventListener("click", () => {
   select(null);
-  tree.focus();
+  tree.focus({ preventScroll: true });
 });
 byId("tabs").addEventListener("keydown", (event) => {
   const names = Object.keys(tabs());

@@ -2,7 +2,7 @@
 
 const blankRun = (id) => ({
   id, head: null, overview: null, spend: [], agents: new Map(), clock: 0, heardAt: 0, connected: true,
-  selected: null, folded: new Set(),
+  wanted: null, folded: new Set(), drafts: [],
 });
 let run = blankRun(null);
 
@@ -19,7 +19,9 @@ function absorb(changes) {
 
 const going = () => !record && run.connected && run.head?.status === "running";
 const now = () => run.clock + (going() ? (performance.now() - run.heardAt) / 1000 : 0);
-const chosen = () => run.agents.get(run.selected);
+// An address may give an agent's id or its name.
+const chosen = () =>
+  run.wanted ? run.agents.get(run.wanted) ?? [...run.agents.values()].find((agent) => !agent.parent && agent.name === run.wanted) : undefined;
 
 function stretches(agent, until) {
   return agent.steps

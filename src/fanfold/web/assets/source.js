@@ -5,10 +5,10 @@ const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseco
 
 // sessionStorage belongs to one port and one tab. A fragment is sent to no server.
 function takeToken() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  const { token: given, ...rest } = address();
   if (!given) return false;
   sessionStorage.setItem("token", given);
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", `#${new URLSearchParams(rest)}`);
   return true;
 }
 
@@ -22,7 +22,9 @@ async function request(path, options = {}) {
 const runPath = (id, rest) => `runs/${encodeURIComponent(id)}/${rest}`;
 
 async function read(id, path) {
-  return record ? record.answers[path.split("?")[0]] : (await request(runPath(id, path))).json();
+  if (!record) return (await request(runPath(id, path))).json();
+  // A file's lines are held once, whichever diffs it is in.
+  return record.answers[path.split("?")[0].replace(/.*\/(?=diff\/)/, "")];
 }
 
 // EventSource cannot send a header, so the stream is read by hand.

@@ -8,19 +8,32 @@ const PHASES = {
   landing: "Landing",
 };
 const tree = byId("tree");
+// The counts and the filter share these tests, so they cannot disagree.
+const GROUPS = new Map([...TONES.map((tone) => [tone, (agent) => agent.tone === tone]), ["flagged", (agent) => agent.flags > 0]]);
 let shown = [];
+
+function drawCounts(wanted) {
+  const agents = [...run.agents.values()];
+  fill(byId("counts"),
+    [...GROUPS].map(([name, test]) => [name, agents.filter(test).length]).map(([name, size]) =>
+      size > 0 && el("button", {
+        "data-key": name, "aria-pressed": name === wanted, onclick: () => go({ filter: name === wanted ? null : name }),
+      }, span("", mark(name, "")), `${count(size)} ${name}`)),
+    run.head.agents > agents.length && record && span("", `this file holds the first ${count(agents.length)}`));
+}
 
 function arrange() {
   const below = Map.groupBy(run.agents.values(), (agent) => agent.parent);
   const wanted = byId("filter").value.trim().toLowerCase();
-  const matches = (agent) =>
-    `${agent.name} ${agent.nickname} ${agent.node} ${agent.status} ${agent.words}`.toLowerCase().includes(wanted);
+  const matches = GROUPS.get(wanted) ?? ((agent) =>
+    `${agent.name} ${agent.nickname} ${agent.node} ${agent.status} ${agent.words}`.toLowerCase().includes(wanted));
+  drawCounts(wanted);
   shown = [];
   const visit = (parent, depth) =>
     below.get(parent)?.forEach((agent, place, siblings) => {
       const forks = below.has(agent.id);
       const open = forks && (Boolean(wanted) || !run.folded.has(agent.id));
-      const size = shown.push({ agent, depth, forks, open, place, siblings: siblings.length });
+      const size = shown.push({ agent, depth, forks, open, place, siblings: siblings.length, matches: matches(agent) });
       if (open) visit(agent.id, depth + 1);
       if (wanted && shown.length === size && !matches(agent)) shown.pop();
     });
@@ -44,12 +57,12 @@ function drawTree() {
   });
   for (const row of old.values()) row.remove();
   if (!shown.length) rows.append(note(run.agents.size ? "No agent matches." : "No agents yet."));
-  if (run.selected) tree.setAttribute("aria-activedescendant", `agent-${run.selected}`);
+  if (chosen()) tree.setAttribute("aria-activedescendant", `agent-${chosen().id}`);
   else tree.removeAttribute("aria-activedescendant");
   fill(byId("axis"), ticks.map((tick) => el("span", { style: { left: percent(tick / end) } }, clock(tick))));
 }
 
-function drawRow(row, { agent, depth, forks, open, place, siblings }, at, time, end) {
+function drawRow(row, { agent, depth, forks, open, place, siblings, matches }, at, time, end) {
   const parts = stretches(agent, time);
   const busy = parts.reduce((sum, part) => sum + (part.phase === "queued" ? 0 : part.to - part.from), 0);
   const quiet = agent.phase === "working" && time - agent.activeAt >= QUIET_SECONDS;
@@ -79,7 +92,7 @@ function drawRow(row, { agent, depth, forks, open, place, siblings }, at, time, 
   });
   dress(row, {
     "data-agent": agent.id, "aria-level": depth + 1, "aria-posinset": place + 1, "aria-setsize": siblings,
-    "aria-selected": agent.id === run.selected, style: { top: `${at * ROW}px` },
+    "aria-selected": agent === chosen(), class: matches ? "line" : "line context", style: { top: `${at * ROW}px` },
   }, []);
   row.ariaExpanded = forks ? String(open) : null;
   if (!row.isConnected) {
@@ -88,14 +101,14 @@ function drawRow(row, { agent, depth, forks, open, place, siblings }, at, time, 
   }
 }
 
-function select(id) {
-  run.selected = id;
+const select = (agent, replace) => go({ agent, file: null, tab: agent && address().agent && address().tab }, replace);
+
+function revealChosen() {
   for (let above = chosen()?.parent; above; above = run.agents.get(above)?.parent) run.folded.delete(above);
   arrange();
-  const at = shown.findIndex((entry) => entry.agent.id === id);
+  const at = shown.findIndex((entry) => entry.agent === chosen());
   if (at >= 0) tree.scrollTop = Math.min(at * ROW, Math.max(tree.scrollTop, (at + 1) * ROW - tree.clientHeight));
   drawTree();
-  drawPanel();
 }
 
 function fold(id) {
@@ -104,33 +117,33 @@ function fold(id) {
 }
 
 tree.addEventListener("scroll", drawTree, { passive: true });
-// A live bar may be replaced between press and release, and then no click comes.
-for (const kind of ["mousedown", "click"]) {
-  tree.addEventListener(kind, ({ target }) => {
-    const id = target.closest("[role=treeitem]")?.dataset.agent;
-    if (id && !target.matches(".twist")) select(id);
-    else if (id && kind === "click") fold(id);
-  });
-}
+tree.addEventListener("click", ({ target }) => {
+  const id = target.closest("[role=treeitem]")?.dataset.agent;
+  if (id) (target.matches(".twist") ? fold : select)(id);
+});
+// A live cell may be replaced between press and release, and then no click would come.
+tree.addEventListener("pointerdown", ({ target, pointerId }) =>
+  target.matches(".twist") || target.closest("[role=treeitem]")?.setPointerCapture(pointerId));
 tree.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || !shown.length) return;
-  const at = shown.findIndex((entry) => entry.agent.id === run.selected);
+  const at = shown.findIndex((entry) => entry.agent === chosen());
   const here = shown[at];
+  const move = (id) => select(id, Boolean(chosen()));
   const screen = Math.floor(tree.clientHeight / ROW);
   const moves = {
     ArrowDown: at + 1, j: at + 1, ArrowUp: at - 1, k: at - 1, PageDown: at + screen, PageUp: at - screen,
     Home: 0, End: shown.length,
   };
-  if (event.key in moves) select(shown[Math.max(0, Math.min(moves[event.key], shown.length - 1))].agent.id);
-  else if (event.key === "ArrowRight" && here?.forks) here.open ? select(shown[at + 1].agent.id) : fold(run.selected);
-  else if (event.key === "ArrowLeft" && here) here.open ? fold(run.selected) : select(here.agent.parent ?? run.selected);
+  if (event.key in moves) move(shown[Math.max(0, Math.min(moves[event.key], shown.length - 1))].agent.id);
+  else if (event.key === "ArrowRight" && here?.forks) here.open ? move(shown[at + 1].agent.id) : fold(here.agent.id);
+  else if (event.key === "ArrowLeft" && here) here.open ? fold(here.agent.id) : move(here.agent.parent ?? here.agent.id);
   else if (event.key === "Enter") byId("content").focus();
   else return;
   event.preventDefault();
 });
 byId("filter").addEventListener("input", () => {
   tree.scrollTop = 0;
-  draw();
+  go({ filter: byId("filter").value }, true);
 });
 byId("filter").addEventListener("keydown", (event) => {
   if (!["Enter", "ArrowDown"].includes(event.key) || !shown.length) return;
