@@ -212,8 +212,8 @@ def test_an_untracked_dotenv_that_git_does_not_ignore_is_secret_too(run, repo):
 
 
 def test_no_part_of_an_install_that_ignores_itself_is_hidden(repo):
-    (repo / ".venv/bin").mkdir(parents=True)
+    (repo / "tools/bin").mkdir(parents=True)
     for name, text in {".gitignore": "*", "pyvenv.cfg": "", "bin/tool": ""}.items():
-        (repo / ".venv" / name).write_text(text)
+        (repo / "tools" / name).write_text(text)
     (repo / ".env").write_text("A=1")
     assert Inventory(Repository.find(repo), ()).private(()) == [".env"]
