@@ -56,6 +56,7 @@ class TextFile:
 
     name: str
     text: str
+    encoding: str = "utf-8"
 
     @property
     def suffix(self) -> str:
@@ -85,23 +86,33 @@ class TextFile:
 def read_text(path: str, most: int = MAX_BYTES) -> TextFile:
     """The file at `path`, or standard input for `-`."""
     name = "<stdin>" if path == "-" else path
-    data = _read_bytes(path, name, most)
+    return text_file(name, _read_bytes(path, name, most))
+
+
+def text_file(name: str, data: bytes) -> TextFile:
     if data.startswith(_OFFICE):
         raise fault(name, 1, "This is an Excel, Word or zip file. Save it as CSV or plain text.")
-    if (text := decode(data)) is None:
+    if (decoded := _decoded(data)) is None:
         raise fault(name, 1, "This is binary data, or text in an unknown encoding. Save it as UTF-8 text.")
-    file = TextFile(name, text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    text, encoding = decoded
+    file = TextFile(name, text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), encoding)
     if (nul := file.text.find("\0")) >= 0:
         raise file.fault(file.line_at(nul), "This is binary data: it has a NUL byte. Save it as UTF-8 text.")
     return file
 
 
 def decode(data: bytes) -> str | None:
-    """None if it is not text. Valid UTF-8 skips the detector, which takes control characters for binary."""
+    """None if it is not text."""
+    decoded = _decoded(data)
+    return decoded[0] if decoded else None
+
+
+def _decoded(data: bytes) -> tuple[str, str] | None:
+    """The text and its encoding. Valid UTF-8 skips the detector, which takes control characters for binary."""
     utf8 = None
     with suppress(UnicodeDecodeError):
         if "\0" not in (utf8 := data.decode()):  # UTF-16 of ASCII text is valid UTF-8 too.
-            return utf8
+            return utf8, "utf-8"
     import chardet
 
     # chardet looks only at the start of a file, and needs ten bytes to tell UTF-16.
@@ -116,8 +127,8 @@ def decode(data: bytes) -> str | None:
     best = max(guesses, key=lambda each: each["confidence"] / (2 if each["encoding"] in _LIKE_WESTERN else 1))
     with suppress(UnicodeDecodeError):
         if best["encoding"]:
-            return data.decode(best["encoding"])
-    return utf8
+            return data.decode(best["encoding"]), best["encoding"]
+    return None if utf8 is None else (utf8, "utf-8")
 
 
 def _read_bytes(path: str, name: str, most: int) -> bytes:

@@ -1,0 +1,5 @@
+from fanfold.backlogs.items import Backlog, Document
+
+
+def read(document: Document) -> Backlog | None:
+    return None
