@@ -68,6 +68,8 @@ class Backlog:
     notices: Sequence[str] = ()
     is_partial: bool = False
     """It is an export or a query, so an item may come after one that it lacks."""
+    is_sequence: bool = False
+    """Its order is that of its steps, so an item waits for the open ones before one that is finished."""
     is_own: bool = False
     """It is a plain list and no other tool's, so its tasks may be commands."""
     options: Node | None = None

@@ -10,7 +10,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from fanfold.cli.closed_pipes import tolerating_closed_pipes
-from fanfold.cli.output import print_error
+from fanfold.cli.output import print_error, print_json, say, warn
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.executor.link.client import enclosing_link
 
@@ -123,16 +123,29 @@ def _asking_for_trust(call: Callable[[], int | None]) -> int | None:
                 raise
 
 
+def _with_value(word: str, after: str) -> str:
+    """The parser has no option whose value may be left out."""
+    if word == "--issues" and (after[:1] in ("", "-") and ":" not in after.partition("=")[0]):
+        return "--issues= "
+    return "--pr=one" if word == "--pr" and after != "each" else word
+
+
+def _say_nothing_is_open(message: str, *, as_json: bool) -> int:
+    from fanfold.core.report import report
+    from fanfold.core.state import RunState
+
+    (warn if as_json else say)(message)
+    if as_json:
+        print_json(report(RunState(status="done")) | {"notices": message.splitlines()})
+    return 0
+
+
 def execute(arguments: list[str]) -> int:
     arguments = [
         STDIN if word == "-" and (arguments[0] in ("run", "add") or before == "--from") else word
         for before, word in pairwise(["", *arguments])
     ]
-    # The parser has no option whose value may be left out.
-    arguments = [
-        "--pr=one" if word == "--pr" and after != "each" else word
-        for word, after in pairwise([*arguments, ""])
-    ]
+    arguments = [_with_value(word, after) for word, after in pairwise([*arguments, ""])]
     if arguments[:1] == ["help"]:
         arguments = [*arguments[1:], "--help"]
     named = arguments[0] if arguments and arguments[0] in COMMANDS else None
@@ -157,6 +170,8 @@ def execute(arguments: list[str]) -> int:
         ) or 0
         sys.stdout.flush()
     except FanfoldError as error:
+        if error.code == "nothing_open":
+            return _say_nothing_is_open(error.message, as_json="--json" in arguments)
         print_error(error, as_json="--json" in arguments)
         return 2 if isinstance(error, UsageError) else 1
     except OSError as error:

@@ -5,7 +5,7 @@ from cyclopts import Parameter
 
 from fanfold.cli import STDIN
 from fanfold.cli.flags import FileName, ResumeFlags
-from fanfold.cli.launch import revise
+from fanfold.cli.launch import print_preflight, revise
 from fanfold.cli.output import warn
 from fanfold.cli.run_arguments import announced
 from fanfold.core.errors import UsageError
@@ -19,6 +19,7 @@ def command(
     task: Annotated[list[str] | None, Parameter(alias="-t", metavar="PROMPT")] = None,
     branch: Annotated[list[str] | None, Parameter(metavar="REF")] = None,
     name: Annotated[str | None, Parameter(name="--as", metavar="TASK")] = None,
+    only: Annotated[list[str] | None, Parameter(metavar="PATTERN")] = None,
     flags: ResumeFlags | None = None,
 ) -> int:
     """
@@ -35,13 +36,15 @@ def command(
         A branch to merge. May be repeated.
     name
         With --branch, the task whose work it replaces. With any other name, it is the new task's.
+    only
+        Take just the items with this id, label or tag. * is a wildcard. May be repeated.
     """
     from fanfold.core.revision import Revision
     from fanfold.core.task import Task
     from fanfold.flows.source import tasks_to_add
     from fanfold.store.runs import find_run
 
-    if run and not file and (run == STDIN or Path(run).is_file() or not (task or branch)):
+    if run and not file and (run == STDIN or Path(run).exists() or not (task or branch)):
         run, file = None, run
     keys = [*({"prompt": each} for each in task or ()), *({"branch": each} for each in branch or ())]
     if not (file or keys) or (name and (file or keys[1:])):
@@ -51,7 +54,13 @@ def command(
     if name and branch and state.named(name):
         (agent,) = announced(state, "hand_back", [name])
         return revise(folder, Revision(hand_back=((agent.id, branch[0]),)), flags)
-    tasks = tasks_to_add(state, "-" if file == STDIN else file) if file else []
+    tasks = []
+    if file:
+        listed = tasks_to_add(state, "-" if file == STDIN else file, only or ())
+        tasks += listed.tasks
+        for kind, lines in (("announced", listed.summary), ("noticed", listed.notices)):
+            for line in lines:
+                print_preflight(kind, line)
     tasks += [Task.parse({**each, "name": name}) for each in keys]
     warn(f"Adding to run {state.run}. Nothing comes off its branch.")
     return revise(folder, Revision(add=tuple(each.given() for each in tasks)), flags)

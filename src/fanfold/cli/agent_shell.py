@@ -16,13 +16,14 @@ from fanfold.flows.source import Source
 
 def run_as_children(source: Source, flags: RunFlags) -> int:
     """Run the tasks of `fanfold run` or `fanfold map` as the agent's children."""
-    if source.reduce or source.output or source.pr or source.script(Path.cwd()):
+    if source.reduce or source.output or source.pr or source.issues is not None or source.script(Path.cwd()):
         raise UsageError(
-            "inside_agent", "Workflows, --reduce, --output and --pr are not for an agent's shell."
+            "inside_agent", "Workflows, --reduce, --output, --issues and --pr are not for an agent's shell."
         )
     # Children inherit their parent's worker, so a shell task's children are shell tasks too.
     commands = flags.worker == "shell" or not (flags.worker or flags.model or _ask({})["converses"])
-    return _delegate(*source.tasks(quote=commands), flags)
+    listed = source.tasks(quote=commands)
+    return _delegate(listed.tasks, listed.options, flags)
 
 
 def ps() -> None:

@@ -62,8 +62,6 @@ def run_with_progress(
         nonlocal view
         return (view := _RingingProgress(state))
 
-    if work.notice:
-        warn(f"! {work.notice}")
     try:
         with redirect_stdout(sys.stderr):  # A workflow's prints must not mix with the result.
             return asyncio.run(runner.run_work(work, make_view, resume=resume))

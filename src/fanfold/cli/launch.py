@@ -3,7 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fanfold.cli.flags import ResumeFlags, RunFlags
 from fanfold.cli.output import print_json, say, warn
@@ -16,23 +16,12 @@ if TYPE_CHECKING:
     from fanfold.store.runs import RunFolder
 
 
-def launch(
-    file: str | None,
-    given: list[str],
-    prompt: str | None,
-    flags: RunFlags,
-    *,
-    reduce: str | None = None,
-    output: str | None = None,
-    fix: bool = False,
-    merge: bool = False,
-) -> int:
+def launch(file: str | None, given: list[str], prompt: str | None, flags: RunFlags, **more: Any) -> int:
+    """`more` are other fields of `Source`."""
     # Imported late, so that `--help` and an agent's shell do not pay for the engine.
     from fanfold.flows.source import Source
 
-    source = Source(
-        file, given, prompt, flags.given(), reduce=reduce, output=output, pr=flags.pr, fix=fix, merge=merge
-    )
+    source = Source(file, given, prompt, flags.given(), pr=flags.pr, **more)
     if enclosing_link():
         if flags.detach:
             raise UsageError("inside_agent", "--detach is refused in an agent's shell: children end with it.")

@@ -1,3 +1,4 @@
+import os
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -15,17 +16,20 @@ def command(
     *,
     output: Annotated[FileName | None, Parameter(alias="-o", metavar="FILE")] = None,
     run: bool = False,
+    only: Annotated[list[str] | None, Parameter(metavar="PATTERN")] = None,
     flags: RunFlags | None = None,
 ) -> int:
     """
     Parameters
     ----------
     goal
-        What you want done, in a sentence or a page.
+        What you want done, in a sentence or a page. Or a task list, to which it adds order and owned paths.
     output
         The task file to write. Default: plan.yaml, or plan-2.yaml if that exists.
     run
         Run the plan at once.
+    only
+        Take just the items with this id, label or tag. * is a wildcard. May be repeated.
     """
     from fanfold.cli.foreground import call_user, print_outcome, run_and_report, run_with_progress
     from fanfold.cli.view.summary import EXIT_CODES
@@ -42,8 +46,9 @@ def command(
         )
     if flags.pr and not run:
         raise UsageError("bad_usage", "--pr needs --run: a plan alone has nothing to propose.")
+    file = str(folder / goal) if os.path.exists(goal) else None  # noqa: PTH110 (a long goal is no error)
     path, given = _output_path(output), flags.given()
-    work = Source(flags=given, goal=goal, output=path).read(folder)
+    work = Source(file, flags=given, goal=goal, output=path, only=only or []).read(folder)
     state, interrupted = run_with_progress(work, last=not (run or flags.dry_run))
     if not (state and state.status == "done"):
         return print_outcome(work, state, interrupted, as_json=flags.json)

@@ -24,6 +24,8 @@ class Task(Options):
     branch: Text | None = None
     after: Texts = ()
     owns: Texts = ()
+    closes: Texts = ()
+    needs_model: bool = False
     check: Text | None = None
     edits_tests: bool | None = None
     role: Text | None = None

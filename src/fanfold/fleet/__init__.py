@@ -7,8 +7,8 @@ from fanfold.fleet.api import (
     check_on_tip,
     coordinator_of,
     current,
+    on_entering,
     require_if_unconfined,
-    revise_on_entering,
     state_of,
 )
 from fanfold.fleet.approval import check_request
@@ -40,12 +40,12 @@ __all__ = [
     "digest_of",
     "inbox_full",
     "no_repository",
+    "on_entering",
     "prompt",
     "require_if_unconfined",
     "resolve_child",
     "resolve_settings",
     "resolve_task",
-    "revise_on_entering",
     "role_lines",
     "state_of",
 ]

@@ -14,7 +14,7 @@ from typing import Any, Self
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
-from fanfold.core.events import Announced, Emit, Noticed, RunClosed, RunFailed
+from fanfold.core.events import Announced, Emit, Event, Noticed, RunClosed, RunFailed
 from fanfold.core.report import report
 from fanfold.core.revision import Revision
 from fanfold.core.schemas import typed
@@ -302,5 +302,6 @@ def require_if_unconfined(fleet: Fleet, requests: Sequence[Request]) -> None:
     fleet._startup.if_unconfined = requests
 
 
-def revise_on_entering(fleet: Fleet, revision: Revision) -> None:
+def on_entering(fleet: Fleet, revision: Revision, first_lines: Sequence[Event]) -> None:
+    fleet._startup.first_lines = first_lines
     fleet._startup.revision = revision

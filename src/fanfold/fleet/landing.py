@@ -65,6 +65,7 @@ class Landing:
             paths=frozenset(file.path for file in own.files),
             check=self._spec.task.check,
             branch=own.branch,
+            closes=self._spec.task.closes,
             requirements=self._spec.for_checks,
             reach=agent.reach,
             edits_tests=self._spec.edits_tests,

@@ -118,6 +118,12 @@ def resolve_task(task: Task, settings: Settings, roles: Catalog, duty: Duty | No
     if task.branch and (settings.read_only or role.read_only or task.read_only):
         raise UsageError("bad_task", f"Task {task.name!r} merges a branch, so it cannot be read-only.")
     chosen = (selection.for_branch if task.branch else selection.for_task)(task, route, role, settings)
+    if task.needs_model and chosen.worker == "shell":
+        raise UsageError(
+            "bad_option",
+            f"Task {task.name!r} is written for a model, and would be run as a command. "
+            "Choose another worker than shell.",
+        )
     by_role = stronger(settings.isolation, role.isolation) if settings.isolation else role.isolation
     read_only = settings.read_only or role.read_only or bool(task.read_only)
     turns = _limit("max_turns", task, settings, role.max_turns)
@@ -160,6 +166,7 @@ def resolve_child(
         "isolation": None,
         "land": None,
         "branch": None,
+        "closes": None,
         "edits_tests": None,
         "read_only": parent.read_only or task.read_only,
         "priority": parent.task.priority,

@@ -113,6 +113,7 @@ class Startup:
     source: Json | None
     listener: Emit
     if_unconfined: Sequence[Request] = ()
+    first_lines: Sequence[Event] = ()
     state: RunState = field(default_factory=RunState)
     on_base: CommandResult | None = None
     """In a dry run, how the check went on the base."""
@@ -123,6 +124,8 @@ class Startup:
         locks = stack.enter_context(ExitStack())
         resumed = await self._find_run(locks)
         emit = Emitter(self.state, self.listener)
+        for line in self.first_lines:
+            emit(line)
         has_list = bool(self.tasks.initial)
         added = await in_thread(self._join_added_tasks) if resumed else []
         preflight, admission = await self._preflight(resumed, emit, stack)

@@ -68,7 +68,7 @@ class Layer:
 @dataclass(frozen=True, slots=True)
 class Vetted:
     options: dict[str, Any]
-    notice: str | None = None
+    notices: Sequence[str] = ()
     if_unconfined: Sequence[Request] = ()
     """What needs trust only once a task leaves the sandbox."""
 
@@ -123,7 +123,7 @@ def trusted_options(
                 options[key] = before[key]
     trust.require(lacking)
     notice = f"The run keeps what it had for {listing(changed)}. To allow the new value: fanfold trust"
-    return Vetted(options, notice if changed else None, [each for each in requests if not each.needed])
+    return Vetted(options, [notice] if changed else [], [each for each in requests if not each.needed])
 
 
 def baseline_of(folder: Path, layers: Sequence[Layer], flags: Mapping[str, Any]) -> Baseline:

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fanfold.backlogs.reading import Found, lists_in
+from fanfold.backlogs.tasks import Only
 from fanfold.core.errors import UsageError
 from fanfold.core.events import RunOpened
 from fanfold.core.options import suggestion
@@ -18,11 +20,12 @@ from fanfold.core.task import Task
 from fanfold.core.task_routes import route_for
 from fanfold.core.text import listing
 from fanfold.core.values import Json
+from fanfold.flows.backlog_tasks import TaskFile, from_backlogs
 from fanfold.flows.branch_tasks import branch_tasks
 from fanfold.flows.config import Layer, Vetted, overlay, read_layers, trusted_options
 from fanfold.flows.map_output import vet_output
 from fanfold.flows.map_tasks import has_placeholder, map_items
-from fanfold.flows.taskfile import TaskFile, read_task_file
+from fanfold.flows.taskfile import read_task_file
 from fanfold.flows.workflow_lookup import BUILT_IN, locate, named, needs_trust
 from fanfold.roles import DEFAULT_ROLE
 from fanfold.roles.provenance import is_projects
@@ -34,7 +37,7 @@ class Work:
     tasks: list[Task]
     options: dict[str, Any]
     source: "Source"
-    notice: str | None = None
+    notices: Sequence[str] = ()
     main: Callable[[], Awaitable[Any]] | None = None
     """Runs inside the open fleet. What it returns is the run's value."""
     items: list[dict[str, str]] = field(default_factory=list)
@@ -43,6 +46,8 @@ class Work:
     """For a workflow, the settings that need trust if it takes a task out of the sandbox."""
     preview: Callable[[], Awaitable[None]] | None = None
     """Runs in place of `main` in a dry run, to add the tasks that `main` would start."""
+    summary: Sequence[str] = ()
+    """How its tasks were read."""
     revision: Revision = Revision()  # noqa: RUF009
 
 
@@ -77,18 +82,32 @@ class Source:
     """The tasks come from the check's failures. `given` may hold a prompt or a command for them all."""
     merge: bool = False
     """`given` holds branches."""
+    only: list[str] = field(default_factory=list)
+    issues: str | None = None
+    """A search for GitHub issues, which may be empty."""
 
     def stored(self) -> Json:
         return asdict(self)
 
-    def tasks(self, *, quote: bool, finished: Container[str] = ()) -> tuple[list[Task], dict[str, Any]]:
-        """The tasks, and the options that their file sets. `quote` is for items that go into commands."""
+    def tasks(self, *, quote: bool, finished: Container[str] = ()) -> TaskFile:
+        """`quote` is for items that go into commands."""
         if self.prompt is not None:
-            return [task for task, _ in self._mapped(quote=quote)], {}
-        if not (self.file or self.given):
+            return TaskFile([task for task, _ in self._mapped(quote=quote)], {})
+        if self.issues is not None:
+            from fanfold.backlogs.issues import read_issues
+
+            if self.file:
+                raise UsageError(
+                    "bad_usage", "Give a file or --issues, not both. Quote a query of several words."
+                )
+            found = from_backlogs([Found(read_issues(self.issues, Path.cwd()), "issues")], Only(self.only))
+        elif self.file:
+            found = read_task_file(self.file, finished, only=self.only)
+        elif self.given and not self.only:
+            found = TaskFile([], {})
+        else:
             raise UsageError("no_tasks", 'Give a task file, or a task: fanfold run -t "Fix the typos"')
-        found = read_task_file(self.file, finished) if self.file else TaskFile([], {})
-        return [*found.tasks, *(Task.parse({"prompt": text}) for text in self.given)], found.options
+        return replace(found, tasks=[*found.tasks, *(Task.parse({"prompt": text}) for text in self.given)])
 
     def _mapped(self, *, quote: bool) -> list[tuple[Task, dict[str, str]]]:
         return map_items(str(self.prompt), self.given, self.file, quote=quote, check=self.flags.get("check"))
@@ -107,13 +126,13 @@ class Source:
         layers = read_layers(folder) if configured is None and not self.by_host else [Layer(configured or {})]
         configured = overlay(*(layer.options for layer in layers))
         if self.goal is not None:
-            return self._planning(folder, trusted_options(folder, layers, self.flags, earlier))
+            return self._planning(folder, layers, earlier)
         if self.fix:
             return self._fixing(trusted_options(folder, layers, self.flags, earlier), earlier)
         if self.merge:
             vetted = trusted_options(folder, layers, self.flags, earlier)
             tasks = branch_tasks(self.given, folder, vetted.options.get("base"))
-            return Work(tasks, vetted.options, replace(self, file="-"), vetted.notice)
+            return Work(tasks, vetted.options, replace(self, file="-"), vetted.notices)
         if script := self.script(folder):
             return self._workflow(script, folder, layers, earlier)
         if (
@@ -130,20 +149,19 @@ class Source:
         # A pipe cannot be read twice, whatever it is called.
         again = (
             self.file != "-"
-            and (folder / (self.file or "")).is_file()
+            and any(test(folder / (self.file or "")) for test in (Path.is_file, Path.is_dir))
             and not str(self.file).startswith("/dev/")
         )
         kept = replace(self, file=self.file and (str(folder / self.file) if again else "-"))
+        if self.issues is not None:  # An issue that has been closed since must not leave the run.
+            kept = replace(kept, file="-")
         quote = overlay(configured, self.flags).get("worker") == "shell"
         if self.prompt is None:
-            tasks, from_file = self.tasks(quote=quote, finished=finished)
-            listed = len(tasks) - len(self.given)
-            path = folder / self.file if self.file and self.file != "-" else None
-            layers.append(
-                Layer(from_file, path if path and is_projects(path, folder) else None, tasks[:listed])
-            )
+            listed = self.tasks(quote=quote, finished=finished)
+            layers.append(_layer_of(listed, self.file, folder, len(self.given)))
             vetted = trusted_options(folder, layers, self.flags, earlier)
-            return Work(tasks, vetted.options, kept, vetted.notice)
+            notices = [*listed.notices, *vetted.notices]
+            return Work(listed.tasks, vetted.options, kept, notices, summary=listed.summary)
         vetted = trusted_options(folder, layers, self.flags, earlier)
         if self.output:
             vet_output(folder / self.output, folder / self.file if self.file else None)
@@ -162,7 +180,7 @@ class Source:
         kept = replace(
             kept, output=self.output and str(folder / self.output), items=items if kept.file == "-" else []
         )
-        return Work([task for task, _ in found], vetted.options, kept, vetted.notice, self.reducing(), items)
+        return Work([task for task, _ in found], vetted.options, kept, vetted.notices, self.reducing(), items)
 
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
         if self.reduce is None:
@@ -188,25 +206,48 @@ class Source:
         file = self.file if path.parent == BUILT_IN else str(path)
         kept = replace(self, file=file, digest=script.digest(arguments), by_project=theirs)
         main = partial(script.run, arguments)
-        return Work([], vetted.options, kept, vetted.notice, main, if_unconfined=vetted.if_unconfined)
+        return Work([], vetted.options, kept, vetted.notices, main, if_unconfined=vetted.if_unconfined)
 
     def _fixing(self, vetted: Vetted, earlier: RunOpened | None) -> Work:
         from fanfold.flows.fix import fix, preview, vet_options
 
         told, options = "".join(self.given), vetted.options | {"expect_failing": True}
         vet_options(overlay(earlier.settings if earlier else {}, options), told)
-        return Work([], options, self, vetted.notice, partial(fix, told), preview=partial(preview, told))
+        return Work([], options, self, vetted.notices, partial(fix, told), preview=partial(preview, told))
 
-    def _planning(self, folder: Path, vetted: Vetted) -> Work:
-        from fanfold.flows.planning import write_plan
+    def _planning(self, folder: Path, layers: list[Layer], earlier: RunOpened | None) -> Work:
+        from fanfold.flows.planning import vet_size, write_plan
 
+        listed = TaskFile([], {})
+        if self.file:  # What it asks for is vetted now, since the plan will be the user's own file.
+            vet_size((listed := self.tasks(quote=False)).tasks)
+            layers.append(_layer_of(listed, self.file, folder))
+        vetted = trusted_options(folder, layers, self.flags, earlier)
         own = {key: value for key, value in vetted.options.items() if key not in _NOT_FOR_PLANNERS}
         path = folder / str(self.output)
-        main = partial(write_plan, str(self.goal), path, self.flags, has_check="check" in vetted.options)
+        main = partial(
+            write_plan, str(self.goal), listed, path, self.flags, has_check="check" in vetted.options
+        )
         own |= {"read_only": True, "role": "plan"}
         if vetted.options.get("dry_run"):  # The planner does run, but to the user this is a dry run.
             own.pop("notify", None)
-        return Work([], own, replace(self, output=str(path)), vetted.notice, main)
+        return Work(
+            [],
+            own,
+            replace(self, output=str(path)),
+            [*listed.notices, *vetted.notices],
+            main,
+            summary=listed.summary[:1],
+        )
+
+
+def _layer_of(listed: TaskFile, file: str | None, folder: Path, own: int = 0) -> Layer:
+    """The last `own` of its tasks are from the command line."""
+    path = folder / file if file and file != "-" else None
+    if path and path.is_dir():
+        path = next(iter(lists_in(path)), None)
+    theirs = path if path and is_projects(path, folder) else None
+    return Layer(listed.options, theirs, listed.tasks[: len(listed.tasks) - own])
 
 
 def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
@@ -225,10 +266,10 @@ def _refuse_routed_commands(tasks: list[Task], options: Json) -> None:
 _NOT_FOR_PLANNERS = (*OF_CHECKING, "review", "review_with", "gate", "dry_run")
 
 
-def tasks_to_add(state: RunState, file: str) -> list[Task]:
+def tasks_to_add(state: RunState, file: str, only: Sequence[str] = ()) -> TaskFile:
     """The tasks of a file, for a run that has begun."""
     folder, settings = Path(state.opened.folder), Settings.parse(state.opened.settings)
-    found = read_task_file(file, others={agent.name for agent in state.given()})
+    found = read_task_file(file, others={agent.name for agent in state.given()}, only=only)
     own = Settings.parse(found.options)
     if others := [key for key in found.options if getattr(own, key) != getattr(settings, key)]:
         raise UsageError(
@@ -236,10 +277,9 @@ def tasks_to_add(state: RunState, file: str) -> list[Task]:
             f"{file} sets {listing(others)} for a whole run, and run {state.run} has another value. "
             "Take that out, or set it on the tasks.",
         )
-    path = Path(file).absolute()
-    layer = Layer({}, path if file != "-" and is_projects(path, folder) else None, found.tasks)
+    layer = _layer_of(replace(found, options={}), file if file == "-" else str(Path(file).absolute()), folder)
     trusted_options(folder, [*read_layers(folder), layer], {}, state.opened)
-    return found.tasks
+    return found
 
 
 def read_again(
@@ -255,6 +295,13 @@ def read_again(
     if revision.drop and not state.is_gateways:
         return Work([], {}, Source(**state.opened.source or {}), revision=revision)
     return replace(_read_again(state, flags, pr, as_recorded=as_recorded), revision=revision)
+
+
+def _taken(state: RunState) -> set[str]:
+    """The prompts and items whose work the run holds."""
+    tasks = [agent.task for agent in state.given() if agent.landing or (agent.end and agent.end.ok)]
+    items = (each for task in tasks for each in task.get("closes", ()))
+    return {*(task["prompt"] for task in tasks), *(each[each.rfind("#") :] for each in items if "#" in each)}
 
 
 def _refuse_other_work(state: RunState, work: Work) -> None:
@@ -295,7 +342,7 @@ def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_re
             for agent in state.agents.values()
             if agent.end and (agent.end.ok or agent.landing)
         }
-        work = source.read(folder, finished, configured, state.opened)
+        work = source.read(folder, _taken(state), configured, state.opened)
         _refuse_other_work(state, work)
         return work
     if source.prompt is not None and has_placeholder(flags.get("check", "")):
@@ -303,6 +350,6 @@ def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_re
             "bad_option", "The run's items cannot be read again, so a new --check can have no placeholder."
         )
     agents = state.given()
-    notice = f"{source.file} is gone, so the tasks are those that the run recorded." if gone else None
+    notices = [f"{source.file} is gone, so the tasks are those that the run recorded."] if gone else []
     tasks, items = [Task.parse(agent.task) for agent in agents], source.items or [{} for _ in agents]
-    return Work(tasks, flags, source, notice, source.reducing(), items if source.output else [])
+    return Work(tasks, flags, source, notices, source.reducing(), items if source.output else [])

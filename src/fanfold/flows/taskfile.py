@@ -1,18 +1,25 @@
-"""A task file: Markdown, text, YAML or JSON."""
+"""What `fanfold run FILE` reads: a task file in YAML or JSON, or a backlog."""
 
 import re
-from collections.abc import Collection, Container, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
 
+from fanfold.backlogs import Document, reading
+from fanfold.backlogs.reading import Found
+from fanfold.backlogs.tasks import Only
+from fanfold.core.errors import UsageError
 from fanfold.core.graph import GraphError, named, prerequisites_first
 from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
 from fanfold.core.task import MAX_TASKS, Task
+from fanfold.core.text import listing
+from fanfold.flows.backlog_tasks import TaskFile, from_backlogs, guessed
 from fanfold.formats import json_nodes
 from fanfold.formats.nodes import Node, duplicate_key
-from fanfold.formats.textfile import TOO_MANY, TextFile, read_text
+from fanfold.formats.textfile import TOO_MANY, TextFile, fault
 from fanfold.formats.yaml_nodes import read_yaml
 
 TEXT_SUFFIXES = (".md", ".markdown", ".txt")
@@ -33,32 +40,79 @@ _YAML_ENTRY = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class TaskFile:
-    """Named tasks in the order of the file, and the run options that it sets."""
+def read_task_file(
+    path: str, finished: Container[str] = (), others: Collection[str] = (), only: Sequence[str] = ()
+) -> TaskFile:
+    """Read a file, a folder, or standard input for `-`. Every fault is a `UsageError` with its file and line.
 
-    tasks: list[Task]
-    options: dict[str, Any]
-
-
-def read_task_file(path: str, finished: Container[str] = (), others: Collection[str] = ()) -> TaskFile:
-    """Read `path`, or standard input for `-`. Every fault is a `UsageError` with its file and line.
-
-    A ticked task whose prompt is among `finished` is kept: ticking it off must not remove its work.
+    A ticked item that is among `finished` is kept: ticking it off must not remove its work.
     A task may also come after the `others`.
     """
-    file = read_text(path)
+    picks, names = Only(only), [path]
+    if Path(path).is_dir():
+        names = [str(each) for each in reading.lists_in(Path(path))]
+        if not names and (found := reading.one_item_a_file(Path(path), picks.patterns)):
+            return from_backlogs([found], picks, finished)
+        if not names:
+            raise fault(path, 1, "This folder holds no task list that fanfold knows. Name a file in it.")
+    read = [_read(reading.open_document(name, picks.patterns)) for name in names]
+    formats = {each.backlog.format if isinstance(each, Found) else "" for each in read}
+    if len(formats) > 1:
+        raise fault(path, 1, f"This folder holds lists of several kinds. Name one: {listing(names, 10)}.")
+    if isinstance(first := read[0], Found):
+        options = _parse(Settings, TextFile(first.name, ""), first.backlog.options or Node({}, 1)).given()
+        if options and read[1:]:
+            raise fault(first.name, 1, "It sets run options, so it cannot be run with other lists. Name one.")
+        return replace(
+            from_backlogs([each for each in read if isinstance(each, Found)], picks, finished),
+            options=options,
+        )
+    file, documents = first
+    head, entries = _from_nodes(file, documents)
+    settings, tasks = _parse(Settings, file, head), _tasks(file, entries, others)
+    return TaskFile(
+        _picked(tasks, picks, file.name), settings.given(), notices=guessed(file.name, [file.encoding])
+    )
+
+
+def _read(document: Document) -> Found | tuple[TextFile, list[Node]]:
+    """A backlog, or else the values of a task file in YAML or JSON."""
+    file = document.file
     if not file.text.strip():
         raise file.fault(1, "The file is empty. Write a task on each line.")
-    sniff = file.suffix not in TEXT_SUFFIXES + DATA_SUFFIXES
-    if file.suffix in json_nodes.SUFFIXES or (sniff and json_nodes.looks_like_json(file.text)):
-        options, entries = _from_nodes(file, json_nodes.read_json(file))
-    elif file.suffix in DATA_SUFFIXES or (sniff and _looks_like_yaml(file.text)):
-        options, entries = _from_nodes(file, read_yaml(file))
-    else:
-        options, entries = _from_markdown(file, finished)
-    settings = _parse(Settings, file, options)
-    return TaskFile(_tasks(file, entries, others), settings.given())
+    if not (backlog := reading.of_a_tool(document)):
+        sniff = file.suffix not in TEXT_SUFFIXES + DATA_SUFFIXES
+        if file.suffix not in TEXT_SUFFIXES and document.json is not None:
+            return file, _if_own(document, document.json)
+        if file.suffix in DATA_SUFFIXES or (sniff and _looks_like_yaml(file.text)):
+            return file, _if_own(document, read_yaml(file))
+        backlog = reading.as_plain_list(document)
+    return Found(backlog, file.name, frozenset([file.encoding]))
+
+
+def _if_own(document: Document, values: list[Node]) -> list[Node]:
+    """Data with neither a `tasks` list nor a prompt is likely something else, which has a better refusal."""
+    root = values[0].value if values else []
+    entries = root if isinstance(root, list) else values
+    if values[1:] or not any(
+        isinstance(each.value, str)
+        or {"tasks", "prompt", "branch"} & {key.strip().lower() for key in each.value if isinstance(key, str)}
+        for each in entries
+    ):
+        from fanfold.backlogs.other_files import refuse
+
+        refuse(document)
+    return values
+
+
+def _picked(tasks: list[Task], only: Only, name: str) -> list[Task]:
+    if not only.patterns:
+        return tasks
+    kept = {task.name: task for task in tasks if only.picks(str(task.name), *task.labels)}
+    only.require_used(name, [str(task.name) for task in tasks])
+    if lacking := [(task.name, each) for task in kept.values() for each in task.after if each not in kept]:
+        raise UsageError("bad_option", "{} comes after {}, which --only leaves out.".format(*lacking[0]))
+    return list(kept.values())
 
 
 def _looks_like_yaml(text: str) -> bool:
@@ -69,22 +123,6 @@ def _looks_like_yaml(text: str) -> bool:
     names = {key.lower().replace("-", "_") for key in keys}
     with_options = "tasks" in names and not names.isdisjoint(Settings.model_fields)
     return "tasks" in keys or with_options or bool(_YAML_ENTRY.search(text))
-
-
-def _from_markdown(file: TextFile, finished: Container[str]) -> tuple[Node, Iterator[Node]]:
-    from fanfold.flows.markdown_tasks import read_markdown  # Its parser is slow to import.
-
-    options = Node({}, 1)
-    if start := _FRONT_MATTER.match(file.text):
-        if not (end := _FRONT_MATTER_END.search(file.text, start.end())):
-            raise file.fault(1, "The front matter is never closed. End it with a line of ---.")
-        head = file.text[: end.start()]
-        options = read_yaml(TextFile(file.name, head))[0]
-        file = TextFile(file.name, "\n" * head.count("\n") + file.text[end.end() :])
-    found = read_markdown(file, finished)
-    return options, (
-        Node({key: Node(text, line) for key, text in keys.items()}, line) for line, keys in found
-    )
 
 
 def _from_nodes(file: TextFile, documents: list[Node]) -> tuple[Node, Iterator[Node]]:

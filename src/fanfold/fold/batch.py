@@ -35,6 +35,7 @@ class Change:
     paths: frozenset[str] = frozenset()
     check: str | None = None
     branch: Branch | None = None
+    closes: Sequence[str] = ()
     requirements: Requirements = Requirements()  # noqa: RUF009
     """Where its checks run."""
     reach: Reach = "all"
@@ -56,6 +57,9 @@ class Change:
     """Called when it has to wait for other agents' work."""
     on_displaced: Callable[[Sequence[str]], None] = lambda _: None
     """If it replaces a landing, called with the agents whose later landings do not hold on top of it."""
+
+    async def onto(self, top: Merge, ladder: Ladder) -> Merge:
+        return await ladder.stack(self.commit, top, self.message, self.reach, self.branch, self.closes)
 
     def may_join(self, first: "Change") -> bool:
         """Whether it can be in the batch that `first` begins."""
@@ -132,7 +136,7 @@ class Batch:
 
     async def check_on_tip(self, index: int, seen: CommandResult) -> CommandResult | None:
         change = self._changes[index]
-        merge = await self._ladder.graft(change.commit, self._tip, change.message, change.reach)
+        merge = await change.onto(await self._ladder.at(self._tip), self._ladder)
         if merge.conflicts:
             return None
         await in_thread(self._repo.pin, {Refs(self._state.run).private("tried"): merge.commit})

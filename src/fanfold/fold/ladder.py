@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fanfold.backlogs import ticking
 from fanfold.core.cancellation import in_thread
 from fanfold.core.values import Branch, Resolved
 from fanfold.executor.tree_lease import TreeChecker
@@ -13,6 +14,7 @@ from fanfold.fold import lock_files
 from fanfold.fold.commit_hooks import PRE_COMMIT, CommitHooks
 from fanfold.fold.path_kinds import kind_of
 from fanfold.fold.structure import LARGEST, edits, merge_texts
+from fanfold.formats.textfile import MAX_BYTES
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Graft, Repository
 
@@ -73,24 +75,48 @@ class Ladder:
         )
 
     async def stack(
-        self, commit: str, onto: Merge, message: str, reach: Reach, branch: Branch | None = None
+        self,
+        commit: str,
+        onto: Merge,
+        message: str,
+        reach: Reach,
+        branch: Branch | None = None,
+        closes: Sequence[str] = (),
     ) -> Merge:
-        """As `graft`, for a change that is to land. One that adds nothing to `onto` gets no commit."""
+        """As `graft`, for a change that is to land. One that adds nothing to `onto` gets no commit.
+
+        Its items are ticked only now, so that no two tasks' ticks can conflict.
+        """
         merge = await self.graft(commit, onto.commit, message, reach)
-        if merge.tree == onto.tree:
-            return replace(merge, commit=onto.commit)
-        if not branch or merge.conflicts:
+        tree = (
+            await in_thread(self._ticked, merge.tree, closes)
+            if closes and not merge.conflicts
+            else merge.tree
+        )
+        if tree == onto.tree:
+            return replace(merge, commit=onto.commit, tree=tree)
+        if merge.conflicts or not (branch or tree != merge.tree):
             return merge
         return replace(
-            merge, commit=await in_thread(self._credited, merge.tree, onto.commit, message, branch)
+            merge, tree=tree, commit=await in_thread(self._credited, tree, onto.commit, message, branch)
         )
 
     async def at(self, commit: str) -> Merge:
         """A commit to stack on."""
         return Merge(commit, await in_thread(self._repo.tree_of, commit))
 
-    def _credited(self, tree: str, onto: str, message: str, branch: Branch) -> str:
+    def _ticked(self, tree: str, closes: Sequence[str]) -> str:
+        repo, blobs = self._repo, dict[str, str]()
+        for path, items in ticking.by_file(closes).items():
+            for text in repo.read([f"{tree}:{path}"], MAX_BYTES).values():
+                if (new := ticking.ticked(path, text, items)) != text:
+                    blobs[path] = repo.write_blob(new)
+        return repo.with_blobs(tree, blobs) if blobs else tree
+
+    def _credited(self, tree: str, onto: str, message: str, branch: Branch | None) -> str:
         """A branch that forks from work since taken off the tip would bring that back into the history."""
+        if not branch:
+            return self._repo.commit(tree, [onto], message)
         if branch.keeps_history and self._repo.is_ancestor(branch.fork, onto):
             return self._repo.commit(tree, [onto, branch.head], message)
         trailers = (f"Co-authored-by: {author}\n" for author in branch.authors[1:])

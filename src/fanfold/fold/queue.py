@@ -289,9 +289,7 @@ class MergeQueue:
                 continue
             self._busy = [entry, *batch]
             ladder = self.ladder(change.requirements)
-            merge = entry.merge = await ladder.stack(
-                change.commit, top, change.message, change.reach, change.branch
-            )
+            merge = entry.merge = await change.onto(top, ladder)
             entry.trouble = frozenset(merge.conflicts) or entry.trouble
             if claim := await self._claim_in_the_way(entry):
                 self._hold(entry, claim)

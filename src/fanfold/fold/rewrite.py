@@ -61,9 +61,7 @@ class Rewrite:
         agent = self._state.history[change.agent]
         assert agent.landing
         await self._begin_at(self._state.landings.index(agent.landing))
-        merge = await self._ladder.stack(
-            change.commit, self._top, change.message, change.reach, change.branch
-        )
+        merge = await change.onto(self._top, self._ladder)
         if merge.conflicts:
             return Conflict(merge.conflicts)
         same_history = change.branch == agent.landing.branch or not agent.task.get("branch")
@@ -139,7 +137,8 @@ class Rewrite:
         agent, parent = self._state.history[landing.agent], self._parents[landing.agent]
         own = [] if agent.reopened or not agent.commit else [agent.commit]
         landed = [landing.commit] if landing.commit != parent else []
-        commits = [*own, *landed] if landing.resolved else [*landed, *own]
+        closes = agent.task.get("closes", ())
+        commits = [*own, *landed] if landing.resolved or closes else [*landed, *own]
         change = Change(
             agent=agent.id,
             start=parent,
@@ -148,6 +147,7 @@ class Rewrite:
             paths=frozenset(file.path for file in agent.files),
             check=landing.check,
             branch=landing.branch,
+            closes=closes,
             reach="all" if self._state.combined_check else "unordered",
             excused=True,
         )
@@ -156,7 +156,7 @@ class Rewrite:
         merge = Merge(top.commit, top.tree)
         for commit in commits:
             change = replace(change, commit=commit)
-            merge = await self._ladder.stack(commit, top, change.message, change.reach, landing.branch)
+            merge = await change.onto(top, self._ladder)
             if not merge.conflicts:
                 break
         return change, merge if change.commit in own else replace(

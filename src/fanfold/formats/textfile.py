@@ -108,7 +108,7 @@ def decode(data: bytes) -> str | None:
 
 
 def _decoded(data: bytes) -> tuple[str, str] | None:
-    """The text and its encoding. Valid UTF-8 skips the detector, which takes control characters for binary."""
+    """With its encoding. Valid UTF-8 skips the detector, which takes control characters for binary."""
     utf8 = None
     with suppress(UnicodeDecodeError):
         if "\0" not in (utf8 := data.decode()):  # UTF-16 of ASCII text is valid UTF-8 too.

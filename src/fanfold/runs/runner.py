@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from fanfold.core.cancellation import in_thread
-from fanfold.core.events import Emit, Event
+from fanfold.core.events import Announced, Emit, Event, Noticed
 from fanfold.core.state import RunState
-from fanfold.fleet import Fleet, coordinator_of, require_if_unconfined, revise_on_entering, state_of
+from fanfold.fleet import Fleet, coordinator_of, on_entering, require_if_unconfined, state_of
 from fanfold.flows.map_output import write_rows
 from fanfold.flows.source import Work
 from fanfold.store.runs import find_run
@@ -39,7 +39,7 @@ def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None) -> Fleet
     }
     fleet = Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
     require_if_unconfined(fleet, work.if_unconfined)
-    revise_on_entering(fleet, work.revision)
+    on_entering(fleet, work.revision, [*map(Announced, work.summary), *map(Noticed, work.notices)])
     return fleet
 
 

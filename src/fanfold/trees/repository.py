@@ -20,6 +20,7 @@ OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _OLDEST_GIT = (2, 38)  # The first with `merge-tree --write-tree`.
 _MOST_ANCESTORS = 200  # Beyond this, git finds a merge base more slowly than it makes a commit.
+_MOST_NAMED = 100  # Paths on one command line.
 _REFS_FRESH_SECONDS = 60
 _NAME, _EMAIL = "fanfold", "fanfold@localhost"
 _DIFF = ("diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
@@ -186,7 +187,10 @@ class Repository:
 
     def entries(self, commit: str, paths: Collection[str]) -> dict[str, tuple[str, str]]:
         """The mode and id of each of `paths` that is a file in `commit`."""
-        rows = self.git.fields("ls-tree", "-r", "-z", "--full-tree", commit)
+        named = paths if len(paths) <= _MOST_NAMED else ()
+        rows = self.git.fields(
+            "ls-tree", "-r", "-z", "--full-tree", commit, "--", *(f":(literal){p}" for p in named)
+        )
         found = ((path, entry.split()) for entry, path in (row.split("\t", 1) for row in rows))
         return {path: (mode, blob) for path, (mode, _, blob) in found if path in paths}
 

@@ -260,7 +260,7 @@ TASK: Mapping[str, Rule] = {
     **dict.fromkeys(("name", "context", "after", "owns", "model", "land", "schema", "priority"), harmless),
     # A task cannot loosen the run's value for these.
     **dict.fromkeys(("labels", "read_only", "timeout", "max_turns", "retries", "repairs"), harmless),
-    **dict.fromkeys(("budget", "max_tokens"), harmless),
+    **dict.fromkeys(("budget", "max_tokens", "closes", "needs_model"), harmless),
     "branch": always("brings one of your branches into the result"),
     "edits_tests": _only_off,
     "prompt": _prompt,

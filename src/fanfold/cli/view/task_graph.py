@@ -32,7 +32,10 @@ def print_dry_run(state: RunState, *, workflow: bool, as_json: bool) -> None:
     )
     console.print(f"  {count}. Nothing was started.")
     if as_json:
-        print_json(report(state) | {"estimate": estimated and asdict(estimated)})
+        whole = report(state)
+        for task, agent in zip(whole["tasks"], state.ordered(), strict=True):
+            task |= {"prompt": agent.task["prompt"], "after": agent.task.get("after", [])}
+        print_json(whole | {"estimate": estimated and asdict(estimated)})
 
 
 def print_plan(planning: RunState, work: Work, path: str, *, as_json: bool) -> None:

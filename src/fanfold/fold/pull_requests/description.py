@@ -1,5 +1,6 @@
 """The title and body of a pull request. Whatever a task or an agent said stays inside a code block."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -8,6 +9,8 @@ from fanfold.core.text import fenced, inert, listing, one_line, plural
 from fanfold.core.waiting_for_user import failures, next_steps, why_not_ok
 
 _BODY_CHARS = 60_000  # GitHub refuses more than 65,536.
+_MOST_CLOSED = 1_000
+_ISSUE = re.compile(r"https?://[^/]+/([\w.-]+/[\w.-]+)/issues/(\d{1,10})", re.ASCII)
 
 
 def title(agents: Sequence[AgentState]) -> str:
@@ -23,6 +26,7 @@ def pages(
     *,
     checks: Sequence[str],
     agents: Sequence[AgentState],
+    repository: str,
     note: str = "",
 ) -> list[str]:
     """The body, and then comments for what it cannot hold of the tasks that did not land.
@@ -34,6 +38,7 @@ def pages(
     parts += _checks(state, commit, pushed, checks)
     if flags := [f"{agent.name} {flag.message}" for agent in agents for flag in agent.flags]:
         parts.append(f"### Look at these\n\n{_block(flags)}")
+    parts += filter(None, [_closing(agents, repository)])
     first, *more = _not_included(state, _room(parts) - 3_000)
     parts += [*filter(None, [first]), "### Tasks"]
     room = _room(parts)
@@ -51,6 +56,15 @@ def withdrawn(state: RunState) -> list[str]:
     first, *more = _not_included(state, _BODY_CHARS)
     said = f"**Withdrawn.** This work is no longer in the result of fanfold's run `{state.run}`."
     return [f"{said}\n\n{first}".strip(), *more]
+
+
+def _closing(agents: Sequence[AgentState], repository: str) -> str:
+    """GitHub needs the keyword before each issue. `repository` is the pull request's, as OWNER/NAME."""
+    found = (_ISSUE.fullmatch(each) for agent in agents for each in agent.task.get("closes", ()))
+    issues = (
+        f"{'' if each[1].lower() == repository.lower() else each[1]}#{each[2]}" for each in found if each
+    )
+    return "\n".join(f"Closes {issue}" for issue in list(dict.fromkeys(issues))[:_MOST_CLOSED])
 
 
 def _room(parts: Sequence[str]) -> int:

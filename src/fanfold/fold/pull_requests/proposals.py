@@ -167,7 +167,9 @@ class PullRequests:
                 own = each.landing.commit if firsts[each.landing.commit] == each.id else str(each.commit)
                 message = await in_thread(repo.message_of, own)
                 work = own if each.reopened else str(each.commit)  # Its latest work has not landed.
-                merge = await ladder.stack(work, merge, message, reach, each.landing.branch)
+                merge = await ladder.stack(
+                    work, merge, message, reach, each.landing.branch, each.task.get("closes", ())
+                )
                 clean = clean and not merge.conflicts
                 with_own_tests += merge.with_own_tests
             commit, others = merge.commit, [each.name for each in needed[:-1]]
@@ -198,7 +200,9 @@ class PullRequests:
         state, to, before = self._state, self._to, self._state.proposals.get(branch)
 
         def text(pushed: str) -> list[str]:
-            pages = description.pages(state, commit, pushed, checks=checks, agents=agents, note=note)
+            pages = description.pages(
+                state, commit, pushed, checks=checks, agents=agents, repository=str(to.hub), note=note
+            )
             return [self._redact(each) for each in (description.title(titled), *pages)]
 
         same_base, same_files = await in_thread(self._compare, before, commit)

@@ -50,7 +50,7 @@ class BackgroundRun(io.TextIOBase):
         if work.options.get("dry_run"):
             raise UsageError("bad_usage", "A dry run starts nothing, so there is nothing to detach.")
         self._workflow = bool(work.source.digest)
-        self._notices += filter(None, [work.notice, request.get("unattended")])
+        self._notices += filter(None, [request.get("unattended")])
         asyncio.run(run_work(work, lambda _: self, resume=request.get("resume")))
         self._release_caller()
 
