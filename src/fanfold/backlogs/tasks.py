@@ -60,7 +60,7 @@ class TaskMaker:
     def __init__(
         self, only: Only, finished: Container[str], tracked: Mapping[Path, tuple[str, bool]]
     ) -> None:
-        """`finished` holds the prompts and `reference`s of what the run has done, which stays in it if ticked.
+        """`finished` holds the prompts and `reference`s of what the run has done, which stays if ticked.
 
         `tracked` has each file's path in the repository, and whether it is unmodified.
         """

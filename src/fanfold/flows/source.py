@@ -337,11 +337,6 @@ def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_re
     gone = source.file not in (None, "-") and not Path(str(source.file)).exists()
     unread = gone or source.file == "-" or (as_recorded and not source.output)  # Rows need their items.
     if state.opened.source and not unread and (source.file or source.given):
-        finished = {
-            agent.task["prompt"]
-            for agent in state.agents.values()
-            if agent.end and (agent.end.ok or agent.landing)
-        }
         work = source.read(folder, _taken(state), configured, state.opened)
         _refuse_other_work(state, work)
         return work
