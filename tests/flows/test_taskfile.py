@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.flows.taskfile import read_task_file
 
 COMMAND = r"""grep -r '\bx\*' *.py "$HOME" `pwd` <in &amp; # __note__"""
@@ -24,7 +24,7 @@ def tasks(save):
         ("one\n\n  two \n", ["one", "two"]),
         ("Fix this: that\nNote: and this\n", ["Fix this: that", "Note: and this"]),
         ("Tasks:\n- Fix this: that\n- Check: issue #12\n", ["Fix this: that", "Check: issue #12"]),
-        ("[ ] one\n[x] done\n[bug] two\n", ["one", "[bug] two"]),
+        ("[ ] one\n[x] done\n[bug] two\n", ["one"]),
         ('[ "$a" ] && b\n{ c; }\n', ['[ "$a" ] && b', "{ c; }"]),
         ("# Title\none\n---\ntwo\n<!--\nold\n-->\n", ["one", "two"]),
         ("Title\n=====\none\n", ["one"]),
@@ -32,11 +32,11 @@ def tasks(save):
         ("- a\n* b\n+ c\n\n1. d\n2) e\n• f\n-\xa0g\n-\n", list("abcdefg")),
         ("    - a\n    - b\n", ["a", "b"]),
         ("To do:\n\t- a\n\t\t- b\n\t- c\n", ["a\n- b", "c"]),
-        ("- [ ] a\n  - [x] b\n\n    c\n- [X] done\n  - d\n-\te\n\t- f\n", ["a\n- [x] b\n\n  c", "e\n- f"]),
+        ("- [ ] a\n  - [x] b\n\n    c\n- [X] done\n  - d\n-\te\n\t- f\n", ["a"]),
         ("- a\n  ```\n  - b\n  ## c\n  ```\n- d\n", ["a\n```\n- b\n## c\n```", "d"]),
         ("<script> is context\n- a\n<!--\n- old\n-->\n- b\n", ["a", "b"]),
         ("<!-- " + "long " * 200 + "-->\n- a\n", ["a"]),
-        ("## A\n- x\n- y\n### Sub\n# z\n\n---\n## B ##\n## [x] C\nc\n", ["- x\n- y\n### Sub\n# z", "B"]),
+        ("## A\n- x\n- y\n### Sub\n# z\n\n---\n## B ##\n", ["- x\n- y\n### Sub\n# z", "B"]),
         ("## A\n~~~\n## not\n~~~\n", ["~~~\n## not\n~~~"]),
         ("---\n- a\n---\n- b\n", ["a", "b"]),
         (f"{COMMAND}\n", [COMMAND]),
@@ -49,7 +49,7 @@ def test_written_tasks_keep_their_text(tasks, name, text, prompts):
 
 
 def test_text_around_lists_is_context(tasks):
-    found = tasks("t.md", "# Plan\n\n- a\n\nBack end:\n- [x] b\n- c\n- d\n\n### Docs\n- e\n\nBe brief.\n")
+    found = tasks("t.md", "# Plan\n\n- a\n\nBack end:\n- c\n- d\n\n### Docs\n- e\n\nBe brief.\n")
     assert [task.context.split("\n\n") for task in found] == [
         ["# Plan", "Be brief."],
         ["# Plan", "Back end:", "Be brief."],
@@ -111,12 +111,10 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in
 FAULTS = [
     ("t.md", " \n", 1, "empty"),
     ("t.md", "# Only a title\n", 1, "no tasks"),
-    ("t.md", "Plan\n- [x] a\n- [x] b\n", 2, "Every task is ticked"),
     ("t.md", "## a\n```\nx\n## b\n", 2, "never closed"),
     ("t.md", "- a\n\n<!-- x\n- b\n", 3, "never closed"),
     ("t.md", "---\ncheck: x\n- a\n", 1, "never closed"),
     ("t.md", "---\ncheck: x\njbos: 2\n---\n- a\n", 3, "Did you mean 'jobs'"),
-    ("t.md", "---\ncheck: x\n---\n- [x] a\n", 4, "ticked"),
     ("t.md", "".join(f"{'  ' * n}- a\n" for n in range(51)), 51, "50 levels"),
     ("t.md", "x" * 2**20 + "\n" + "- a\n" * 300, 258, "256 MiB"),
     ("t.txt", "a\n" * 100_001, 100_001, "100,000 tasks"),
@@ -197,5 +195,7 @@ def test_any_text_gives_named_tasks_or_a_fault_with_a_line(tasks, name, text):
         names = [task.name for task in tasks(name, text)]
     except UsageError as error:
         assert re.match(rf"{name}:[1-9]\d*: ", error.message)
+    except FanfoldError as error:
+        assert "[x]" in text and error.code == "nothing_open"
     else:
         assert names and all(names) and len(set(names)) == len(names)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
 
-from fanfold.backlogs import Document, reading
+from fanfold.backlogs import Document, front_matter, reading
 from fanfold.backlogs.reading import Found
 from fanfold.backlogs.tasks import Only
 from fanfold.core.errors import UsageError
@@ -28,8 +28,6 @@ Parsed = TypeVar("Parsed", bound=Options)
 
 _TYPED = ("schema", "agents")
 """Keys whose values are arbitrary JSON, and so keep their numbers and booleans."""
-_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?=(?>[ \t]*+(?:#.*)?\n)*+[ \t]*[\w-]+[ \t]*:(?:\s|$))")
-_FRONT_MATTER_END = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _PROSE = re.compile(r"""^(?![\s#]|-\s|---|\.\.\.|%YAML|["']?[\w-]++["']?[ \t]*:(?:\s|$)).""", re.MULTILINE)
 _TOP_KEY = re.compile(r"""^["']?([\w-]++)["']?[ \t]*:[ \t]*+(.?)""", re.MULTILINE)
 # A `prompt` key, or a list entry that is a quoted string or a block scalar.
@@ -117,7 +115,7 @@ def _picked(tasks: list[Task], only: Only, name: str) -> list[Task]:
 
 def _looks_like_yaml(text: str) -> bool:
     """A Markdown list is often valid YAML too, so this looks for syntax that only YAML has."""
-    if _PROSE.search(text) or (_FRONT_MATTER.match(text) and len(_FRONT_MATTER_END.findall(text)) > 1):
+    if _PROSE.search(text) or (front_matter.START.match(text) and len(front_matter.END.findall(text)) > 1):
         return bool(re.search(r"^tasks:[ \t]*$", text, re.MULTILINE) and _YAML_ENTRY.search(text))
     keys = {match[1] for match in _TOP_KEY.finditer(text) if match[1].lower() != "tasks" or match[2] in "[#"}
     names = {key.lower().replace("-", "_") for key in keys}

@@ -1,102 +1,90 @@
-"""Tasks from Markdown or plain text. The parser only finds where they begin and end; the text is as typed."""
+"""Items from Markdown or text with no boxes. The parser only finds where they begin and end."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
+from fanfold.backlogs.items import Item
+from fanfold.backlogs.outline import Part, text_around, trimmed
 from fanfold.core.names import Namer, slug
 from fanfold.core.task import MAX_TASKS
-from fanfold.formats.textfile import MAX_CHARS, MAX_NESTING, TOO_DEEP, TOO_LONG, TOO_MANY, TextFile
-
-MAX_LINES = 2_000_000
+from fanfold.formats.textfile import MAX_NESTING, TOO_DEEP, TOO_MANY, TextFile
 
 _KEPT = {("heading_open", 0), ("fence", 0), ("html_block", 0), ("list_item_open", 1)}
 _SECTION = re.compile(r"^ {0,3}##(?:[ \t\xa0]+|$)", re.MULTILINE)
 _MARKER = re.compile(r"([ \t]*)((?:[-*+•]|\d+[.)])[ \t\xa0]*)")
 _ITEM_INDENT = re.compile(r"^([ \t]*+)(?:[-*+•]|\d++[.)])\s", re.MULTILINE)
-_BOX = re.compile(r"\[([ xX])\](?:\s+|$)")
-_RULE = re.compile(r"\s*([-=*_])(?> ?\1){2,}+\s*")
 # What word processors paste in place of a marker and its space.
 _PASTED = re.compile(r"^([ \t]*+)(?:•[ \t\xa0]|([-*+]|\d++[.)]|##)\xa0)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
-class _Part:
+class _Span:
     """The task on lines `start` to `end`, counted from 0. Lines in no part are context."""
 
     start: int
     end: int
     prompt: str
     heading: str = ""
-    ticked: bool = False
 
 
-def read_markdown(file: TextFile, finished: Container[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line and the keys of each task that is not ticked, or whose prompt is among `finished`."""
-    if file.text.count("\n") > MAX_LINES:
-        raise file.fault(MAX_LINES + 1, f"More than {MAX_LINES:,} lines. Split it into several files.")
+def read_unboxed(file: TextFile, asides: Sequence[Part]) -> tuple[list[Item], list[Part]]:
+    """Its items, and those of the `asides` that are context for them all. The others are part of a task."""
     lines = file.text.split("\n")
     blocks = _blocks(file, lines)
+    sections = {part.start: part for part in _sections(blocks, lines)}
+    if sections.keys() - {part.line for part in asides}:
+        asides = [part for part in asides if part.line in sections]
+        apart = [line for part in asides for line in range(part.line, sections[part.line].end)]
+    else:
+        apart = sorted(line for part in asides for line in part.lines)
+    shared = trimmed([lines[line] for line in apart])
+    if apart:
+        for line in apart:
+            lines[line] = ""
+        blocks = _blocks(file := replace(file, text="\n".join(lines)), lines)
     parts = list(_sections(blocks, lines)) or list(_items(blocks, lines)) or list(_lines(file, blocks, lines))
-    parts = [replace(part, ticked=False) if part.prompt in finished else part for part in parts]
-    if any(part.ticked for part in parts) and all(part.ticked or not part.prompt for part in parts):
-        raise file.fault(parts[0].start + 1, "Every task is ticked. Untick one, or add one.")
-    if not parts:
-        return
-    above, below = _text(lines[: parts[0].start]), _text(lines[parts[-1].end :])
-    namer, lead, end, size = Namer(), "", parts[0].start, 0
-    for part in parts:
-        lead, end = _text(lines[end : part.start]) or lead, part.end
-        if part.ticked or not part.prompt:
-            continue
-        context = "\n\n".join(filter(None, [above, lead, below, part.heading]))
-        if (size := size + len(context)) > MAX_CHARS:
-            raise file.fault(part.start + 1, TOO_LONG)
-        name = namer.unique(slug(part.heading) if part.heading else slug(part.prompt, words=5))
-        yield (
-            part.start + 1,
-            {"prompt": part.prompt, "name": name} | ({"context": context} if context else {}),
-        )
-
-
-def _text(lines: list[str]) -> str:
-    """`lines` without the blank lines and rules around them. The first line keeps its indent."""
-    kept = [index for index, line in enumerate(lines) if line.strip() and not _RULE.fullmatch(line)]
-    return "\n".join(lines[kept[0] : kept[-1] + 1]).rstrip() if kept else ""
-
-
-def _unboxed(text: str) -> tuple[str, bool]:
-    box = _BOX.match(text)
-    return (text[box.end() :], box[1] != " ") if box else (text, False)
+    ids, items = Namer(), []
+    around = text_around(file, lines, [(part.start, part.end) for part in parts], shared)
+    for part, context in zip(parts, around, strict=True):
+        if part.prompt:
+            name = slug(part.heading) if part.heading else slug(part.prompt, words=5)
+            context = "\n\n".join(filter(None, [context, part.heading])) if part.heading else context
+            title, line = part.heading or part.prompt, part.start + 1
+            items.append(
+                Item(
+                    id=ids.unique(name), name=name, title=title, text=part.prompt, line=line, context=context
+                )
+            )
+    return items, [part for part in asides if part.parent and not part.parent.is_aside]
 
 
 def _spans(blocks: list[Token], kind: str) -> list[tuple[int, int]]:
     return [(block.map[0], block.map[1]) for block in blocks if block.type == kind and block.map]
 
 
-def _sections(blocks: list[Token], lines: list[str]) -> Iterator[_Part]:
+def _sections(blocks: list[Token], lines: list[str]) -> Iterator[_Span]:
     # Only `##` ends a section: a line that starts with one `#` may be a comment in a shell command.
     starts = [start for start, _ in _spans(blocks, "heading_open") if _SECTION.match(lines[start])]
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
-        heading, ticked = _unboxed(re.sub(r"[ \t]#++$", "", lines[start].strip()[2:]).strip())
-        yield _Part(start, end, _text(lines[start + 1 : end]) or heading, heading, ticked)
+        heading = re.sub(r"[ \t]#++$", "", lines[start].strip()[2:]).strip()
+        yield _Span(start, end, trimmed(lines[start + 1 : end]) or heading, heading)
 
 
-def _items(blocks: list[Token], lines: list[str]) -> Iterator[_Part]:
+def _items(blocks: list[Token], lines: list[str]) -> Iterator[_Span]:
     for start, end in _spans(blocks, "list_item_open"):
         marker = _MARKER.match(lines[start])
         assert marker
         indent = re.compile(rf"^(?:{marker[1][:200]})?(?: {{0,3}}\t| {{0,{max(len(marker[2]), 2)}}})")
         nested = [indent.sub("", line) for line in lines[start + 1 : end]]
-        prompt, ticked = _unboxed("\n".join([lines[start][marker.end() :], *nested]).strip())
-        yield _Part(start, end, prompt, ticked=ticked)
+        yield _Span(start, end, "\n".join([lines[start][marker.end() :], *nested]).strip())
 
 
-def _lines(file: TextFile, blocks: list[Token], lines: list[str]) -> Iterator[_Part]:
+def _lines(file: TextFile, blocks: list[Token], lines: list[str]) -> Iterator[_Span]:
     """A task for each line but titles and comments. A code fence belongs to the line above it."""
     fences = dict(_spans(blocks, "fence"))
     loose = dict(_spans(blocks, "html_block"))
@@ -105,7 +93,7 @@ def _lines(file: TextFile, blocks: list[Token], lines: list[str]) -> Iterator[_P
             loose[start] = end
     start = count = 0
     while start < len(lines):
-        if start in loose or not _text([lines[start]]):
+        if start in loose or not trimmed([lines[start]]):
             start = loose.get(start, start + 1)
             continue
         if (count := count + 1) > MAX_TASKS:
@@ -113,8 +101,7 @@ def _lines(file: TextFile, blocks: list[Token], lines: list[str]) -> Iterator[_P
         end = fences.get(start, start + 1)
         while end in fences or (end < len(lines) and not lines[end].strip()):
             end = fences.get(end, end + 1)
-        prompt, ticked = _unboxed("\n".join(lines[start:end]).strip())
-        yield _Part(start, end, prompt, ticked=ticked)
+        yield _Span(start, end, "\n".join(lines[start:end]).strip())
         start = end
 
 
