@@ -9,6 +9,7 @@ from fanfold.backlogs.checklist import Checklist, left_out, written_id
 from fanfold.backlogs.front_matter import front_matter
 from fanfold.backlogs.items import Backlog, Document, Item
 from fanfold.backlogs.outline import BULLET, Outline, Part
+from fanfold.core.names import slug
 
 BOX = r"^[ \t>]*+(?:[-*+•#]++\s?)?[ \t]*+\[.?\]\\?\*?[ \t\xa0]*+[*_`\[]*+"
 """A quick pattern for a line up to its id, for telling formats apart."""
