@@ -11,8 +11,8 @@ from fanfold.fold.pull_requests import description
 from fanfold.fold.pull_requests.ci import end_of_log
 from fanfold.fold.pull_requests.comments import Conversation
 from fanfold.fold.pull_requests.destination import find_destination
-from fanfold.fold.pull_requests.github import GitHub
 from fanfold.fold.pull_requests.mentions import Mentions
+from fanfold.github import GitHub
 from fanfold.testing import Hang, Shell
 from fanfold.trees.repository import Repository
 from tests.fold.hub import HOST, URL

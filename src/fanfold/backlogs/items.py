@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from fanfold.formats import json_nodes
+from fanfold.formats.json_values import JsonValues, read_values
 from fanfold.formats.nodes import Node
 from fanfold.formats.textfile import TextFile
 
@@ -89,8 +90,16 @@ class Document:
     @cached_property
     def json(self) -> list[Node] | None:
         """Its top-level values, or None if it is not JSON. Raises if it is broken JSON."""
-        is_json = self.file.suffix in json_nodes.SUFFIXES or json_nodes.looks_like_json(self.file.text)
-        return json_nodes.read_json(self.file) if is_json else None
+        return json_nodes.read_json(self.file) if self._is_json else None
+
+    @cached_property
+    def plain_json(self) -> JsonValues:
+        """The same as plain values, which is ten times as fast. There are none if it is not JSON."""
+        return read_values(self.file) if self._is_json else JsonValues(self.file, [])
+
+    @property
+    def _is_json(self) -> bool:
+        return self.file.suffix in json_nodes.SUFFIXES or json_nodes.looks_like_json(self.file.text)
 
 
 Reader = Callable[[Document], Backlog | None]

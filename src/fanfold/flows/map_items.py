@@ -1,7 +1,7 @@
 """The items of a map: plain lines, CSV, TSV, JSON or JSON Lines."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from fanfold.core.task import MAX_TASKS
 from fanfold.formats import json_nodes
@@ -29,6 +29,8 @@ class Items:
     line: int
     columns: dict[str, str]
     rows: list[Item]
+    notices: Sequence[str] = ()
+    encoding: str = "utf-8"
 
 
 def read_items(path: str, wanted: Collection[str] = (ITEM,)) -> Items:
@@ -60,7 +62,7 @@ def _gather(file: TextFile, line: int, columns: dict[str, str], found: Iterable[
         rows.append(item)
     if not rows:
         raise file.fault(line, "There are no items. Add a line or a row for each.")
-    return Items(file.name, line, columns, rows)
+    return Items(file.name, line, columns, rows, encoding=file.encoding)
 
 
 def _places(file: TextFile, line: int, names: Iterable[str], wanted: Collection[str]) -> dict[str, int]:
@@ -76,11 +78,10 @@ def _from_table(file: TextFile, header: Header, wanted: Collection[str]) -> Item
     places = _places(file, header.line, header.names, wanted)
     first = min(places.values())
     used = [(key, index) for key, index in places.items() if key in wanted]
-    rows = (
-        Item(line, cells[first], {key: cells[index] for key, index in used})
-        for line, cells in read_rows(file, header)
-    )
-    return _gather(file, header.line, {key: header.names[index] for key, index in places.items()}, rows)
+    rows, notices = read_rows(file, header)
+    found = (Item(line, cells[first], {key: cells[index] for key, index in used}) for line, cells in rows)
+    columns = {key: header.names[index] for key, index in places.items()}
+    return replace(_gather(file, header.line, columns, found), notices=notices)
 
 
 def _from_json(file: TextFile, wanted: Collection[str]) -> Items:

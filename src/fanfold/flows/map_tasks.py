@@ -8,6 +8,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.names import Namer, slug
 from fanfold.core.options import OptionError
 from fanfold.core.task import MAX_TASKS, Task
+from fanfold.flows.backlog_tasks import guessed
 from fanfold.flows.map_items import ITEM, Item, Items, read_items
 from fanfold.formats.csv_table import column_key
 from fanfold.formats.textfile import MAX_CHARS, TOO_LONG, TOO_MANY, fault
@@ -26,11 +27,17 @@ def map_tasks(prompt: str, items: Sequence[str], source: str | None, *, quote: b
 
 
 def map_items(
-    prompt: str, items: Sequence[str], source: str | None, *, quote: bool, check: str | None = None
+    prompt: str,
+    items: Sequence[str],
+    source: str | None,
+    *,
+    quote: bool,
+    check: str | None = None,
+    notices: list[str] | None = None,
 ) -> list[tuple[Task, dict[str, str]]]:
     """Named tasks, each with its values, for `items` and then the file `source`. `quote` is for commands.
 
-    A `check` with a placeholder becomes each task's own.
+    A `check` with a placeholder becomes each task's own. Notices of the file are added to `notices`.
     """
     Task.parse({"prompt": prompt, "check": check})
     given = [Item(number, text, {ITEM: text}) for number, text in enumerate(items, 1)]
@@ -38,6 +45,8 @@ def map_items(
     if source is not None:
         wanted = {column_key(match[1]) for text in (prompt, check or "") for match in _BRACES.finditer(text)}
         lists.append(read_items(source, wanted))
+        if notices is not None:
+            notices += [*guessed(lists[-1].source, [lists[-1].encoding]), *lists[-1].notices]
     if not lists:
         raise UsageError("no_items", "There are no items. List them after the prompt, or give --from FILE.")
 

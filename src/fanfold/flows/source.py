@@ -109,8 +109,9 @@ class Source:
             raise UsageError("no_tasks", 'Give a task file, or a task: fanfold run -t "Fix the typos"')
         return replace(found, tasks=[*found.tasks, *(Task.parse({"prompt": text}) for text in self.given)])
 
-    def _mapped(self, *, quote: bool) -> list[tuple[Task, dict[str, str]]]:
-        return map_items(str(self.prompt), self.given, self.file, quote=quote, check=self.flags.get("check"))
+    def _mapped(self, *, quote: bool, notices: list[str] | None = None) -> list[tuple[Task, dict[str, str]]]:
+        check = self.flags.get("check")
+        return map_items(str(self.prompt), self.given, self.file, quote=quote, check=check, notices=notices)
 
     def script(self, folder: Path) -> Path | None:
         return locate(self.file, folder) if self.file and self.prompt is None else None
@@ -165,7 +166,8 @@ class Source:
         vetted = trusted_options(folder, layers, self.flags, earlier)
         if self.output:
             vet_output(folder / self.output, folder / self.file if self.file else None)
-        found = self._mapped(quote=quote)
+        notices = []
+        found = self._mapped(quote=quote, notices=notices)
         if found[0][0].check:  # It is each task's own, and so is expected to fail on the base.
             flags = {key: value for key, value in self.flags.items() if key != "check"}
             vetted = trusted_options(folder, layers, flags, earlier)
@@ -180,7 +182,8 @@ class Source:
         kept = replace(
             kept, output=self.output and str(folder / self.output), items=items if kept.file == "-" else []
         )
-        return Work([task for task, _ in found], vetted.options, kept, vetted.notices, self.reducing(), items)
+        notices += vetted.notices
+        return Work([task for task, _ in found], vetted.options, kept, notices, self.reducing(), items)
 
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
         if self.reduce is None:

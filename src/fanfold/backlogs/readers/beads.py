@@ -1,5 +1,88 @@
-from fanfold.backlogs.items import Backlog, Document
+"""The `issues.jsonl` of beads, or the list that `bd list --json` prints. Only beads may write it."""
+
+from datetime import UTC, datetime
+
+from fanfold.backlogs.items import Backlog, Document, Item, State
+from fanfold.backlogs.readers.records import (
+    Record,
+    described,
+    entries,
+    field,
+    find_records,
+    is_set,
+    linked,
+    mapping,
+    number,
+    text,
+    with_lines,
+)
+
+_STATES: dict[str, State] = {"closed": "finished", "tombstone": "finished"}
+_STATES |= {"deferred": "deferred", "pinned": "deferred"}
+_NO_WORK = ("merge-request", "gate", "molecule", "message", "agent", "role", "rig")
+"""The types that `bd ready` leaves out."""
+_ORDERING = ("blocks", "conditional-blocks", "waits-for")
+_SECTIONS = {
+    "description": "",
+    "design": "Design",
+    "acceptance_criteria": "Acceptance criteria",
+    "notes": "Notes",
+}
 
 
 def read(document: Document) -> Backlog | None:
-    return None
+    found = find_records(document, _is_bead) if '"title"' in document.file.text else []
+    issues = [each for each in found if mapping(each).get("_type", "issue") == "issue"]
+    if not issues:
+        return None
+    # A merge by git can leave two versions of an issue.
+    lines = sorted(with_lines(document, issues, "id", "title"), key=lambda each: field(each[1], "updated_at"))
+    items = linked(_item(line, issue) for line, issue in lines)
+    return Backlog(
+        format="beads", items=sorted(items, key=lambda item: (-item.priority, item.line)), is_partial=True
+    )
+
+
+def _is_bead(record: Record) -> bool:
+    keys = record.keys()
+    if "_type" in keys and keys >= {"key", "value"}:  # One of its memories.
+        return True
+    is_likely = "issue_type" in keys or "acceptance_criteria" in keys or keys >= {"priority", "created_at"}
+    is_likely = is_likely or any(
+        "depends_on_id" in mapping(each) for each in entries(record.get("dependencies"))
+    )
+    is_plain = keys <= {"id", "title", "description", "status", "priority"} and "-" in field(record, "id")
+    is_plain = is_plain and record.get("status") in ("open", "in_progress", *_STATES)
+    return (
+        keys >= {"id", "title"}
+        and keys.isdisjoint(["number", "identifier", "passes"])
+        and (is_likely or is_plain)
+    )
+
+
+def _item(line: int, issue: Record) -> Item:
+    links = [
+        (field(link, "type", "dependency_type") or "blocks", field(link, "depends_on_id", "id"))
+        for link in entries(issue.get("dependencies"))
+    ]
+    title, kind = text(issue["title"]), field(issue, "issue_type")
+    comments = [field(comment, "text") for comment in entries(issue.get("comments"))]
+    is_held = (
+        is_set(issue.get("pinned")) or is_set(issue.get("is_template")) or is_set(issue.get("ephemeral"))
+    )
+    is_held = is_held or (
+        "defer_until" in issue and field(issue, "defer_until") > datetime.now(UTC).isoformat()
+    )
+    return Item(
+        id=text(issue["id"]),
+        title=title,
+        text=described(title, issue | {"comments": comments}, _SECTIONS | {"comments": "Comments"}),
+        line=line,
+        state=_STATES.get(
+            field(issue, "status").lower(), "deferred" if is_held or kind in _NO_WORK else "open"
+        ),
+        parent=next((other for how, other in links if how == "parent-child"), None),
+        after=[other for how, other in links if how in _ORDERING],
+        priority=2 - round(number(issue.get("priority"), 2)),
+        labels=[kind, *map(text, entries(issue.get("labels")))],
+    )

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError
 from fanfold.core.text import ending, inert
-from fanfold.fold.pull_requests.github import GitHub
+from fanfold.github import GitHub
 
 _FAILED = ("failure", "timed_out", "startup_failure", "error")
 _MOST_LOGS = 30

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from fanfold.core.errors import FanfoldError
 from fanfold.core.text import listing, one_line
-from fanfold.fold.pull_requests.github import GitHub
+from fanfold.github import GitHub
 
 OWN_MARK = "<!-- fanfold -->"
 """It begins every comment that fanfold writes."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fanfold.core.cancellation import in_thread
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.text import listing
-from fanfold.fold.pull_requests.github import GitHub, run
+from fanfold.github import GitHub, run
 from fanfold.trees.repository import Repository
 
 _ADDRESS = re.compile(

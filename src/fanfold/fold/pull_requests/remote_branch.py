@@ -17,8 +17,8 @@ from fanfold.executor.tree_lease import TreeChecker
 from fanfold.fold.ladder import Ladder
 from fanfold.fold.original_tests import reference_at
 from fanfold.fold.pull_requests.destination import Destination, remote_head
-from fanfold.fold.pull_requests.github import run
 from fanfold.fold.signing import Signer
+from fanfold.github import run
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Repository
 
