@@ -11,13 +11,14 @@ from fanfold.cli.run_arguments import SCHEME, Target, find_target
 from fanfold.cli.view.rows import elapsed, state_text, table
 from fanfold.cli.view.summary import print_summary
 from fanfold.cli.view.units import spend
+from fanfold.core.attention import change_items
 from fanfold.core.errors import UsageError
 from fanfold.core.refs import Refs
 from fanfold.core.report import receipt_json, report
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line
 from fanfold.core.values import CheckResult
-from fanfold.core.waiting_for_user import failures, next_steps, why_not_ok
+from fanfold.core.waiting_for_user import awaits_reply, failures, next_steps, revisions, take_over, why_not_ok
 
 
 def command(
@@ -53,6 +54,7 @@ def command(
         whole = report(state)
         if agent:
             whole["tasks"] = [receipt_json(below.receipt()) for below in state.subtree(agent)]
+            whole["attention"] = [item for item in whole["attention"] if item["agent"] == agent.id]
         print_json(whole)
     elif not agent:
         print_summary(state)
@@ -104,6 +106,14 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         and f"{'approved' if receipt.review.approved else 'refused'} ({receipt.review.sha256[:12]})",
         "output": receipt.output,
     }
+    seen = [item.text for item in change_items(state, agent) if item.kind != "merge"] if agent.landing else []
+    to_read = [*(one_line(flag.message, 600) for flag in agent.flags), *seen]
+    unblocking = next_steps(state, agent)
+    answers = awaits_reply(agent) and not agent.inbox  # Then both lists begin with `send`.
+    steps = dict([*unblocking, *revisions(state, agent)[answers:]])
+    if agent.status == "dropped" and agent.commit:
+        undo = f"fanfold add {state.run} --branch {shlex.quote(Refs(state.run).task(agent.name))}"
+        steps[f"{undo} --as {shlex.quote(agent.name)}"] = "bring it back as it was"
     sections = {
         "Agents below it": "\n".join(
             map(str, table(below, [[spend(child.subtree.usage) for child in below]], now))
@@ -111,7 +121,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         "Task": agent.task["prompt"],
         "Files": "\n".join(f"{one_line(file.path)}  +{file.added} -{file.removed}" for file in agent.files),
         "Checks": "\n".join(map(_check, receipt.checks)),
-        "Look at this": "\n".join(f"It {flag.message}." for flag in agent.flags),
+        "Look at this": "\n".join(dict.fromkeys(f"It {text}." for text in to_read)),
         "Conflicts that were settled with no model": "\n".join(
             one_line(str(each)) for each in agent.resolved
         ),
@@ -119,7 +129,9 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         "Notices": "\n".join(notice.text for notice in state.notices if notice.agent == agent.id),
         "Answer": receipt.summary,
         "Why it did not succeed": why_not_ok(agent),
-        "To go on": "\n".join(f"{command}  ({what})" for command, what in next_steps(state, agent)),
+        "On the branch": "Its earlier version." if agent.landing and agent.reopened else "",
+        "To go on": "\n".join(f"{command}  ({what})" for command, what in steps.items()),
+        "To take it over": "\n".join(f"{command}  ({what})" for command, what in take_over(state, agent)),
     }
     lines = [f"{agent.name} ({agent.nickname}), in run {state.run}"]
     lines += [f"  {label:9}{value}" for label, value in facts.items() if value]

@@ -1,5 +1,6 @@
 """What in a run needs a person, the most pressing first. Every front door leads with this list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ _KIND_OF_FLAG: dict[str, Kind] = {
 }
 _LESS_PRESSING = {Code.EDITS_CHECK: 1, "removes_tests": 1, "edits_tests": 2, "adds_to_tests": 3, "binary": 1}
 _MOST_NAMED = 20
+_PARTICULAR = re.compile(r"`[^`]*`|(?<!\S)[^\s\d/]*+[\d/]\S*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +74,10 @@ class Item:
     @property
     def cause(self) -> tuple[object, ...]:
         """Equal for items that one explanation covers."""
-        alike = self.kind in ("merge", "skipped") or self.code == "adds_to_tests"
-        return self.kind, self.code, self.check, self.failing, alike or self.failing or self.text
+        alike = self.kind == "merge" or self.code in ("adds_to_tests", "binary") or bool(self.failing)
+        # A command's words often differ only in the task's name, a path or a number.
+        words = _PARTICULAR.sub("", self.text) if self.kind == "failed" else self.text
+        return self.kind, self.code, self.failing, self.check if alike else words
 
 
 def succeeded(agent: AgentState) -> bool:
@@ -95,7 +99,7 @@ def attention(state: RunState) -> list[Item]:
     for agent in state.agents.values():
         if not agent.parent:
             items += _of_ending(state, agent, authors)
-            items += _of_change(state, agent) if agent.id in state.landed else ()
+            items += change_items(state, agent) if agent.id in state.landed else ()
     place = {kind: index for index, kind in enumerate(get_args(Kind))}
     return sorted(items, key=lambda item: (place[item.kind], _LESS_PRESSING.get(item.code, 0)))
 
@@ -137,10 +141,10 @@ def _kind_of_ending(state: RunState, agent: AgentState) -> Kind | None:
         return None if not agent.holds_run else "question" if is_question else "blocked"
     if end.ok or end.status not in ("done", "failed", "stopped", "skipped") or agent.member:
         return None  # What pauses an agent pauses the run. A team's failed turn is its lead's business.
-    if agent.id in state.landed:
+    if agent.landing:
         return "follow_up"
     if end.status == "stopped":
-        return "stopped" if end.by_user or state.status != "stopped" else None
+        return "stopped" if agent.dismissed or state.status != "stopped" else None
     return "skipped" if end.status == "skipped" else "failed"
 
 
@@ -150,8 +154,8 @@ def _of_ending(state: RunState, agent: AgentState, authors: dict[str, list[str]]
     code = agent.end.reason.code if agent.end.reason else agent.status
     text, detail = _split(why_not_ok(agent) or agent.status)
     text = text.removeprefix(f"{agent.name} ") if code == Code.CONFLICT else text
-    if kind == "follow_up":
-        text = f"its earlier version is still on the branch; the new one did not land: {text}"
+    if agent.landing:
+        text = f"{text} (its earlier version is still on the branch)"
     others = list(agent.task.get("after") or ()) if kind == "skipped" else []
     if code == Code.CONFLICT:
         met = dict.fromkeys(each for file in agent.files for each in authors.get(file.path, ())[-5:])
@@ -175,7 +179,7 @@ def _of_ending(state: RunState, agent: AgentState, authors: dict[str, list[str]]
     )
 
 
-def _of_change(state: RunState, agent: AgentState) -> Iterator[Item]:
+def change_items(state: RunState, agent: AgentState) -> Iterator[Item]:
     """What to look at in work that has landed."""
 
     def item(kind: Kind, code: str, text: str, paths: Iterable[str] = ()) -> Item:
@@ -183,13 +187,13 @@ def _of_change(state: RunState, agent: AgentState) -> Iterator[Item]:
         named = tuple(paths)[:_MOST_NAMED]
         return Item(kind, code, one_line(text, 600), agent.id, agent.name, steps, paths=named)
 
-    seen = agent.inspected
+    flags, seen = agent.as_landed or (agent.flags, agent.inspected)
     edited, removed, binary = (seen.edited_tests, seen.removed_tests, seen.binary) if seen else ((), (), ())
     tests = [*removed, *(file.path for file in edited)]
-    for flag in agent.flags:
+    for flag in flags:
         kind = _KIND_OF_FLAG.get(flag.code, "flag")
         yield item(kind, flag.code, flag.message, tests if kind == "tests" else ())
-    if tests and not any(flag.code == Code.WEAKENS_TESTS for flag in agent.flags):
+    if tests and not any(flag.code == Code.WEAKENS_TESTS for flag in flags):
         code = "edits_tests" if any(file.removed or not file.added for file in edited) else "adds_to_tests"
         counts = [f"{file.path} (+{file.added} -{file.removed})" for file in edited]
         said = [f"removes {listing(removed)}"] if removed else []
@@ -197,7 +201,7 @@ def _of_change(state: RunState, agent: AgentState) -> Iterator[Item]:
             [f"{'edits' if code == 'edits_tests' else 'adds lines to'} {listing(counts)}"] if edited else []
         )
         yield item("tests", "removes_tests" if removed else code, " and ".join(said), tests)
-    if agent.work and agent.work.arbiter:
+    if any(state.history[below].settled for below in agent.reviewers):
         yield item("merge", "arbiter", "an arbiter resolved its conflict", agent.repaired)
     for how in dict.fromkeys(each.how for each in agent.resolved):
         found = [each for each in agent.resolved if each.how == how]

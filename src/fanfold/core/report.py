@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from fanfold.core.accounts import awaited
+from fanfold.core.attention import Item, attention
 from fanfold.core.state import RunState
 from fanfold.core.text import one_line
 from fanfold.core.values import Json, Receipt
@@ -19,6 +20,12 @@ def receipt_json(receipt: Receipt) -> Json:
         review["findings"] = list(review["findings"])
         review["remarks"] = list(review["remarks"])
     return {"name": receipt.name, "id": receipt.id, "parent": receipt.parent, "ok": receipt.ok, **fields}
+
+
+def item_json(item: Item) -> Json:
+    fields = {name: getattr(item, name) for name in item.__slots__}
+    lists = {name: list(fields[name]) for name in ("others", "failing", "paths")}
+    return {**fields, **lists, "steps": [{"command": command, "what": what} for command, what in item.steps]}
 
 
 def waits(state: RunState) -> list[Json]:
@@ -41,6 +48,7 @@ def report(state: RunState) -> Json:
         "status": state.status,
         "reason": asdict(state.reason) if state.reason else None,
         "needs": needs(state),
+        "attention": [item_json(item) for item in attention(state)],
         "waits": waits(state),
         "base": state.opened.base,
         "branch": state.published.branch,

@@ -94,6 +94,8 @@ class AgentState:
     review: Review | None = None
     flags: list[Reason] = field(default_factory=list)
     inspected: ev.Inspected | None = None
+    as_landed: tuple[list[Reason], ev.Inspected | None] | None = None
+    """The two above for the work that is on the branch, which a follow-up may have gone beyond."""
     settled: bool | None = None
     """For an arbiter, whether its resolution became the author's work. None until that is known."""
     pages: dict[str, None] = field(default_factory=dict)
@@ -641,6 +643,7 @@ class RunState:
                 agent = self.history[event.agent]
                 agent.landing, agent.resolved = event, event.resolved
                 agent.revised &= event.replayed
+                agent.as_landed = agent.as_landed if event.replayed else (agent.flags, agent.inspected)
                 agent.landed_as.append(event.commit)
                 self.confirmed = self.confirmed if event.staged else len(self.landings)
             case ev.Confirmed():

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from fanfold.core.codes import WITHHELD, Code
 from fanfold.core.names import ref_part
 from fanfold.core.refs import Refs
+from fanfold.core.revision import Verb, refusal
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import listing, one_line
 
@@ -40,20 +41,17 @@ def task_command(verb: str, state: RunState, agent: AgentState, option: str = ""
 
 def revisions(state: RunState, agent: AgentState) -> list[Step]:
     """The commands that change the fate of a task that has ended."""
-    if not agent.end or agent.parent or agent.duty or agent.member or state.is_gateways:
-        return []
-    converses = agent.attempt and agent.attempt.account
-    steps = [(f'{task_command("send", state, agent)} "MESSAGE"', "have it go on from its files")]
-    return [
-        *(steps if converses else []),
-        (task_command("resume", state, agent, "--retry"), "start it again from nothing"),
-        (task_command("drop", state, agent), "leave it out of the run"),
-    ]
+    steps: dict[Verb, Step] = {
+        "send": (f'{task_command("send", state, agent)} "MESSAGE"', "have it go on from its files"),
+        "retry": (task_command("resume", state, agent, "--retry"), "start it again from nothing"),
+        "drop": (task_command("drop", state, agent), "leave it out of the run"),
+    }
+    return [step for verb, step in steps.items() if agent.end and not refusal(state, verb, agent)]
 
 
 def take_over(state: RunState, agent: AgentState) -> list[Step]:
     """How to do the task's work yourself with plain git, and hand it back."""
-    if not (revisions(state, agent) and agent.writes and state.opened.base):
+    if refusal(state, "hand_back", agent):
         return []
     branch = shlex.quote(f"{state.run}-{ref_part(agent.name)}")
     start = Refs(state.run).task(agent.name) if agent.commit or agent.whole_work else str(state.tip)

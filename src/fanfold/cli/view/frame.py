@@ -7,6 +7,7 @@ from rich.text import Text
 
 from fanfold.cli.view.rows import elapsed, label, table
 from fanfold.cli.view.units import clock, spend
+from fanfold.core.attention import succeeded
 from fanfold.core.state import AgentState, RunState
 
 _MOST_ROWS = 20
@@ -52,7 +53,7 @@ def counts(agents: list[AgentState]) -> list[Text]:
 
 def _group(agent: AgentState) -> str:
     if agent.end and agent.status in ("done", "unchanged"):
-        return "ok" if agent.end.ok else "failed"
+        return "ok" if succeeded(agent) else "failed"
     return agent.status
 
 

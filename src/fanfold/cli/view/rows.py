@@ -9,6 +9,7 @@ from rich.text import Text
 
 from fanfold.cli.view.units import clock
 from fanfold.core.accounts import awaited
+from fanfold.core.attention import succeeded
 from fanfold.core.codes import WITHHELD
 from fanfold.core.state import AgentState
 from fanfold.core.text import listing, one_line, plural
@@ -56,9 +57,11 @@ def change(agent: AgentState) -> str:
 def mark(agent: AgentState, now: float) -> tuple[str, str]:
     """A symbol and a style. The symbol alone tells the states apart, for a terminal with no colour."""
     if agent.end:
-        if agent.end.ok:
+        if agent.status == "dropped":
+            return "⊘", "dim"
+        if succeeded(agent):
             return ("✓", "green") if agent.status == "done" or agent.parent else ("=", "yellow")
-        return ("✗", "red") if agent.status in ("failed", "done") else ("-", "yellow")
+        return ("✗", "red") if agent.status in ("failed", "done", "unchanged") else ("-", "yellow")
     if agent.status == "queued":
         return "·", "dim"
     if agent.status == "waiting":
@@ -99,6 +102,10 @@ def _quiet(agent: AgentState, now: float) -> bool:
 def _ending(agent: AgentState) -> str:
     end = agent.end
     assert end
+    if end.status == "dropped":
+        return "dropped"
+    if agent.landing and not end.ok:
+        return f"its earlier version stays merged; {end.status}: {why_not_ok(agent).partition(chr(10))[0]}"
     if end.reason and end.reason.code in WITHHELD:
         return f"{end.status}, {why_not_ok(agent)}"
     if end.reason:
@@ -110,6 +117,8 @@ def _ending(agent: AgentState) -> str:
         return f"{end.status}: {why}" if labelled else why
     if agent.duty == "review" and agent.answer:
         return "approves" if agent.answer.value["approved"] else "does not approve"
+    if agent.duty == "arbitrate" and not succeeded(agent):
+        return "did not resolve the conflict"
     if agent.commit and not agent.task.get("land", True):
         return "passes, and is kept" if agent.checks else "kept"
     if agent.parent and agent.commit and not agent.duty:

@@ -1,4 +1,4 @@
-"""A run in a few lines: what landed, what did not and why, and the next command."""
+"""A run in a few lines: what needs a person, what landed, and the next command."""
 
 import shlex
 import time
@@ -7,18 +7,19 @@ from contextlib import suppress
 from rich.text import Text
 
 from fanfold.cli.output import print_json, print_value
+from fanfold.cli.view.attention import attention_lines, step_lines, tally
 from fanfold.cli.view.rows import Terminal, change, table
 from fanfold.cli.view.units import clock, spend
 from fanfold.core.accounts import awaited
+from fanfold.core.attention import attention
 from fanfold.core.codes import Code
 from fanfold.core.report import report
 from fanfold.core.state import AgentState, RunState
-from fanfold.core.text import inert, listing, one_line, plural
-from fanfold.core.waiting_for_user import next_steps, still_failing, why_not_ok
+from fanfold.core.text import listing, one_line, plural
+from fanfold.core.waiting_for_user import still_failing
 
 EXIT_CODES = {"done": 0, "paused": 3}
 _MOST_ROWS = 20
-_MOST_BLOCKED = 5
 
 
 def print_summary(
@@ -35,14 +36,20 @@ def print_summary(
     rows = table(shown, columns, now, told=state.reason)
     if len(shown) < len(agents):
         rows.append(Text(f"    and {len(agents) - len(shown):,} more", style="dim"))
-    words = [Text(f"  ! {one_line(text, 600)}", style="yellow") for text in _warnings(state, closing, missed)]
-    words += [Text(f"  ? {line}", style="yellow") for line in _blocked(tasks)]
+    items = attention(state)
+    needs = list(attention_lines(items, state.run, closing=closing))
+    notices = [each.text for each in state.notices if missed or not closing or each.about == "flaky_check"]
+    words = [Text(f"  ! {one_line(text, 600)}", style="yellow") for text in notices]
+    if len(rows) > _MOST_ROWS and (counts := tally(items)):  # The list has scrolled out of sight.
+        words.append(Text(f"  Listed at the top: {counts}.", style="yellow"))
     words += [Text(f"  {line}") for line in _verdict(state, tasks, now)]
-    commands = _next_commands(state, tasks, len(shown) < len(agents)) if advise else []
-    width = max((len(command) for command, _ in commands), default=0)
-    words += [Text.assemble(f"    {command:{width}}  ", (what, "dim")) for command, what in commands]
+    if state.reason and state.reason.code in (Code.BLOCKED, Code.STOPPED, Code.PAUSED):
+        words.append(Text(f"  {one_line(state.reason.message, 600)}"))
+    words += step_lines(_next_commands(state, tasks, len(shown) < len(agents)) if advise else [], 4)
     with suppress(OSError):  # The terminal has gone.
         console.line()
+        if needs:
+            console.print(Text("\n").join([*needs, Text()]), soft_wrap=True)
         for row in rows:
             console.print_row(row)
         console.line()
@@ -60,29 +67,6 @@ def print_result(state: RunState, *, as_json: bool, missed: bool = False) -> Non
 
 def exit_code(state: RunState) -> int:
     return EXIT_CODES.get(state.status, 1)
-
-
-def _warnings(state: RunState, closing: bool, missed: bool) -> list[str]:
-    """A closing summary omits notices already shown, except one of a flaky check."""
-    notices = [each.text for each in state.notices if missed or not closing or each.about == "flaky_check"]
-    flags = [
-        f"{agent.name} {flag.message}."
-        for agent in state.agents.values()
-        for flag in agent.flags
-        if agent.id in state.landed
-    ]
-    if closing and flags[_MOST_ROWS:]:
-        flags[_MOST_ROWS:] = [f"And {len(flags) - _MOST_ROWS:,} more such changes: fanfold show"]
-    return notices + flags
-
-
-def _blocked(tasks: list[AgentState]) -> list[str]:
-    """A row is cut to the terminal's width, and a person needs the whole question or reason."""
-    blocked = [a for a in tasks if a.status == "blocked" and a.holds_run and (a.withheld or a.needs_opinion)]
-    lines = [one_line(f"{agent.name}, {why_not_ok(agent)}", 600) for agent in blocked[:_MOST_BLOCKED]]
-    if more := len(blocked) - len(lines):
-        lines.append(f"And {more:,} more: fanfold show")
-    return lines
 
 
 def _worth_showing(agents: list[AgentState]) -> list[AgentState]:
@@ -104,10 +88,11 @@ def _failed(agent: AgentState) -> bool:
 def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]:
     merged = sum(agent.id in state.landed for agent in agents)
     ok = sum(bool(agent.end and agent.end.ok) for agent in agents)
-    branch, total = state.published.branch, f"{len(agents):,}"
+    kept = [agent for agent in agents if not agent.is_dropped]
+    branch, total = state.published.branch, f"{len(kept):,}"
     red = still_failing(state)
     if merged:  # Read-only tasks and candidates have nothing to merge, so they do not count.
-        meant = (a for a in agents if a.task.get("land", True) and not (a.duty or a.task.get("read_only")))
+        meant = (a for a in kept if a.task.get("land", True) and not (a.duty or a.task.get("read_only")))
         total = f"{sum(not (a.status == 'done' and not a.commit) for a in meant):,}"
     share = plural(merged, "change") if state.teams else f"{merged:,} of {total}"  # Turns are not tasks.
     if branch and state.published.commit == state.tip:
@@ -120,6 +105,8 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
         lines = ["Nothing has landed." if wrote else f"{ok:,} of {total} done."]
     if idle := sum(agent.status == "unchanged" for agent in agents):
         lines[0] += f" {idle:,} changed nothing."
+    if dropped := sum(agent.is_dropped for agent in agents):
+        lines[0] += f" {dropped:,} dropped."
     if resolved := [each.path for agent in agents for each in agent.resolved]:
         paths = one_line(listing(list(dict.fromkeys(resolved))), 200)
         lines.append(f"{plural(len(resolved), 'conflict')} settled with no model, in {paths}.")
@@ -139,8 +126,6 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
     lines += [one_line(f"Waiting for {awaited(hold)}.") for hold in state.holds]
     if urls := [proposal.url for proposal in state.proposals.values()]:
         lines.append(f"{plural(len(urls), 'pull request')}: {listing(urls)}")
-    if state.reason and state.reason.code != Code.INTERRUPTED:
-        lines += inert(state.reason.message).splitlines()[:12]
     return lines
 
 
@@ -158,15 +143,14 @@ def _next_commands(state: RunState, agents: list[AgentState], cut: bool) -> list
         commands.append(("fanfold show", "every task"))
     if state.status == "running":
         return [*commands, (f"fanfold stop {state.run}", "stop it and keep its work")]
-    for agent in [agent for agent in agents if agent.status == "blocked" and agent.holds_run][:_MOST_BLOCKED]:
-        commands += next_steps(state, agent)
-    run_failed = state.reason and state.reason.code != Code.NOTHING_LANDED
-    resumable = state.status != "done" and not state.is_gateways
-    if resumable and (run_failed or not all(agent.end and agent.end.ok for agent in agents)):
-        at_limit = state.reason and state.reason.code == Code.BUDGET
-        go_on = "go on, if you add a higher limit" if at_limit else "go on; nothing finished runs again"
-        commands.append((f"fanfold resume {state.run}", go_on))
+    # The run's own reason comes with its step, at the top. A resume leaves alone what a person has ruled out.
+    cut_short = state.reason and state.reason.code in (Code.INTERRUPTED, Code.STOPPED, Code.PAUSED)
+    unfinished = any(not (a.dismissed or a.is_dropped or (a.end and a.end.ok)) for a in agents)
+    at_limit = state.reason and state.reason.code == Code.BUDGET
+    if state.status != "done" and not state.is_gateways and (cut_short or unfinished) and not at_limit:
+        commands.append((f"fanfold resume {state.run}", "go on; nothing finished runs again"))
     if state.published.branch and state.applied != state.published.commit:
-        commands.append((f"fanfold diff {state.run}", "read the result"))
+        is_long = sum(len(agent.files) for agent in agents if agent.landing) > _MOST_ROWS
+        commands.append((f"fanfold diff {state.run}{' --grouped' * is_long}", "read the result"))
         commands.append((f"fanfold apply {state.run}", "bring it into your checkout"))
     return commands

@@ -1,6 +1,5 @@
 """Sorts the edits of a change into those that it repeats and the odd ones. No line is left out."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,6 @@ _MOST_RIVALS = 6
 _MOST_EXCEPTIONS = 6
 _NEAR = 200
 """How many tokens before an edit are read to tell where it is."""
-_QUOTED_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|(["'#]|//)""")
 
 
 @dataclass(eq=False)
@@ -49,9 +47,13 @@ class Edit:
         old, new = ("".join(line.removeprefix(self.margin) for line in side) for side in (self.old, self.new))
         return rules.tokens(old), rules.tokens(new)
 
-    def part(self, old: slice, new: slice) -> "Edit":
-        skipped = new.indices(len(self.new))[0]
-        return replace(self, line=self.line + skipped, old=self.old[old], new=self.new[new], found=[])
+    def part(self, a: int, b: int, c: int, d: int) -> "Edit":
+        """The old lines from `a` up to `b`, and the new from `c` up to `d`."""
+        before, after = (
+            self.new[c - 1] if c else self.before,
+            self.new[d] if d < len(self.new) else self.after,
+        )
+        return Edit(self.path, self.line + c, self.old[a:b], self.new[c:d], before, after)
 
 
 @dataclass
@@ -97,7 +99,11 @@ def group(diffs: Iterable[FileDiff]) -> Grouped:
     members, rest = reader.sort(edits)
     # Edits that merely touch each other are one block of lines to git, so take the odd blocks apart.
     whole = {edit for each in members.values() for edit in each}
-    parts = [part for edit in rest for part in reader.split(edit, members)]
+    sizes = Counter(
+        (len(e.old), len(e.new)) for e in edits if e in whole and len(e.found) == len(rules.rule_of(e.found))
+    )
+    shapes = list(dict.fromkeys([*(size for size, _ in sizes.most_common(_MOST_RIVALS)), (1, 1)]))
+    parts = [part for edit in rest for part in reader.split(edit, members, shapes)]
     members, odd = reader.sort([*(edit for edit in edits if edit in whole), *parts])
     groups = [Group(rule, each) for rule, each in members.items()]
     strays = {edit: None for each in groups for edit in _strays(each)}
@@ -113,6 +119,12 @@ def group(diffs: Iterable[FileDiff]) -> Grouped:
         _joined(sorted([*odd, *strays], key=lambda edit: (edit.path, edit.line))),
         sorted((each for each in groups if each.edits), key=lambda each: -len(each.edits)),
     )
+
+
+def is_prose(path: str, lead: str) -> bool:
+    """Whether what follows `lead` on its line seems to be in a string or a comment."""
+    marks = ('"', "'", "#") if path.endswith((".py", ".pyi")) else ('"', "'", "# ", "//")
+    return any(mark in rules.STRING.sub("", lead[-_NEAR:]) for mark in marks)
 
 
 def _indent(line: str) -> str:
@@ -162,24 +174,27 @@ class _Reader:
             rest += [] if parts else each
         return common, rest
 
-    def split(self, edit: Edit, common: Mapping[Rule, object]) -> list[Edit]:
-        """Into pairs of lines if they pair up. Otherwise, pairs with a common rule come off its ends."""
+    def split(self, edit: Edit, common: Mapping[Rule, object], shapes: list[tuple[int, int]]) -> list[Edit]:
+        """Into pairs of lines if they pair up. Otherwise, edits with a common rule come off its ends.
+
+        `shapes` are the numbers of old and new lines that such edits have.
+        """
         if len(edit.old) == len(edit.new):
-            return [edit.part(slice(at, at + 1), slice(at, at + 1)) for at in range(len(edit.old))]
+            return [edit.part(at, at + 1, at, at + 1) for at in range(len(edit.old))]
         front: list[Edit] = []
         back: list[Edit] = []
-        old, new = len(edit.old), len(edit.new)
+        a, b, c, d = 0, len(edit.old), 0, len(edit.new)
         for taken in (front, back):
-            while len(front) + len(back) < min(old, new):
-                i, j = (len(front),) * 2 if taken is front else (old - len(back) - 1, new - len(back) - 1)
-                pair = edit.part(slice(i, i + 1), slice(j, j + 1))
-                if rules.rule_of(self._read(pair)) not in common:
+            while True:
+                fitting = [(old, new) for old, new in shapes if old <= b - a and new <= d - c]
+                ends = [(a, a + i, c, c + j) if taken is front else (b - i, b, d - j, d) for i, j in fitting]
+                parts = (edit.part(*end) for end in ends)
+                if not (part := next((p for p in parts if rules.rule_of(self._read(p)) in common), None)):
                     break
-                taken.append(pair)
-        middle = edit.part(slice(len(front), old - len(back)), slice(len(front), new - len(back)))
-        middle.before = front[-1].new[0] if front else edit.before
-        middle.after = back[-1].new[0] if back else edit.after
-        return [*front, middle, *back[::-1]]
+                taken.append(part)
+                i, j = len(part.old), len(part.new)
+                a, b, c, d = (a + i, b, c + j, d) if taken is front else (a, b - i, c, d - j)
+        return [*front, *([edit.part(a, b, c, d)] if a < b or c < d else []), *back[::-1]]
 
     def _read(self, edit: Edit) -> Found:
         if edit.sides not in self._known:
@@ -244,15 +259,25 @@ def _surroundings(edit: Edit, rule: Rule, nth: int) -> Iterator[tuple[str, str]]
         yield "at", "the top" if edit.line <= FEW else "a later line"
         yield "made", "again" if nth else "once"
         return
-    for rewrite, at in edit.found:
+    for rewrite, at, end in edit.found:
         if rewrite not in rule:
             continue
-        lead = "".join(old[max(at - _NEAR, 0) : at])
-        is_text = any(found[1] for found in _QUOTED_OR_COMMENT.finditer(lead.rpartition("\n")[2]))
-        yield "in", "a string or comment" if is_text else "code"
+        lead = "".join(old[max(at - _NEAR, 0) : at]).rpartition("\n")[2]
+        yield "in", "a string or comment" if is_prose(edit.path, lead) else "code"
         if rewrite == rule[0] and not any(map(rules.is_word, rewrite.old)):
             yield "in a call of", _callee(old[max(at - _NEAR, 0) : at])
             yield "before", "".join(old[at : at + 1])
+            yield "around", _outline(old[at:end])
+
+
+def _outline(text: Tokens) -> str:
+    """Its form, with no names and nothing that is in brackets, such as `x() + x`."""
+    depth, kept = 0, []
+    for token in rules.tokens(rules.STRING.sub("x", "".join(text))):
+        depth -= token in ")]}"
+        kept += [] if depth > 0 else ["x" if rules.is_word(token) else token]
+        depth += token in "([{"
+    return "".join(kept)
 
 
 def _callee(lead: Tokens) -> str:
@@ -278,8 +303,10 @@ def _strays(group: Group) -> Iterator[Edit]:
         if len(others) * 9 > len(values[usual]) or not usual:
             continue
         group.usual[name] = usual
+        if len(others) > _MOST_EXCEPTIONS:
+            others = [edit for each in values.values() if len(each) <= FEW for edit in each]
         for edit in others if len(others) <= _MOST_EXCEPTIONS else ():
-            edit.why = f"a repeated edit, but the others are {name} {usual}"
+            edit.why = f"a repeated edit, but nearly all are {name} {usual}"
             yield edit
 
 

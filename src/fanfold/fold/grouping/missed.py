@@ -2,11 +2,12 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fanfold.fold.grouping import rules
-from fanfold.fold.grouping.groups import FEW, Group, Grouped
+from fanfold.fold.grouping.groups import FEW, Edit, Group, Grouped, is_prose
 from fanfold.trees.git import shown
 from fanfold.trees.repository import Repository
 
@@ -37,45 +38,83 @@ def missed(repo: Repository, commit: str, grouped: Grouped, *, everywhere: bool)
     odd = {(edit.path, edit.line + at) for edit in grouped.odd for at in range(len(edit.new))}
     groups = [each for each in grouped.groups[:_MOST_SEARCHED] if len(each.edits) > FEW]
     tree, asked = repo.searchable(commit), set()
-    for number, group in enumerate(groups, 1):
+    targets = [_target(group) for group in groups]
+    for number, (group, target) in enumerate(zip(groups, targets, strict=True), 1):
         kinds = {posixpath.splitext(path)[1] for path in group.paths}
-        if (target := _target(group)) and target[0] not in asked:
-            text, stays = target
-            asked.add(text)
+        if target and target not in asked:
+            asked.add(target)
+            stays = any(target in line for line in group.example.new)
             places = [
                 place
-                for place in _search(repo, tree, text)
+                for place in _search(repo, tree, target, in_code=stays)
                 if (place.path, place.line) not in (written if stays else odd)
                 if place.path in changed or (everywhere and posixpath.splitext(place.path)[1] in kinds)
             ]
-            # Text that is left in more places than it was changed in is not what the edit went by.
-            if 0 < len(places) <= sum(len(each.edits) for each in groups if _target(each) == target):
-                yield Missed(
-                    number, f"`{text}` is unchanged", sorted(places, key=lambda p: p.path not in changed)
-                )
+            made = [each for each, other in zip(groups, targets, strict=True) if other == target]
+            if places := _likeliest(places, target, [edit for each in made for edit in each.edits]):
+                yield Missed(number, f"`{target}` is unchanged", places)
         if not group.example.old and (paths := _lacking(repo, tree, group, groups, kinds, everywhere)):
             yield Missed(number, "it is not made", [Place(path) for path in paths])
 
 
-def _target(group: Group) -> tuple[str, bool] | None:
-    """The text that the edit seems to look for, and whether that is still there afterwards."""
-    texts = [
-        line.strip() for each in group.rule for run in rules.literals(each.old) for line in run.split("\n")
+def _target(group: Group) -> str:
+    """The text that the edit seems to look for: what it removes, or else what is always where it is made."""
+    runs = (run for each in group.rule for run in rules.literals(each.old))
+    texts = [line.strip() for run in runs for line in run.split("\n")]
+    if text := max((text for text in texts if re.search(r"\w\w", text)), key=len, default=""):
+        return text[:_LONGEST]
+    if rules.is_word(callee := group.usual.get("in a call of") or " "):
+        return f"{callee}("
+    places = [
+        (edit.sides[0], at) for edit in group.edits for each, at, _ in edit.found if each == group.rule[0]
     ]
-    if text := max((text for text in texts if re.search(r"\w\w", text)), key=len, default="")[:_LONGEST]:
-        return text, text in "".join(group.example.new)
-    callee, word = group.usual.get("in a call of", ""), group.usual.get("before", "")
-    if word and rules.is_word(word):
-        return word, True
-    return (f"{callee}(", True) if callee and rules.is_word(callee) else None
+    text = ""
+    for reach in (-2, -1, 0, 1):  # The two tokens on either side, as far as nearly all agree.
+        [(token, count)] = Counter(
+            old[at + reach : at + reach + 1] if at + reach >= 0 else () for old, at in places
+        ).most_common(1)
+        if token and count * 10 >= len(places) * 9 and token != ("\n",):
+            text += token[0]
+        elif reach < 0:
+            text = ""
+        else:
+            break
+    return text.lstrip() if re.search(r"\w\w", text) else ""
 
 
-def _search(repo: Repository, tree: str, text: str) -> Iterator[Place]:
+def _likeliest(places: list[Place], target: str, edits: list[Edit]) -> list[Place]:
+    """Those most like the changed lines come first, and one of each file before a second of any."""
+    lines = {(edit.path, line) for edit in edits for line in edit.old if target in line}
+    known = Counter(trait for path, line in lines for trait in _traits(path, line, target))
+    unlike = {p: sum(known[t] * 200 <= len(lines) for t in _traits(p.path, p.text, target)) for p in places}
+    # Text that is left in more places than it was changed in is not all that the edit went by.
+    if len(places) > len(edits):
+        places = [place for place in places if not unlike[place]]
+    if len(places) > len(edits):
+        return []
+    seen, rank = Counter[tuple[int, str]](), {}
+    for place in places:
+        seen[unlike[place], place.path] += 1
+        rank[place] = unlike[place], seen[unlike[place], place.path]
+    return sorted(places, key=rank.__getitem__)
+
+
+def _traits(path: str, line: str, target: str) -> Iterator[tuple[str, object]]:
+    line = line.strip()[:_LONGEST]
+    lead, _, rest = line.partition(target)
+    yield "prose", is_prose(path, lead)
+    yield "starts with a word", rules.is_word(line)
+    yield "open brackets", rest.count("(") - rest.count(")") + lead.count("(") - lead.count(")")
+    yield "has a bracket", "(" in rest or ")" in rest
+    yield "is quoted", "`" in line
+
+
+def _search(repo: Repository, tree: str, text: str, *, in_code: bool) -> Iterator[Place]:
     options = ("-IFnz", "--no-color", "--no-column", "--no-textconv", "-f", "-")
     output = repo.git.text("grep", *options, tree, "--", stdin=text.encode(), ok=(0, 1, 128))
     whole = re.compile(rf"(?:(?<!\w)|(?!\w)){re.escape(text)}(?:(?!\w)|(?<!\w))")
     for path, number, line in re.findall(rf"{tree}:([^\0]*)\0(\d+)\0(.*)\n?", output):
-        if whole.search(line):
+        if (found := whole.search(line)) and not (in_code and is_prose(path, line[: found.start()])):
             yield Place(shown(path), int(number), shown(line).strip()[:_LONGEST])
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 Tokens = tuple[str, ...]
 
 _TOKEN = re.compile(r"\w+| {4}|.", re.DOTALL)
-_STRING = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+STRING = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 # Aligning and matching are worse than linear, so each is bounded. Past a bound, an edit is odd.
 _MOST_TOKENS = 400
@@ -38,8 +38,8 @@ class Rewrite(NamedTuple):
 
 
 Rule = tuple[Rewrite, ...]
-Found = list[tuple[Rewrite, int]]
-"""The rewrites of an edit, each with where it starts among the old tokens."""
+Found = list[tuple[Rewrite, int, int]]
+"""The rewrites of an edit, each with where it starts and ends among the old tokens."""
 _Span = list[int]
 """Where a change starts and ends in the old tokens, and then in the new."""
 
@@ -63,14 +63,14 @@ def rewrites(old: Tokens, new: Tokens) -> Found:
             quotes.update((side, token) for token in changed if token in "\"'`")
         is_open = max(depths) > 0 or any(count % 2 for count in quotes.values())
         if index == len(spans) - 1 or not (is_open or any((i < b) != (j < d) for i, j, _ in moves)):
-            found.append((_rewrite(old, new, spans[first : index + 1], moves), spans[first][0]))
+            found.append((_rewrite(old, new, spans[first : index + 1], moves), spans[first][0], b))
             first, depths = index + 1, [0, 0]
     return found
 
 
 def rule_of(found: Found) -> Rule:
     """A rule that is applied several times over is the same rule."""
-    whole = tuple(rewrite for rewrite, _ in found)
+    whole = tuple(rewrite for rewrite, *_ in found)
     periods = (size for size in range(1, min(len(whole), 9)) if not len(whole) % size)
     return next((whole[:size] for size in periods if whole[size:] == whole[:-size]), whole)
 
@@ -104,7 +104,7 @@ def fit(rule: Rule, old: Tokens, new: Tokens) -> Found | None:
             after = j + len(made)
             # A kept token must follow, so that text which is put in twice is not taken for two edits.
             if new[j:after] == made and old[end : end + 1] == new[after : after + 1]:
-                stack.append((end + 1, after + 1, [*found, (rewrite, i)]))
+                stack.append((end + 1, after + 1, [*found, (rewrite, i, end)]))
     return None
 
 
@@ -149,7 +149,7 @@ def _bindings(
 
 def _shape(kept: Tokens) -> str:
     depth, shape = 0, "one"
-    for char in _STRING.sub("", "".join(kept)):
+    for char in STRING.sub("", "".join(kept)):
         depth += _DEPTH.get(char, 0)
         if depth < 0 or char in "\"'":
             return "part"
