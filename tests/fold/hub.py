@@ -25,6 +25,7 @@ class Hub(ThreadingUnixStreamServer):
         super().__init__(address, Handler)
         self.remote, self.down, self.later_pages, self.ids = remote, False, 0, count(100)
         self.pulls, self.said, self.runs, self.resolved = [], [], [], set()
+        self.checks, self.statuses, self.lacks = [], [], None
         self.rights = {"me": "write", "ann": "admin"}
 
     def say(self, kind, login, body, pull=1, **fields):
@@ -59,7 +60,9 @@ class Handler(BaseHTTPRequestHandler):
         address, size = urlsplit(self.path), int(self.headers["Content-Length"] or 0)
         self.asked, self.query = json.loads(self.rfile.read(size) or "{}"), dict(parse_qsl(address.query))
         self.address, self.status, self.extra = address.path, 200, {}
-        if address.path.endswith("graphql"):
+        if self.server.lacks and re.search(self.server.lacks, address.path):
+            self.status, reply = 404, {"message": "Not Found"}
+        elif address.path.endswith("graphql"):
             reply = self.graphql(self.asked["query"], self.asked.get("variables") or {})
         else:
             reply = self.rest(address.path.strip("/").split("/"))
@@ -117,9 +120,9 @@ class Handler(BaseHTTPRequestHandler):
                 checks = [
                     run | {"app": {"slug": "github-actions"}} for run in hub.runs if run["head_sha"] == commit
                 ]
-                return {"check_runs": self.page(checks)}
+                return {"check_runs": self.page(checks + hub.checks)}
             case "GET", ["commits", _, "status"]:
-                return {"statuses": []}
+                return {"statuses": self.page(hub.statuses)}
         self.status = 404
         return {"message": "Not Found"}
 

@@ -8,7 +8,7 @@ from fanfold.core import events as ev
 from fanfold.core.state import RunState
 from fanfold.core.values import FileChange, Reason
 from fanfold.fold.pull_requests import description
-from fanfold.fold.pull_requests.ci import end_of_log
+from fanfold.fold.pull_requests.ci import end_of_log, failures
 from fanfold.fold.pull_requests.comments import Conversation
 from fanfold.fold.pull_requests.destination import find_destination
 from fanfold.fold.pull_requests.github import GitHub
@@ -239,6 +239,7 @@ def test_a_maintainers_commits_stay_on_the_branch(repo, hub, tmp_path):
     theirs = push_as_maintainer(hub, tmp_path, branch, {"broken": "1"})
     why = report("add", "-t", "touch d", code=1)["reason"]["message"]
     assert "fail the check" in why and git(hub.remote, "rev-parse", branch) == theirs
+    assert f"--branch {theirs[:12]}" in why
 
 
 async def test_a_fork_is_found_however_the_remotes_are_set_up(repo, hub, tmp_path, monkeypatch):
@@ -284,6 +285,24 @@ def test_no_right_to_push_is_found_first_and_a_forks_author_hears_those_who_are_
     assert "Ignored member" in notices(report("resume", "--pr")) and len(hub.pulls) == 1
     changed = git(tmp_path / "fork.git", "diff", "--name-only", "main", branch)
     assert changed.split() == ["a", "by-bob", "by-me", "by-owner"]
+
+
+async def test_other_ci_is_read_too_and_what_github_does_not_answer_is_named(repo, hub):
+    github, told = GitHub(repo, HOST, "acme", "shop"), []
+    hub.fail("c", "Boom")
+    hub.checks.append({"id": 1, "name": "types", "conclusion": "failure", "output": {"summary": "a.py:1"}})
+    hub.statuses += [{"context": state, "state": state} for state in ("success", "pending", "error")]
+    hub.lacks = "/actions/runs|/reviews|graphql"
+    found = await failures(github, "c", (), told.append)
+    assert [(each.name, each.output) for each in found] == [
+        ("test", "Boom"),
+        ("types", "a.py:1"),
+        ("error", ""),
+    ]
+    hub.say("line", "ann", "Why?", path="a.py")
+    (remark,) = await Conversation(github, "1", told.append).remarks(())
+    assert remark.comment.text == "Why?"
+    assert all(word in text for word, text in zip(["workflow runs", "review", "resolved"], told, strict=True))
 
 
 @pytest.mark.parametrize("count", [60, 1_500, 6_000])

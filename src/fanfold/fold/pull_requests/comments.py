@@ -94,13 +94,13 @@ class Conversation:
     notice: Callable[[str], None] = lambda text: None
 
     async def remarks(self, relayed: Container[str]) -> list[Remark]:
-        reviews = await self._read("review", f"/pulls/{self.number}/reviews")
+        reviews = await self._try("review", f"/pulls/{self.number}/reviews")
         pending = {review.id for review in reviews if review.state == "PENDING"}
-        on_lines = await self._read("line", f"/pulls/{self.number}/comments")
+        on_lines = await self._try("line", f"/pulls/{self.number}/comments")
         said = [
             *(review for review in reviews if review.state not in ("PENDING", "DISMISSED")),
             *(comment for comment in on_lines if comment.pull_request_review_id not in pending),
-            *await self._read("conversation", f"/issues/{self.number}/comments"),
+            *await self._try("conversation", f"/issues/{self.number}/comments"),
         ]
         said = [comment for comment in said if comment.text and not comment.text.startswith(OWN_MARK)]
         if threads := {each.thread for each in said if each.kind == "line" and each.key not in relayed}:
@@ -142,6 +142,13 @@ class Conversation:
 
     async def _read(self, kind: str, below: str) -> list[Comment]:
         return [each.model_copy(update={"kind": kind}) for each in await self.hub.items(Comment, below)]
+
+    async def _try(self, kind: str, below: str) -> list[Comment]:
+        try:
+            return await self._read(kind, below)
+        except FanfoldError as error:
+            self.notice(f"Its {kind} comments could not be read, and wait for the next time. {error.message}")
+            return []
 
     async def _nodes(self, query: str, field: str) -> list[Any]:
         hub = self.hub

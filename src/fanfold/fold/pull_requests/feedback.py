@@ -85,11 +85,9 @@ class Feedback:
             f"{self._state.history[agent].name} ({len(items):,})" for agent, items in self._items.items()
         ]
         line = (
-            f"comments and CI failures go to {listing(counts, 10)}"
-            if counts
-            else "no new comment or CI failure for an agent"
+            f"comments and CI failures go to {listing(counts, 10)}" if counts else "no message for any agent"
         )
-        events = [Announced(one_line(line, 1_000)), *self._notices]
+        events = [Announced(one_line(f"from GitHub: {line}", 1_000)), *self._notices]
         if self._waiting:
             waiting = plural(self._waiting, "more comment")
             events.append(

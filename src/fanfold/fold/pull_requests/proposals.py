@@ -26,7 +26,7 @@ from fanfold.fold.pull_requests import ci, description
 from fanfold.fold.pull_requests.comments import Conversation
 from fanfold.fold.pull_requests.destination import Destination, find_destination
 from fanfold.fold.pull_requests.feedback import Feedback
-from fanfold.fold.pull_requests.remote_branch import CheckerOf, RemoteBranch, task_part
+from fanfold.fold.pull_requests.remote_branch import CheckerOf, RemoteBranch
 from fanfold.fold.signing import Signer
 from fanfold.trees.repository import Repository
 
@@ -67,7 +67,7 @@ class PullRequests:
                 "bad_base", "--pr needs a branch to propose onto. Check one out, or give --base."
             )
         self._repo, self._state, self._emit = repo, state, emit
-        self._each |= any(map(task_part, state.proposals))
+        self._each |= any(map(_task_part, state.proposals))
         try:
             opened = next((proposal.url for proposal in state.proposals.values()), None)
             to = self._to = await find_destination(repo, base, onto, opened)
@@ -108,7 +108,7 @@ class PullRequests:
                 remarks = await conversation.remarks(state.relayed)
                 failures = await ci.failures(conversation.hub, head, state.relayed, notice)
                 if remarks or failures:
-                    own = tasks.get(task_part(proposal.branch))
+                    own = tasks.get(_task_part(proposal.branch))
                     await in_thread(feedback.add, pull.url, head, own, remarks, failures)
             except FanfoldError as error:
                 notice(f"It could not be read, and is left for the next `resume --pr`. {error.message}")
@@ -274,6 +274,11 @@ class PullRequests:
         )
         known = next((pull for pull in pulls if before and pull.url == before.url), None)
         return known if known and known.is_open else next((pull for pull in own if pull.is_open), known)
+
+
+def _task_part(branch: str) -> str:
+    """Under `--pr each`, what follows the run's name."""
+    return branch.partition("--")[2]
 
 
 def _digest(texts: Sequence[str]) -> str:

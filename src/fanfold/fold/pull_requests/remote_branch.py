@@ -25,11 +25,6 @@ from fanfold.trees.repository import Repository
 CheckerOf = Callable[[], AbstractAsyncContextManager[TreeChecker]]
 
 
-def task_part(branch: str) -> str:
-    """Under `--pr each`, what follows the run's name."""
-    return branch.partition("--")[2]
-
-
 @dataclass(frozen=True, slots=True)
 class RemoteBranch:
     repo: Repository
@@ -44,8 +39,9 @@ class RemoteBranch:
         if not (head := await remote_head(repo, url, self.name)) or head in self.state.pushed:
             return head
         options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
-        await run(repo.root, "git", "fetch", *options, "--", url, f"+refs/heads/{self.name}:{self._copy}")
-        return str(await in_thread(repo.resolve, self._copy))
+        copy = Refs(self.state.run).private(f"remote/{head}")
+        await run(repo.root, "git", "fetch", *options, "--", url, f"+refs/heads/{self.name}:{copy}")
+        return str(await in_thread(repo.resolve, copy))
 
     async def push(
         self, commit: str, checks: Sequence[str], checker_of: CheckerOf, flush: Callable[[], Awaitable[None]]
@@ -76,10 +72,6 @@ class RemoteBranch:
         await run(repo.root, "git", "push", "--quiet", *lease, "--", self.to.remote, f"{head}:{ref}")
         return own
 
-    @property
-    def _copy(self) -> str:
-        return Refs(self.state.run).private(f"remote/{task_part(self.name) or '_'}")
-
     async def _merge(self, own: str, theirs: str, checks: Sequence[str], checker: TreeChecker) -> str:
         """A checked merge of `own` with what others have changed since the run's last push."""
         repo, state, message = self.repo, self.state, f"Merge the commits that were pushed to {self.name}"
@@ -95,7 +87,7 @@ class RemoteBranch:
             raise FanfoldError(
                 Code.CONFLICT,
                 f"Someone has pushed commits to {self.name} that {why}, so nothing was pushed. "
-                f"To fold them into the run: fanfold add {state.run} --branch {self._copy}",
+                f"To fold them into the run: fanfold add {state.run} --branch {theirs[:12]}",
             )
         self.emit(
             Noticed(f"Someone has pushed commits to {self.name}. They stay, merged with the new result.")
