@@ -108,9 +108,11 @@ def test_a_repeated_edit_in_a_place_unlike_the_others_is_odd():
     files = changed("get(u)", "get(u, t=5)", 30) + changed("get(f(u))", "get(f(u, t=5))")
     files += changed("old()", "new()", 30) + changed("say('old')", "say('new')")
     files += changed("a\nb\nc\nd", "# c\na\nb\nc\nd", 30) + changed("a\nb\nc\nd", "a\nb\nc\nd\n# c")
+    files += [diff_of(f"typo{n}", ["x = old", "a"] * 5, ["x = nwe", "a"] * 5) for n in range(2)]
     grouped = assert_accounted_for(files)
+    assert [sorted(each.paths) for each in grouped.rare] == [["typo0", "typo1"]]
     assert sorted(edit.new[0] for edit in grouped.odd) == ["# c\n", "get(f(u, t=5))\n", "say('new')\n"]
-    assert {rules.describe(each.rule) for each in grouped.groups} == {
+    assert {rules.describe(each.rule) for each in grouped.groups[:3]} == {
         ("", ", t=5"),
         ("old", "new"),
         ("", "# c\n"),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import accumulate
 
 from rich.text import Text
 
@@ -46,10 +47,12 @@ def grouped_json(grouped: Grouped, missed: Sequence[Missed]) -> Json:
     def whole(edit: Edit) -> Json:
         return {**place(edit), "old": edit.old, "new": edit.new}
 
+    rare = set(grouped.rare)
     groups = [
         {
             **dict(zip(("old", "new"), rules.describe(each.rule), strict=True)),
             "count": len(each.edits),
+            "rare": each in rare,
             "example": whole(each.example),
             "places": [
                 {**place(edit), "removed": len(edit.old), "added": len(edit.new)} for edit in each.edits
@@ -71,7 +74,8 @@ def grouped_lines(grouped: Grouped, missed: Sequence[Missed]) -> Iterator[Text]:
     odd = len(grouped.odd) + len(grouped.notable)
     found = f"{odd:,} odd, and {plural(repeats, 'edit')} in {plural(len(grouped.groups), 'group')}"
     yield Text(f"{_total(grouped.files)}: {found}.")
-    if odd:
+    numbers, rare = {each: at for at, each in enumerate(grouped.groups, 1)}, set(grouped.rare)
+    if odd or rare:
         yield from (Text(), Text("Odd ones", "bold"))
     for file in grouped.notable:
         counts = f", +{file.added:,} -{file.removed:,}" if file.added or file.removed else ""
@@ -83,6 +87,8 @@ def grouped_lines(grouped: Grouped, missed: Sequence[Missed]) -> Iterator[Text]:
         places = ", ".join(map(_place, [first, *others]))
         yield Text.assemble((places, "cyan"), (first.why and f"  {visible(first.why)}", "yellow"))
         yield from _edit(first)
+    for group in grouped.rare:
+        yield from _group(numbers[group], group)
     if missed:
         yield from (Text(), Text("Perhaps missed", "bold"))
     for each in missed:
@@ -94,8 +100,8 @@ def grouped_lines(grouped: Grouped, missed: Sequence[Missed]) -> Iterator[Text]:
             yield Text.assemble("  ", (visible(where), "cyan"), place.text and f"  {visible(place.text)}")
         if more := each.places[_MOST_MISSED:]:
             yield Text(f"  and {len(more):,} more, which --json lists", "dim")
-    for number, group in enumerate(grouped.groups, 1):
-        yield from _group(number, group)
+    for group in grouped.groups:
+        yield from () if group in rare else (Text(), *_group(numbers[group], group))
 
 
 def _group(number: int, group: Group) -> Iterator[Text]:
@@ -103,31 +109,38 @@ def _group(number: int, group: Group) -> Iterator[Text]:
     rule = f"  {old}  →  {new}" if old and new else f"  adds `{new}`" if new else f"  removes `{old}`"
     times = f"Group {number}: {plural(len(group.edits), 'time')} in {plural(len(group.paths), 'file')}"
     is_worth_it = group.example.old and group.example.new and len(rule) <= 100
-    yield from (Text(), Text.assemble((times, "bold"), rule if is_worth_it else ""))
-    places = [group.example, *(edit for edit in group.edits if edit is not group.example)]
-    yield Text(
-        listing([_place(edit) for edit in places], _MOST_PLACES if len(places) <= _MOST_PLACES else 2), "cyan"
-    )
+    yield Text.assemble((times, "bold"), rule if is_worth_it else "")
+    places = {edit.path: _place(edit) for edit in (*group.edits[::-1], group.example)}  # One in each file.
+    named = [places.pop(group.example.path), *sorted(places.values())]
+    yield Text(listing(named, _MOST_PLACES if len(named) <= _MOST_PLACES else 2), "cyan")
     yield from _edit(group.example)
 
 
 def _edit(edit: Edit) -> Iterator[Text]:
     """Lines that are only added or only removed are shown between their neighbours."""
-    before, after = (
-        [line] if line and not (edit.old and edit.new) else [] for line in (edit.before, edit.after)
+    old, new = (
+        [Text(f"  {mark}{_code(line)}", style) for line in side]
+        for mark, style, side in (("-", "red", edit.old), ("+", "green", edit.new))
     )
-    for mark, style, lines in (
-        (" ", "dim", before),
-        ("-", "red", edit.old),
-        ("+", "green", edit.new),
-        (" ", "dim", after),
-    ):
-        for line in lines:
-            text = visible(line.removesuffix("\n"))
-            kept = text.rstrip(" \t") if style != "dim" else text
-            ending = "" if line.endswith("\n") else "  (no newline at the end)"
-            trailing = text[len(kept) :].replace(" ", "·").replace("\t", "→")
-            yield Text.assemble((f"  {mark}{kept}".replace("\t", "→   "), style), (trailing + ending, "dim"))
+    for pair in zip(old, new, strict=True) if len(old) == len(new) else ():
+        words = [rules.tokens(line.plain[3:]) for line in pair]
+        starts = [list(accumulate(map(len, side), initial=3)) for side in words]
+        for a, b, c, d in rules.align(*words):
+            pair[0].stylize("reverse", starts[0][a], starts[0][b])
+            pair[1].stylize("reverse", starts[1][c], starts[1][d])
+    before, after = (
+        [Text(f"   {_code(line)}", "dim")] if line and not (old and new) else []
+        for line in (edit.before, edit.after)
+    )
+    yield from (*before, *old, *new, *after)
+
+
+def _code(line: str) -> str:
+    """With marks for the whitespace that one would not see."""
+    text = visible(line.removesuffix("\n"))
+    kept = text.rstrip(" \t")
+    text = (kept + text[len(kept) :].replace(" ", "·")).replace("\t", "→   ")
+    return text if line.endswith("\n") else f"{text}  (no newline at the end)"
 
 
 def _place(edit: Edit) -> str:

@@ -11,7 +11,7 @@ from fanfold.fold.grouping.rules import Found, Hole, Rule, Tokens
 from fanfold.fold.patches import FileDiff, Hunk
 
 FEW = 3
-"""An edit that is in no more files than this is odd, unless it is much of the whole change."""
+"""An edit that is in no more files than this is odd, unless the whole change is in few."""
 _MOST_RIVALS = 6
 _MOST_EXCEPTIONS = 6
 _NEAR = 200
@@ -56,7 +56,7 @@ class Edit:
         return Edit(self.path, self.line + c, self.old[a:b], self.new[c:d], before, after)
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     rule: Rule
     edits: list[Edit]
@@ -82,6 +82,12 @@ class Grouped:
     odd: list[Edit]
     groups: list[Group]
     """The most frequent first. An edit that follows two rules is in both groups."""
+
+    @cached_property
+    def rare(self) -> list[Group]:
+        """Groups that are as suspect as an odd edit, being in few files of many."""
+        widest = max((len(each.paths) for each in self.groups), default=0)
+        return [each for each in self.groups if len(each.paths) <= min(FEW, widest / FEW)]
 
 
 def is_only_counted(file: FileDiff) -> bool:
@@ -230,7 +236,7 @@ def _by_rule(edits: list[Edit]) -> dict[Rule, list[Edit]]:
 
 def _is_common(edits: list[Edit], top: int) -> bool:
     count = len(edits)
-    is_much = count == top or (count > FEW and count * 4 > top)
+    is_much = count == top or count > 2 * FEW or (count > FEW and count * 4 > top)
     return count > 1 and bool(edits[0].found) and (is_much or len({edit.path for edit in edits}) > FEW)
 
 

@@ -37,9 +37,12 @@ def missed(repo: Repository, commit: str, grouped: Grouped, *, everywhere: bool)
     written = {(edit.path, edit.line + at) for edit in edits for at in range(len(edit.new))}
     odd = {(edit.path, edit.line + at) for edit in grouped.odd for at in range(len(edit.new))}
     groups = [each for each in grouped.groups[:_MOST_SEARCHED] if len(each.edits) > FEW]
+    rare = set(grouped.rare)
     tree, asked = repo.searchable(commit), set()
     targets = [_target(group) for group in groups]
     for number, (group, target) in enumerate(zip(groups, targets, strict=True), 1):
+        if group in rare:
+            continue
         kinds = {posixpath.splitext(path)[1] for path in group.paths}
         if target and target not in asked:
             asked.add(target)

@@ -167,7 +167,7 @@ def _spans(old: Tokens, new: Tokens) -> list[_Span]:
         ends = [[0, len(old)], [0, len(new)]]
     spans: list[_Span] = []
     for i, i_end, j, j_end in zip(ends[0], ends[0][1:], ends[1], ends[1][1:], strict=False):
-        for a, b, c, d in _align(old[i:i_end], new[j:j_end]):
+        for a, b, c, d in align(old[i:i_end], new[j:j_end]):
             between = old[spans[-1][1] : a + i] if spans else ("\n",)
             if "\n" in between or any(map(is_word, between)):
                 spans.append([a + i, b + i, c + j, d + j])
@@ -176,7 +176,8 @@ def _spans(old: Tokens, new: Tokens) -> list[_Span]:
     return spans
 
 
-def _align(old: Tokens, new: Tokens) -> list[_Span]:
+def align(old: Tokens, new: Tokens) -> list[_Span]:
+    """The changes that turn `old` into `new`."""
     shortest = min(len(old), len(new))
     head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
     tail = next((at for at in range(shortest - head) if old[~at] != new[~at]), shortest - head)
