@@ -66,7 +66,7 @@ TOPICS = {
     "guides/tasks.md#require-approval-for-risky-tasks": "resume --gate",
     "guides/tasks.md#be-told-when-a-run-needs-you": "--notify",
     "concepts/merging.md#conflicts": "--arbiter",
-    "guides/tasks.md#open-a-pull-request": "--pr",
+    "guides/pull-requests.md#open-a-pull-request": "--pr",
     "concepts/security.md#the-sandbox": "--allow-write --allow-read --no-network",
     "concepts/security.md#secrets": "--env",
     "concepts/security.md#trust": "trust",
