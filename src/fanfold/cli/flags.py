@@ -132,6 +132,7 @@ class ResumeFlags:
         Risky tasks need a check and a review, and dangerous ones your approval.
     pr
         Push the result and open a pull request. `--pr each` opens one for each task.
+        On a resume, it also gives new review comments and CI failures to the agents.
     arg
         A value for a workflow. May be repeated.
     detach

@@ -51,7 +51,8 @@ def imported(repo: Repository, state: RunState, agent: AgentState, ref: str) -> 
     if is_own and agent.branch:  # The tips that it has landed on hold its earlier commits.
         known = [state.tip_for(agent), agent.branch.fork]
     else:
-        known = [state.tip, agent.work.start if agent.work else None, *repo.refs(refs.old_tips).values()]
+        earlier = repo.refs(refs.old_tips) | repo.refs(refs.private("pushed/"))
+        known = [state.tip, agent.work.start if agent.work else None, *earlier.values()]
     fork = str(repo.merge_base(head, filter(None, known)))
     rows = repo.git.fields(
         "log", "-z", "--no-show-signature", "--no-merges", "--format=%an <%ae>%n%s", head, f"^{fork}", "--"
