@@ -119,6 +119,19 @@ def test_a_repeated_edit_in_a_place_unlike_the_others_is_odd():
     }
 
 
+def test_quotes_around_any_text_and_a_removed_name_that_varies_are_one_edit_each():
+    texts = ["a b", "c", "x, y", "d", "(", " | ", ""]
+    pairs = [(f"f('{a}', '{b}')", f'f("{a}", "{b}")') for a in texts for b in texts]
+    pairs += [(f"super(C{n}, self).run()", "super().run()") for n in range(20)]
+    slips = [
+        ("f('a', 'c')", 'f("a", "d")'),
+        ("f('a')", "f(\"a')"),
+        ("super(C, other).run()", "super().run()"),
+    ]
+    grouped = group(diff_of(str(n), [old], [new]) for n, (old, new) in enumerate(pairs + slips))
+    assert [len(each.edits) for each in grouped.groups] == [49, 20] and len(grouped.odd) == 3
+
+
 def test_limits_are_for_each_file_and_counts_stay_true(repo):
     start = commit(repo, {"z.py": "diff --git a b\nold"})
     end = commit(repo, {"a.lock": "x\n" * 6_000, "b": "y" * 3 * 2**20, "z.py": "diff --git a b\nnew"})

@@ -57,7 +57,7 @@ def change(agent: AgentState) -> str:
 def mark(agent: AgentState, now: float) -> tuple[str, str]:
     """A symbol and a style. The symbol alone tells the states apart, for a terminal with no colour."""
     if agent.end:
-        if agent.status == "dropped":
+        if agent.is_dropped:
             return "⊘", "dim"
         if succeeded(agent):
             return ("✓", "green") if agent.status == "done" or agent.parent else ("=", "yellow")
@@ -104,7 +104,7 @@ def _ending(agent: AgentState) -> str:
     assert end
     if end.status == "dropped":
         return "dropped"
-    if agent.landing and not end.ok:
+    if agent.landing and not (end.ok or agent.is_dropped):
         return f"its earlier version stays merged; {end.status}: {why_not_ok(agent).partition(chr(10))[0]}"
     if end.reason and end.reason.code in WITHHELD:
         return f"{end.status}, {why_not_ok(agent)}"

@@ -7,13 +7,14 @@ from functools import cached_property
 from itertools import groupby
 
 from fanfold.fold.grouping import rules
-from fanfold.fold.grouping.rules import Found, Hole, Rule, Tokens
+from fanfold.fold.grouping.rules import Found, Hole, Rewrite, Rule, Tokens
 from fanfold.fold.patches import FileDiff, Hunk
 
 FEW = 3
 """An edit that is in no more files than this is odd, unless the whole change is in few."""
 _MOST_RIVALS = 6
 _MOST_EXCEPTIONS = 6
+_LEAST_VARIETY = 8
 _NEAR = 200
 """How many tokens before an edit are read to tell where it is."""
 
@@ -169,12 +170,14 @@ class _Reader:
         for edit in edits:
             edit.found = self._read(edit)
         self._agree(edits)
+        _allow_any_word(edits)
         members = _by_rule(edits)
         top = max(map(len, members.values()), default=0)
-        counts = {rule: len(each) for rule, each in members.items() if _is_common(each, top)}
+        counts: dict[Rule, int] = {}
         common, rest = defaultdict[Rule, list[Edit]](list), []
-        for rule, each in members.items():
-            parts = _made_of(rule, counts, len(each)) or [rule] * (rule in counts)
+        for rule, each in sorted(members.items(), key=lambda member: -len(member[1])):
+            if not (parts := _made_of(rule, counts, len(each))) and _is_common(each, top):
+                parts, counts[rule] = [rule], len(each)
             for part in dict.fromkeys(parts):
                 common[part] += each
             rest += [] if parts else each
@@ -186,7 +189,8 @@ class _Reader:
         `shapes` are the numbers of old and new lines that such edits have.
         """
         if len(edit.old) == len(edit.new):
-            return [edit.part(at, at + 1, at, at + 1) for at in range(len(edit.old))]
+            pairs = (edit.part(at, at + 1, at, at + 1) for at in range(len(edit.old)))
+            return [pair for pair in pairs if pair.old != pair.new]  # Git counts some kept blank lines.
         front: list[Edit] = []
         back: list[Edit] = []
         a, b, c, d = 0, len(edit.old), 0, len(edit.new)
@@ -225,6 +229,23 @@ class _Reader:
                     break
         for edit in edits:
             edit.found = self._known[edit.sides]
+
+
+def _allow_any_word(edits: list[Edit]) -> None:
+    """Where a line loses some fixed words and one that is seldom the same, as `super(Name, self)` does."""
+    words = defaultdict[Rewrite, Counter[Rewrite]](Counter)
+    for own, count in Counter(each for edit in edits if edit.new for each, *_ in edit.found).items():
+        places = [at for at, token in enumerate(own.old) if rules.is_word(token)]
+        for at in places if 1 < len(places) <= _MOST_RIVALS and "\n" not in own.old else ():
+            words[Rewrite((*own.old[:at], rules.ANY_WORD, *own.old[at + 1 :]), own.new)][own] = count
+    wider = {
+        own: general
+        for general, counts in words.items()
+        if len(counts) >= _LEAST_VARIETY and max(counts.values()) * 3 < counts.total()
+        for own in counts
+    }
+    for edit in edits if wider else ():
+        edit.found = [(wider.get(each, each), start, end) for each, start, end in edit.found]
 
 
 def _by_rule(edits: list[Edit]) -> dict[Rule, list[Edit]]:
@@ -270,7 +291,7 @@ def _surroundings(edit: Edit, rule: Rule, nth: int) -> Iterator[tuple[str, str]]
             continue
         lead = "".join(old[max(at - _NEAR, 0) : at]).rpartition("\n")[2]
         yield "in", "a string or comment" if is_prose(edit.path, lead) else "code"
-        if rewrite == rule[0] and not any(map(rules.is_word, rewrite.old)):
+        if rewrite == rule[0] and (rules.ANY_WORD in rewrite.old or not any(map(rules.is_word, rewrite.old))):
             yield "in a call of", _callee(old[max(at - _NEAR, 0) : at])
             yield "before", "".join(old[at : at + 1])
             yield "around", _outline(old[at:end])

@@ -63,9 +63,11 @@ def missed(repo: Repository, commit: str, grouped: Grouped, *, everywhere: bool)
 def _target(group: Group) -> str:
     """The text that the edit seems to look for: what it removes, or else what is always where it is made."""
     runs = (run for each in group.rule for run in rules.literals(each.old))
-    texts = [line.strip() for run in runs for line in run.split("\n")]
+    texts = [line.strip() for run in runs for line in run.split("\n") if rules.ANY_WORD not in line]
     if text := max((text for text in texts if re.search(r"\w\w", text)), key=len, default=""):
         return text[:_LONGEST]
+    if any(rules.ANY_WORD in each.old for each in group.rule):
+        return ""  # The words around it are in lines that have no need of the edit, too.
     if rules.is_word(callee := group.usual.get("in a call of") or " "):
         return f"{callee}("
     places = [

@@ -14,6 +14,9 @@ Tokens = tuple[str, ...]
 
 _TOKEN = re.compile(r"\w+| {4}|.", re.DOTALL)
 STRING = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+ANY_WORD = "<name>"
+"""In a pattern, a removed word that is different each time. No token can be this."""
+_QUOTES = ("'", '"', "`")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 # Aligning and matching are worse than linear, so each is bounded. Past a bound, an edit is odd.
 _MOST_TOKENS = 400
@@ -24,7 +27,7 @@ _MOST_STEPS = 5_000
 class Hole(NamedTuple):
     number: int
     shape: str
-    """`one` whole expression, a `list` of them, or a `part` with open brackets or quotes."""
+    """`one` expression, a `list` of them, a `part` with open brackets, or the `text` between two quotes."""
 
 
 Pattern = tuple[str | Hole, ...]
@@ -60,7 +63,7 @@ def rewrites(old: Tokens, new: Tokens) -> Found:
     for index, (a, b, c, d) in enumerate(spans):
         for side, changed in enumerate((old[a:b], new[c:d])):
             depths[side] += sum(_DEPTH.get(token, 0) for token in changed)
-            quotes.update((side, token) for token in changed if token in "\"'`")
+            quotes.update((side, token) for token in changed if token in _QUOTES)
         is_open = max(depths) > 0 or any(count % 2 for count in quotes.values())
         if index == len(spans) - 1 or not (is_open or any((i < b) != (j < d) for i, j, _ in moves)):
             found.append((_rewrite(old, new, spans[first : index + 1], moves), spans[first][0], b))
@@ -133,18 +136,24 @@ def _bindings(
 ) -> Iterator[tuple[int, dict[Hole, Tokens]]]:
     for index, part in enumerate(pattern):
         if isinstance(part, Hole):
-            rest = pattern[index + 1 :]
-            for end in range(at + 1, min(len(old), at + _MOST_TOKENS) + 1):
+            rest, is_text = pattern[index + 1 :], part.shape == "text"
+            for end in range(at + (not is_text), min(len(old), at + _MOST_TOKENS) + 1):
                 if next(steps, None) is None:
                     return
                 may_follow = not rest or isinstance(rest[0], Hole) or old[end : end + 1] == rest[:1]
-                if may_follow and _shape(old[at:end]) == part.shape:
+                if may_follow and _shape_at(old, at, end) == part.shape:
                     yield from _bindings(rest, old, end, {**held, part: old[at:end]}, steps)
             return
         if old[at : at + 1] != (part,):
             return
         at += 1
     yield at, held
+
+
+def _shape_at(old: Tokens, start: int, end: int) -> str:
+    quote = old[start - 1] if start else ""
+    is_text = quote in _QUOTES and old[end : end + 1] == (quote,) and quote not in old[start:end]
+    return "text" if is_text else _shape(old[start:end])
 
 
 def _shape(kept: Tokens) -> str:
@@ -225,7 +234,7 @@ def _rewrite(old: Tokens, new: Tokens, spans: list[_Span], moves: list[tuple[int
     kept = [(one[1], one[3], two[0] - one[1]) for one, two in pairwise(spans)]
     kept += [(i, j, size) for i, j, size in moves if start <= i < end and new_start <= j < new_end]
     holes = [
-        (i, j, size, Hole(number, _shape(old[i : i + size])))
+        (i, j, size, Hole(number, _shape_at(old, i, i + size)))
         for number, (i, j, size) in enumerate(sorted(kept))
     ]
 
