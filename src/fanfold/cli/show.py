@@ -107,7 +107,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
         "output": receipt.output,
     }
     seen = [item.text for item in change_items(state, agent) if item.kind != "merge"] if agent.landing else []
-    to_read = [*(one_line(flag.message, 600) for flag in agent.flags), *seen]
+    to_read = [*seen, *(flag.message for flag in agent.flags if agent.revised or not agent.landing)]
     unblocking = next_steps(state, agent)
     answers = awaits_reply(agent) and not agent.inbox  # Then both lists begin with `send`.
     steps = dict([*unblocking, *revisions(state, agent)[answers:]])

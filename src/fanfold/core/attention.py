@@ -192,7 +192,9 @@ def change_items(state: RunState, agent: AgentState) -> Iterator[Item]:
     tests = [*removed, *(file.path for file in edited)]
     for flag in flags:
         kind = _KIND_OF_FLAG.get(flag.code, "flag")
-        yield item(kind, flag.code, flag.message, tests if kind == "tests" else ())
+        unnamed = [path for path in tests if flag.code == Code.WEAKENS_TESTS and path not in flag.message]
+        text = f"{flag.message}, and changes {listing(unnamed)}" if unnamed else flag.message
+        yield item(kind, flag.code, text, tests if kind == "tests" else ())
     if tests and not any(flag.code == Code.WEAKENS_TESTS for flag in flags):
         code = "edits_tests" if any(file.removed or not file.added for file in edited) else "adds_to_tests"
         counts = [f"{file.path} (+{file.added} -{file.removed})" for file in edited]
