@@ -40,7 +40,7 @@ TOPICS = {
     "concepts/runs.md#applying": "apply",
     "concepts/runs.md#cleaning-up": "clean",
     "reference/output.md#the-report": "show ps --json",
-    "guides/monitoring.md#use-the-dashboard": "show serve",
+    "guides/dashboard.md": "show serve",
     "guides/gateway.md": "serve",
     "reference/gateway.md#routing": "route",
     "guides/cluster.md": "node cluster --cluster --exchange --labels",

@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from fanfold.core.report import receipt_json, report
+from fanfold.core.attention import attention
+from fanfold.core.report import item_json, receipt_json, report
 from fanfold.core.state import RunState
 from fanfold.core.values import Json
 from fanfold.core.waiting_for_user import needs
 
 MOST_CHARS = 24_000
+_MOST_ITEMS = 10
 _LEAST_SHARE = 1_000
 _WHOLE = ("name", "id", "parent", "output", "sha256", "commit", "tree")
 
@@ -20,6 +22,7 @@ def bounded(state: RunState, offset: int = 0) -> Json:
     agents = state.ordered()
     failed = [agent.name for agent in agents if agent.end and not agent.end.ok and not agent.parent]
     head = {**report(replace(state, agents={})), "needs": needs(state), "not_ok": failed}
+    head["attention"] = [item_json(item) for item in attention(state)[:_MOST_ITEMS]]
     head = _fitted(head, MOST_CHARS // 4)
     head |= {"total_tasks": len(agents), "counts": dict(Counter(agent.status for agent in agents))}
     room = MOST_CHARS - size(head) - 50
