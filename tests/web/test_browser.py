@@ -84,9 +84,13 @@ async def test_a_whole_review_from_the_page_alone(tmp_path, monkeypatch, unconfi
     await expect(file("package-lock.json")).to_have_text(re.compile(r"generated.*\+6,000 −0Read$"))  # noqa: RUF001
     await page.go_back()
 
-    await page.get_by_role("tab", name="Diff").click()
+    await page.get_by_role("tab", name="Grouped").click()
+    await expect(panel).to_contain_text("49 times in 49 files")
+    await panel.get_by_role("link", name="shop/refund_jobs.py").first.click()
+    await expect(file("shop/refund_jobs.py").get_by_text("log.debug")).to_be_in_viewport()
     await expect(file("docs/banner.png")).to_contain_text("48,000 bytes")
     await expect(file("docs/index.md")).to_contain_text("renamed from docs/old-name.md")
+    await page.get_by_label("Files").get_by_role("link", name="test_prices.py").click()
     for button, comment in (("Comment on line 4", shop.COMMENT), ("Comment on removed line 4", "Like this.")):
         await test.get_by_role("button", name=button).click()
         await test.get_by_role("textbox").fill(comment)

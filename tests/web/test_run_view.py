@@ -13,7 +13,7 @@ from fanfold.cli.view.rows import state_text
 from fanfold.core import events as ev
 from fanfold.core.errors import UsageError
 from fanfold.core.state import RunState
-from fanfold.core.values import Usage
+from fanfold.core.values import Reason, Usage
 from fanfold.fold.patches import Hunk
 from fanfold.store.runs import find_run
 from fanfold.web import excerpts, export, highlight, serializers
@@ -161,6 +161,14 @@ def test_a_reviewer_that_refuses_and_an_arbiter_that_gives_up_get_no_tick():
         state.apply(ev.Ended(duty, "done"))
         assert serializers.row(state, state.history[duty])["tone"] == "declined"
     assert serializers.heading(state)["tasks"] == {"queued": 1}
+
+
+def test_a_failed_check_of_the_run_leads_with_its_output_and_a_next_step():
+    state = RunState()
+    state.apply(ev.RunOpened("run", ".", {}))
+    state.apply(ev.RunClosed("failed", Reason("final_check_failed", "it fails:\nfirst\nsecond")))
+    ((item,),) = serializers.overview(state, [])["attention"][0]["groups"]
+    assert (item["text"], item["detail"], item["verbs"]) == ("it fails:", "first\nsecond", ["resume"])
 
 
 def test_html_does_not_go_with_json(repo):

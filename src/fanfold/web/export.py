@@ -1,5 +1,6 @@
 """A run as one HTML file: the page, with the responses that it would have fetched from a server."""
 
+import json
 import time
 from collections.abc import Iterable
 
@@ -48,8 +49,9 @@ def export(folder: RunFolder, state_text: StateText) -> bytes:
             f"agents/{agent}/log": view.log(agent, limit=limit),
             f"agents/{agent}/output": view.output(agent, limit),
         }
-    # Prompts and diffs are stored unredacted, and this file is meant to be shared.
-    record = redact_values({"changes": whole, "answers": answers}, redact)
+    # Prompts and diffs are stored unredacted, and this file is meant to be shared. JSON has no tuples,
+    # which would be passed over.
+    record = redact_values(json.loads(json.dumps({"changes": whole, "answers": answers})), redact)
     record["answers"]["grouped"] = view.grouped(redact)
     for key, (repo, file) in files.items():
         record["answers"][f"diff/{key}"] = diffs.lines(repo, file, slice(None), limit, deadline, redact)

@@ -17,7 +17,7 @@ function attentionItem({ kind, code: reason, agent: id, name, text, detail, ref,
       el("p", {}, id && link({ agent: id }, { class: "task" }, name), withCode(agent.answerable ? text.replace(`${reason}: `, "") : text)),
       ref && el("p", { class: "paths" }, "Its work is kept on", el("code", {}, ref)),
       others.length > 0 && el("p", { class: "paths" }, kind === "skipped" ? "It comes after" : "It met", others.map((other) => link({ agent: other }, {}, other))),
-      paths.length > 0 && el("p", { class: "paths" }, paths.map((file) => link({ agent: id, tab: "Diff", file }, {}, el("code", {}, file)))),
+      paths.length > 0 && el("p", { class: "paths" }, paths.slice(0, 4).map((file) => link({ agent: id, tab: "Diff", file }, {}, el("code", {}, file)))),
       more.length > 0 && el("details", { open: kind === "run" ? "" : null }, el("summary", {}, detail ? "Output and next steps" : "Next steps"), more)),
     span("buttons", landed && link({ agent: id, tab: "Diff" }, { class: "button" }, "See the change"), commandButtons(offered, agent)));
 }

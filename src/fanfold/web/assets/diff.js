@@ -11,6 +11,11 @@ const nearScreen = new IntersectionObserver(
   (entries) => entries.forEach((entry) => entry.isIntersecting && entry.target.fetchLines()),
   { root: byId("content"), rootMargin: "600px" });
 
+// The files above the one that an address names grow as they load. It stays in place until the reader moves.
+let pinned = null;
+const growth = new ResizeObserver(() => pinned?.isConnected && pinned.scrollIntoView());
+for (const kind of ["wheel", "pointerdown", "keydown"]) addEventListener(kind, () => (pinned = null), { passive: true });
+
 // A row is a sign, an old and a new line number, and tokens: each a text and its classes.
 function lineView([sign, before, after, tokens], onComment) {
   const text = el("code", {}, tokens.map(([words, classes]) => (classes ? span(classes, words) : words)));
@@ -74,6 +79,7 @@ function drawFiles(page, { files, all, added, removed, missing }, ask, agent) {
   if (!page.list?.isConnected) {
     Object.assign(page, { views: new Map(), most: FILES_AT_ONCE, list: el("nav", { "aria-label": "Files" }), column: el("div") });
     content.replaceChildren(el("div", { class: "change" }, page.list, page.column));
+    growth.observe(page.column);
   }
   const more = () => files.length > page.most
     ? el("button", { class: "more", onclick: () => ((page.most += FILES_AT_ONCE), drawAll()) }, `Show more (${plural(files.length - page.most, "file")} left)`)
@@ -102,7 +108,10 @@ function drawFiles(page, { files, all, added, removed, missing }, ask, agent) {
     drawList();
   }
   function reveal(file) {
-    Object.assign(page.views.get(file.key), { open: true }).scrollIntoView();
+    pinned = Object.assign(page.views.get(file.key), { open: true });
+    pinned.scrollIntoView();
+    const entry = page.list.querySelector("[aria-current]");
+    if (entry && Math.abs(entry.offsetTop - page.list.scrollTop - page.list.clientHeight / 2) > page.list.clientHeight / 2) page.list.scrollTop = entry.offsetTop - 60;
   }
   page.drawList = drawList;
   page.followAddress = () => {

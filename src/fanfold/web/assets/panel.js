@@ -24,7 +24,9 @@ function drawPanel() {
   if (onShow.key !== key) {
     onShow = { key, next: 0 };
     nearScreen.disconnect();
+    growth.disconnect();
     content.replaceChildren();
+    content.scrollTop = 0;
   }
   onShow.followAddress?.();
   load(onShow);
