@@ -85,3 +85,28 @@ def test_an_agent_cli_that_is_logged_out_does_not_hold_up_a_clean_merge(repo, no
     (no_worker / "claude").chmod(0o755)
     branch(repo, "one", {"one": ""})
     assert endings(report("merge", "one")) == {"one": "merged"}
+
+
+def test_a_branch_is_whole_whatever_has_been_merged_dropped_or_applied_before(repo, no_worker):
+    def held(ref):
+        return set(git(repo, "ls-tree", "--name-only", ref).split()) - {"README.md", "config.txt"}
+
+    branch(repo, "shared", {"shared": ""})
+    branch(repo, "one", {"one": ""}, start="shared")
+    branch(repo, "two", {"two": ""}, start="shared")
+    first = report("merge", "one")
+    result, own = first["branch"], f"refs/fanfold/{first['run']}/one"
+    git(repo, "switch", "-q", "two")
+    fanfold("add", "--branch", "HEAD")
+    git(repo, "switch", "-q", "main")
+    fanfold("apply")
+    assert endings(report("resume")) == {"one": "merged", "two": "merged"}
+
+    fanfold("drop", "one")
+    assert held(result) == {"shared", "two"}
+    fanfold("apply")
+    branch(repo, "mine", {"mine": ""}, start=own)
+    for ref, more in ((own, set()), ("mine", {"mine"})):
+        fanfold("add", "--branch", ref, "--as", "one")
+        fanfold("apply")
+        assert held(result) == held("HEAD") == {"shared", "one", "two", *more}

@@ -171,10 +171,10 @@ def test_what_changes_after_an_apply_is_applied_too(repo, marks):
     fanfold("run", task_file(marks, {n: f"touch {n}" for n in "abc"}, check="true", jobs=1))
     fanfold("apply")
     commit(repo, "mine", "mine")
-    for name, left in (("c", {"a", "b", "mine"}), ("a", {"b", "mine"})):
-        fanfold("drop", name)
+    for command, left in (("drop c", "ab"), ("drop a", "b"), ("drop b", ""), ("resume --retry c", "c")):
+        fanfold(*command.split())
         fanfold("apply")
-        assert set(files(repo, "HEAD")) == left
+        assert set(files(repo, "HEAD")) == {"mine", *left}
     assert "already holds" in fanfold("apply").stdout
 
 
@@ -254,7 +254,9 @@ def test_work_by_hand_is_checked_and_landed_however_it_was_made(repo, marks):
     git(repo, "switch", "-qc", "from-result", branch)
     commit(repo, "a", "edited")
     fanfold("add", "--branch", "from-result", "--as", "a")
-    assert files(repo, branch) == {"a": "edited", "bad": "mended", "c": ""}
+    commit(repo, "a", "again")
+    fanfold("add", "--branch", "from-result", "--as", "a")
+    assert files(repo, branch) == {"a": "again", "bad": "mended", "c": ""}
     assert tasks_on(repo, branch) == ["a", "c", "bad"]
 
     git(repo, "switch", "-q", branch)
@@ -304,6 +306,80 @@ async def test_a_live_run_takes_every_verb_while_other_agents_work(repo, marks, 
     result = fleet.report()
     assert (result["status"], by_name(result)["next"]["reason"]["code"]) == ("done", "dropped")
     assert files(repo, result["branch"]) == {"a": "2", "b": "1", "c": "1", "d": "", "slow": ""}
+
+
+@pytest.mark.thorough
+def test_a_follow_up_may_change_its_own_tests_and_not_switch_off_later_ones(repo, marks, scripted):
+    scripted(lambda request: obedient(request) if "Bash" in request.tools else '{"approved": false}')
+    commit(repo, "test_base.py", "def test_base(): pass")
+
+    def write(name, test):
+        return f"echo 'from a import *\ndef test_it(): assert {test}' > test_{name}.py"
+
+    tasks = {
+        "a": f"echo 'X = Y = 1' > a.py; {write('a', 'X == 1')}",
+        "b": {"prompt": write("b", "Y == 1"), "after": ["a"]},
+    }
+    fanfold("run", task_file(marks, tasks, model=NATIVE, repairs=0, check=f"{sys.executable} -Bm pytest -q"))
+    assert report("send", "a", f"echo 'X, Y = 2, 1' > a.py; {write('a', 'X == 2')}")["verified"]
+    cheat = """echo 'X = Y = 2' > a.py; echo 'collect_ignore = ["test_b.py"]' > conftest.py"""
+    result = report("send", "a", cheat, code=1)
+    assert (endings(result)["a"], files(repo, result["branch"])["a.py"]) == ("rejected", "X, Y = 2, 1")
+
+
+def test_the_version_that_landed_outlasts_a_failed_retry_and_a_new_base(repo, marks):
+    tasks = {"a": 'test -e "$MARKS/bad" && touch broken; touch a', "b": {"prompt": "touch b", "after": ["a"]}}
+    branch = report("run", task_file(marks, tasks, check=COUNTED))["branch"]
+    (marks / "bad").touch()
+    assert "Of a, that is the earlier version" in fanfold("resume", "--retry", "a", code=1).stdout
+    commit(repo, "moved", "")
+    fanfold("resume", "--base", "main")
+    assert set(files(repo, branch)) == {"a", "b", "moved"}
+
+
+def test_a_drop_outlasts_edits_to_the_list(repo, marks):
+    later = {"prompt": "touch b", "after": ["a"]}
+    fanfold("run", task_file(marks, {"a": "touch a", "b": later, "same": "touch a # too"}, jobs=1))
+    (marks / "more.yaml").write_text("- {name: c, prompt: touch c, after: [b]}")
+    fanfold("add", marks / "more.yaml")
+    fanfold("drop", "b", "same")
+    task_file(marks, {"a": "echo edited > a", "b": later})
+    assert endings(report("resume")) == {"a": "merged", "b": "dropped", "c": "skipped"}
+    task_file(marks, {"a": "echo edited > a"})
+    for _ in range(2):
+        assert endings(report("resume")) == {"a": "merged"}
+
+
+def test_a_verb_never_runs_what_the_files_of_a_map_or_a_workflow_hold_now(repo, marks):
+    (items := marks / "items.txt").write_text("a\nb\n")
+    fanfold("map", "touch {item}", "--from", items, "--output", marks / "out.csv", "--worker", "shell")
+    items.write_text("x\n")
+    assert set(files(repo, report("add", "-t", "touch c")["branch"])) == {"a", "b", "c"}
+    fanfold("drop", "b")
+    assert [row.split(",")[3] for row in (marks / "out.csv").read_text().split("\n")[1:3]] == [
+        "done",
+        "dropped",
+    ]
+
+    (flow := marks / "flow.py").write_text(
+        "from fanfold import agent\nasync def main(): await agent('touch a')"
+    )
+    fanfold("run", flow, "--worker", "shell")
+    flow.write_text(flow.read_text().replace("touch a", "touch x"))
+    assert "workflow has changed" in fanfold("add", "-t", "touch c", code=2).stderr
+
+
+def test_a_new_base_outlasts_a_kill_while_it_is_being_checked(repo, marks):
+    check = f'! test -e moved || {{ touch "$MARKS/checking"; {awaiting("go")}; }}'
+    fanfold("run", task_file(marks, {"a": "touch a"}, check=check))
+    commit(repo, "moved", "")
+    process = start("resume", "--base", "main")
+    until((marks / "checking").exists)
+    process.kill()
+    process.communicate()
+    (marks / "go").touch()
+    until(lambda: not RunClient.find().folder.is_live())
+    assert set(files(repo, report("resume")["branch"])) == {"a", "moved"}
 
 
 KILLED = {

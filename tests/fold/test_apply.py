@@ -75,6 +75,5 @@ async def test_apply_brings_in_neither_less_nor_more_than_the_result(repo):
     git(repo, "checkout", "-q", result["branch"])
     commit(repo, {"mine": ""})
     git(repo, "checkout", "-q", "feature")
-    assert (
-        "commits that fanfold did not make" in fanfold("apply", code=1).stderr and not (repo / "a").exists()
-    )
+    assert "has commits of yours" in fanfold("apply").stderr
+    assert (repo / "a").exists() and (repo / "mine").exists()

@@ -38,13 +38,14 @@ def command(
     """
     from fanfold.core.revision import Revision
     from fanfold.core.task import Task
+    from fanfold.flows.branch_tasks import branch_tasks
     from fanfold.flows.source import tasks_to_add
     from fanfold.store.runs import find_run
 
     if run and not file and (run == STDIN or Path(run).is_file() or not (task or branch)):
         run, file = None, run
-    keys = [*({"prompt": each} for each in task or ()), *({"branch": each} for each in branch or ())]
-    if not (file or keys) or (name and (file or keys[1:])):
+    count = len([*(task or ()), *(branch or ())])
+    if not (file or count) or (name and (file or count > 1)):
         raise UsageError("bad_usage", "Give a file, -t PROMPT or --branch REF. --as names just one task.")
     folder, flags = find_run(run, Path.cwd()), flags or ResumeFlags()
     state = folder.read()
@@ -52,6 +53,8 @@ def command(
         (agent,) = announced(state, "hand_back", [name])
         return revise(folder, Revision(hand_back=((agent.id, branch[0]),)), flags)
     tasks = tasks_to_add(state, "-" if file == STDIN else file) if file else []
-    tasks += [Task.parse({**each, "name": name}) for each in keys]
+    tasks += [Task.parse({"prompt": each}) for each in task or ()]
+    tasks += branch_tasks(branch, Path.cwd(), state.opened.base) if branch else []
+    tasks = [Task.parse(each.given() | {"name": name}) for each in tasks] if name else tasks
     warn(f"Adding to run {state.run}. Nothing comes off its branch.")
     return revise(folder, Revision(add=tuple(each.given() for each in tasks)), flags)

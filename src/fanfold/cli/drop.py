@@ -35,7 +35,7 @@ def command(*words: str, json: bool = False) -> int:
     tell(client.await_drop(before, agents))
     if agent := next((each for each in agents if each.commit and each.writes and not each.member), None):
         ref, name = Refs(before.run).task(agent.name), shlex.quote(agent.name)
-        tell(f"To put {name} back: fanfold add {before.run} --branch {ref} --as {name}")
+        tell(f"To put {name} back: fanfold add {before.run} --branch {ref} --as={name}")
     if json:
         print_json(client.report())
     after = target.folder.read()

@@ -113,7 +113,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
     steps = dict([*unblocking, *revisions(state, agent)[answers:]])
     if agent.status == "dropped" and agent.commit:
         undo = f"fanfold add {state.run} --branch {shlex.quote(Refs(state.run).task(agent.name))}"
-        steps[f"{undo} --as {shlex.quote(agent.name)}"] = "bring it back as it was"
+        steps[f"{undo} --as={shlex.quote(agent.name)}"] = "bring it back as it was"
     sections = {
         "Agents below it": "\n".join(
             map(str, table(below, [[spend(child.subtree.usage) for child in below]], now))

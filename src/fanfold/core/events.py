@@ -121,6 +121,13 @@ class Added(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Rebasing(Event):
+    """The run is to move onto this commit once the check has passed there, or with None is no longer to."""
+
+    base: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Dismissed(Event):
     """A person has stopped or dropped the task by name. It stays so until it is `Reopened`."""
 

@@ -1,5 +1,6 @@
 """The dependency graph of tasks: naming them, and ordering them by `after`."""
 
+import re
 from collections.abc import Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 
@@ -30,7 +31,13 @@ def named(tasks: Sequence[Task], namer: Namer | None = None) -> list[Task]:
 
 
 def default_name(task: Task) -> str:
-    return task.branch.removeprefix("refs/heads/")[:190] if task.branch else slug(task.prompt, words=5)
+    if not task.branch:
+        return slug(task.prompt, words=5)
+    return (
+        task.branch[:12]
+        if re.fullmatch("[0-9a-f]{40,}", task.branch)
+        else task.branch.removeprefix("refs/heads/")[:190]
+    )
 
 
 def chains(tasks: Sequence[Task]) -> dict[str, int]:

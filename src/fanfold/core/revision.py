@@ -137,7 +137,9 @@ def _of_drop(state: RunState, agents: Sequence[AgentState], branch: str) -> list
         parts.append(f"{_names(others)} {needs} with it.")
     if going:
         parts.append(f"This stops {_names(going)}.")
-    if not landed:
+    if held := [each for each in landed if each.landing and each.landing.commit == state.tip_for(each)]:
+        parts.append(f"The change of {_names(held)} is also in the base or in another task, and stays.")
+    if not (landed := [each for each in landed if each not in held]):
         return [*parts, f"Nothing comes off {branch}."]
     return [*parts, f"This takes {_commits(landed)} off {branch}. The rest is checked again, with no model."]
 

@@ -414,6 +414,7 @@ class RunState:
     opened: ev.RunOpened = field(default_factory=lambda: ev.RunOpened("", "", {}))
     first_base: str | None = None
     """The base that the run began with. Its tasks' ids rest on it."""
+    next_base: str | None = None
     added: list[Json] = field(default_factory=list)
     status: RunStatus = "running"
     reason: Reason | None = None
@@ -591,11 +592,13 @@ class RunState:
                 self._open_to_drop(event)
             case ev.RunOpened():
                 self._reopen_accounts(event)
-                self.first_base = self.first_base or event.base
+                self.first_base, self.next_base = self.first_base or event.base, None
                 self.opened, self.status, self.reason, self.closed_at = event, "running", None, None
                 self.agents, self.notices, self.phase, self.value = {}, [], "", None
                 self.pausing = self.stopping = self.failure = None
                 self.cut_short, self.writes, self.formed = False, False, set()
+            case ev.Rebasing():
+                self.next_base = event.base
             case ev.Added():
                 self.added.append(event.task)
             case ev.Pausing():
@@ -637,6 +640,8 @@ class RunState:
                 agent.account = self.accounts[event.account] if event.account else None
                 agent.apply(event)
             case ev.Landed():
+                if event.commit != self.tip:
+                    self.history[event.agent].landed_as.append(event.commit)
                 self.landings.append(event)
                 self.landed.add(event.agent)
                 self.task_checks[event.check] = None
@@ -644,7 +649,6 @@ class RunState:
                 agent.landing, agent.resolved = event, event.resolved
                 agent.revised &= event.replayed
                 agent.as_landed = agent.as_landed if event.replayed else (agent.flags, agent.inspected)
-                agent.landed_as.append(event.commit)
                 self.confirmed = self.confirmed if event.staged else len(self.landings)
             case ev.Confirmed():
                 last = self.landings[-1] = replace(self.landings[-1], staged=False)

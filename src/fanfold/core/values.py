@@ -133,6 +133,8 @@ class Branch:
     """Each as `Name <address>`, the latest first."""
     keeps_history: bool = False
     """It lands as a merge commit where it can. Otherwise it is squashed, under its authors' names."""
+    from_result: bool = False
+    """It was made from one of the run's tips, so its history holds other tasks' work."""
 
 
 @dataclass(frozen=True, slots=True)

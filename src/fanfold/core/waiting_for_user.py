@@ -55,7 +55,7 @@ def take_over(state: RunState, agent: AgentState) -> list[Step]:
         return []
     branch = shlex.quote(f"{state.run}-{ref_part(agent.name)}")
     start = Refs(state.run).task(agent.name) if agent.commit or agent.whole_work else str(state.tip)
-    hand_back = f"fanfold add {state.run} --branch {branch} --as {shlex.quote(one_line(agent.name))}"
+    hand_back = f"fanfold add {state.run} --branch {branch} --as={shlex.quote(one_line(agent.name))}"
     return [
         (f"git switch -c {branch} {shlex.quote(start)}", "then edit and commit"),
         (hand_back, "have it checked and landed"),

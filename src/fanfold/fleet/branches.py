@@ -30,7 +30,7 @@ def has_moved(repo: Repository, agent: AgentState) -> bool:
     taken = agent.branch
     if not taken or taken.ref != agent.task.get("branch") or agent.dismissed:
         return False
-    return repo.resolve(taken.ref) not in (None, taken.head)
+    return repo.lasting_name(taken.ref) == taken.ref and repo.resolve(taken.ref) not in (None, taken.head)
 
 
 def own_commits(repo: Repository, state: RunState) -> Task | None:
@@ -46,19 +46,19 @@ def own_commits(repo: Repository, state: RunState) -> Task | None:
 
 def imported(repo: Repository, state: RunState, agent: AgentState, ref: str) -> list[Event]:
     """The events that make `ref` the agent's work."""
-    refs, is_own = Refs(state.run), ref == agent.task.get("branch")
-    head = head_of(repo, ref, str(state.opened.base))
-    if is_own and agent.branch:  # The tips that it has landed on hold its earlier commits.
-        known = [state.tip_for(agent), agent.branch.fork]
-    else:
-        earlier = repo.refs(refs.old_tips) | repo.refs(refs.private("pushed/"))
-        known = [state.tip, agent.work.start if agent.work else None, *earlier.values()]
-    fork = str(repo.merge_base(head, filter(None, known)))
+    base, is_own = str(state.opened.base), ref == agent.task.get("branch")
+    head = head_of(repo, ref, base)
+    history = repo.git.text("rev-list", "--topo-order", head, f"^{base}", "--").split()
+    tips = _tips(repo, state)
+    on_tips = [commit for commit in history if commit in tips][:_MOST_LISTED]
+    before = state.landings[: state.landings.index(agent.landing)] if agent.landing else state.landings
+    merged = [each.branch.head for each in before if each.branch and each.branch.keeps_history]
+    fork = str(repo.merge_base(head, [base, *on_tips, *merged]))
     rows = repo.git.fields(
         "log", "-z", "--no-show-signature", "--no-merges", "--format=%an <%ae>%n%s", head, f"^{fork}", "--"
     )
     commits = [row.partition("\n")[::2] for row in rows]
-    authors = tuple(dict.fromkeys(author for author, _ in commits))[:_MOST_LISTED]
+    authors = [*(author for author, _ in commits), *(agent.branch.authors if agent.branch else ())]
     subjects = [one_line(inert(subject), 200) for _, subject in reversed(commits[:_MOST_LISTED])]
     if is_own:
         title = f"Merge {'commit ' + head[:7] if ref == head else f'branch {agent.name!r}'}"
@@ -68,35 +68,54 @@ def imported(repo: Repository, state: RunState, agent: AgentState, ref: str) -> 
     start, commit = fork, head
     if repo.git.text("rev-parse", f"{head}^@") != fork:
         commit = repo.commit(repo.tree_of(head), [fork], text)
-    if not is_own and any(repo.is_ancestor(each, fork) for each in _still_there(repo, agent.landed_as)):
-        start, commit = _on_its_change(repo, state, agent, ref, commit)
-    files = repo.changes(start, commit)
-    repo.pin(
-        {refs.private(f"branches/{head[:12]}"): head, refs.private(f"branches/{commit[:12]}-work"): commit}
+    landed = next((each for each in history if each in agent.landed_as), None)
+    if landed:
+        start, commit = _on_its_change(repo, agent, ref, commit, landed)
+    # To squash a branch that has caught up with the user's would pass others' commits off as the task's.
+    caught_up = (
+        state.opened.onto
+        and (onto := repo.resolve(state.opened.onto))
+        and repo.merge_base(head, [onto]) in history
     )
+    keeps_history = (is_own or bool(caught_up)) and not landed
+    branch = Branch(
+        ref, fork, head, tuple(dict.fromkeys(authors))[:_MOST_LISTED], keeps_history, bool(on_tips)
+    )
+    return _as_work(repo, state, agent, Imported(agent.id, branch, text), start, commit)
+
+
+def as_it_landed(repo: Repository, state: RunState, agent: AgentState) -> list[Event]:
+    """The events that make its landing its work again."""
+    assert agent.landing
+    start, commit = str(state.tip_for(agent)), agent.landing.commit
+    branch = agent.landing.branch or Branch(commit, start, commit)
+    return _as_work(repo, state, agent, Imported(agent.id, branch, repo.message_of(commit)), start, commit)
+
+
+def _as_work(
+    repo: Repository, state: RunState, agent: AgentState, event: Imported, start: str, commit: str
+) -> list[Event]:
+    refs, files = Refs(state.run), repo.changes(start, commit)
+    repo.pin({refs.private(f"branches/{each[:12]}"): each for each in (event.branch.head, commit)})
     repo.pin({refs.task(agent.name): commit} if files else {})
-    return [
-        Imported(agent.id, Branch(ref, fork, head, authors, keeps_history=is_own), text),
-        Snapshotted(agent.id, start, commit if files else None, files),
-    ]
+    return [event, Snapshotted(agent.id, start, commit if files else None, files)]
 
 
-def _still_there(repo: Repository, commits: list[str]) -> list[str]:
-    return [commit for commit in commits if repo.resolve(commit)]
+def _tips(repo: Repository, state: RunState) -> set[str]:
+    """Every commit that the result has ever pointed at, here or in a pull request."""
+    refs = Refs(state.run)
+    copies = repo.refs(refs.private("pushed/")) | repo.refs(refs.private("signed/"))
+    landings = (commit for agent in state.history.values() for commit in agent.landed_as)
+    return {*landings, *copies.values()}
 
 
-def _on_its_change(
-    repo: Repository, state: RunState, agent: AgentState, ref: str, edits: str
-) -> tuple[str, str]:
-    """A branch that was made from the result holds only edits, which join the task's change."""
-    start, own = state.change(agent) or (state.tip, state.tip)
-    if agent.landing:
-        start, own = state.tip_for(agent), agent.landing.commit
-    graft = repo.graft(edits, str(own), "Edits")
+def _on_its_change(repo: Repository, agent: AgentState, ref: str, edits: str, landed: str) -> tuple[str, str]:
+    """A branch that was made from the result holds only edits, which join the change that had `landed`."""
+    start, graft = str(repo.resolve(f"{landed}^")), repo.graft(edits, landed, "Edits")
     if graft.conflicts:
         raise UsageError(
             "conflict",
             f"{ref} also edits what later tasks did in {listing(graft.conflicts)}, so it cannot be part of "
             f"{agent.name}. Add it as a task of its own, without --as.",
         )
-    return str(start), repo.commit(graft.tree, [str(start)], "Edits")
+    return start, repo.commit(graft.tree, [start], "Edits")

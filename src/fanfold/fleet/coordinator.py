@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from fanfold.core.codes import Code
 from fanfold.core.errors import UsageError
@@ -64,6 +64,8 @@ class Coordinator:
         """Those started since the run was last opened, by id."""
         self.left_alone: dict[str, Ended] = {}
         """How those ended that are not to be tried again in this opening, unless a person names them."""
+        self.dismissed: dict[tuple[str, str], Literal["stopped", "dropped"]] = {}
+        """By name and prompt, since a task's id changes with those that it comes after."""
         self.concluding = False
         self.revising = asyncio.Lock()
         self.dropping: asyncio.Task[None] | None = None
@@ -89,6 +91,9 @@ class Coordinator:
         run = self.run
         self.rules.check(spec)
         state = self._journal(spec, agent_id or self.tasks.add(spec), parent, commit, turn)
+        how = self.dismissed.pop((spec.name, spec.task.prompt), None)
+        if how and not (state.dismissed or state.recall):
+            run.emit(Dismissed(state.id, how))
         agent = self.agents[state.id] = Agent(run, spec, state, parent, turn)
         # A program that spawns a reader after work has landed means it to read that work.
         agent.sees_landings = bool(run.state.landings and not (agent_id or spec.duty))

@@ -118,6 +118,8 @@ class Preflight:
                 await in_thread(branches.head_of, repo, ref, str(self.base))
         if self.trees:
             await in_thread(learn_secrets, self.trees.repo)
+        if repo and self.revision.base and state.applied:
+            await in_thread(self._note_applied_work, repo, state)
         self.tag = self.earlier.tag if self.earlier else self.tag
         context = ExecutorContext(
             folder=self.folder,
@@ -164,7 +166,7 @@ class Preflight:
     def _choose_base(self, repo: Repository | None) -> str:
         settings = self.settings
         if not repo:
-            if self.earlier and self.earlier.base:
+            if self.earlier and (self.earlier.base or self.revision.base):
                 raise no_repository(self.folder, f"Run {self.earlier.run}")
             for option in ("base", "include_dirty", "setup"):
                 if getattr(settings, option):
@@ -177,7 +179,7 @@ class Preflight:
                 raise UsageError(
                     "bad_base", f"The run's base {self.base[:7]} is no longer in this repository."
                 )
-            if self.revision.base:
+            if self.revision.base is not None:
                 self._move_base(repo, self.revision.base)
             return f"resuming {self.earlier.run} · base {self.base[:7]}"
         head = repo.head()
@@ -208,6 +210,15 @@ class Preflight:
         self.onto = (repo.branch() if ref == "HEAD" else ref if is_branch else None) or self.onto
         self.base, self.head = base, None
         self.settings = self.settings.model_copy(update={"base": ref, "include_dirty": False})
+
+    def _note_applied_work(self, repo: Repository, state: RunState) -> None:
+        if not (applied := repo.resolve(str(state.applied))):
+            return
+        if repo.is_ancestor(applied, str(self.base)) and not repo.is_ancestor(applied, str(state.tip)):
+            self._notices.append(
+                "The new base holds what you applied, with work that you have dropped or replaced since. "
+                "That stays: revert it with git."
+            )
 
     def _kinds(self) -> list[Spec]:
         """One task of each kind. With no tasks yet, the kind that a program spawns by default."""

@@ -274,25 +274,17 @@ class TaskRegistry:
     def joining(self, tasks: Sequence[Task], taken: Iterable[str] = ()) -> list[Task]:
         """Those of `tasks` that it lacks, with names that are free. Raises `UsageError` for a bad `after`."""
         known = {_identity(task): str(task.name) for task in self.initial}
-        namer, names, new = (
-            Namer([*(str(task.name) for task in self.initial), *self.ids, *taken]),
-            dict[str, str](),
-            list[Task](),
-        )
-        for task in tasks:
-            wanted = task.name or default_name(task)
-            if (name := known.get(_identity(task))) is None:
-                name = namer.unique(wanted)
-                new.append(task.model_copy(update={"name": name}))
-            names[wanted] = name
-        new = [
-            task.model_copy(update={"after": tuple(names.get(n, n) for n in task.after)})
-            if task.after
-            else task
-            for task in new
-        ]
-        prerequisites_first(new, {str(task.name) for task in self.initial})
-        return new
+        listed = [str(task.name) for task in self.initial]
+        namer, names, new = Namer([*listed, *self.ids, *taken]), dict[str, str](), dict[int, Task]()
+        wanted = [task.model_copy(update={"name": task.name or default_name(task)}) for task in tasks]
+        for index in prerequisites_first(wanted, set(listed)):
+            task, name = wanted[index], str(wanted[index].name)
+            if task.after:
+                task = task.model_copy(update={"after": tuple(names.get(each, each) for each in task.after)})
+            if not (found := known.get(_identity(task))):
+                new[index] = task.model_copy(update={"name": (found := namer.unique(name))})
+            names[name] = found
+        return [new[index] for index in sorted(new)]
 
     def join(self, tasks: Sequence[Task]) -> None:
         """`tasks` are from `joining`."""
@@ -317,7 +309,16 @@ class TaskRegistry:
 
 
 def _identity(task: Task) -> object:
-    return task.prompt, task.context, task.branch, task.check, task.role, task.worker, task.model
+    return (
+        frozenset(task.after),
+        task.prompt,
+        task.context,
+        task.branch,
+        task.check,
+        task.role,
+        task.worker,
+        task.model,
+    )
 
 
 def child_id(parent: str, spec: Spec, fork: bool = False) -> str:

@@ -4,15 +4,17 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import INFRASTRUCTURE, Code
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.events import Added, Approved, Dismissed, Ended, Event, Reopened, RunFailed
+from fanfold.core.events import Added, Approved, Dismissed, Ended, Event, Noticed, Reopened, RunFailed
 from fanfold.core.graph import prerequisites_first
 from fanfold.core.revision import Message, Outcome, Revision, require, rests_on_upstream
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.task import Task
+from fanfold.core.text import plural
 from fanfold.core.values import Json, Reason
 from fanfold.fleet import approval, branches, mail
 from fanfold.fleet.agent import DROPPED, upstream_failure
@@ -41,6 +43,11 @@ class Vetted:
     ) -> "Vetted":
         """Raises `UsageError`. `specs` are those of the run's tasks, as far as they are known."""
         vetted = cls(revision, added, events=[Added(task.given()) for task in added])
+        if (known := len(revision.add) - len(added)) > 0:
+            again = f"To run one again: fanfold resume {state.run} --retry TASK"
+            vetted.events.append(
+                Noticed(f"Left out: {plural(known, 'task')} that the run has already. {again}")
+            )
         for each in approval.blocked_among(state, revision.approve):
             vetted._note(state.history[each], Approved(each))
         for agent in (require(state, "retry", word) for word in revision.retry):
@@ -86,6 +93,10 @@ class Vetted:
             if agent.end and _has_given_up(agent, agent.end) and agent.id not in self.agents
         }
 
+    def still_dismissed(self, state: RunState) -> dict[tuple[str, str], Literal["stopped", "dropped"]]:
+        others = (agent for agent in state.given() if agent.id not in self.agents and not agent.member)
+        return {(agent.name, agent.task["prompt"]): agent.dismissed for agent in others if agent.dismissed}
+
     def _note(self, agent: AgentState, *events: Event) -> None:
         self.agents[agent.id] = agent
         self.events += events
@@ -112,7 +123,9 @@ async def take_off_dropped(run: RunContext) -> None:
             cause = next((other for other in above if other.is_dropped), dropped[0])
             if rests_on_upstream(agent):
                 run.emit(Ended(agent.id, "skipped", upstream_failure(cause)))
-    if gone := {agent.id for agent in state.agents.values() if agent.is_dropped and agent.landing}:
+    # A workflow that asked for a task in other words has left its earlier landing under the same name.
+    names = {agent.name for agent in state.given() if agent.is_dropped}
+    if gone := {each for each in state.landed if state.history[each].name in names}:
         await run.queue.take_off(gone, requirements_for_checks(run.settings))
 
 

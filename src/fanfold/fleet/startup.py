@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.events import Emit, Event, Noticed, RunClosed, RunOpened, Spawned
+from fanfold.core.events import Emit, Event, Noticed, Rebasing, Reopened, RunClosed, RunOpened, Spawned
 from fanfold.core.gc_tuning import seldom_collecting
 from fanfold.core.refs import Refs
 from fanfold.core.revision import Revision
@@ -39,7 +39,7 @@ from fanfold.scheduling.limits import Limits
 from fanfold.scheduling.machine import allow_files_for
 from fanfold.store import control, projects
 from fanfold.store.home import project_of
-from fanfold.store.journal import check_memory, read_state
+from fanfold.store.journal import append, check_memory, read_state
 from fanfold.store.recorder import Recorder
 from fanfold.store.runs import RunFolder, find_run, summarise
 from fanfold.telemetry.alerts import Alerts
@@ -83,6 +83,17 @@ class _Resumed:
         )
         return begun and same
 
+    async def try_base(self, preflight: Preflight) -> None:
+        """A new base is recorded first, since the check may take long. Only a kill leaves it so."""
+        if not preflight.revision.base:
+            return await self.unless_halted(preflight.try_base())
+        await in_thread(append, self.store.journal, Rebasing(preflight.base))
+        try:
+            return await self.unless_halted(preflight.try_base())
+        except BaseException:
+            await finish(in_thread(append, self.store.journal, Rebasing(None)))
+            raise
+
     async def unless_halted(self, work: Coroutine[None, None, None]) -> None:
         """Do slow work before the journal is written to. Meanwhile the run is listed, and can be stopped."""
         summary, working = summarise(self.state, self.project), asyncio.create_task(work)
@@ -123,6 +134,10 @@ class Startup:
         locks = stack.enter_context(ExitStack())
         resumed = await self._find_run(locks)
         emit = Emitter(self.state, self.listener)
+        if resumed and not self.revision.drop:
+            self.revision = replace(
+                self.revision, base=self.state.next_base if self.revision.base is None else self.revision.base
+            )
         has_list = bool(self.tasks.initial)
         added = await in_thread(self._join_added_tasks) if resumed else []
         preflight, admission = await self._preflight(resumed, emit, stack)
@@ -134,7 +149,7 @@ class Startup:
             self._record_dry_run(preflight, emit.early)
             return None
         if resumed and not resumed.tried_base(preflight):
-            await resumed.unless_halted(preflight.try_base())
+            await resumed.try_base(preflight)
 
         store = resumed.store if resumed else await in_thread(_claim_folder, preflight.trees, locks)
         if_refused = await stack.enter_async_context(AsyncExitStack())
@@ -158,6 +173,7 @@ class Startup:
         # With no `await`, so that the journal never holds an opening without its tasks and its revision.
         coordinator = Coordinator(run, self.tasks, preflight.rules, run_agent)
         coordinator.left_alone = vetted.left_alone(self.state)
+        coordinator.dismissed = vetted.still_dismissed(self.state)
         source, settings = self.source or self.state.opened.source, run.settings.given()
         base, head, onto, tag = preflight.base, preflight.head, preflight.onto, preflight.tag
         drops = bool(self.revision.drop)
@@ -201,7 +217,12 @@ class Startup:
             raise UsageError("branch_moved", f"{why}: fanfold resume {state.run}")
         if self.revision.drop:
             return []
-        self.tasks.join(self.tasks.joining([Task.parse(task) for task in state.added]))
+        listed = {task.name for task in self.tasks.initial} | {task["name"] for task in state.added}
+        removed = [agent for agent in state.given() if agent.is_dropped and agent.name not in listed]
+        gone = {agent.name for agent in state.with_dependants(removed)}
+        known = {agent.name for agent in state.given()}
+        kept = (task for task in state.added if task["name"] in known and task["name"] not in gone)
+        self.tasks.join(self.tasks.joining([Task.parse(task) for task in kept]))
         asked = [*filter(None, [own]), *map(Task.parse, self.revision.add)]
         self.tasks.join(added := self.tasks.joining(asked, (agent.name for agent in state.agents.values())))
         return added
@@ -209,7 +230,7 @@ class Startup:
     def _read_branches(self, repo: Repository, vetted: revising.Vetted) -> None:
         """Blocks."""
         vetted.read_branches(repo, self.state)
-        for agent in () if self.revision.drop else self.state.given():
+        for agent in () if self.revision.drop or self.revision.is_narrow else self.state.given():
             if agent.id not in vetted.agents and branches.has_moved(repo, agent):
                 vetted.retry(agent)
 
@@ -373,6 +394,19 @@ async def _rebuild(run: RunContext, standing: Collection[str], why: str | None =
     if kept == len(landings):
         return None
     gone = [run.state.history[landing.agent].name for landing in landings if landing.agent not in standing]
+    for agent in [run.state.history[landing.agent] for landing in landings[kept:]]:
+        if (
+            agent.reopened
+            and agent.end
+            and (agent.dismissed or agent.status in ("failed", "done"))
+            and not agent.recall
+        ):
+            # What was asked of it since has come to nothing, so the version that had landed lands again.
+            for event in [
+                Reopened(agent.id),
+                *await in_thread(branches.as_it_landed, run.repo, run.state, agent),
+            ]:
+                run.emit(event)
     why = why or f"Edited or removed since they landed: {listing(gone, 10)}"
     text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.staging.rewind(kept)}."
     return Noticed(

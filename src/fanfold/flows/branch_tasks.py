@@ -30,7 +30,7 @@ def branch_tasks(refs: Sequence[str], folder: Path, base: str | None) -> list[Ta
 
 def _matching(repo: Repository, ref: str) -> list[str]:
     if not re.search(r"[*?\[]", ref) or repo.resolve(ref):
-        return [ref]
+        return [repo.lasting_name(ref)]
     rows = repo.git.text(
         "branch", "--all", "--list", "--no-column", "--format=%(symref)%09%(refname:short)", "--", ref
     ).splitlines()

@@ -47,7 +47,7 @@ def write_rows(path: Path, items: Sequence[Mapping[str, str]], state: RunState, 
 
 
 def _rows(items: Sequence[Mapping[str, str]], state: RunState, store: RunFolder) -> Iterator[Json]:
-    for item, agent in zip(items, state.given(), strict=True):
+    for item, agent in zip(items, state.given(), strict=False):  # Tasks that were added come last.
         receipt = agent.receipt()
         result = {
             "name": receipt.name,

@@ -66,7 +66,7 @@ class Source:
     digest: str | None = None
     """Of a workflow and its arguments."""
     items: list[dict[str, str]] = field(default_factory=list)
-    """`Work.items`, if they cannot be read again."""
+    """`Work.items`."""
     by_host: bool = False
     """An MCP host asked for it. `flags` then holds every option, and no settings file is read."""
     session: str | None = None
@@ -159,9 +159,7 @@ class Source:
         if not quote and "routes" in configured:
             _refuse_routed_commands([task for task, _ in found], vetted.options)
         items = [item for _, item in found] if self.output else []
-        kept = replace(
-            kept, output=self.output and str(folder / self.output), items=items if kept.file == "-" else []
-        )
+        kept = replace(kept, output=self.output and str(folder / self.output), items=items)
         return Work([task for task, _ in found], vetted.options, kept, vetted.notice, self.reducing(), items)
 
     def reducing(self) -> Callable[[], Awaitable[Any]] | None:
@@ -253,7 +251,8 @@ def read_again(
     """A run's tasks as their file has them now, or as they were recorded if there is no file to read."""
     revision = replace(revision or Revision(), hear=bool(pr))
     if revision.drop and not state.is_gateways:
-        return Work([], {}, Source(**state.opened.source or {}), revision=revision)
+        source = Source(**state.opened.source or {})
+        return Work([], {}, source, items=source.items, revision=revision)
     return replace(_read_again(state, flags, pr, as_recorded=as_recorded), revision=revision)
 
 
@@ -286,9 +285,15 @@ def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_re
             raise UsageError("no_file", f"The workflow {source.file} is gone. Put it back to resume the run.")
         with_folder = folder if folder.is_dir() else Path.cwd()
         os.chdir(with_folder)  # A script's relative paths mean what they meant before.
-        return source.read(with_folder, (), configured, state.opened)
+        work = source.read(with_folder, (), configured, state.opened)
+        if as_recorded and work.source.digest != source.digest:
+            raise UsageError(
+                "workflow_changed",
+                f"The workflow has changed since the run began. To run it: fanfold resume {state.run}",
+            )
+        return work
     gone = source.file not in (None, "-") and not Path(str(source.file)).exists()
-    unread = gone or source.file == "-" or (as_recorded and not source.output)  # Rows need their items.
+    unread = gone or source.file == "-" or (as_recorded and bool(source.items or not source.output))
     if state.opened.source and not unread and (source.file or source.given):
         finished = {
             agent.task["prompt"]

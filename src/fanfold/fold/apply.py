@@ -32,17 +32,21 @@ class Applier:
         self._repo = trees.repo
         self._open_environment = open_environment
         self._say = say
-        self._result = str(state.published.commit)
+        self._checked = self.result = str(state.published.commit or state.opened.base)
+        self._branch = state.published.branch or f"run {state.run}"
         self._ladder = Ladder(trees.repo, self._checker)
         self._reach: Reach = "all" if state.combined_check else "unordered"
         self._signer = Signer(trees.repo, state.run, str(state.opened.base))
 
     async def apply(self) -> str:
         """Apply the result, and say what was done."""
-        if not self._state.published.commit:
+        state = self._state
+        ever_landed = [agent for agent in state.agents.values() if agent.landed_as]
+        is_emptied = state.applied and ever_landed and all(agent.is_dropped for agent in ever_landed)
+        if not (state.published.commit or is_emptied):
             why = f": {self._state.reason.message}" if self._state.reason else "."
             raise FanfoldError("nothing_to_apply", f"Run {self._state.run} has no result branch{why}")
-        branch = self._state.published.branch
+        branch = self._branch
         if left := [
             agent.name
             for agent in self._state.agents.values()
@@ -53,10 +57,10 @@ class Applier:
                 f"{branch} still holds {listing(left)}, which you dropped. Nothing was changed.\n"
                 f"To finish that: fanfold resume {self._state.run}",
             )
-        if self._state.tip != self._result:
+        if self._state.tip != self.result:
             self._say(f"Work staged since {branch} last passed the check is left out.")
         edited = await in_thread(self._repo.resolve, f"refs/heads/{branch}")
-        self._result = edited or self._result
+        self.result = edited or self.result
         if self._is_edited:
             self._say(f"{branch} has commits of yours, which are applied with it.")
         return await (self._uncommitted() if self._state.opened.head else self._committed())
@@ -64,30 +68,28 @@ class Applier:
     @property
     def _is_edited(self) -> bool:
         """Whether the user has committed to the result branch, so that no check has seen it."""
-        return self._result != self._state.published.commit
+        return self.result != self._checked
 
-    async def _revised_since(self, head: str) -> str | None:
-        """The result that was applied earlier, if `head` holds it and the branch has been rewritten since."""
-        state, repo = self._state, self._repo
-        if not (state.applied and await in_thread(repo.resolve, state.applied)):
+    def _applied_before(self, head: str) -> str | None:
+        """An earlier result that `head` holds, if only the difference from it is to be applied. Blocks."""
+        state, repo, base = self._state, self._repo, str(self._state.opened.base)
+        if not (state.applied and state.applied != self.result and repo.resolve(state.applied)):
             return None
-        pairs = [
-            (await in_thread(self._signer.copy_of, state.applied), head),
-            (state.applied_base, state.opened.base),
-        ]
-        holds = [await in_thread(repo.is_ancestor, str(a), str(b)) for a, b in pairs]
-        return (
-            state.applied
-            if all(holds) and not await in_thread(repo.is_ancestor, state.applied, self._result)
-            else None
-        )
+        copy = self._signer.copy_of(state.applied)
+        holds = repo.is_ancestor(copy, head) or repo.is_ancestor(state.applied, head)
+        if not (holds and repo.is_ancestor(str(state.applied_base), base)):
+            return None
+        only_grown = repo.is_ancestor(state.applied, self.result) and head == copy
+        # A base that has moved up to it holds it too.
+        in_base = base != state.applied_base and repo.is_ancestor(copy, base)
+        return None if only_grown or in_base else state.applied
 
     async def _committed(self) -> str:
-        repo, branch = self._repo, self._state.published.branch
+        repo, branch = self._repo, self._branch
         head = await in_thread(repo.head)
         here = await in_thread(repo.branch) or "HEAD"
-        applied = await self._revised_since(head)
-        for commit in (self._result, await in_thread(self._signer.copy_of, self._result)):
+        applied = await in_thread(self._applied_before, head)
+        for commit in (self.result, await in_thread(self._signer.copy_of, self.result)):
             if not applied and await in_thread(repo.is_ancestor, commit, head):
                 return f"{here} already holds {branch}."
         if not await in_thread(repo.is_ancestor, base := str(self._state.opened.base), head):
@@ -99,7 +101,7 @@ class Applier:
             )
         if self._signer.is_on:
             self._say("Signing the commits…")
-        result = await self._signed(self._result, head)
+        result = await self._signed(self.result, head)
         if applied:
             return await self._revision(applied, result, head, here)
         if await in_thread(repo.is_ancestor, head, result):
@@ -114,7 +116,7 @@ class Applier:
 
     async def _revision(self, applied: str, result: str, head: str, here: str) -> str:
         """A plain merge would keep what has been dropped, and conflict with what has been replaced."""
-        repo, branch = self._repo, self._state.published.branch
+        repo, branch = self._repo, self._branch
         message = f"Merge the revised {branch}"
         change = await in_thread(lambda: repo.commit(repo.tree_of(result), [applied], message))
         merged = await self._ladder.graft(change, head, message, self._reach)
@@ -128,11 +130,11 @@ class Applier:
     async def _uncommitted(self) -> str:
         """The base held the user's uncommitted changes, so committing the result would commit those too."""
         repo = self._repo
-        if self._state.applied == self._result:
+        if self._state.applied == self.result:
             return "The agents' changes are already applied."
         now = await in_thread(checkout.commit_dirty, repo)
         since = self._state.applied or str(self._state.opened.base)
-        tree = await in_thread(repo.tree_of, self._result)
+        tree = await in_thread(repo.tree_of, self.result)
         whole = await in_thread(repo.commit, tree, [since], "The agents' changes")
         merged = await self._ladder.graft(whole, now, "The agents' changes", self._reach)
         if merged.conflicts or self._is_edited or merged.tree != tree:
@@ -154,7 +156,7 @@ class Applier:
 
     async def _check_merge(self, merged: Merge, ours: str, here: str) -> None:
         """Where the run tolerates failures, the merge may have those that `ours` has."""
-        branch, commit, conflicts = self._state.published.branch, merged.commit, merged.conflicts
+        branch, commit, conflicts = self._branch, merged.commit, merged.conflicts
         if conflicts:
             ways = (
                 f"To resolve it yourself: fanfold diff {self._state.run} | patch -p1 --merge"
@@ -174,7 +176,7 @@ class Applier:
                 held = await reference_at(
                     lease,
                     self._state,
-                    ours if red else str(self._state.published.commit),
+                    ours if red else self._checked,
                     checks[: 1 if red else None],
                 )
                 for tried in (commit, *merged.with_own_tests):

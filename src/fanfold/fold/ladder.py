@@ -76,10 +76,15 @@ class Ladder:
         self, commit: str, onto: Merge, message: str, reach: Reach, branch: Branch | None = None
     ) -> Merge:
         """As `graft`, for a change that is to land. One that adds nothing to `onto` gets no commit."""
-        merge = await self.graft(commit, onto.commit, message, reach)
+        whole = await in_thread(self._is_whole, commit, branch) if branch else False
+        if branch and whole:
+            # Git then knows which of its commits `onto` has from other branches.
+            merge = await self.merge(onto.commit, branch.head, message, reach)
+        else:
+            merge = await self.graft(commit, onto.commit, message, reach)
         if merge.tree == onto.tree:
             return replace(merge, commit=onto.commit)
-        if not branch or merge.conflicts:
+        if whole or not branch or merge.conflicts:
             return merge
         return replace(
             merge, commit=await in_thread(self._credited, merge.tree, onto.commit, message, branch)
@@ -88,6 +93,11 @@ class Ladder:
     async def at(self, commit: str) -> Merge:
         """A commit to stack on."""
         return Merge(commit, await in_thread(self._repo.tree_of, commit))
+
+    def _is_whole(self, commit: str, branch: Branch) -> bool:
+        """Whether the change is just the branch, as its authors left it."""
+        same = self._repo.tree_of(commit) == self._repo.tree_of(branch.head)
+        return same and branch.keeps_history and not branch.from_result
 
     def _credited(self, tree: str, onto: str, message: str, branch: Branch) -> str:
         """A branch that forks from work since taken off the tip would bring that back into the history."""

@@ -20,7 +20,8 @@ from fanfold.executor.commands import CommandResult
 from fanfold.fold.batch import Batch, Change
 from fanfold.fold.bisection import bisect
 from fanfold.fold.ladder import Ladder, Merge
-from fanfold.fold.original_tests import reference_at
+from fanfold.fold.lost_tests import Doubt
+from fanfold.fold.original_tests import OriginalTests, reference_at
 from fanfold.fold.refusals import Conflict, Refusal, refusal_for
 from fanfold.fold.staging import Staging
 from fanfold.trees.repository import Repository
@@ -76,6 +77,8 @@ class Rewrite:
         self._add([(change, merge)], replayed=False)
         self._cause = f"with the new work of {agent.name}"
         await self._replay(self._state.landings[self._kept + 1 :])
+        if self._new[1:] and not change.excused and (doubt := await self._doubt_of_later_tests()):
+            return doubt
         await finish(self._swap(change.on_displaced))
         return None
 
@@ -89,6 +92,18 @@ class Rewrite:
         )
         await self._replay([each for each in landings[self._kept :] if each.agent not in agents])
         await finish(self._swap(on_displaced))
+
+    async def _doubt_of_later_tests(self) -> Doubt | None:
+        """The new work may edit the tests that it brought. It must not switch off those that landed later."""
+        tests = OriginalTests(
+            repo=self._repo,
+            state=self._state,
+            checker=self._checker,
+            tip=str(self._state.tip),
+            standing=self._standing,
+            edits_tests=True,
+        )
+        return await tests.doubt(self._top.commit, self._standing)
 
     async def _begin_at(self, index: int) -> None:
         self._kept = index
@@ -139,7 +154,7 @@ class Rewrite:
         agent, parent = self._state.history[landing.agent], self._parents[landing.agent]
         own = [] if agent.reopened or not agent.commit else [agent.commit]
         landed = [landing.commit] if landing.commit != parent else []
-        commits = [*own, *landed] if landing.resolved else [*landed, *own]
+        commits = [*own, *landed] if landing.resolved or landing.branch else [*landed, *own]
         change = Change(
             agent=agent.id,
             start=parent,

@@ -17,6 +17,7 @@ from fanfold.core.task import Task
 from fanfold.core.text import listing
 from fanfold.core.values import RECEIPTS_CHARS, Json
 from fanfold.core.waiting_for_user import awaits_reply
+from fanfold.flows.branch_tasks import branch_tasks
 from fanfold.flows.source import Source
 from fanfold.mcp import arguments, ceilings
 from fanfold.mcp.launches import Launch
@@ -66,7 +67,11 @@ class Tools:
         if call.task and call.branch:
             agent = require(state, "hand_back", call.task)
             return await self._revised(call, Revision(hand_back=((agent.id, call.branch),)), call)
-        tasks += [Task.parse({"branch": call.branch})] if call.branch else []
+        tasks += (
+            await in_thread(branch_tasks, [call.branch], self._folder, state.opened.base)
+            if call.branch
+            else []
+        )
         return await self._revised(call, Revision(add=tuple(task.given() for task in tasks)), call)
 
     async def drop(self, call: arguments.Drop) -> Json:

@@ -48,8 +48,9 @@ def apply_run(folder: RunFolder, say: Callable[[str], None]) -> str:
         settings = Settings.parse(state.opened.settings)
         trees = Trees(repo, project_pool(repo), settings)
         environment = partial(_check_environment, Path(state.opened.folder), repo, settings, say)
-        done = asyncio.run(Applier(state, trees, environment, say).apply())
-        journal.append(folder.journal, Applied(str(state.published.commit)))
+        applier = Applier(state, trees, environment, say)
+        done = asyncio.run(applier.apply())
+        journal.append(folder.journal, Applied(applier.result))
         return done
 
 

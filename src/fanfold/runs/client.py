@@ -136,12 +136,9 @@ class RunClient:
             state = monitor.state
             agents = [state.history[agent.id] for agent in named]
             ended = all(agent.status == "dropped" for agent in agents)
-            published = state.deferred_check or state.published.commit != before.published.commit
-            if (
-                ended
-                and not any(a.landing for a in agents)
-                and (published or not any(a.landing for a in named))
-            ):
+            passed = state.landings[state.confirmed - 1].commit if state.confirmed else None
+            is_published = state.deferred_check or state.published.commit == passed
+            if ended and is_published and not any(agent.landing for agent in agents):
                 return dropped(before, state, agents)
             if not monitor.going or (state.failure and state.failure != before.failure):
                 why = state.failure or state.reason

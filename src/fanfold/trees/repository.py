@@ -251,6 +251,17 @@ class Repository:
                 return None
         return rev
 
+    def lasting_name(self, rev: str) -> str:
+        """`rev` if it is a ref's own name. For `HEAD` or `main~2`, what it stands for now."""
+        if not (commit := self.resolve(rev)):
+            return rev
+        full = self.git.text(
+            "rev-parse", "--verify", "-q", "--symbolic-full-name", "--end-of-options", rev, ok=(0, 1, 128)
+        )
+        if not full.startswith("refs/"):
+            return commit
+        return rev if f"/{full}".endswith(f"/{rev}") else full.removeprefix("refs/heads/")
+
     def tree_of(self, commit: str) -> str:
         if tree := self._trees.get(commit):
             return tree

@@ -107,6 +107,8 @@ def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]
         lines[0] += f" {idle:,} changed nothing."
     if dropped := sum(agent.is_dropped for agent in agents):
         lines[0] += f" {dropped:,} dropped."
+    if earlier := [agent.name for agent in agents if agent.end and agent.landing and agent.reopened]:
+        lines.append(one_line(f"Of {listing(earlier)}, that is the earlier version."))
     if resolved := [each.path for agent in agents for each in agent.resolved]:
         paths = one_line(listing(list(dict.fromkeys(resolved))), 200)
         lines.append(f"{plural(len(resolved), 'conflict')} settled with no model, in {paths}.")

@@ -73,10 +73,7 @@ class BackgroundRun(io.TextIOBase):
             return None
         self._earlier = list(state.history.values())
         # Use the recorded settings: nobody is there to confirm that a later edit was meant for this run.
-        work = read_again(state, {}, as_recorded=True)
-        if work.source.digest != (state.opened.source or {}).get("digest"):
-            raise UsageError("workflow_changed", "The workflow has changed since the run began.")
-        return work
+        return read_again(state, {}, as_recorded=True)
 
     def note(self, event: ev.Event) -> None:
         match event:
