@@ -87,7 +87,12 @@ class Ladder:
 
         Its items are ticked only now, so that no two tasks' ticks can conflict.
         """
-        merge = await self.graft(commit, onto.commit, message, reach)
+        whole = await in_thread(self._is_whole, commit, branch) if branch else False
+        if branch and whole:
+            # Git then knows which of its commits `onto` has from other branches.
+            merge = await self.merge(onto.commit, branch.head, message, reach)
+        else:
+            merge = await self.graft(commit, onto.commit, message, reach)
         tree = (
             await in_thread(self._ticked, merge.tree, closes)
             if closes and not merge.conflicts
@@ -95,7 +100,7 @@ class Ladder:
         )
         if tree == onto.tree:
             return replace(merge, commit=onto.commit, tree=tree)
-        if merge.conflicts or not (branch or tree != merge.tree):
+        if merge.conflicts or (tree == merge.tree and (whole or not branch)):
             return merge
         return replace(
             merge, tree=tree, commit=await in_thread(self._credited, tree, onto.commit, message, branch)
@@ -104,6 +109,11 @@ class Ladder:
     async def at(self, commit: str) -> Merge:
         """A commit to stack on."""
         return Merge(commit, await in_thread(self._repo.tree_of, commit))
+
+    def _is_whole(self, commit: str, branch: Branch) -> bool:
+        """Whether the change is just the branch, as its authors left it."""
+        same = self._repo.tree_of(commit) == self._repo.tree_of(branch.head)
+        return same and branch.keeps_history and not branch.from_result
 
     def _ticked(self, tree: str, closes: Sequence[str]) -> str:
         repo, blobs = self._repo, dict[str, str]()

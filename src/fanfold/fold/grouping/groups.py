@@ -1,6 +1,5 @@
 """Sorts the edits of a change into those that it repeats and the odd ones. No line is left out."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,16 +7,16 @@ from functools import cached_property
 from itertools import groupby
 
 from fanfold.fold.grouping import rules
-from fanfold.fold.grouping.rules import Found, Hole, Rule, Tokens
+from fanfold.fold.grouping.rules import Found, Hole, Rewrite, Rule, Tokens
 from fanfold.fold.patches import FileDiff, Hunk
 
 FEW = 3
-"""An edit that is in no more files than this is odd, unless it is much of the whole change."""
+"""An edit that is in no more files than this is odd, unless the whole change is in few."""
 _MOST_RIVALS = 6
 _MOST_EXCEPTIONS = 6
+_LEAST_VARIETY = 8
 _NEAR = 200
 """How many tokens before an edit are read to tell where it is."""
-_QUOTED_OR_COMMENT = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|(["'#]|//)""")
 
 
 @dataclass(eq=False)
@@ -49,12 +48,16 @@ class Edit:
         old, new = ("".join(line.removeprefix(self.margin) for line in side) for side in (self.old, self.new))
         return rules.tokens(old), rules.tokens(new)
 
-    def part(self, old: slice, new: slice) -> "Edit":
-        skipped = new.indices(len(self.new))[0]
-        return replace(self, line=self.line + skipped, old=self.old[old], new=self.new[new], found=[])
+    def part(self, a: int, b: int, c: int, d: int) -> "Edit":
+        """The old lines from `a` up to `b`, and the new from `c` up to `d`."""
+        before, after = (
+            self.new[c - 1] if c else self.before,
+            self.new[d] if d < len(self.new) else self.after,
+        )
+        return Edit(self.path, self.line + c, self.old[a:b], self.new[c:d], before, after)
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     rule: Rule
     edits: list[Edit]
@@ -81,6 +84,12 @@ class Grouped:
     groups: list[Group]
     """The most frequent first. An edit that follows two rules is in both groups."""
 
+    @cached_property
+    def rare(self) -> list[Group]:
+        """Groups that are as suspect as an odd edit, being in few files of many."""
+        widest = max((len(each.paths) for each in self.groups), default=0)
+        return [each for each in self.groups if len(each.paths) <= min(FEW, widest / FEW)]
+
 
 def is_only_counted(file: FileDiff) -> bool:
     return file.status == "deleted" or file.generated or file.cut
@@ -97,7 +106,11 @@ def group(diffs: Iterable[FileDiff]) -> Grouped:
     members, rest = reader.sort(edits)
     # Edits that merely touch each other are one block of lines to git, so take the odd blocks apart.
     whole = {edit for each in members.values() for edit in each}
-    parts = [part for edit in rest for part in reader.split(edit, members)]
+    sizes = Counter(
+        (len(e.old), len(e.new)) for e in edits if e in whole and len(e.found) == len(rules.rule_of(e.found))
+    )
+    shapes = list(dict.fromkeys([*(size for size, _ in sizes.most_common(_MOST_RIVALS)), (1, 1)]))
+    parts = [part for edit in rest for part in reader.split(edit, members, shapes)]
     members, odd = reader.sort([*(edit for edit in edits if edit in whole), *parts])
     groups = [Group(rule, each) for rule, each in members.items()]
     strays = {edit: None for each in groups for edit in _strays(each)}
@@ -113,6 +126,12 @@ def group(diffs: Iterable[FileDiff]) -> Grouped:
         _joined(sorted([*odd, *strays], key=lambda edit: (edit.path, edit.line))),
         sorted((each for each in groups if each.edits), key=lambda each: -len(each.edits)),
     )
+
+
+def is_prose(path: str, lead: str) -> bool:
+    """Whether what follows `lead` on its line seems to be in a string or a comment."""
+    marks = ('"', "'", "#") if path.endswith((".py", ".pyi")) else ('"', "'", "# ", "//")
+    return any(mark in rules.STRING.sub("", lead[-_NEAR:]) for mark in marks)
 
 
 def _indent(line: str) -> str:
@@ -151,35 +170,41 @@ class _Reader:
         for edit in edits:
             edit.found = self._read(edit)
         self._agree(edits)
+        _allow_any_word(edits)
         members = _by_rule(edits)
         top = max(map(len, members.values()), default=0)
-        counts = {rule: len(each) for rule, each in members.items() if _is_common(each, top)}
+        counts: dict[Rule, int] = {}
         common, rest = defaultdict[Rule, list[Edit]](list), []
-        for rule, each in members.items():
-            parts = _made_of(rule, counts, len(each)) or [rule] * (rule in counts)
+        for rule, each in sorted(members.items(), key=lambda member: -len(member[1])):
+            if not (parts := _made_of(rule, counts, len(each))) and _is_common(each, top):
+                parts, counts[rule] = [rule], len(each)
             for part in dict.fromkeys(parts):
                 common[part] += each
             rest += [] if parts else each
         return common, rest
 
-    def split(self, edit: Edit, common: Mapping[Rule, object]) -> list[Edit]:
-        """Into pairs of lines if they pair up. Otherwise, pairs with a common rule come off its ends."""
+    def split(self, edit: Edit, common: Mapping[Rule, object], shapes: list[tuple[int, int]]) -> list[Edit]:
+        """Into pairs of lines if they pair up. Otherwise, edits with a common rule come off its ends.
+
+        `shapes` are the numbers of old and new lines that such edits have.
+        """
         if len(edit.old) == len(edit.new):
-            return [edit.part(slice(at, at + 1), slice(at, at + 1)) for at in range(len(edit.old))]
+            pairs = (edit.part(at, at + 1, at, at + 1) for at in range(len(edit.old)))
+            return [pair for pair in pairs if pair.old != pair.new]  # Git counts some kept blank lines.
         front: list[Edit] = []
         back: list[Edit] = []
-        old, new = len(edit.old), len(edit.new)
+        a, b, c, d = 0, len(edit.old), 0, len(edit.new)
         for taken in (front, back):
-            while len(front) + len(back) < min(old, new):
-                i, j = (len(front),) * 2 if taken is front else (old - len(back) - 1, new - len(back) - 1)
-                pair = edit.part(slice(i, i + 1), slice(j, j + 1))
-                if rules.rule_of(self._read(pair)) not in common:
+            while True:
+                fitting = [(old, new) for old, new in shapes if old <= b - a and new <= d - c]
+                ends = [(a, a + i, c, c + j) if taken is front else (b - i, b, d - j, d) for i, j in fitting]
+                parts = (edit.part(*end) for end in ends)
+                if not (part := next((p for p in parts if rules.rule_of(self._read(p)) in common), None)):
                     break
-                taken.append(pair)
-        middle = edit.part(slice(len(front), old - len(back)), slice(len(front), new - len(back)))
-        middle.before = front[-1].new[0] if front else edit.before
-        middle.after = back[-1].new[0] if back else edit.after
-        return [*front, middle, *back[::-1]]
+                taken.append(part)
+                i, j = len(part.old), len(part.new)
+                a, b, c, d = (a + i, b, c + j, d) if taken is front else (a, b - i, c, d - j)
+        return [*front, *([edit.part(a, b, c, d)] if a < b or c < d else []), *back[::-1]]
 
     def _read(self, edit: Edit) -> Found:
         if edit.sides not in self._known:
@@ -206,6 +231,23 @@ class _Reader:
             edit.found = self._known[edit.sides]
 
 
+def _allow_any_word(edits: list[Edit]) -> None:
+    """Where a line loses some fixed words and one that is seldom the same, as `super(Name, self)` does."""
+    words = defaultdict[Rewrite, Counter[Rewrite]](Counter)
+    for own, count in Counter(each for edit in edits if edit.new for each, *_ in edit.found).items():
+        places = [at for at, token in enumerate(own.old) if rules.is_word(token)]
+        for at in places if 1 < len(places) <= _MOST_RIVALS and "\n" not in own.old else ():
+            words[Rewrite((*own.old[:at], rules.ANY_WORD, *own.old[at + 1 :]), own.new)][own] = count
+    wider = {
+        own: general
+        for general, counts in words.items()
+        if len(counts) >= _LEAST_VARIETY and max(counts.values()) * 3 < counts.total()
+        for own in counts
+    }
+    for edit in edits if wider else ():
+        edit.found = [(wider.get(each, each), start, end) for each, start, end in edit.found]
+
+
 def _by_rule(edits: list[Edit]) -> dict[Rule, list[Edit]]:
     members = defaultdict(list)
     for edit in edits:
@@ -215,7 +257,7 @@ def _by_rule(edits: list[Edit]) -> dict[Rule, list[Edit]]:
 
 def _is_common(edits: list[Edit], top: int) -> bool:
     count = len(edits)
-    is_much = count == top or (count > FEW and count * 4 > top)
+    is_much = count == top or count > 2 * FEW or (count > FEW and count * 4 > top)
     return count > 1 and bool(edits[0].found) and (is_much or len({edit.path for edit in edits}) > FEW)
 
 
@@ -244,15 +286,25 @@ def _surroundings(edit: Edit, rule: Rule, nth: int) -> Iterator[tuple[str, str]]
         yield "at", "the top" if edit.line <= FEW else "a later line"
         yield "made", "again" if nth else "once"
         return
-    for rewrite, at in edit.found:
+    for rewrite, at, end in edit.found:
         if rewrite not in rule:
             continue
-        lead = "".join(old[max(at - _NEAR, 0) : at])
-        is_text = any(found[1] for found in _QUOTED_OR_COMMENT.finditer(lead.rpartition("\n")[2]))
-        yield "in", "a string or comment" if is_text else "code"
-        if rewrite == rule[0] and not any(map(rules.is_word, rewrite.old)):
+        lead = "".join(old[max(at - _NEAR, 0) : at]).rpartition("\n")[2]
+        yield "in", "a string or comment" if is_prose(edit.path, lead) else "code"
+        if rewrite == rule[0] and (rules.ANY_WORD in rewrite.old or not any(map(rules.is_word, rewrite.old))):
             yield "in a call of", _callee(old[max(at - _NEAR, 0) : at])
             yield "before", "".join(old[at : at + 1])
+            yield "around", _outline(old[at:end])
+
+
+def _outline(text: Tokens) -> str:
+    """Its form, with no names and nothing that is in brackets, such as `x() + x`."""
+    depth, kept = 0, []
+    for token in rules.tokens(rules.STRING.sub("x", "".join(text))):
+        depth -= token in ")]}"
+        kept += [] if depth > 0 else ["x" if rules.is_word(token) else token]
+        depth += token in "([{"
+    return "".join(kept)
 
 
 def _callee(lead: Tokens) -> str:
@@ -278,8 +330,10 @@ def _strays(group: Group) -> Iterator[Edit]:
         if len(others) * 9 > len(values[usual]) or not usual:
             continue
         group.usual[name] = usual
+        if len(others) > _MOST_EXCEPTIONS:
+            others = [edit for each in values.values() if len(each) <= FEW for edit in each]
         for edit in others if len(others) <= _MOST_EXCEPTIONS else ():
-            edit.why = f"a repeated edit, but the others are {name} {usual}"
+            edit.why = f"a repeated edit, but nearly all are {name} {usual}"
             yield edit
 
 

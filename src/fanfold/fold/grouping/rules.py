@@ -13,7 +13,10 @@ from typing import NamedTuple
 Tokens = tuple[str, ...]
 
 _TOKEN = re.compile(r"\w+| {4}|.", re.DOTALL)
-_STRING = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+STRING = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+ANY_WORD = "<name>"
+"""In a pattern, a removed word that is different each time. No token can be this."""
+_QUOTES = ("'", '"', "`")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 # Aligning and matching are worse than linear, so each is bounded. Past a bound, an edit is odd.
 _MOST_TOKENS = 400
@@ -24,7 +27,7 @@ _MOST_STEPS = 5_000
 class Hole(NamedTuple):
     number: int
     shape: str
-    """`one` whole expression, a `list` of them, or a `part` with open brackets or quotes."""
+    """`one` expression, a `list` of them, a `part` with open brackets, or the `text` between two quotes."""
 
 
 Pattern = tuple[str | Hole, ...]
@@ -38,8 +41,8 @@ class Rewrite(NamedTuple):
 
 
 Rule = tuple[Rewrite, ...]
-Found = list[tuple[Rewrite, int]]
-"""The rewrites of an edit, each with where it starts among the old tokens."""
+Found = list[tuple[Rewrite, int, int]]
+"""The rewrites of an edit, each with where it starts and ends among the old tokens."""
 _Span = list[int]
 """Where a change starts and ends in the old tokens, and then in the new."""
 
@@ -60,17 +63,17 @@ def rewrites(old: Tokens, new: Tokens) -> Found:
     for index, (a, b, c, d) in enumerate(spans):
         for side, changed in enumerate((old[a:b], new[c:d])):
             depths[side] += sum(_DEPTH.get(token, 0) for token in changed)
-            quotes.update((side, token) for token in changed if token in "\"'`")
+            quotes.update((side, token) for token in changed if token in _QUOTES)
         is_open = max(depths) > 0 or any(count % 2 for count in quotes.values())
         if index == len(spans) - 1 or not (is_open or any((i < b) != (j < d) for i, j, _ in moves)):
-            found.append((_rewrite(old, new, spans[first : index + 1], moves), spans[first][0]))
+            found.append((_rewrite(old, new, spans[first : index + 1], moves), spans[first][0], b))
             first, depths = index + 1, [0, 0]
     return found
 
 
 def rule_of(found: Found) -> Rule:
     """A rule that is applied several times over is the same rule."""
-    whole = tuple(rewrite for rewrite, _ in found)
+    whole = tuple(rewrite for rewrite, *_ in found)
     periods = (size for size in range(1, min(len(whole), 9)) if not len(whole) % size)
     return next((whole[:size] for size in periods if whole[size:] == whole[:-size]), whole)
 
@@ -104,7 +107,7 @@ def fit(rule: Rule, old: Tokens, new: Tokens) -> Found | None:
             after = j + len(made)
             # A kept token must follow, so that text which is put in twice is not taken for two edits.
             if new[j:after] == made and old[end : end + 1] == new[after : after + 1]:
-                stack.append((end + 1, after + 1, [*found, (rewrite, i)]))
+                stack.append((end + 1, after + 1, [*found, (rewrite, i, end)]))
     return None
 
 
@@ -133,12 +136,12 @@ def _bindings(
 ) -> Iterator[tuple[int, dict[Hole, Tokens]]]:
     for index, part in enumerate(pattern):
         if isinstance(part, Hole):
-            rest = pattern[index + 1 :]
-            for end in range(at + 1, min(len(old), at + _MOST_TOKENS) + 1):
+            rest, is_text = pattern[index + 1 :], part.shape == "text"
+            for end in range(at + (not is_text), min(len(old), at + _MOST_TOKENS) + 1):
                 if next(steps, None) is None:
                     return
                 may_follow = not rest or isinstance(rest[0], Hole) or old[end : end + 1] == rest[:1]
-                if may_follow and _shape(old[at:end]) == part.shape:
+                if may_follow and _shape_at(old, at, end) == part.shape:
                     yield from _bindings(rest, old, end, {**held, part: old[at:end]}, steps)
             return
         if old[at : at + 1] != (part,):
@@ -147,9 +150,15 @@ def _bindings(
     yield at, held
 
 
+def _shape_at(old: Tokens, start: int, end: int) -> str:
+    quote = old[start - 1] if start else ""
+    is_text = quote in _QUOTES and old[end : end + 1] == (quote,) and quote not in old[start:end]
+    return "text" if is_text else _shape(old[start:end])
+
+
 def _shape(kept: Tokens) -> str:
     depth, shape = 0, "one"
-    for char in _STRING.sub("", "".join(kept)):
+    for char in STRING.sub("", "".join(kept)):
         depth += _DEPTH.get(char, 0)
         if depth < 0 or char in "\"'":
             return "part"
@@ -167,7 +176,7 @@ def _spans(old: Tokens, new: Tokens) -> list[_Span]:
         ends = [[0, len(old)], [0, len(new)]]
     spans: list[_Span] = []
     for i, i_end, j, j_end in zip(ends[0], ends[0][1:], ends[1], ends[1][1:], strict=False):
-        for a, b, c, d in _align(old[i:i_end], new[j:j_end]):
+        for a, b, c, d in align(old[i:i_end], new[j:j_end]):
             between = old[spans[-1][1] : a + i] if spans else ("\n",)
             if "\n" in between or any(map(is_word, between)):
                 spans.append([a + i, b + i, c + j, d + j])
@@ -176,7 +185,8 @@ def _spans(old: Tokens, new: Tokens) -> list[_Span]:
     return spans
 
 
-def _align(old: Tokens, new: Tokens) -> list[_Span]:
+def align(old: Tokens, new: Tokens) -> list[_Span]:
+    """The changes that turn `old` into `new`."""
     shortest = min(len(old), len(new))
     head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
     tail = next((at for at in range(shortest - head) if old[~at] != new[~at]), shortest - head)
@@ -224,7 +234,7 @@ def _rewrite(old: Tokens, new: Tokens, spans: list[_Span], moves: list[tuple[int
     kept = [(one[1], one[3], two[0] - one[1]) for one, two in pairwise(spans)]
     kept += [(i, j, size) for i, j, size in moves if start <= i < end and new_start <= j < new_end]
     holes = [
-        (i, j, size, Hole(number, _shape(old[i : i + size])))
+        (i, j, size, Hole(number, _shape_at(old, i, i + size)))
         for number, (i, j, size) in enumerate(sorted(kept))
     ]
 
