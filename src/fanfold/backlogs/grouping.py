@@ -69,15 +69,17 @@ class Grouping:
                 needs[node] = self._needs(node, wanted)
                 todo += needs[node]
         keys: dict[_Node, frozenset[str]] = {}
+        working: set[_Node] = set()
         for node in self._in_order(needs):
             kind, item = node
-            held = [keys[each] for each in needs[node] if each != ("start", item)]
+            held = [each for each in needs[node] if kind != "end" or each in working]
             own = frozenset([wanted[item]] if kind == "end" and item in wanted else ())
-            keys[node] = held[0] if len(held) == 1 and not own else own.union(*held)
-            if (
-                not keys[node] and ("start", item) in needs[node]
-            ):  # With nothing of it to do, it passes its waits on.
-                keys[node] = keys["start", item]
+            if kind == "end" and (own or held):
+                working.add(node)
+            elif kind == "end":  # With nothing of it to do, it passes its waits on.
+                held = needs[node]
+            sets = [keys[each] for each in held]
+            keys[node] = sets[0] if len(sets) == 1 and not own else own.union(*sets)
         self._note_unmet(wanted)
         return keys
 
