@@ -73,6 +73,10 @@ def one_item_a_file(folder: Path, only: Sequence[str]) -> Found | None:
         items: list[Item] = [
             replace(item, file=name) for name, each in backlogs.items() for item in each.items
         ]
+        by_id = {item.id: item for item in items}
+        for item in items:  # A parent's file does not list its subtasks, which come before it.
+            if item.parent in by_id:
+                by_id[item.parent].after = [*by_id[item.parent].after, item.id]
         notices = [notice for each in backlogs.values() for notice in each.notices]
         if others := [Path(name).name for name, _, _ in read if name not in backlogs]:
             notices.append(f"Left out, as they hold no task: {listing(others, 10)}.")

@@ -35,6 +35,7 @@ _FIRST = re.compile(r"\b(?:first|TDD|fail\w*|red|before)\b", re.IGNORECASE)
 _IMPLEMENTS = re.compile(
     r"\b(?:implement|core\b|endpoint|service|model|api\b|green\b|fix)|实现|実装", re.IGNORECASE
 )
+_IMPLEMENTATION = re.compile(r"(?:phase)?[\W\d]*+(?:core )?implementation\b", re.IGNORECASE)
 _MAKES_PASS = re.compile(r"\b(?:implement|fix|green)\b|\bmake\b.{0,60}\bpass|实现|実装", re.IGNORECASE)
 
 
@@ -62,6 +63,12 @@ def may_be_spec(document: Document) -> bool:
 def is_under(document: Document, *folders: str) -> bool:
     parts = document.path.absolute().parts if document.path and document.path.name == "tasks.md" else ()
     return any(parts[at : at + len(folders)] == folders for at in range(len(parts)))
+
+
+def is_beside(document: Document, name: str) -> bool:
+    return bool(
+        document.path and document.path.name == "tasks.md" and document.path.with_name(name).is_file()
+    )
 
 
 def in_turn(stages: Iterable[Sequence[Group]]) -> None:
@@ -202,7 +209,7 @@ def _leaves_tests_failing(group: Group, following: Group) -> bool:
     if _is_tests(group) and (
         _FIRST.search(group.item.title)
         or _FAILS_AT_FIRST.search(group.item.context)
-        or (group.item.state == "heading" and re.search(r"(?i)\bimplementation\b", following.item.title))
+        or (group.item.state == "heading" and _IMPLEMENTATION.match(following.item.title))
     ):
         return True
     for step in reversed(group.steps):

@@ -5,11 +5,13 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from fanfold.backlogs.checklist import Checklist, left_out, written_id
 from fanfold.backlogs.items import Backlog, Document
 from fanfold.backlogs.outline import Outline, Part
-from fanfold.backlogs.spec import BOX, Group, Spec, in_turn, is_under, may_be_spec, side_by_side
+from fanfold.backlogs.spec import BOX, Group, Spec, in_turn, is_beside, is_under, may_be_spec, side_by_side
+from fanfold.core.text import listing, one_line
 
 _NUMBERED = re.compile(rf"{BOX}\d+\.", re.MULTILINE)
 _SIGN = re.compile(
@@ -26,15 +28,16 @@ _CHECKPOINT = re.compile(
     r"\s*+(?:$|[-—\u2013:\uff1a(\d*])",
     re.IGNORECASE,
 )
-_DEPENDS = re.compile(r"^\W*_Depends(?: on)?:(.*)", re.MULTILINE)
-_WAVES = re.compile(r'^[ \t]*+\{\s*+"waves"\s*:', re.MULTILINE)
+_DEPENDS = re.compile(r"^[^\w\n]*+_Depends(?: on)?:(.*)", re.MULTILINE)
+_WAVES = re.compile(r'"waves"\s*+:\s*+(?=\[)')
 
 
 def read(document: Document) -> Backlog | None:
     text = document.file.text
-    if not may_be_spec(document) or not _NUMBERED.search(text):
+    if not may_be_spec(document) or "[" not in text:
         return None
-    if not (is_under(document, ".kiro", "specs") or _SIGN.search(text)):
+    is_signed = _NUMBERED.search(text) and (is_beside(document, "requirements.md") or _SIGN.search(text))
+    if not (is_signed or is_under(document, ".kiro", "specs")):
         return None
     spec = Spec(document)
     if not (leads := _parents(spec.outline)) and not spec.outline.boxes:
@@ -60,7 +63,7 @@ def read(document: Document) -> Backlog | None:
         group.parts += [part for each in its for part in each.parts]
         for each in its:
             each.item.parent = group.item.id
-    waves = _waves(spec.outline, {step.id for group in groups for step in group.steps})
+    waves = _waves(spec, boxes)
     in_turn(_by_waves(work, waves, optional) if waves else side_by_side(work, _is_parallel))
     return spec.backlog("Kiro", boxes, work, "requirements.md", "bugfix.md", "design.md", "research.md")
 
@@ -105,22 +108,27 @@ def _defer_optional(boxes: Checklist, document: Document) -> dict[Part, None]:
     return optional
 
 
-def _waves(outline: Outline, ids: set[str]) -> dict[str, int]:
-    """The place of each step's wave."""
-    file = outline.file
-    if not (start := _WAVES.search(file.text)):
+def _waves(spec: Spec, boxes: Checklist) -> dict[str, int]:
+    """The place of each step's wave. JSON in the text of a step is not the graph."""
+    file = spec.outline.file
+    in_steps = {line for part in boxes.top for line in part.lines}
+    starts = islice(_WAVES.finditer(file.text), 100)
+    if not (start := next((each for each in starts if file.line_at(each.start()) - 1 not in in_steps), None)):
         return {}
-    line = file.line_at(start.start())
     try:
-        waves = json.JSONDecoder(parse_float=str, parse_int=str).raw_decode(
-            file.text, file.text.index("{", start.start())
-        )[0]
-        found = {str(step): place for place, wave in enumerate(waves["waves"]) for step in wave["tasks"]}
+        waves, _ = json.JSONDecoder(parse_float=str, parse_int=str).raw_decode(file.text, start.end())
+        lists = [wave if isinstance(wave, list) else wave["tasks"] for wave in waves]
+        found = {str(step): place for place, steps in enumerate(lists) for step in steps}
     except json.JSONDecodeError as error:
         raise file.fault(error.lineno, f"The waves are not valid JSON: {error.msg}.") from None
     except (KeyError, TypeError, RecursionError):
-        raise file.fault(line, 'Each wave needs a list of ids, as in {"tasks": ["1.1"]}.') from None
-    return {step: place for step, place in found.items() if step in ids}
+        advice = 'Each wave needs a list of ids, as in {"tasks": ["1.1"]}.'
+        raise file.fault(file.line_at(start.start()), advice) from None
+    if unknown := sorted(found.keys() - {item.id for item in boxes.items.values()}):
+        spec.notices.append(
+            one_line(f"The waves name steps that are not in the file: {listing(unknown, 5)}.")
+        )
+    return found
 
 
 def _by_waves(
