@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 BENCHMARKS = ["agents", "trees", "files", "tasks", "start", "landing", "graph", "throttle", "fanout"]
-BENCHMARKS += ["dependencies", "isolation", "roles", "cluster", "results", "conflicts", "pairs"]
+BENCHMARKS += ["dependencies", "isolation", "roles", "cluster", "results", "conflicts", "pairs", "backlogs"]
 
 chosen = sys.argv[1:] or BENCHMARKS
 if unknown := set(chosen) - set(BENCHMARKS):
