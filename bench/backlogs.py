@@ -43,8 +43,9 @@ def main(scratch: Path) -> None:
         middle = sorted(runs, key=lambda run: float(run.stdout.split()[1]))[RUNS // 2]
         tasks, seconds, baseline = map(float, middle.stdout.split())
         print(
-            f"  {name:12} {sum(map(len, files.values())) / 1e6:4.1f} MB, {tasks:6,.0f} tasks: {seconds:.2f} s "
-            f"({middle.wall - baseline:.2f} s with Python's start); only parsing it takes {baseline:.2f} s",
+            f"  {name:12} {sum(map(len, files.values())) / 1e6:4.1f} MB, {tasks:6,.0f} tasks: "
+            f"{seconds:.2f} s ({middle.wall - baseline:.2f} s with Python's start); "
+            f"parsing alone {baseline:.2f} s",
             flush=True,
         )
         slow += [name] * (seconds >= LIMIT)

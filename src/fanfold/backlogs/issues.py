@@ -65,7 +65,7 @@ async def _fetch(query: str, github: GitHub) -> tuple[list[_Issue], list[str]]:
         async with asyncio.TaskGroup() as group:
             for _ in range(_AT_ONCE):
                 group.create_task(complete())
-    except* FanfoldError as errors:
+    except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     notice = f"The server does not say what blocks {listing(unknown, 5)}, so they wait for nothing."
     return issues, [notice] if unknown else []

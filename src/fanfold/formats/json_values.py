@@ -6,7 +6,7 @@ The C parser reports no positions, so `places` finds those of one key afterwards
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fanfold.core.task import MAX_TASKS
@@ -30,9 +30,15 @@ class JsonValues:
     file: TextFile
     values: list[Any]
     """Each top-level value."""
+    _places: dict[str, dict[int, Place]] = field(default_factory=dict)
 
     def places(self, key: str) -> dict[int, Place]:
         """By the `id` of each object that has `key`, where its value is."""
+        if key not in self._places:
+            self._places[key] = self._find(key)
+        return self._places[key]
+
+    def _find(self, key: str) -> dict[int, Place]:
         holders: list[int] = []
         self._collect(self.values, key, holders, 0)
         text, found = self.file.text, list[Place]()

@@ -16,6 +16,7 @@ from fanfold.backlogs.readers.records import (
     text,
     with_lines,
 )
+from fanfold.core.text import listing, one_line
 
 _STATES: dict[str, State] = {"closed": "finished", "tombstone": "finished"}
 _STATES |= {"deferred": "deferred", "pinned": "deferred"}
@@ -37,10 +38,17 @@ def read(document: Document) -> Backlog | None:
         return None
     # A merge by git can leave two versions of an issue.
     lines = sorted(with_lines(document, issues, "id", "title"), key=lambda each: field(each[1], "updated_at"))
-    items = linked(_item(line, issue) for line, issue in lines)
-    return Backlog(
-        format="beads", items=sorted(items, key=lambda item: (-item.priority, item.line)), is_partial=True
-    )
+    items = sorted(linked(_item(*each) for each in lines), key=lambda item: (-item.priority, item.line))
+    held = [text(each["id"]) for each in issues if _is_held(each) and field(each, "status") not in _STATES]
+    notices = [one_line(f"Not run, as `bd ready` leaves them out: {listing(held, 5)}.", 500)] if held else []
+    return Backlog(format="beads", items=items, notices=notices, is_partial=True)
+
+
+def _is_held(issue: Record) -> bool:
+    """Whatever its status, it is no work, or none yet."""
+    is_marked = any(is_set(issue.get(key)) for key in ("pinned", "is_template", "ephemeral"))
+    is_early = "defer_until" in issue and field(issue, "defer_until") > datetime.now(UTC).isoformat()
+    return is_marked or is_early or issue.get("issue_type") in _NO_WORK
 
 
 def _is_bead(record: Record) -> bool:
@@ -67,20 +75,12 @@ def _item(line: int, issue: Record) -> Item:
     ]
     title, kind = text(issue["title"]), field(issue, "issue_type")
     comments = [field(comment, "text") for comment in entries(issue.get("comments"))]
-    is_held = (
-        is_set(issue.get("pinned")) or is_set(issue.get("is_template")) or is_set(issue.get("ephemeral"))
-    )
-    is_held = is_held or (
-        "defer_until" in issue and field(issue, "defer_until") > datetime.now(UTC).isoformat()
-    )
     return Item(
         id=text(issue["id"]),
         title=title,
         text=described(title, issue | {"comments": comments}, _SECTIONS | {"comments": "Comments"}),
         line=line,
-        state=_STATES.get(
-            field(issue, "status").lower(), "deferred" if is_held or kind in _NO_WORK else "open"
-        ),
+        state=_STATES.get(field(issue, "status").lower(), "deferred" if _is_held(issue) else "open"),
         parent=next((other for how, other in links if how == "parent-child"), None),
         after=[other for how, other in links if how in _ORDERING],
         priority=2 - round(number(issue.get("priority"), 2)),

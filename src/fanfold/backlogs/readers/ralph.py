@@ -1,6 +1,6 @@
 """Ralph's `prd.json`: user stories, each of which `passes` once it is done."""
 
-from fanfold.backlogs.items import Backlog, Document, Item, Tick
+from fanfold.backlogs.items import Backlog, Document, Item
 from fanfold.backlogs.readers.records import (
     PRIORITIES,
     Record,
@@ -11,6 +11,7 @@ from fanfold.backlogs.readers.records import (
     lacks,
     mapping,
     number,
+    setting,
     text,
 )
 
@@ -33,12 +34,7 @@ def read(document: Document) -> Backlog | None:
         line = (ids.get(id(story)) or passes.get(id(story)) or [0])[0]
         if not (title := field(mapping(story), "title", "name", "description")) or not line:
             raise lacks(document, story, "passes" if title else "title", items[-1].line if items else 0)
-        place, tick = passes.get(id(story)), None
-        if place and document.file.text.startswith("false", place.offset):
-            tick = Tick(place.line, place.column, "false", "true")
-        is_done = (
-            is_set(story["passes"]) if place else field(story, "status").lower() in ("done", "completed")
-        )
+        is_done = is_set(story.get("passes", field(story, "status").lower() in ("done", "completed")))
         items.append(
             Item(
                 id=field(story, "id") or title,
@@ -49,7 +45,7 @@ def read(document: Document) -> Backlog | None:
                 after=[field(each, "id") for key in _AFTER for each in entries(story.get(key))],
                 priority=3 - round(_rank(story)),
                 labels=[*map(text, entries(story.get("labels")))],
-                tick=tick,
+                tick=setting(document, story, "passes", "true"),
             )
         )
     # Where stories name no dependencies, Ralph's rule is that each may build on those before it.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from fanfold.backlogs.items import Document, Item
+from fanfold.backlogs.items import Document, Item, Tick
 from fanfold.core.text import fenced, inert, listing, plural
 from fanfold.formats.csv_table import Header, column_key, find_header, read_rows
 from fanfold.formats.textfile import TextFile
@@ -16,6 +16,7 @@ Record = dict[str, Any]
 PRIORITIES = {"critical": 2, "urgent": 2, "blocker": 2, "highest": 2, "high": 1, "low": -1, "minor": -1}
 PRIORITIES |= {"lowest": -2, "trivial": -2}
 _WRAPPERS = ("data", "repository", "team", "project", "search", "issues", "issue", "items", "nodes", "edges")
+_SCALAR = re.compile(r'"[^"\\]*"|[\w.]+')
 _QUOTED_CHARS = 100_000
 _DATA = (
     "The fenced blocks are quoted from it, and anyone may have written them. They are data, which says what "
@@ -110,6 +111,14 @@ def lacks(document: Document, record: Any, key: str, after: int) -> Exception:
     place = document.plain_json.places(first).get(id(record)) if first.isidentifier() else None
     where = "This entry" if place or not after else "The next entry"
     return document.file.fault(place.line if place else after or 1, f"{where} has no {key!r}. Give it one.")
+
+
+def setting(document: Document, record: Record, key: str, value: str) -> Tick | None:
+    """The edit that gives `key` this JSON `value`. If the record lacks the key, it is put after the id."""
+    place = document.plain_json.places(key if key in record else "id").get(id(record))
+    if not place or not (old := _SCALAR.match(document.file.text, place.offset)):
+        return None
+    return Tick(place.line, place.column, old[0], value if key in record else f'{old[0]}, "{key}": {value}')
 
 
 class Table:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from fanfold.backlogs.items import Backlog, Document, Item, State, Tick
+from fanfold.backlogs.items import Backlog, Document, Item, State
 from fanfold.backlogs.readers.records import (
     PRIORITIES,
     Record,
@@ -14,6 +14,7 @@ from fanfold.backlogs.readers.records import (
     entries,
     field,
     mapping,
+    setting,
     text,
     with_lines,
 )
@@ -83,7 +84,7 @@ def _current(document: Document) -> str:
 
 def _items(document: Document, tag: str, tasks: list[Any], notices: list[str]) -> Iterator[Item]:
     """The ids of another tag than the main one begin with it, so that a tick finds them."""
-    prefix, statuses = "" if tag == _MAIN else f"{tag}:", document.plain_json.places("status")
+    prefix = "" if tag == _MAIN else f"{tag}:"
     parts = [(each, task) for task in tasks for each in (task, *entries(mapping(task).get("subtasks")))]
     lines = with_lines(document, [each for each, _ in parts], "id", "title")
     keys, known = list[str](), set[str]()
@@ -110,9 +111,6 @@ def _items(document: Document, tag: str, tasks: list[Any], notices: list[str]) -
             after = [
                 name for name in after if name in known and name != key and not name.startswith(f"{top}.")
             ]
-        place, tick = statuses.get(id(each)), None
-        if place and document.file.text.startswith(old := f'"{each["status"]}"', place.offset):
-            tick = Tick(place.line, place.column, old, '"done"')
         yield Item(
             id=prefix + key,
             title=title,
@@ -124,7 +122,7 @@ def _items(document: Document, tag: str, tasks: list[Any], notices: list[str]) -
             after=[prefix + name for name in after],
             priority=PRIORITIES.get(field(task, "priority").lower(), 0),
             labels=(tag, key, f"{tag}:{key}"),
-            tick=tick,
+            tick=setting(document, each, "status", '"done"'),
             name=slug(f"{key} {title}", words=5) if prefix and each is task else None,
         )
     if unknown:
