@@ -60,6 +60,10 @@ def test_open_boxes_are_the_work_and_the_rest_is_context(read):
         ("## Notes API\na\n### Notes\nb\n## 3. Notes\nc\n## Background\nd\n", ["a\n### Notes\nb"]),
         ("- a\n- b\n\n## Out of scope: old data\n- c\n", ["a", "b"]),
         ("To do:\n- a\n\nOut of scope:\n- b\n", ["a"]),
+        (
+            "- a\n  - Notes\n  - Non-goals: b\n- Overview\n- Out\xa0of scope: c\n",
+            ["a\n- Notes\n- Non-goals: b", "Overview"],
+        ),
         ("a\n# done\nb\n", ["a", "b"]),
     ],
 )

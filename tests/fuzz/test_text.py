@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import fanfold
 from fanfold.cli.tui.keyboard import keys_in
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.ownership import covers
 from fanfold.core.risk import rate
 from fanfold.core.schemas import MisfitError, value_in
@@ -61,7 +61,10 @@ TASKS = {
 TASK_FILES = {
     "tasks.md": [
         "---\njobs: 2\n---\nContext\n\n## [ ] One\nDo\n```sh\n## no\n```\n<!-- c -->\n## [x] Two ##\n> a\n",
-        "Title\n===\n  1. One\n     - nested\n\n\t* [x] two\n\n•\xa0three\n~~~\n- no\n~~~\n***\n",
+        "## Phase 1: US1\n- [ ] T001 Test a/b.py\n## Phase 2: US2\n- [ ] T002 Do (depends on T001)\n",
+        '- [ ] 1. A\n  - [ ]* 1.1 B\n- [ ] 2. (P) C\n  - _Depends: 1_\n\n{"waves": [{"tasks": ["1", "2"]}]}',
+        "---\nid: task-1\ntitle: A\nstatus: To Do\ndependencies: [task-2]\n---\n- [ ] B\n",
+        "Title\n===\n  1. One\n     - nested\n\n\t* two\n\n•\xa0three\n~~~\n- no\n~~~\n***\n",
         "# Title\nOne\n```\ncode\n```\n\n[x] Two\n",
     ],
     "tasks.yaml": [
@@ -165,7 +168,12 @@ LOCATED = r"\S+:[1-9]\d*: [^\n]{1,2000}"
 
 
 def read_tasks(name):
-    found = read_task_file(name)
+    try:
+        found = read_task_file(name)
+    except FanfoldError as error:
+        if error.code == "nothing_open":
+            return
+        raise
     assert len({task.name for task in found.tasks}) == len(found.tasks) > 0
     json.dumps(
         [found.options, *(task.given() for task in found.tasks)], ensure_ascii=False, allow_nan=False

@@ -17,8 +17,8 @@ BULLET = 8
 """The level of a list item. Headings have 1 to 6, and a line such as "Notes:" has 7."""
 
 _START = re.compile(
-    r"(?P<indent>\s*+)(?P<quote>(?:> ?)*+)(?P<inner>\s*+)"
-    r"(?:(?P<hashes>#{1,6})(?:\s++|$))?(?P<bullet>(?:(?:[-*+•]|\d{1,9}[.)])(?:\s++|(?=\[)|$))*+)"
+    r"(?P<indent>\s*+)(?P<quote>(?>> ?)*+)(?P<inner>\s*+)"
+    r"(?:(?P<hashes>#{1,6})(?:\s++|$))?(?P<bullet>(?>(?:[-*+•]|\d{1,9}[.)])(?:\s++|(?=\[)|$))*+)"
     r"(?:\[(?P<mark>\s{0,3}(?:[xX\u0445\u0425✓✔✅☑]\ufe0f?\s?)?|[-~/>!?])\]"
     r"(?![(\[:])(?P<star>\\?\*(?=\s))?\s*+)?"
 )
@@ -26,9 +26,10 @@ _HALF_BOX = re.compile(r"\[[xX]?(?:$|\s[^\[\]]*+(?:\[|$))|[xX]?\](?:\s|$)")
 _FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}+")
 _RULE = re.compile(r"\s*([-=*_])(?> ?\1){2,}+\s*")
 _ASIDE = re.compile(
-    r"[\W\d_]*+(?:(?:out[ -]of[ -]scope|not in scope|non[ -]?goals?|won.?t (?:do|fix)|will not do|not doing"
-    r"|not planned|(?:already |recently )?(?:done|completed|finished)(?: tasks| items| work)?|cancell?ed)"
-    r"(?:\W*?(?:[:(—\u2013]|\s-\s).*| for .*)?"
+    r"[\W\d_]*+(?:(?P<excluded>out[ -]of[ -]scope|not in scope|non[ -]?goals?|won.?t (?:do|fix)|will not do"
+    r"|not doing|not planned)\b.*"
+    r"|(?:(?:already |recently )?(?:done|completed|finished)(?: tasks| items| work)?|cancell?ed)"
+    r"(?:\W*?(?:[:(—\u2013]|\s-\s).*)?"
     r"|(?:(?:implementation|additional|general|technical|design|other|important) )?notes?(?: \(.*)?"
     r"|备注|已完成|非目标|備考|メモ|完了|対象外|메모|완료|notas|notizen|erledigt"
     r"|(?P<prose>background|context|overview|references))[\W\d_]*+",
@@ -90,10 +91,8 @@ def text_around(
         yield context
 
 
-def _names_an_aside(title: str, prose_too: bool = False) -> bool:
-    """Whether a section of this name holds no tasks. One such as "Background" does only if it has boxes."""
-    found = _ASIDE.fullmatch(title) if len(title) < 100 else None
-    return bool(found and (prose_too or not found["prose"]))
+def _aside(title: str) -> re.Match[str] | None:
+    return _ASIDE.fullmatch(title.replace("\xa0", " ")) if len(title) < 100 else None
 
 
 class Outline:
@@ -117,9 +116,15 @@ class Outline:
         tops = [part for part in self.parts if part.level == 1]
         self.title = tops[0] if len(tops) == 1 and tops[0] is self.parts[0] else None
         for part in self.parts:
-            is_named = not part.is_step and part is not self.title and (labels or part.level < BULLET)
-            is_named = is_named and _names_an_aside(part.title, prose_too=not self.boxes)
-            part.is_aside = is_named or bool(part.parent and part.parent.is_aside)
+            part.is_aside = bool(part.parent and part.parent.is_aside) or self._starts_an_aside(part)
+
+    def _starts_an_aside(self, part: Part) -> bool:
+        if part.is_step or part is self.title or not (found := _aside(part.title)):
+            return False
+        if self.boxes:  # A box under "Background" is still work.
+            return not found["prose"] and (self._labels or part.level < BULLET)
+        is_top = part.parent and part.parent.level < BULLET
+        return part.level < BULLET or bool(found["excluded"] and is_top)
 
     def _read(self, number: int) -> int:
         """Makes `_last` the part that this line is in, and gives the next line to read."""
@@ -163,7 +168,9 @@ class Outline:
         is_apart = not number or not self.lines[number - 1].strip()
         if is_apart and len(below) > 3 and not (below.strip("=") and below.strip("-")) and line[0].isalnum():
             return 1 if "=" in below else 2
-        is_label = self._labels and line.endswith((":", "**")) and _names_an_aside(line)
+        is_label = (
+            self._labels and line.endswith((":", "**")) and (found := _aside(line)) and not found["prose"]
+        )
         return BULLET - 1 if is_label else 0
 
     def _add(self, part: Part, start: re.Match[str]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
 
 from fanfold.backlogs.checklist import Checklist, left_out, written_id
@@ -18,7 +18,8 @@ _MARKDOWN = re.compile(r"\s*+(?:#|[-*+] ?\[|<!--|---|>|\*\*)")
 _DATA = re.compile(r"""^(?:tasks|[ \t-]*+prompt)[ \t]*:""", re.MULTILINE)
 _NUMBERED = re.compile(r"\W*+(?:[^\W\d]{1,12}\s?){0,2}?\d|\W*+Phase\b")
 _PATH = re.compile(
-    r"(?<![\w/.:@~$}>\]*\\-])(?:\./)?(\.?[\w@-]++/(?:[\w.@-]++/)*+(?:[\w.-]*\.[A-Za-z]\w{0,9})?)(?![\w/\[{<(*$-]|\.\w)",
+    r"(?<![\w/.:@~$}>\]*\\-])(?:\./)?(\.?[\w@-]++/(?>[\w.@-]++/)*+(?:[\w.-]*\.[A-Za-z]\w{0,9})?)"
+    r"(?![\w/\[{<(*$-]|\.\w)",
     re.ASCII,
 )
 _TEST = re.compile(r"(?<![a-z])(?:test|specs?\b|cases\b)|测试|測試|テスト|테스트|prueba", re.IGNORECASE)
@@ -88,7 +89,8 @@ def side_by_side(groups: Sequence[Group], may_overlap: Callable[[Group], bool]) 
 class Spec:
     def __init__(self, document: Document) -> None:
         self._document, self._head = document, front_matter(document.file)
-        self.outline = Outline(self._head.body)
+        body = self._head.body
+        self.outline = Outline(replace(body, text=re.sub(r"\xa0(?!\])", " ", body.text)))
         self.notices: list[str] = []
         self._added: list[Item] = []
 

@@ -16,7 +16,7 @@ _DONE = re.compile(r"✅|✓|\[[xX]\]|\b(?:COMPLETED?|DONE)\b|(?i:^\W*status\W+(
 _DEPENDS = re.compile(
     r"(?:(?<!not )\bdepends? on|\bdependenc(?:y|ies)|\bdepends|\bdeps|\bblocked by|\brequires"
     r"|\(after|依赖|依存)"
-    rf"[\s*_:\uff1a]*+((?:(?-i:{STEP_ID})(?:[\s,&/+、\uff0c~\u2013-]|and|to|through)*+)+)",
+    rf"[\s*_:\uff1a]*+((?:(?-i:{STEP_ID})(?>[\s,&/+、\uff0c~\u2013-]|and|to|through)*+)+)",
     re.IGNORECASE,
 )
 _STEPS = re.compile(rf"({STEP_ID})(?:\s*(?:[~\u2013-]|to|through)\s*({STEP_ID}))?")
