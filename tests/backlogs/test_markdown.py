@@ -128,7 +128,7 @@ def test_ticking_an_item_changes_only_its_state(lines, random):
     before = items(text)
     picked = random.choice([item for item in before if item.state == "open"])
     after = items(ticked("plan.md", text.encode(), [picked.id]).decode())
-    picked.state = "finished"
+    picked.state = "finished" if picked.tick else "open"
     assert [(i.id, i.text, i.context, i.state) for i in after] == [
         (i.id, i.text, i.context, i.state) for i in before
     ]

@@ -71,6 +71,14 @@ def test_ticks_never_conflict_and_a_drop_takes_its_tick_with_it(repo):
     assert git(repo, "show", f"{result['branch']}:todo.md") == wanted.strip()
 
 
+def test_ticking_a_plain_list_by_hand_takes_no_work_off_its_run(repo, marks):
+    (todo := marks / "todo.md").write_text("- touch a\n- touch b\n- touch c\n")
+    fanfold("run", todo, "--worker", "shell")
+    todo.write_text("- [x] touch a\n- [x] touch b\n- touch c\n")
+    assert fanfold("resume").stdout.count("merged earlier") == 3
+    assert "having no box" in fanfold("run", todo, "--worker", "shell").stdout
+
+
 def test_a_file_that_is_not_committed_as_it_stands_is_not_written(repo):
     commit(repo, {"todo.md": "- [ ] touch a\n"})
     (repo / "todo.md").write_text("- [ ] touch a\n- [ ] touch b\n")

@@ -23,7 +23,7 @@ def bare_path(tmp_path):
 
 
 def test_a_run_says_its_terms_first_and_its_result_and_next_command_last(repo, tmp_path):
-    (tmp_path / "tasks.md").write_text("# Chores\n\n- [ ] touch one\n- [x] touch ticked\n- [ ] exit 4\n")
+    (tmp_path / "tasks.md").write_text("# Chores\n\n- touch one\n- [x] touch ticked\n- exit 4\n")
     done = fanfold("run", tmp_path / "tasks.md", *SHELL, code=1)
     for term in (
         git(repo, "rev-parse", "--short=7", "HEAD"),

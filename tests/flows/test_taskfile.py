@@ -36,7 +36,7 @@ def tasks(save):
         ("- a\n  ```\n  - b\n  ## c\n  ```\n- d\n", ["a\n```\n- b\n## c\n```", "d"]),
         ("<script> is context\n- a\n<!--\n- old\n-->\n- b\n", ["a", "b"]),
         ("<!-- " + "long " * 200 + "-->\n- a\n", ["a"]),
-        ("## A\n- x\n- y\n### Sub\n# z\n\n---\n## B ##\n", ["- x\n- y\n### Sub\n# z", "B"]),
+        ("## A\n- x\n- y\n### Sub\n# z\n\n---\n## B ##\n## [x] C\nc\n", ["- x\n- y\n### Sub\n# z", "B"]),
         ("## A\n~~~\n## not\n~~~\n", ["~~~\n## not\n~~~"]),
         ("---\n- a\n---\n- b\n", ["a", "b"]),
         (f"{COMMAND}\n", [COMMAND]),
@@ -49,7 +49,7 @@ def test_written_tasks_keep_their_text(tasks, name, text, prompts):
 
 
 def test_text_around_lists_is_context(tasks):
-    found = tasks("t.md", "# Plan\n\n- a\n\nBack end:\n- c\n- d\n\n### Docs\n- e\n\nBe brief.\n")
+    found = tasks("t.md", "# Plan\n\n- a\n\nBack end:\n- [x] b\n- c\n- d\n\n### Docs\n- e\n\nBe brief.\n")
     assert [task.context.split("\n\n") for task in found] == [
         ["# Plan", "Be brief."],
         ["# Plan", "Back end:", "Be brief."],

@@ -1,6 +1,6 @@
 """The one shape that every format is read into."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -86,6 +86,8 @@ class Document:
     """None for standard input, and when it is read only to be ticked."""
     only: Sequence[str] = ()
     """The patterns of --only, for a format that keeps several lists in one file."""
+    resumed: Container[str] = ()
+    """On a resume, the names of the run's tasks, among other things that it has taken from the file."""
 
     @cached_property
     def json(self) -> list[Node] | None:

@@ -1,6 +1,6 @@
 """Finding the backlog in a file or a folder. Every function blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import entry_points
@@ -51,8 +51,8 @@ def as_plain_list(document: Document) -> Backlog:
     return markdown.read(document)
 
 
-def open_document(name: str, only: Sequence[str] = ()) -> Document:
-    return Document(read_text(name), None if name == "-" else Path(name), only)
+def open_document(name: str, only: Sequence[str] = (), resumed: Container[str] = ()) -> Document:
+    return Document(read_text(name), None if name == "-" else Path(name), only, resumed)
 
 
 def lists_in(folder: Path) -> list[Path]:

@@ -75,7 +75,7 @@ class TaskMaker:
         backlog, grouping = found.backlog, Grouping(found.backlog, found.name)
 
         def is_wanted(item: Item) -> bool:
-            is_due = item.state == "open" or (item.state == "finished" and self._was_done(item))
+            is_due = item.state == "open" or (item.state != "heading" and self._was_done(item))
             if not self._only.patterns:
                 return is_due
             picked = [

@@ -1,4 +1,4 @@
-"""Items from Markdown or text with no boxes. The parser only finds where they begin and end."""
+"""Items from Markdown or text with no open boxes. The parser only finds where they begin and end."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,7 @@ _KEPT = {("heading_open", 0), ("fence", 0), ("html_block", 0), ("list_item_open"
 _SECTION = re.compile(r"^ {0,3}##(?:[ \t\xa0]+|$)", re.MULTILINE)
 _MARKER = re.compile(r"([ \t]*)((?:[-*+•]|\d+[.)])[ \t\xa0]*)")
 _ITEM_INDENT = re.compile(r"^([ \t]*+)(?:[-*+•]|\d++[.)])\s", re.MULTILINE)
+_TICKED = re.compile(r"\A\[[xX]\](?:\s+|$)")
 # What word processors paste in place of a marker and its space.
 _PASTED = re.compile(r"^([ \t]*+)(?:•[ \t\xa0]|([-*+]|\d++[.)]|##)\xa0)", re.MULTILINE)
 
@@ -51,13 +52,19 @@ def read_unboxed(file: TextFile, asides: Sequence[Part]) -> tuple[list[Item], li
     ids, items = Namer(), []
     around = text_around(file, lines, [(part.start, part.end) for part in parts], shared)
     for part, context in zip(parts, around, strict=True):
-        if part.prompt:
-            name = slug(part.heading) if part.heading else slug(part.prompt, words=5)
-            context = "\n\n".join(filter(None, [context, part.heading])) if part.heading else context
-            title, line = part.heading or part.prompt, part.start + 1
+        is_ticked = bool(_TICKED.match(part.heading or part.prompt))
+        heading, prompt = _TICKED.sub("", part.heading), _TICKED.sub("", part.prompt)
+        if prompt:
+            name = slug(heading) if heading else slug(prompt, words=5)
             items.append(
                 Item(
-                    id=ids.unique(name), name=name, title=title, text=part.prompt, line=line, context=context
+                    id=ids.unique(name),
+                    name=name,
+                    title=heading or prompt,
+                    text=prompt,
+                    line=part.start + 1,
+                    state="finished" if is_ticked else "open",
+                    context="\n\n".join(filter(None, [context, heading])),
                 )
             )
     return items, [part for part in asides if part.parent and not part.parent.is_aside]

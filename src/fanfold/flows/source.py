@@ -300,10 +300,10 @@ def read_again(
 
 
 def _taken(state: RunState) -> set[str]:
-    """The prompts and items whose work the run holds."""
+    """The names of the run's tasks, and the prompts and items whose work it holds."""
     tasks = [agent.task for agent in state.given() if agent.landing or (agent.end and agent.end.ok)]
-    items = (each for task in tasks for each in task.get("closes", ()))
-    return {*(task["prompt"] for task in tasks), *(each[each.rfind("#") :] for each in items if "#" in each)}
+    items = (each[each.rfind("#") :] for task in tasks for each in task.get("closes", ()) if "#" in each)
+    return {*(agent.name for agent in state.given()), *(task["prompt"] for task in tasks), *items}
 
 
 def _refuse_other_work(state: RunState, work: Work) -> None:

@@ -53,7 +53,7 @@ def read_task_file(
             return from_backlogs([found], picks, finished)
         if not names:
             raise fault(path, 1, "This folder holds no task list that fanfold knows. Name a file in it.")
-    read = [_read(reading.open_document(name, picks.patterns)) for name in names]
+    read = [_read(reading.open_document(name, picks.patterns, finished)) for name in names]
     formats = {each.backlog.format if isinstance(each, Found) else "" for each in read}
     if len(formats) > 1:
         raise fault(path, 1, f"This folder holds lists of several kinds. Name one: {listing(names, 10)}.")

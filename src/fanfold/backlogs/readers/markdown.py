@@ -1,5 +1,7 @@
 """A plain list in Markdown or text. It is the last resort, so it declines nothing."""
 
+from collections.abc import Container
+
 from fanfold.backlogs.checklist import Checklist, left_out
 from fanfold.backlogs.front_matter import front_matter
 from fanfold.backlogs.items import Backlog, Document, Item
@@ -11,8 +13,13 @@ def read(document: Document) -> Backlog:
     head = front_matter(document.file)
     options, notices = head.options()
     outline, context = Outline(head.body, labels=True), ""
-    if outline.boxes:
-        items, context, left = _from_boxes(Checklist(outline))
+    boxes = Checklist(outline) if outline.boxes else None
+    has_open = boxes and any(item.state == "open" for item in boxes.items.values())
+    is_plain = not boxes or _is_plain(boxes, document.resumed)
+    if boxes and (has_open or not is_plain):
+        items, context, left = _from_boxes(boxes)
+        for item in items if is_plain else ():
+            item.tick = None  # Once all were ticked, the next run would take the remarks for tasks.
     else:
         from fanfold.backlogs.unboxed import read_unboxed  # Its parser is slow to import.
 
@@ -23,6 +30,15 @@ def read(document: Document) -> Backlog:
     return Backlog(
         format="Markdown", items=items, context=context, notices=notices + left, is_own=True, options=options
     )
+
+
+def _is_plain(boxes: Checklist, resumed: Container[str]) -> bool:
+    """Whether, but for open boxes, it is a list with none in which some items have been given an `[x]`."""
+    has_sections = any(part.level == 2 for part in boxes.outline.parts)  # Those are then its tasks.
+    unboxed = [part for part in boxes.unboxed() if part.level == 2 or not has_sections]
+    ticked = sum(part is top for part, top in boxes.top.items())
+    most = len(unboxed) >= ticked > 0 if has_sections else len(unboxed) > ticked
+    return most or any(slug(part.title, words=5) in resumed for part in unboxed)
 
 
 def _from_boxes(boxes: Checklist) -> tuple[list[Item], str, list[str]]:

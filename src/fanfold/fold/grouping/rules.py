@@ -13,7 +13,7 @@ from typing import NamedTuple
 Tokens = tuple[str, ...]
 
 _TOKEN = re.compile(r"\w+| {4}|.", re.DOTALL)
-STRING = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
+STRING = re.compile(r""""(?>[^"\\\n]|\\.)*+"|'(?>[^'\\\n]|\\.)*+'""")
 ANY_WORD = "<name>"
 """In a pattern, a removed word that is different each time. No token can be this."""
 _QUOTES = ("'", '"', "`")
