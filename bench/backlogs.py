@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bench.measuring import environment, measure
+from bench.measuring import environment, make_repository, measure
 
 ITEMS, RUNS, LIMIT = 10_000, 3, 2.0
 DETAIL = "Check the input, name the field that is wrong, and keep the reply's shape as it is. " * 4
@@ -36,10 +36,8 @@ def main(scratch: Path) -> None:
         files = (
             {f"{path}/task-{n}.md": text for n, text in texts} if isinstance(texts, list) else {path: texts}
         )
-        for each, text in files.items():
-            (scratch / each).parent.mkdir(parents=True, exist_ok=True)
-            (scratch / each).write_text(text)
-        runs = [measure([sys.executable, "-c", PROGRAM, path], scratch, env) for _ in range(RUNS)]
+        repo = make_repository(scratch / name, files, env)
+        runs = [measure([sys.executable, "-c", PROGRAM, path], repo, env) for _ in range(RUNS)]
         middle = sorted(runs, key=lambda run: float(run.stdout.split()[1]))[RUNS // 2]
         tasks, seconds, baseline = map(float, middle.stdout.split())
         print(

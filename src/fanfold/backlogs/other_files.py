@@ -31,6 +31,7 @@ _STARTS = [
     ("XML", _TASK, r"<\?xml\b"),
     ("a diff", _MERGE, r"diff -|From [0-9a-f]{40} |Index: \S+\n===|--- \S.*\n\+\+\+ |@@ -\d"),
     ("source code", _TASK, r"#! ?/|<\?php"),
+    ("a settings file", _TASK, r"(?:[#;].*+|\s)*+\[[^\n=]*\]\n(?:[#;].*+|\s)*+[\w.\"-]+ *="),
 ]
 _KINDS = [
     # Each has what one line is enough to tell it by, and what a share of its lines must be like otherwise.
@@ -59,10 +60,11 @@ _KINDS = [
         "source code",
         _TASK,
         r"(?:async )?def \w+\(.*[(:]$|#include [<\"]|from [\w.]+ import [\w(*, ]+$"
-        r"|(?:fi|esac)$|\s*do$|.*; (?:do|then)$",
+        r"|(?:fi|esac)$|\s*do$|.*; (?:do|then)$|\s*[})\]]+[;,]?$|(?:pub )?(?:use|mod) [\w:*]+;$"
+        r"|(?:import|export) .* from [\"']|(?:CREATE|ALTER|DROP) (?:TABLE|INDEX|EXTENSION|OR REPLACE) ",
         r"\s*(?:import (?:[\w.]+(?: as \w+)?;?$|.*[\"'];?$)|package [\w.]+;?$|class \w+(?:\(.*\))?:$"
-        r"|(?:export )?(?:const|let|var) \w+ ?[=:]|[})\]]+[;,]?$|[\w.]+\(.*\)$|// |/\*|end$"
-        r"|(?:SELECT|FROM|WHERE|CREATE TABLE|INSERT INTO|ALTER TABLE|RUN|COPY|WORKDIR) )"
+        r"|(?:export )?(?:const|let|var) \w+ ?[=:]|[\w.]+\(.*\)$|// |/\*|end$"
+        r"|(?:SELECT|FROM|WHERE|INSERT INTO|RUN|COPY|WORKDIR) )"
         r"|\s+(?:return\b|.*;$)|.*(?:\{|\);)$",
         0.4,
     ),
@@ -73,7 +75,13 @@ _KINDS = [
         r"\s*(?:\[+[\w.:\"' -]+\]+$|[\w.\"-]+ += |[\w.-]+=(?:\S*|\"[^\"]*\")$)",
         0.5,
     ),
-    ("HTML or XML", _TASK, "", r"\s*</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>(?:.*>)?$", 0.7),
+    (
+        "HTML or XML",
+        _TASK,
+        r"\s*</(?:div|form|ul|table|p|script)>$",
+        r"\s*</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>(?:.*>)?$",
+        0.6,
+    ),
 ]
 _SUFFIXES = {
     "source code": ".py .js .mjs .jsx .ts .tsx .go .rs .java .kt .c .h .cpp .cs .rb .php .swift .css .sql",

@@ -81,8 +81,9 @@ def _tracked(files: set[Path]) -> dict[Path, tuple[str, bool]]:
     """For each that git tracks here, its path in the repository and whether it is unmodified."""
     if not (files and (repo := Repository.find(Path.cwd()))):
         return {}
-    root, found = repo.root.resolve(), {file: file.resolve() for file in files}
-    inside = {file: str(path.relative_to(root)) for file, path in found.items() if path.is_relative_to(root)}
+    # As text, which takes half the time for a folder of thousands.
+    root, found = f"{repo.root.resolve()}/", {file: os.path.realpath(file) for file in files}
+    inside = {file: path.removeprefix(root) for file, path in found.items() if path.startswith(root)}
     committed = repo.entries(repo.head(), set(inside.values())) if inside else {}
     dirty = set(checkout.dirty_files(repo)) if committed else set()
     return {file: (path, path not in dirty) for file, path in inside.items() if path in committed}

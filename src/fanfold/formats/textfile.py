@@ -136,7 +136,8 @@ def _read_bytes(path: str, name: str, most: int) -> bytes:
         raise fault(name, 1, "Standard input is closed. Pipe the text in, or name a file.")
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as stream:
-            data = stream.read(most + 1)
+            data = stream.read(start := min(2**16, most))  # A read allocates all that it asks for.
+            data += stream.read(most + 1 - start) if len(data) == start else b""
     except IsADirectoryError:
         raise fault(name, 1, "This is a folder. Name a file in it.") from None
     except FileNotFoundError:

@@ -31,6 +31,7 @@ _SIGNS = (
     "milestone",
     "comments",
 )
+_OF_PULL_REQUESTS = ("headRefName", "baseRefName", "mergeable", "mergedAt", "isDraft", "additions")
 
 
 def read(document: Document) -> Backlog | None:
@@ -50,11 +51,8 @@ def _is_issue(record: Record) -> bool:
 
 
 def _is_pull_request(issue: Record) -> bool:
-    return (
-        bool(issue.get("pull_request"))
-        or "headRefName" in issue
-        or "/pull/" in field(issue, "html_url", "url")
-    )
+    is_marked = bool(issue.get("pull_request")) or not issue.keys().isdisjoint(_OF_PULL_REQUESTS)
+    return is_marked or issue.get("state") == "MERGED" or "/pull/" in field(issue, "html_url", "url")
 
 
 def address(issue: Record | str) -> re.Match[str] | None:

@@ -16,6 +16,7 @@ from fanfold.backlogs.readers.records import (
     is_set,
     linked,
     mapping,
+    number,
     text,
     with_lines,
 )
@@ -23,56 +24,35 @@ from fanfold.backlogs.readers.records import (
 _KEYS = ("issue key", "work item key", "key")
 _PARENTS = ("parent key", "parent", "parent id", "custom field (epic link)")
 _BLOCKED_BY, _BLOCKS = "inward issue link (blocks)", "outward issue link (blocks)"
-_SECTIONS = {
-    "description": "",
-    "environment": "Environment",
-    "custom field (acceptance criteria)": "Acceptance criteria",
-}
-_SECTIONS["acceptance criteria"] = "Acceptance criteria"
-_COLUMNS = {
-    *_KEYS,
-    *_PARENTS,
-    *_SECTIONS,
-    _BLOCKED_BY,
-    _BLOCKS,
-    "summary",
-    "issue id",
-    "issue type",
-    "status",
-}
-_COLUMNS |= {"status category", "resolution", "resolved", "priority", "labels", "reporter", "comment"}
+_SECTIONS = {"description": "", "environment": "Environment", "acceptance criteria": "Acceptance criteria"}
+_SECTIONS["custom field (acceptance criteria)"] = "Acceptance criteria"
+_COLUMNS = {*_KEYS, *_PARENTS, *_SECTIONS, _BLOCKED_BY, _BLOCKS, "summary", "issue id", "comment"}
+_COLUMNS |= {"issue type", "status", "status category", "resolution", "resolved", "priority", "labels"}
+_COLUMNS.add("reporter")
 _CATEGORIES: dict[str, State] = dict.fromkeys(["new", "to do", "indeterminate", "in progress"], "open")
 _CATEGORIES |= {"done": "finished", "complete": "finished"}
-_ENDED = (
-    "done",
-    "closed",
-    "resolved",
-    "completed",
-    "cancelled",
-    "canceled",
-    "won't do",
-    "rejected",
-    "declined",
-)
+_ENDED = ("closed", "resolved", "completed", "cancelled", "canceled", "won't do", "rejected", "declined")
 _KEY = re.compile(r"\w+-\d+")
 
 
 def read(document: Document) -> Backlog | None:
-    if '"fields"' in document.file.text and (found := find_records(document, _is_issue)):
-        rows = [(line, _as_row(issue)) for line, issue in with_lines(document, found, "key", "fields")]
-        page = mapping(document.plain_json.values[-1])
-        is_cut = page.get("isLast") is False or (
-            field(page, "total").isdigit() and float(page["total"]) > len(rows)
-        )
-        return _backlog(rows, ["The search has more results than this file holds."] if is_cut else [])
-    table = Table.find(document.file, _COLUMNS, "summary")
-    if (
-        not table
-        or "summary" not in table.names
-        or not (key := next((each for each in _KEYS if each in table.names), ""))
-    ):
+    is_likely = '"fields"' in document.file.text or '"issues"' in document.file.text
+    return _from_api(document) if is_likely and document.plain_json.values else _from_table(document)
+
+
+def _from_api(document: Document) -> Backlog | None:
+    found, page = find_records(document, _is_issue), mapping(document.plain_json.values[-1])
+    if not found and (page.get("issues") != [] or page.keys().isdisjoint(["total", "isLast"])):
         return None
-    if key == "key" and "status" not in table.names:
+    rows = [(line, _as_row(issue)) for line, issue in with_lines(document, found, "key", "fields")]
+    is_cut = page.get("isLast") is False or number(page.get("total"), 0) > len(rows)
+    return _backlog(rows, ["The search has more results than this file holds."] if is_cut else [])
+
+
+def _from_table(document: Document) -> Backlog | None:
+    table = Table.find(document.file, _COLUMNS, "summary")
+    key = next((each for each in _KEYS if table and each in table.names), "")
+    if not table or not {key, "summary", "status" if key == "key" else key} <= set(filter(None, table.names)):
         return None
     rows = list(table.rows(key))
     if odd := [line for line, row in rows if not _KEY.fullmatch(field(row, key))]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 from fanfold.backlogs.items import Document, Item, Tick
 from fanfold.core.text import fenced, inert, listing, plural
@@ -126,7 +127,7 @@ class Table:
 
     def __init__(self, file: TextFile, header: Header, wanted: Collection[str]) -> None:
         self._file, self._header = file, header
-        self.names = [column_key(name) for name in header.names]
+        self.names = [column_key(normalize("NFKC", name)) for name in header.names]
         self._used = [(index, name) for index, name in enumerate(self.names) if name in wanted]
         self.notices: list[str] = []
 
