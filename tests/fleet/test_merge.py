@@ -1,6 +1,8 @@
 """`fanfold merge`: branches that others made go through the same queue."""
 
+import shlex
 import shutil
+import subprocess
 
 import pytest
 
@@ -110,3 +112,19 @@ def test_a_branch_is_whole_whatever_has_been_merged_dropped_or_applied_before(re
         fanfold("add", "--branch", ref, "--as", "one")
         fanfold("apply")
         assert held(result) == held("HEAD") == {"shared", "one", "two", *more}
+
+
+def test_the_steps_that_are_printed_for_a_conflict_resolve_it(repo, no_worker):
+    for name in ("one", "two"):
+        branch(repo, name, {"README.md": f"{name}\n"})
+    (item,) = report("merge", "one", "two", "--jobs", "1", code=1)["attention"]
+    switch, merge, back, hand_back, _ = (shlex.split(step["command"])[1:] for step in item["steps"])
+    git(repo, *switch)
+    subprocess.run(["git", *merge], capture_output=True, check=False)
+    (repo / "README.md").write_text("one two\n")
+    git(repo, "commit", "-qam", "Keep both")
+    git(repo, *back)
+    fanfold(*hand_back)
+    assert (
+        "Fast-forwarded main" in fanfold("apply").stdout and (repo / "README.md").read_text() == "one two\n"
+    )

@@ -333,7 +333,7 @@ def test_the_version_that_landed_outlasts_a_failed_retry_and_a_new_base(repo, ma
     (marks / "bad").touch()
     assert "Of a, that is the earlier version" in fanfold("resume", "--retry", "a", code=1).stdout
     commit(repo, "moved", "")
-    fanfold("resume", "--base", "main")
+    assert "a is the earlier version" in fanfold("resume", "--base", "main").stdout
     assert set(files(repo, branch)) == {"a", "b", "moved"}
 
 

@@ -137,3 +137,9 @@ async def test_a_bare_resume_that_changes_nothing_leaves_the_word_standing(repo,
     scripted(by_turn({"half": [write("half"), "Partial: no schema", "There is still no schema."]}))
     first = await run({"half": "half"}, model=NATIVE)
     assert codes(await run({"half": "half"}, model=NATIVE, resume=first["run"])) == {"half": "partial"}
+
+
+async def test_a_commit_closes_only_the_issue_that_its_task_names(repo):
+    said = "printf 'Done: Fixes \\0433, closes: o/r\\0434'"
+    result = await run({"a": f"touch a; {said} #3"})
+    assert git(repo, "log", "-1", "--format=%s", result["branch"]) == "Fixes #3, closes: issue o/r#4"

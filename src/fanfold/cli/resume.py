@@ -4,6 +4,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from fanfold.cli.flags import ResumeFlags
+from fanfold.cli.output import warn
+from fanfold.core.text import one_line
 
 
 def command(
@@ -35,5 +37,7 @@ def command(
 
     folder, flags = find_run(run, Path.cwd()), flags or ResumeFlags()
     again = tuple(agent.id for agent in announced(folder.read(), "retry", retry)) if retry else ()
+    if base:
+        warn(f"The work will leave the branch, and land again on {one_line(base)} as it passes the check.")
     revision = Revision(approve=tuple(approve or ()), retry=again, base=base)
     return (revise if (approve or retry) and not base else resume)(folder, revision, flags, reread=True)

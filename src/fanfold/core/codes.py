@@ -56,6 +56,7 @@ class Code(StrEnum):
     WEAKENS_TESTS = auto()
     EDITS_CHECK = auto()
     LARGE_FILE = auto()
+    FOLLOW_UP_FAILED = auto()
 
     # The agent was held back.
     PAUSED = auto()

@@ -73,6 +73,10 @@ def refusal(state: RunState, verb: Verb, agent: AgentState) -> str | None:
     name = one_line(agent.name)
     if verb == "send" and _is_program(agent):
         return f"{name} is a command or a function, and reads no message. Retry it, or take it over with git."
+    if verb == "send" and agent.task.get("branch") and not _has_model(state, agent):
+        return (
+            f"{name} has no model to read a message. To give it one: fanfold resume {state.run} --worker NAME"
+        )
     if verb == "send" and not agent.end:
         return None
     if state.is_gateways:
@@ -122,6 +126,8 @@ def consequences(state: RunState, verb: Verb, agents: Sequence[AgentState]) -> s
             if landed
             else f"Nothing comes off {branch}.",
         ]
+    if (state.opened.source or {}).get("pr") or state.proposals:
+        parts.append("The result is then pushed, and its pull request updated.")
     if landed and state.applied:
         parts.append("Your checkout keeps what you have applied, until you apply again.")
     return " ".join(parts)
@@ -168,6 +174,11 @@ def rests_on_upstream(agent: AgentState) -> bool:
 
 def _is_program(agent: AgentState) -> bool:
     return bool(agent.attempt and agent.attempt.worker in ("shell", "python"))
+
+
+def _has_model(state: RunState, agent: AgentState) -> bool:
+    own = agent.task.get("worker") or agent.task.get("model")
+    return bool(agent.attempt) or (own or state.opened.settings.get("worker")) not in (None, "shell")
 
 
 def _names(agents: Sequence[AgentState]) -> str:

@@ -1,13 +1,18 @@
 """Truncating, sanitising and formatting text, mostly from agents."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 OUTPUT_BYTES = 8 * 2**20
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _UNUSUAL = re.compile(r"[^\t -~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CLOSES = re.compile(
+    r"\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s++"
+    r"((?:(?:[\w.-]++/[\w.-]++)?#|GH-|https?://[\w.-]++/[\w.-]++/[\w.-]++/(?:issues|pull)/)(?P<number>\d++))",
+    re.IGNORECASE,
+)
 
 
 def inert(text: str) -> str:
@@ -72,3 +77,10 @@ class Capture:
         cut = self._size - self._limit
         gap = f"\n[{cut:,} bytes cut: output is limited to {self._limit:,} bytes]\n" if cut > 0 else ""
         return (self._head + gap.encode() + self._tail).decode(errors="replace")
+
+
+def closing_no_issue(text: str, but: Container[str] = ()) -> str:
+    """`text`, in which GitHub finds no order to close an issue whose number is not among `but`."""
+    return _CLOSES.sub(
+        lambda found: found[0] if found["number"] in but else f"{found[1]} issue {found[2]}", text
+    )

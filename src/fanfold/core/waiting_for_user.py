@@ -58,14 +58,30 @@ def take_over(state: RunState, agent: AgentState) -> list[Step]:
     hand_back = f"fanfold add {state.run} --branch {branch} --as={shlex.quote(one_line(agent.name))}"
     return [
         (f"git switch -c {branch} {shlex.quote(start)}", "then edit and commit"),
+        *_catching_up(state, agent),
+        ("git switch -", "go back to your branch"),
         (hand_back, "have it checked and landed"),
     ]
+
+
+def _catching_up(state: RunState, agent: AgentState) -> list[Step]:
+    """Work that clashes with the result can be mended only with the other side at hand."""
+    if not (agent.end and agent.end.merge in ("conflict", "rejected")):
+        return []
+    other = state.published.branch if state.published.commit == state.tip_for(agent) else None
+    return [(f"git merge {other or state.tip_for(agent)}", "resolve what clashes, and commit")]
 
 
 def next_steps(state: RunState, agent: AgentState) -> list[Step]:
     """The commands that would get it further, if it did not succeed. An approval comes last."""
     if agent.end and not agent.end.ok and agent.status in ("done", "failed", "stopped"):
-        return revisions(state, agent)
+        needs_hands = agent.task.get("branch") and refusal(state, "send", agent)
+        # With no model, to try the same commits again is of no use.
+        return (
+            [*take_over(state, agent), *revisions(state, agent)[-1:]]
+            if needs_hands
+            else revisions(state, agent)
+        )
     name, steps = shlex.quote(one_line(agent.name)), []
     if awaits_reply(agent) and not agent.inbox:
         steps.append((f'fanfold send {state.run} {name} "MESSAGE"', "answer it"))

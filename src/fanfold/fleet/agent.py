@@ -1,6 +1,7 @@
 """A live agent: its asyncio task, its slot and its workspace. Only the coordinator makes one."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,7 +14,7 @@ from fanfold.core.errors import UsageError
 from fanfold.core.events import Ended, Held, Noticed, Progressed
 from fanfold.core.protocols import Terms
 from fanfold.core.state import AgentState
-from fanfold.core.text import plural
+from fanfold.core.text import closing_no_issue, plural
 from fanfold.core.values import Reason
 from fanfold.executor.protocol import Workspace, WorkspaceRequest
 from fanfold.fleet import mail, word
@@ -111,7 +112,11 @@ class Agent:
         state, run = self.state, self.run
         if state.hooks and state.hooks.commit == state.commit:
             return state.hooks.text
-        return run.redact(word.commit_message(state.done, state.files, run.state.run, self.spec.name))
+        # Only the user's own words, or the issue that the task came from, say what it may close.
+        task = self.spec.task
+        named = re.findall(r"(?:#|/issues/)(\d+)", " ".join(task.closes) if task.needs_model else task.prompt)
+        done = closing_no_issue(state.done, named)
+        return run.redact(word.commit_message(done, state.files, run.state.run, self.spec.name))
 
     @property
     def may_land(self) -> bool:

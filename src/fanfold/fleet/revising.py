@@ -58,8 +58,7 @@ class Vetted:
         for message in revision.messages:
             agent = require(state, "send", message.agent)
             if agent.name in deaf:
-                advice = " Name one with --worker." if agent.task.get("branch") else ""
-                raise UsageError("not_listening", f"{agent.name} has no model to read a message.{advice}")
+                raise UsageError("not_listening", f"{agent.name} has no model to read a message.")
             mail.vet(agent, message.text, message.sender, unread[agent.id])
             unread[agent.id] += 1
             vetted.messages.append((agent, message))

@@ -9,15 +9,26 @@ from itertools import takewhile
 from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
+from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
-from fanfold.core.events import Emit, Event, Noticed, Rebasing, Reopened, RunClosed, RunOpened, Spawned
+from fanfold.core.events import (
+    Emit,
+    Event,
+    Flagged,
+    Noticed,
+    Rebasing,
+    Reopened,
+    RunClosed,
+    RunOpened,
+    Spawned,
+)
 from fanfold.core.gc_tuning import seldom_collecting
 from fanfold.core.refs import Refs
 from fanfold.core.revision import Revision
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line
-from fanfold.core.values import Json
+from fanfold.core.values import Json, Reason
 from fanfold.executor.commands import CommandResult
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.executor.tree_lease import Trees
@@ -405,9 +416,14 @@ async def _rebuild(run: RunContext, standing: Collection[str], why: str | None =
             and not agent.recall
         ):
             # What was asked of it since has come to nothing, so the version that had landed lands again.
+            lost = run.refs.attempt(agent.id, agent.attempt.number) if agent.attempt else "your branch"
+            flag = Reason(
+                Code.FOLLOW_UP_FAILED, f"is the earlier version. What was asked of it since is on {lost}"
+            )
             for event in [
                 Reopened(agent.id),
                 *await in_thread(branches.as_it_landed, run.repo, run.state, agent),
+                Flagged(agent.id, flag),
             ]:
                 run.emit(event)
     why = why or f"Edited or removed since they landed: {listing(gone, 10)}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from fanfold.core.cancellation import in_thread
-from fanfold.core.errors import FanfoldError
+from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.report import report
 from fanfold.core.revision import Message, Outcome, Revision, agent_named, consequences, dropped, require
 from fanfold.core.secrets import Redactor
@@ -164,6 +164,8 @@ class RunClient:
 
     def revise_live(self, revision: Revision) -> Outcome:
         """Raises `NotGoing`."""
+        if revision == Revision():
+            raise UsageError("bad_usage", "Name at least one task.")
         outcome: Outcome = self._request({"command": "revise", "revision": revision.to_json()})["outcome"]
         return outcome
 

@@ -23,7 +23,7 @@ def attention_lines(items: Sequence[Item], run: str, *, closing: bool) -> Iterat
         causes = by_cause(found)
         shown, rest = causes[: _MOST_ENTRIES[closing]], causes[_MOST_ENTRIES[closing] :]
         style = "red" if kind in ("run", "failed", "follow_up") else "yellow"
-        count = sum(map(len, causes))
+        count = len({item.agent for cause in causes for item in cause})
         yield Text(f"  {TITLES[kind]}{f' ({count:,})' if count > 1 else ''}", f"bold {style}")
         for cause in shown:
             yield from _entry(cause, style, closing)

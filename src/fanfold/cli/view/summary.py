@@ -86,7 +86,7 @@ def _failed(agent: AgentState) -> bool:
 
 
 def _verdict(state: RunState, agents: list[AgentState], now: float) -> list[str]:
-    merged = sum(agent.id in state.landed for agent in agents)
+    merged = sum(agent.id in state.landed and not agent.is_dropped for agent in agents)
     ok = sum(bool(agent.end and agent.end.ok) for agent in agents)
     kept = [agent for agent in agents if not agent.is_dropped]
     branch, total = state.published.branch, f"{len(kept):,}"

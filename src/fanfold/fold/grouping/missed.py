@@ -92,6 +92,9 @@ def _likeliest(places: list[Place], target: str, edits: list[Edit]) -> list[Plac
     lines = {(edit.path, line) for edit in edits for line in edit.old if target in line}
     known = Counter(trait for path, line in lines for trait in _traits(path, line, target))
     unlike = {p: sum(known[t] * 200 <= len(lines) for t in _traits(p.path, p.text, target)) for p in places}
+    [(usual, count)] = Counter(_next_word(line, target) for _, line in lines).most_common(1) or [("", 0)]
+    if count * 10 >= len(lines) * 9:  # As `junit` is for an edit to the `org` of `org.junit`.
+        unlike = {place: score + (_next_word(place.text, target) != usual) for place, score in unlike.items()}
     # Text that is left in more places than it was changed in is not all that the edit went by.
     if len(places) > len(edits):
         places = [place for place in places if not unlike[place]]
@@ -102,6 +105,11 @@ def _likeliest(places: list[Place], target: str, edits: list[Edit]) -> list[Plac
         seen[unlike[place], place.path] += 1
         rank[place] = unlike[place], seen[unlike[place], place.path]
     return sorted(places, key=rank.__getitem__)
+
+
+def _next_word(line: str, target: str) -> str:
+    found = re.search(r"\w+", line.partition(target)[2])
+    return found[0] if found else ""
 
 
 def _traits(path: str, line: str, target: str) -> Iterator[tuple[str, object]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fanfold.core.state import AgentState, RunState
-from fanfold.core.text import fenced, inert, listing, one_line, plural
+from fanfold.core.text import closing_no_issue, fenced, inert, listing, one_line, plural
 from fanfold.core.waiting_for_user import failures, next_steps, why_not_ok
 
 _BODY_CHARS = 60_000  # GitHub refuses more than 65,536.
@@ -14,6 +14,11 @@ _ISSUE = re.compile(r"https?://[^/]+/([\w.-]+/[\w.-]+)/issues/(\d{1,10})", re.AS
 
 
 def title(agents: Sequence[AgentState]) -> str:
+    """It mentions nobody, and closes no issue if it becomes the subject of a squashed commit."""
+    return closing_no_issue(_title(agents)).replace("@", "\uff20")
+
+
+def _title(agents: Sequence[AgentState]) -> str:
     if len(agents) == 1:
         return one_line((agents[0].done or agents[0].task["prompt"]).strip().partition("\n")[0], 72)
     return one_line(f"{plural(len(agents), 'task')}: {listing([agent.name for agent in agents])}", 100)
