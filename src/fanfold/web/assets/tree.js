@@ -106,6 +106,7 @@ const select = (agent, replace) => go({ agent, file: null, tab: agent && address
 function revealChosen() {
   for (let above = chosen()?.parent; above; above = run.agents.get(above)?.parent) run.folded.delete(above);
   arrange();
+  drawTree(); // The list has no height to scroll in until it has been drawn.
   const at = shown.findIndex((entry) => entry.agent === chosen());
   if (at >= 0) tree.scrollTop = Math.min(at * ROW, Math.max(tree.scrollTop, (at + 1) * ROW - tree.clientHeight));
   drawTree();
