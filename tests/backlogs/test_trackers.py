@@ -9,6 +9,7 @@ import pytest
 
 from fanfold.backlogs.ticking import ticked
 from fanfold.core.errors import UsageError
+from fanfold.core.task_routes import When
 from fanfold.flows.taskfile import read_task_file
 from tests.flows.conftest import save as save
 
@@ -286,4 +287,5 @@ def test_what_strangers_wrote_stays_inside_its_fence(save):
     assert len(only.prompt) < 101_000
     assert "#7" in read.notices[0]
     assert (read.options, only.owns, only.priority) == ({}, (), 0)
+    assert not any(When.parse(when).matches(only, "") for when in ({"path": "src/**"}, {"keyword": "edit"}))
     assert only.closes == ("https://github.com/a/b/issues/7",)

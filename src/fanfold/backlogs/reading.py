@@ -70,9 +70,11 @@ def one_item_a_file(folder: Path, only: Sequence[str]) -> Found | None:
         backlogs = {name: each for name, _, each in read if each and each.is_partial}
         if not backlogs:
             continue
-        items: list[Item] = [
-            replace(item, file=name) for name, each in backlogs.items() for item in each.items
-        ]
+        items: list[Item] = []
+        for name, each in backlogs.items():
+            for item in each.items:
+                item.file = name
+                items.append(item)
         by_id = {item.id: item for item in items}
         for item in items:  # A parent's file does not list its subtasks, which come before it.
             if item.parent in by_id:
