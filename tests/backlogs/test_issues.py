@@ -1,12 +1,16 @@
 """--issues, with the real `gh` and a stand-in for GitHub."""
 
+import re
+
 import pytest
 
 from fanfold.backlogs.issues import read_issues
 from fanfold.core.errors import UsageError
+from fanfold.testing import Shell
 from tests.fold.hub import URL, Handler
 from tests.fold.hub import hub as hub
-from tests.running import report
+from tests.repos import git
+from tests.running import NATIVE, report
 
 
 def issue(number, state="open", url=URL):
@@ -20,6 +24,8 @@ def issue(number, state="open", url=URL):
 
 class Issues(Handler):
     def graphql(self, query, given):
+        if not re.search(r"IssueList|IssueSearch", query):
+            return super().graphql(query, given)
         hub, at = self.server, int(given.get("endCursor") or given.get("after") or 0)
         hub.searched = given.get("query")
         numbers = hub.numbers[:1_000] if hub.searched else hub.numbers
@@ -98,3 +104,19 @@ def test_a_search_that_github_cuts_short_is_refused(issues, repo):
     issues.numbers, issues.size = range(1, 1_200), 100
     with pytest.raises(UsageError, match=r"1,000 issues.*Narrow"):
         read_issues("label:bug", repo)
+
+
+@pytest.mark.thorough
+def test_a_pull_request_closes_the_issues_that_it_settles(issues, repo, scripted):
+    def script(request):
+        if "Title 2" in request.prompt:
+            return "Cannot: no idea. Closes #2"
+        return "Done: Mend it\n\nFixes #1, fixes #3" if request.step else Shell("touch mended")
+
+    model = scripted(script)
+    result = report("run", "--issues", "--pr", "--model", NATIVE, code=3)
+    (pull,) = issues.pulls
+    outside_blocks = "".join(pull["body"].split("```")[::2])
+    assert re.findall(r"Closes (\S+)", outside_blocks) == ["#1"]
+    assert "Fixes #1, fixes issue #3" in git(repo, "log", "-1", result["branch"])
+    assert not any("Title" in request.system for request in model.requests)

@@ -1,5 +1,6 @@
 """A task: what to do."""
 
+import re
 import warnings
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from fanfold.core.options import Amount, Count, Options, Positive, Text, Texts
 from fanfold.core.schemas import as_json_schema, check_schema
 
 MAX_TASKS = 100_000
+_FENCED = re.compile(r"^(`{3,}+).*?(?:^\1$|\Z)", re.MULTILINE | re.DOTALL)
 
 
 # pydantic's models have a deprecated method named `schema`, which the key of that name hides.
@@ -51,3 +53,8 @@ class Task(Options):
         if not (isinstance(keys, dict) and keys.get("branch")):
             return keys
         return {"prompt": f"Merge the branch {keys['branch']}.", **keys}
+
+
+def vouched_words(prompt: str, needs_model: bool) -> str:
+    """What a tracker's task has in fences is strangers' text. It chooses no route, and reaches no sibling."""
+    return _FENCED.sub("", prompt) if needs_model else prompt

@@ -9,11 +9,10 @@ from pydantic import BeforeValidator, model_validator
 from fanfold.core.names import slug
 from fanfold.core.options import Options, Text, Texts
 from fanfold.core.ownership import covers
-from fanfold.core.task import Task
+from fanfold.core.task import Task, vouched_words
 
 _PATH_LIKE = re.compile(r"[^\s\"'`(),;:<>\[\]]+")
 _WORD = "[A-Za-z0-9_]"  # Only these end a word: a Korean noun runs straight into its particle.
-_FENCED = re.compile(r"^(`{3,}+).*?(?:^\1$|\Z)", re.MULTILINE | re.DOTALL)
 
 
 class When(Options):
@@ -26,7 +25,10 @@ class When(Options):
     def matches(self, task: Task, role: str) -> bool:
         return (
             (not self.role or slug(role) in map(slug, self.role))
-            and (not self.keyword or any(_says(_words(task), word) for word in self.keyword))
+            and (
+                not self.keyword
+                or any(_says(vouched_words(task.prompt, task.needs_model), word) for word in self.keyword)
+            )
             and (not self.path or any(covers(p, path) for path in _paths(task) for p in self.path))
         )
 
@@ -49,11 +51,6 @@ def route_for(task: Task, role: str, routes: Sequence[Route]) -> Route | None:
     return next((route for route in routes if route.when.matches(task, role)), None)
 
 
-def _words(task: Task) -> str:
-    """What a tracker's task has in fences was written by strangers, who must not choose a route."""
-    return _FENCED.sub("", task.prompt) if task.needs_model else task.prompt
-
-
 def _says(text: str, keyword: str) -> bool:
     words = r"\s+".join(map(re.escape, keyword.split()))
     return bool(re.search(f"(?<!{_WORD}){words}(?!{_WORD})", text, re.IGNORECASE))
@@ -61,5 +58,5 @@ def _says(text: str, keyword: str) -> bool:
 
 def _paths(task: Task) -> list[str]:
     """What the task owns, or else the paths that its prompt names."""
-    words = (word.rstrip(".!?") for word in _PATH_LIKE.findall(_words(task)))
+    words = (word.rstrip(".!?") for word in _PATH_LIKE.findall(vouched_words(task.prompt, task.needs_model)))
     return [path.removeprefix("./") for path in task.owns or (w for w in words if "/" in w or "." in w)]

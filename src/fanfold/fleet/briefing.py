@@ -7,6 +7,7 @@ from itertools import groupby, islice
 
 from fanfold.core.schemas import as_json_schema
 from fanfold.core.state import AgentState, RunState
+from fanfold.core.task import vouched_words
 from fanfold.core.text import listing, one_line
 from fanfold.core.values import RECEIPTS_CHARS
 from fanfold.fleet.resolve import Spec
@@ -91,11 +92,15 @@ def _siblings(own: AgentState, upstream: Sequence[AgentState], state: RunState) 
     if more := len(others) > _MOST_SIBLINGS:
         others = sorted(others, key=lambda agent: bool(agent.end))[:_MOST_SIBLINGS]
     lines = []
-    tasks = _in_brief(own.task["prompt"], [(agent.name, agent.task["prompt"]) for agent in others])
+    tasks = _in_brief(_words(own), [(agent.name, _words(agent)) for agent in others])
     for agent, task in zip(others, tasks, strict=True):
         owns = f" (owns {one_line(listing(agent.task['owns'], 5))})" if agent.task.get("owns") else ""
         lines.append(f"{one_line(agent.name)}{owns}: {task}")
     return [*lines, "and more"] if more else lines
+
+
+def _words(agent: AgentState) -> str:
+    return vouched_words(agent.task["prompt"], agent.task.get("needs_model", False))
 
 
 def _in_brief(own: str, tasks: Sequence[tuple[str, str]]) -> list[str]:
