@@ -119,7 +119,7 @@ def test_a_planner_adds_order_and_paths_and_cannot_change_the_words(repo, script
     ]
 
     def script(request):
-        if "Their words are fixed" not in request.prompt:
+        if "Do not carry them out" not in request.prompt:
             return creates(request)
         return json.dumps({"tasks": [each | {"prompt": "Other"} for each in places[: request.turn + 1]]})
 

@@ -28,7 +28,7 @@ from fanfold.core.redaction import redacted_value
 from fanfold.core.rights import AGENT
 from fanfold.core.schemas import MisfitError, value_in
 from fanfold.core.state import AgentState
-from fanfold.core.text import inert
+from fanfold.core.text import fenced, inert
 from fanfold.core.values import SUMMARY_CHARS, Json, Reason, Usage, Word
 from fanfold.executor.attempt import rescue_snapshots
 from fanfold.executor.protocol import AttemptRequest, AttemptResult
@@ -192,7 +192,7 @@ class Attempts:
             children and prompt("children", roll=child_list(children)),
         ]
         if state.is_imported:
-            opening = prompt("taken_over" if before else "imported")
+            opening = prompt("taken_over") if before else prompt("imported", message=fenced(state.done))
         elif state.recall and started.carried and state.answered and not state.withheld:
             opening = prompt("follow_up")
         asked = turn.first_prompt if turn else spec.full_prompt
