@@ -28,6 +28,10 @@ SPEC = """# Tasks: Shop
 ## Phase 3: User Story 2 - Search (Priority: P2)
 
 - [ ] T005 [US2] Create search.txt
+
+## Dependencies
+
+- Or sequentially in priority order (US1 → US2)
 """
 PATH = "specs/shop/tasks.md"
 
@@ -107,6 +111,7 @@ def test_a_folder_of_specs_is_one_run_and_only_picks_by_its_name(repo, scripted)
     scripted(creates)
     commit(repo, {PATH: SPEC, "specs/blog/tasks.md": SPEC})
     assert (len(planned("specs")), len(planned("specs", "--only", "blog"))) == (6, 3)
+    assert [after for _, after in planned(PATH)] == [[], ["phase-1-setup"], ["phase-1-setup"]]
     assert "matches nothing" in fanfold("run", "specs", "--only", "T099", code=2).stderr
     commit(repo, {"specs/plain/tasks.md": "- [ ] Something\n"})
     assert "several kinds" in fanfold("run", "specs", code=2).stderr

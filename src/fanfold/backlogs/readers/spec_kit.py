@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from fanfold.backlogs.checklist import STEP_ID, Checklist, left_out, written_id
 from fanfold.backlogs.items import Backlog, Document
@@ -28,6 +29,8 @@ _NEEDS = re.compile(
 _NEEDS_NOT = re.compile(
     r"\b(?:no|not|may|independent\w*|parallel)\b|不依赖|无依赖|なし|並行|并行|独立", re.IGNORECASE
 )
+_ONE_WAY = re.compile(r"\bor sequential|priority order", re.IGNORECASE)
+"""The template offers working through the stories in turn, which says nothing of what each needs."""
 
 
 def read(document: Document) -> Backlog | None:
@@ -117,7 +120,7 @@ def _order_stories(outline: Outline, groups: list[Group], stories: dict[Group, l
     own += [(group, step.title) for group in groups for step in group.steps if "US" in step.title[20:]]
     for group, line in own:
         needs += [(group, named.get(each)) for each in _needed(line)]
-    for line in outline.lines:
+    for line in filterfalse(_ONE_WAY.search, outline.lines):
         if (subject := _NAMED.search(line[:40])) and not line[: subject.start()].strip(
             " \t-*_#|>0123456789."
         ):
