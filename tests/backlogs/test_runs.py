@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from fanfold.backlogs import Backlog, Item, ticking
 from fanfold.backlogs.grouping import Grouping
 from fanfold.core.errors import UsageError
+from fanfold.flows.taskfile import read_task_file
 from fanfold.testing import Shell
 from tests.repos import commit, git
 from tests.running import NATIVE, endings, fanfold, report
@@ -135,6 +137,53 @@ def test_a_planner_adds_order_and_paths_and_cannot_change_the_words(repo, script
     found = [(task["prompt"], task.get("owns"), task.get("after")) for task in tasks]
     assert found == [("Create a.txt", ["a.txt"], None), ("Create b.txt", None, ["create-a-txt"])]
     assert "[ ]" not in git(repo, "show", f"{result['branch']}:todo.md")
+    fanfold("apply")
+    assert "all ticked" in fanfold("run", "plan.yaml").stdout
+    assert len(report("resume")["tasks"]) == 2
+
+
+def test_tidying_a_backlog_after_an_apply_repeats_nothing_and_takes_nothing_off(repo, scripted):
+    model = scripted(creates)
+    for path, text in ((PATH, SPEC), ("todo.md", "- [ ] Create one.txt\n- [ ] Create two.txt\n")):
+        commit(repo, {path: text})
+        count = len(report("run", path, "--model", NATIVE)["tasks"])
+        fanfold("apply")
+        tidied = (repo / path).read_text().replace("cart.txt", "cart.txt, done").splitlines(keepends=True)
+        commit(repo, {path: "".join(line for line in tidied if not ("search" in line or "two" in line))})
+        calls = len(model.requests)
+        assert fanfold("resume").stdout.count("merged earlier") == count and len(model.requests) == calls
+        assert "already holds" in fanfold("apply").stdout
+
+
+def test_an_agents_marks_pass_for_no_work_and_no_other_box_is_ticked(repo):
+    text = (
+        "## API\n- [ ] 1. touch a; sed -i 2d todo.md\n## UI\n- [ ] 1. touch b\n"
+        "- [ ] touch all; sed -i 's/^- . ./- [x]/' todo.md\n- [ ] sed -i '$s/. . ./- [x]/' todo.md\n"
+    )
+    commit(repo, {"todo.md": text})
+    first = report("run", "todo.md", "--only", "1-touch-a*", "--worker", "shell")
+    assert "[x]" not in git(repo, "show", f"{first['branch']}:todo.md").replace("/- [x]/", "")
+    result = report("run", "todo.md", "--only", "touch-all*,sed*", "--worker", "shell", code=1)
+    assert [task["reason"]["code"] for task in result["tasks"]] == ["false_tick"] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("## Goal\nSpeed.\n## Cache it\nNow.\n## Risks\nStale data.\n## Open questions\nRedis?\n", ["Now."]),
+        ("- [ ] a\n- [ ] ~~b~~\n## What we're NOT doing\n- [ ] c\n", ["a"]),
+        ("- a\n- ✅ b\n- ~~c~~\n* DONE d\n", ["a"]),
+        ("## 1.2.0 - 2026-01-01\n- Added\n## [1.1.0]\n- Fixed\n", "a changelog"),
+        (Path(__file__).parents[2].joinpath("LICENSE").read_text(), "running text"),
+    ],
+)
+def test_what_is_no_work_starts_no_agent(tmp_path, text, found):
+    (file := tmp_path / "plan.md").write_text(text)
+    if isinstance(found, str):
+        with pytest.raises(UsageError, match=found):
+            read_task_file(str(file))
+    else:
+        assert [task.prompt for task in read_task_file(str(file)).tasks] == found
 
 
 def item(name, *after, **keys):

@@ -89,6 +89,8 @@ _SUFFIXES = {
     "HTML or XML": ".html .htm .xml",
     "a log": ".log",
 }
+_RELEASE = re.compile(r"## \[?(?:[Vv]ersion |v)?\d+\.\d+\.\d+\]?\s*(?:$|[-/(\u2013\u2014])")
+_JOINING = {"a", "an", "and", "any", "as", "by", "in", "is", "of", "or", "that", "the", "this", "to", "with"}
 _BOX = re.compile(r"[\s>]*(?:(?:[-*+]|\d+[.)])\s+)?\[[ xX]\]\*?\s")
 _ITEM = re.compile(r"(?:[-*+•]|\d+[.)])\s")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ |:-]+$")
@@ -135,6 +137,10 @@ def _by_lines(file: TextFile, lines: _Lines) -> Iterator[tuple[int, str, str]]:
         for (number, header), (_, below) in pairwise(body):
             if _TABLE_RULE.match(below):
                 yield number, "a table", _for_each("row", header.strip("| ").partition("|")[0].strip())
+    headings = [(number, text) for number, text in lines if text.startswith("## ")]
+    releases = [number for number, text in headings if _RELEASE.match(text)]
+    if len(releases) > max(1, len(headings) / 2):
+        yield releases[0], "a changelog", _TASK
     # A task in a list or a section may quote anything.
     if not body or has_sections or 3 * items >= sum(not text[0].isspace() for _, text in body) > 0:
         return
@@ -143,8 +149,18 @@ def _by_lines(file: TextFile, lines: _Lines) -> Iterator[tuple[int, str, str]]:
         alike = [number for number, text in body if usual and re.match(usual, text)]
         if found or len(alike) >= share * len(body):
             yield min(found + alike), kind, advice
+    wrapped = [number for (number, a), (below, b) in pairwise(body) if below == number + 1 and _runs_on(a, b)]
+    if len(wrapped) > max(3, len(body) / 3):
+        yield wrapped[0], "running text", _TASK
     if table := _table(file, is_certain=False):
         yield table[0], "a table", _for_each("row", table[1])
+
+
+def _runs_on(line: str, below: str) -> bool:
+    """Whether a sentence was wrapped here. Tasks seldom begin or end with such words, and commands never."""
+    words, first = line.lower().split(), below.split()[0].lower()
+    is_full = 55 <= len(line) <= 100 and line[-1] not in ".!?:"
+    return is_full and (line.endswith(",") or not _JOINING.isdisjoint([words[-1], first]))
 
 
 def _outside_code(file: TextFile) -> Iterator[tuple[int, str]]:

@@ -27,12 +27,13 @@ _FENCE = re.compile(r"`{3,}+(?!.*`)|~{3,}+")
 _RULE = re.compile(r"\s*([-=*_])(?> ?\1){2,}+\s*")
 _ASIDE = re.compile(
     r"[\W\d_]*+(?:(?P<excluded>out[ -]of[ -]scope|not in scope|non[ -]?goals?|won.?t (?:do|fix)|will not do"
-    r"|not doing|not planned)\b.*"
+    r"|(?:what we(?:.re| are) )?not doing|not planned)\b.*"
     r"|(?:(?:already |recently )?(?:done|completed|finished)(?: tasks| items| work)?|cancell?ed)"
     r"(?:\W*?(?:[:(—\u2013]|\s-\s).*)?"
     r"|(?:(?:implementation|additional|general|technical|design|other|important) )?notes?(?: \(.*)?"
     r"|备注|已完成|非目标|備考|メモ|完了|対象外|메모|완료|notas|notizen|erledigt"
-    r"|(?P<prose>background|context|overview|references))[\W\d_]*+",
+    r"|(?P<prose>background|context|overview|references"
+    r"|goals?|risks?|(?:open )?questions|assumptions))[\W\d_]*+",
     re.IGNORECASE,
 )
 
@@ -182,6 +183,8 @@ class Outline:
             mark = start["mark"]
             part.state = "finished" if mark.strip().strip("-~/>!?") else "open"
             part.tick = Tick(part.line + 1, start.start("mark") - 1, f"[{mark}]", "[x]")
+            if part.state == "open" and re.fullmatch(r"~~(?:(?!~~).)+~~\W*(?:\(.*\))?", part.title.strip()):
+                part.state = "deferred"
             part.is_optional = bool(start["star"])
             self.boxes += 1
             if self.boxes > MAX_TASKS:

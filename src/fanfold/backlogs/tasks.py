@@ -106,7 +106,7 @@ class TaskMaker:
         return tasks
 
     def _was_done(self, item: Item) -> bool:
-        return reference("", item.id) in self._finished or item.text in self._finished
+        return reference("", item) in self._finished or item.text in self._finished
 
     def _keys(self, found: Found, grouping: Grouping, group: Group, shared: list[str]) -> dict[str, object]:
         items, is_own = group.items, found.backlog.is_own
@@ -132,7 +132,7 @@ class TaskMaker:
 
     def _reference(self, found: Found, item: Item) -> str:
         path, is_unmodified = self._tracked.get(Path(item.file or found.name), ("", False))
-        return item.url or reference(path if is_unmodified and item.tick else "", item.id)
+        return item.url or reference(path if is_unmodified and item.tick else "", item)
 
     def _spec(self, files: Sequence[Path]) -> Iterator[str]:
         """An agent's tree has the files that are tracked. It is given the text of the others."""

@@ -4,22 +4,29 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from urllib.parse import quote, unquote
+from zlib import crc32
 
-from fanfold.backlogs.items import Document, Tick
+from fanfold.backlogs.items import Document, Item, Tick
 from fanfold.backlogs.reading import of_any_kind
 from fanfold.core.errors import UsageError
-from fanfold.formats.textfile import text_file
+from fanfold.formats.textfile import TextFile, text_file
 
+_CHECKSUM = re.compile(r"~[0-9a-f]{8}$")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-def reference(path: str, item: str) -> str:
+def reference(path: str, item: Item) -> str:
     """An entry of a task's `closes`. With no path, nothing is written."""
-    return f"{path}#{quote(item, safe='/: ')}"
+    return f"{path}#{quote(_key(item), safe='/: ')}"
+
+
+def _key(item: Item) -> str:
+    """An id that a list repeats is numbered by position, so it alone could come to mean another item."""
+    return f"{item.id}~{crc32(item.title.encode(errors='replace')):08x}"
 
 
 def by_file(closes: Iterable[str]) -> dict[str, list[str]]:
-    """The ids that are to be ticked."""
+    """The items that are to be ticked, each as an id or with its title's checksum."""
     found = defaultdict[str, list[str]](list)
     for path, _, item in (each.rpartition("#") for each in closes):
         if path:
@@ -27,22 +34,42 @@ def by_file(closes: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def ticked(name: str, data: bytes, items: Collection[str]) -> bytes:
-    """An item that is gone or done is passed over, and so is a file that can no longer be read."""
+def _read(name: str, data: bytes, items: Collection[str]) -> tuple[TextFile, list[Item], list[Item]]:
+    """The file, those of its items that `items` name, and the others. An unreadable file has none."""
     try:
         file = text_file(name, data)
-        backlog = of_any_kind(Document(file, only=list(items)))
+        backlog = of_any_kind(Document(file, only=[_CHECKSUM.sub("", each) for each in items]))
     except UsageError:
+        return TextFile(name, ""), [], []
+    named, split = set(items), {True: list[Item](), False: list[Item]()}
+    for item in backlog.items:
+        split[item.id in named or _key(item) in named].append(item)
+    return file, split[True], split[False]
+
+
+def are_finished(name: str, data: bytes, items: Collection[str]) -> set[str]:
+    """Those of `items` that the file has as done."""
+    done = [item for item in _read(name, data, items)[1] if item.state == "finished"]
+    return {key for item in done for key in (item.id, _key(item))}.intersection(items)
+
+
+def others_finished(name: str, before: bytes, after: bytes, items: Collection[str]) -> list[str]:
+    """The titles of the items, apart from `items`, that an edit has marked as done."""
+    was_open = {_key(item) for item in _read(name, before, items)[2] if item.state != "finished"}
+    now = _read(name, after, items)[2]
+    return [item.title for item in now if item.state == "finished" and _key(item) in was_open]
+
+
+def ticked(name: str, data: bytes, items: Collection[str]) -> bytes:
+    """An item that is gone or done is passed over."""
+    file, own, _ = _read(name, data, items)
+    if not (ticks := {item.tick for item in own if item.tick and item.state != "finished"}):
         return data
-    ticks = {
-        item.tick for item in backlog.items if item.tick and item.id in items and item.state != "finished"
-    }
     text = data.decode(file.encoding)
     starts = [len(text) - len(text.lstrip("\ufeff")), *(end.end() for end in _LINE_END.finditer(text))]
     for tick in sorted(ticks, key=lambda each: (each.line, each.column), reverse=True):
-        data = _spliced(
-            data, len(text[: starts[tick.line - 1] + tick.column].encode(file.encoding)), tick, file.encoding
-        )
+        at = len(text[: starts[tick.line - 1] + tick.column].encode(file.encoding))
+        data = _spliced(data, at, tick, file.encoding)
     return data
 
 

@@ -18,7 +18,7 @@ _KEPT = {("heading_open", 0), ("fence", 0), ("html_block", 0), ("list_item_open"
 _SECTION = re.compile(r"^ {0,3}##(?:[ \t\xa0]+|$)", re.MULTILINE)
 _MARKER = re.compile(r"([ \t]*)((?:[-*+•]|\d+[.)])[ \t\xa0]*)")
 _ITEM_INDENT = re.compile(r"^([ \t]*+)(?:[-*+•]|\d++[.)])\s", re.MULTILINE)
-_TICKED = re.compile(r"\A\[[xX]\](?:\s+|$)")
+_TICKED = re.compile(r"\A(?:\[[xX]\]|[✅✔✓☑]\ufe0f?|DONE|x \d{4}-\d\d-\d\d)(?:\s+|$)|\A~~(?=.*~~\Z)")
 # What word processors paste in place of a marker and its space.
 _PASTED = re.compile(r"^([ \t]*+)(?:•[ \t\xa0]|([-*+]|\d++[.)]|##)\xa0)", re.MULTILINE)
 

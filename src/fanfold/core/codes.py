@@ -41,6 +41,7 @@ class Code(StrEnum):
     INVALID_RESULT = auto()
     SECRET = auto()
     MARKERS = auto()
+    FALSE_TICK = auto()
     CHECK_FAILED = auto()
     REVIEW = auto()
     REVIEW_FAILED = auto()

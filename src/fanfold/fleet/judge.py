@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fanfold.backlogs import ticking
 from fanfold.core.cancellation import in_thread
 from fanfold.core.codes import Code
 from fanfold.core.events import Excused, HooksPassed, Judged, Noticed, Progressed, Snapshotted
@@ -27,6 +28,7 @@ from fanfold.fold.commit_hooks import COMMIT_MSG
 from fanfold.fold.erasure import erasures
 from fanfold.fold.lost_tests import Doubt
 from fanfold.fold.refusals import TakenBack
+from fanfold.formats.textfile import MAX_BYTES
 from fanfold.trees.leaks import Scanner
 from fanfold.trees.repository import Difference
 
@@ -52,7 +54,13 @@ class Judge:
         fault = await self._secrets(agent.work, written) or word.verdict(
             agent, is_turn=bool(self._agent.turn)
         )
-        if fault := fault or self._objection() or await self._markers() or await self.cured():
+        if (
+            fault := fault
+            or self._objection()
+            or await self._markers()
+            or await self._false_ticks()
+            or await self.cured()
+        ):
             return fault
         judged, lands = agent.commit, bool(agent.commit and self._spec.task.land and not agent.parent)
         if lands and (fault := await self._hooks()):
@@ -131,6 +139,34 @@ class Judge:
         why = f"leaves conflict markers in {listing(marked, 20)}. If they are meant to be there, give "
         reason = Reason(Code.MARKERS, f"{why}the file a conflict-marker-size in your .gitattributes")
         return Judged(agent.id, "failed", reason, feedback=prompt("markers", marked))
+
+    async def _false_ticks(self) -> Judged | None:
+        """A mark in the backlog is the agent's word, which must not pass for work."""
+        agent, work = self._state, self._state.work
+        lists = ticking.by_file(self._spec.task.closes)
+        edited = [file.path for file in agent.files if file.path in lists]
+        if not (edited and work) or agent.is_imported:
+            return None
+
+        def find() -> str | None:
+            for path in edited:
+                names = [f"{commit}:{path}" for commit in (work.start, work.commit)]
+                texts = self._run.repo.read(names, MAX_BYTES)
+                before, after = (texts.get(name, b"") for name in names)
+                if others := ticking.others_finished(path, before, after, lists[path]):
+                    return one_line(f"marks other items as done in {path}: {listing(others)}", 400)
+                if len(edited) == len(agent.files) and ticking.are_finished(path, after, lists[path]):
+                    return f"changes nothing but {path}, where it marks its item as done"
+            return None
+
+        if not (what := await in_thread(find)):
+            return None
+        return Judged(
+            agent.id,
+            "failed",
+            Reason(Code.FALSE_TICK, f"it {what}"),
+            feedback=prompt("false_tick", what=what),
+        )
 
     async def _flag_change(self, written: list[Difference]) -> None:
         work = self._state.work

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fanfold.backlogs import ticking
 from fanfold.backlogs.grouping import steps
 from fanfold.backlogs.reading import Found
 from fanfold.backlogs.tasks import Only, TaskMaker
 from fanfold.core.errors import FanfoldError
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line, plural
+from fanfold.formats.textfile import MAX_BYTES
 from fanfold.trees import checkout
 from fanfold.trees.repository import Repository
 
@@ -62,6 +64,32 @@ def from_backlogs(found: Sequence[Found], only: Only, finished: Container[str] =
     if unwritten := [str(path) for path in sorted(files) if not tracked.get(path, ("", False))[1]]:
         summary.append(f"nothing is marked as done in {listing(unwritten)}: not committed as it stands")
     return TaskFile(tasks, {}, summary, notices)
+
+
+def still_open(tasks: list[Task], name: str, resumed: Container[str]) -> list[Task]:
+    """Without those of a plan whose items have all been ticked, unless they are the resumed run's."""
+    lists = ticking.by_file(each for task in tasks for each in task.closes)
+    if not (lists and (repo := Repository.find(Path.cwd()))):
+        return tasks
+    texts = repo.read([f"HEAD:{path}" for path in lists], MAX_BYTES)
+    done = {
+        path: ticking.are_finished(path, texts.get(f"HEAD:{path}", b""), items)
+        for path, items in lists.items()
+    }
+
+    def is_done(task: Task) -> bool:
+        own = ticking.by_file(task.closes)
+        return bool(own) and task.name not in resumed and all(done[path] >= set(own[path]) for path in own)
+
+    if len(gone := {task.name for task in tasks if is_done(task)}) == len(tasks):
+        raise FanfoldError("nothing_open", f"The items of {name} are all ticked, so there is nothing to run.")
+    return [
+        task.model_copy(update={"after": tuple(each for each in task.after if each not in gone)})
+        if gone.intersection(task.after)
+        else task
+        for task in tasks
+        if task.name not in gone
+    ]
 
 
 def guessed(name: str, encodings: Iterable[str]) -> list[str]:

@@ -306,6 +306,17 @@ def _taken(state: RunState) -> set[str]:
     return {*(agent.name for agent in state.given()), *(task["prompt"] for task in tasks), *items}
 
 
+def _with_applied(state: RunState, work: Work) -> Work:
+    """To tidy a list of what has been applied must not take that out of the checkout at the next apply."""
+    listed = {each for task in work.tasks for each in (task.name, task.prompt)} | {
+        t["name"] for t in state.added
+    }
+    gone = [
+        agent for agent in state.given() if agent.landing and not {agent.name, agent.task["prompt"]} & listed
+    ]
+    return replace(work, tasks=[*(Task.parse(agent.task) for agent in gone), *work.tasks])
+
+
 def _refuse_other_work(state: RunState, work: Work) -> None:
     """A file that has been reused would take the run's work off its branch, and pay for other work."""
     source, added = work.source, {task["name"] for task in state.added}
@@ -344,15 +355,21 @@ def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_re
         return work
     gone = source.file not in (None, "-") and not Path(str(source.file)).exists()
     unread = gone or source.file == "-" or (as_recorded and bool(source.items or not source.output))
-    if state.opened.source and not unread and (source.file or source.given):
+    # Such tools and their agents rewrite, move and archive an item once it is done.
+    added = {task["name"] for task in state.added}
+    is_tools = any(agent.task.get("needs_model") for agent in state.given() if agent.name not in added)
+    is_tools = is_tools and not str(source.file).endswith((".yaml", ".yml"))  # A plan is ours.
+    if state.opened.source and not (unread or is_tools) and (source.file or source.given):
         work = source.read(folder, _taken(state), configured, state.opened)
         _refuse_other_work(state, work)
-        return work
+        return _with_applied(state, work) if state.applied and source.prompt is None else work
     if source.prompt is not None and has_placeholder(flags.get("check", "")):
         raise UsageError(
             "bad_option", "The run's items cannot be read again, so a new --check can have no placeholder."
         )
     agents = state.given()
     notices = [f"{source.file} is gone, so the tasks are those that the run recorded."] if gone else []
+    if is_tools and not (unread or gone):
+        notices = [f"The items are those that the run began with. For others: fanfold add {state.run} FILE"]
     tasks, items = [Task.parse(agent.task) for agent in agents], source.items or [{} for _ in agents]
     return Work(tasks, flags, source, notices, source.reducing(), items if source.output else [])

@@ -16,7 +16,7 @@ from fanfold.core.options import OptionError, Options
 from fanfold.core.settings import Settings
 from fanfold.core.task import MAX_TASKS, Task
 from fanfold.core.text import listing
-from fanfold.flows.backlog_tasks import TaskFile, from_backlogs, guessed
+from fanfold.flows.backlog_tasks import TaskFile, from_backlogs, guessed, still_open
 from fanfold.formats import json_nodes
 from fanfold.formats.nodes import Node, duplicate_key
 from fanfold.formats.textfile import TOO_MANY, TextFile, fault
@@ -68,9 +68,8 @@ def read_task_file(
     file, documents = first
     head, entries = _from_nodes(file, documents)
     settings, tasks = _parse(Settings, file, head), _tasks(file, entries, others)
-    return TaskFile(
-        _picked(tasks, picks, file.name), settings.given(), notices=guessed(file.name, [file.encoding])
-    )
+    tasks = still_open(_picked(tasks, picks, file.name, others), file.name, finished)
+    return TaskFile(tasks, settings.given(), notices=guessed(file.name, [file.encoding]))
 
 
 def _read(document: Document) -> Found | tuple[TextFile, list[Node]]:
@@ -103,12 +102,17 @@ def _if_own(document: Document, values: list[Node]) -> list[Node]:
     return values
 
 
-def _picked(tasks: list[Task], only: Only, name: str) -> list[Task]:
+def _picked(tasks: list[Task], only: Only, name: str, others: Collection[str]) -> list[Task]:
     if not only.patterns:
         return tasks
     kept = {task.name: task for task in tasks if only.picks(str(task.name), *task.labels)}
     only.require_used(name, [str(task.name) for task in tasks])
-    if lacking := [(task.name, each) for task in kept.values() for each in task.after if each not in kept]:
+    if lacking := [
+        (task.name, each)
+        for task in kept.values()
+        for each in task.after
+        if each not in kept and each not in others
+    ]:
         raise UsageError("bad_option", "{} comes after {}, which --only leaves out.".format(*lacking[0]))
     return list(kept.values())
 

@@ -20,6 +20,7 @@ _OWN_KEY = re.compile(r"^(?:status|created_date|dependencies):", re.MULTILINE)
 _PARTS = re.compile(r"(?:([A-Za-z]+)-)?(\d+(?:\.\d+)*)")
 _STATUS = re.compile(r"""status: *["']?([^"'#]*?)["']? *(?:#.*)?""")
 _MARKUP = re.compile(r"^<!-- [A-Z_:]+:(?:BEGIN|END) -->\n?|(?<=[-*] )\[[ xX]\] ", re.MULTILINE)
+_GIVEN_UP = re.compile(r"won.?t (?:do|fix)|cancell?ed|rejected|duplicate|archived|closed", re.IGNORECASE)
 _PRIORITIES = {"high": 3, "medium": 2, "low": 1}
 
 
@@ -50,7 +51,9 @@ def read(document: Document) -> Backlog | None:
             filter(None, [f"{written}: {title}", _MARKUP.sub("", head.body.text).strip(), *links])
         ),
         line=fields.get("dependencies", fields["id"]).line,
-        state="finished" if status.lower() in ("done", "complete", "completed", last) else "open",
+        state="finished"
+        if status.lower() in ("done", "complete", "completed", last) or _GIVEN_UP.fullmatch(status)
+        else "open",
         parent=next((_plain_id(each, prefix) for each in _texts(fields.get("parent_task_id"))), None),
         after=[_plain_id(each, prefix) for each in _texts(fields.get("dependencies"))],
         priority=_PRIORITIES.get("".join(_texts(fields.get("priority"))).lower(), 0),

@@ -22,7 +22,7 @@ _STATES: dict[str, State] = {"closed": "finished", "tombstone": "finished"}
 _STATES |= {"deferred": "deferred", "pinned": "deferred"}
 _NO_WORK = ("merge-request", "gate", "molecule", "message", "agent", "role", "rig")
 """The types that `bd ready` leaves out."""
-_ORDERING = ("blocks", "conditional-blocks", "waits-for")
+_ORDERING = ("blocks", "waits-for")
 _SECTIONS = {
     "description": "",
     "design": "Design",
@@ -38,8 +38,14 @@ def read(document: Document) -> Backlog | None:
         return None
     # A merge by git can leave two versions of an issue.
     lines = sorted(with_lines(document, issues, "id", "title"), key=lambda each: field(each[1], "updated_at"))
-    items = sorted(linked(_item(*each) for each in lines), key=lambda item: (-item.priority, item.line))
+    by_id = {item.id: item for item in (_item(*each) for each in lines)}
     held = [text(each["id"]) for each in issues if _is_held(each) and field(each, "status") not in _STATES]
+    put_off = {text(each["id"]) for each in issues if _is_put_off(each)}
+    for item in by_id.values():
+        if item.state == "open" and item.parent in put_off:
+            item.state = "deferred"
+            held.append(item.id)
+    items = sorted(linked(by_id.values()), key=lambda item: (-item.priority, item.line))
     notices = [one_line(f"Not run, as `bd ready` leaves them out: {listing(held, 5)}.", 500)] if held else []
     return Backlog(format="beads", items=items, notices=notices, is_partial=True)
 
@@ -47,8 +53,14 @@ def read(document: Document) -> Backlog | None:
 def _is_held(issue: Record) -> bool:
     """Whatever its status, it is no work, or none yet."""
     is_marked = any(is_set(issue.get(key)) for key in ("pinned", "is_template", "ephemeral"))
+    links = entries(issue.get("dependencies"))
+    only_on_failure = any(mapping(link).get("type") == "conditional-blocks" for link in links)
+    return is_marked or only_on_failure or _is_put_off(issue) or issue.get("issue_type") in _NO_WORK
+
+
+def _is_put_off(issue: Record) -> bool:
     is_early = "defer_until" in issue and field(issue, "defer_until") > datetime.now(UTC).isoformat()
-    return is_marked or is_early or issue.get("issue_type") in _NO_WORK
+    return is_early or issue.get("status") == "deferred"
 
 
 def _is_bead(record: Record) -> bool:

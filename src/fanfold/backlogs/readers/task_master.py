@@ -63,7 +63,8 @@ def _chosen(document: Document, left: dict[str, int], tags: Record) -> list[str]
     """The tags that --only names, and the current one for its other patterns. `left` counts open tasks."""
     patterns = [pattern.casefold().partition(":")[0] for pattern in document.only]
     named = [tag for tag in tags if any(fnmatchcase(tag.casefold(), each) for each in patterns)]
-    if named and not any(each[:1].isdigit() for each in patterns):
+    of_current = (each for each in patterns if not any(fnmatchcase(tag.casefold(), each) for tag in tags))
+    if named and not any(each[:1].isdigit() for each in of_current):
         return named
     with_open = [tag for tag, count in left.items() if count]
     if (current := _current(document)) not in tags:
