@@ -237,3 +237,13 @@ def test_every_open_item_is_in_one_task_that_follows_all_that_it_needs(seed):
             home[each.id].key,
             *home[each.id].after,
         }
+
+
+def test_a_tag_that_begins_with_a_digit_is_picked_and_ticked(tmp_path):
+    tags = {
+        tag: {"tasks": [{"id": 1, "title": tag, "status": "pending"}]} for tag in ("001-auth", "002-cart")
+    }
+    (file := tmp_path / "tasks.json").write_text(json.dumps(tags))
+    assert [task.prompt for task in read_task_file(str(file), only=["001-auth"]).tasks] == ["001-auth"]
+    tags["002-cart"]["tasks"][0]["status"] = "done"
+    assert json.loads(ticking.ticked("tasks.json", file.read_bytes(), ["002-cart:1"])) == tags
