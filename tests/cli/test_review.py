@@ -136,8 +136,9 @@ def test_a_real_run_is_reviewed_and_a_task_is_taken_over_as_show_says(repo, tmp_
     assert all(text in odd for text in shown) and len(odd.splitlines()) < 40 and len(groups.splitlines()) == 3
     assert json.loads(command("diff", "rename", "--grouped", "--json"))["missed"] == []
 
-    steps = command("show", "broken").split("To take it over\n")[1].splitlines()[:2]
-    switch, hand_back = (shlex.split(step.split("  (")[0])[1:] for step in steps)
+    steps = command("show", "broken").split("To take it over\n")[1].splitlines()[:3]
+    switch, back, hand_back = (shlex.split(step.split("  (")[0])[1:] for step in steps)
     git(repo, *switch)
     commit(repo, {"half": "whole\n"})
+    git(repo, *back)
     assert report(*hand_back)["status"] == "done"

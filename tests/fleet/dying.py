@@ -22,13 +22,15 @@ POINTS = {
     "before-recording-landing": (MergeQueue, "_advance", False, 1),
     "before-moving-branch": (Repository, "publish", False, 1),
     "after-moving-branch": (Repository, "publish", True, 1),
+}
+IN_REVISIONS = {
     "first-check": (Batch, "check", False, 0),
     "before-swap": (Rewrite, "_swap", False, 0),
     "first-move": (Repository, "publish", False, 0),
 }
 
 if __name__ == "__main__":
-    owner, name, after, spared = POINTS[sys.argv.pop(1)]
+    owner, name, after, spared = (POINTS | IN_REVISIONS)[sys.argv.pop(1)]
     real, calls = getattr(owner, name), []
 
     def deadly(*args, **kwargs):

@@ -311,7 +311,7 @@ async def test_every_task_that_did_not_land_is_listed_within_the_limit(repo, hub
     for name in names:
         state.apply(ev.Spawned(name, name, {"prompt": name}))
         state.apply(ev.Ended(name, "failed", Reason("check_failed", "The check failed. " * 10)))
-    body, *comments = pages = description.pages(state, "c", "c", checks=[], agents=[])
+    body, *comments = pages = description.pages(state, "c", "c", checks=[], agents=[], repository="")
     assert max(map(len, pages)) < 65_000 and set(names) <= set(" ".join(pages).replace(":", "").split())
     assert bool(comments) == (count == 6_000) and (comments or f"{names[0]}: The check" in body)
     if comments:

@@ -31,7 +31,7 @@ _STARTS = [
     ("XML", _TASK, r"<\?xml\b"),
     ("a diff", _MERGE, r"diff -|From [0-9a-f]{40} |Index: \S+\n===|--- \S.*\n\+\+\+ |@@ -\d"),
     ("source code", _TASK, r"#! ?/|<\?php"),
-    ("a settings file", _TASK, r"(?:[#;].*+|\s)*+\[[^\n=]*\]\n(?:[#;].*+|\s)*+[\w.\"-]+ *="),
+    ("a settings file", _TASK, r"(?>[#;].*+|\s)*+\[[^\n=]*\]\n(?>[#;].*+|\s)*+[\w.\"-]+ *="),
 ]
 _KINDS = [
     # Each has what one line is enough to tell it by, and what a share of its lines must be like otherwise.
