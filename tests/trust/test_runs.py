@@ -14,7 +14,8 @@ from fanfold import Fleet, Task
 from fanfold.core.errors import UsageError
 from fanfold.core.events import RunOpened
 from fanfold.flows.planning import Plan, task_file
-from fanfold.flows.source import Source, read_again
+from fanfold.flows.resuming import read_again
+from fanfold.flows.source import Source
 from fanfold.store.runs import find_run, list_runs
 from tests.detached import no_run_outlives_its_test as no_run_outlives_its_test
 from tests.gateway.talking import talking

@@ -42,7 +42,7 @@ def command(
     from fanfold.core.revision import Revision
     from fanfold.core.task import Task
     from fanfold.flows.branch_tasks import branch_tasks
-    from fanfold.flows.source import tasks_to_add
+    from fanfold.flows.resuming import tasks_to_add
     from fanfold.store.runs import find_run
 
     if run and not file and (run == STDIN or Path(run).exists() or not (task or branch)):

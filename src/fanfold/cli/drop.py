@@ -6,8 +6,8 @@ from fanfold.cli.launch import resume
 from fanfold.cli.output import print_json, say, warn
 from fanfold.cli.run_arguments import announced, find_targets
 from fanfold.core.errors import UsageError
-from fanfold.core.refs import Refs
 from fanfold.core.revision import Revision, displaced
+from fanfold.core.waiting_for_user import put_back
 from fanfold.runs.client import NotGoing, RunClient
 
 
@@ -34,8 +34,7 @@ def command(*words: str, json: bool = False) -> int:
         json = False  # The report has been printed.
     tell(client.await_drop(before, agents))
     if agent := next((each for each in agents if each.commit and each.writes and not each.member), None):
-        ref, name = Refs(before.run).task(agent.name), shlex.quote(agent.name)
-        tell(f"To put {name} back: fanfold add {before.run} --branch {ref} --as={name}")
+        tell(f"To put {shlex.quote(agent.name)} back: {put_back(before.run, agent.name)}")
     if json:
         print_json(client.report())
     after = target.folder.read()

@@ -69,7 +69,7 @@ def resume(folder: "RunFolder", revision: "Revision", flags: ResumeFlags, *, rer
         )
         return print_detached(folder, as_json=flags.json)
     from fanfold.cli.foreground import run_and_report
-    from fanfold.flows.source import read_again
+    from fanfold.flows.resuming import read_again
 
     folder.await_release()
     with redirect_stdout(sys.stderr):

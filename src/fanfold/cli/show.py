@@ -18,7 +18,15 @@ from fanfold.core.report import receipt_json, report
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.text import one_line
 from fanfold.core.values import CheckResult
-from fanfold.core.waiting_for_user import awaits_reply, failures, next_steps, revisions, take_over, why_not_ok
+from fanfold.core.waiting_for_user import (
+    awaits_reply,
+    failures,
+    next_steps,
+    put_back,
+    revisions,
+    take_over,
+    why_not_ok,
+)
 
 
 def command(
@@ -112,8 +120,7 @@ def _describe(state: RunState, agent: AgentState) -> list[str]:
     answers = awaits_reply(agent) and not agent.inbox  # Then both lists begin with `send`.
     steps = dict([*unblocking, *revisions(state, agent)[answers:]])
     if agent.status == "dropped" and agent.commit:
-        undo = f"fanfold add {state.run} --branch {shlex.quote(Refs(state.run).task(agent.name))}"
-        steps[f"{undo} --as={shlex.quote(agent.name)}"] = "bring it back as it was"
+        steps[put_back(state.run, agent.name)] = "bring it back as it was"
     sections = {
         "Agents below it": "\n".join(
             map(str, table(below, [[spend(child.subtree.usage) for child in below]], now))

@@ -49,6 +49,11 @@ def revisions(state: RunState, agent: AgentState) -> list[Step]:
     return [step for verb, step in steps.items() if agent.end and not refusal(state, verb, agent)]
 
 
+def put_back(run: str, name: str) -> str:
+    """The command that undoes the drop of a task."""
+    return f"fanfold add {run} --branch {shlex.quote(Refs(run).task(name))} --as={shlex.quote(name)}"
+
+
 def take_over(state: RunState, agent: AgentState) -> list[Step]:
     """How to do the task's work yourself with plain git, and hand it back."""
     if refusal(state, "hand_back", agent):

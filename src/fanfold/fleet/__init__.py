@@ -8,7 +8,6 @@ from fanfold.fleet.api import (
     coordinator_of,
     current,
     on_entering,
-    require_if_unconfined,
     state_of,
 )
 from fanfold.fleet.approval import check_request
@@ -42,7 +41,6 @@ __all__ = [
     "no_repository",
     "on_entering",
     "prompt",
-    "require_if_unconfined",
     "resolve_child",
     "resolve_settings",
     "resolve_task",

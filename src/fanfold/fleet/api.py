@@ -297,11 +297,9 @@ async def check_on_tip(fleet: Fleet) -> CommandResult:
         return await checker.result(tip, run.settings.check)
 
 
-def require_if_unconfined(fleet: Fleet, requests: Sequence[Request]) -> None:
-    """Name the project's settings that need trust if any task runs outside the sandbox."""
-    fleet._startup.if_unconfined = requests
-
-
-def on_entering(fleet: Fleet, revision: Revision, first_lines: Sequence[Event]) -> None:
-    fleet._startup.first_lines = first_lines
-    fleet._startup.revision = revision
+def on_entering(
+    fleet: Fleet, revision: Revision, first_lines: Sequence[Event], if_unconfined: Sequence[Request]
+) -> None:
+    """`if_unconfined` are the project's settings that need trust if any task runs outside the sandbox."""
+    startup = fleet._startup
+    startup.revision, startup.first_lines, startup.if_unconfined = revision, first_lines, if_unconfined

@@ -272,6 +272,11 @@ class TaskRegistry:
         self._run: list[str | None] = []
         self._repeats: Counter[str] = Counter()
 
+    @property
+    def has_list(self) -> bool:
+        """Whether it was given tasks at the start, as a workflow's is not."""
+        return len(self.initial) > len(self.joined)
+
     def open(self, run: str, base: str | None, specs: Sequence[Spec]) -> None:
         """`specs` are those of the initial tasks."""
         self._run = [run, base]

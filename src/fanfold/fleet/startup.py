@@ -1,23 +1,19 @@
 """Opening a run, new or resumed, up to the point where its agents can start."""
 
 import asyncio
-from collections.abc import Collection, Coroutine, Sequence, Set
+from collections.abc import Coroutine, Sequence, Set
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from fanfold.core.cancellation import finish, in_thread
-from fanfold.core.codes import Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import (
     Emit,
     Event,
-    Flagged,
     Noticed,
     Rebasing,
-    Reopened,
     RunClosed,
     RunOpened,
     Spawned,
@@ -28,15 +24,15 @@ from fanfold.core.revision import Revision
 from fanfold.core.state import RunState
 from fanfold.core.task import Task
 from fanfold.core.text import listing, one_line
-from fanfold.core.values import Json, Reason
+from fanfold.core.values import Json
 from fanfold.executor.commands import CommandResult
 from fanfold.executor.function_registry import FunctionRegistry
 from fanfold.executor.tree_lease import Trees
 from fanfold.fleet import branches, revising
-from fanfold.fleet.attempts import record_snapshots
 from fanfold.fleet.context import Emitter, RunContext
 from fanfold.fleet.coordinator import Coordinator, RunAgent, StartRules, no_repository
 from fanfold.fleet.preflight import Preflight, changed_what_passing_means
+from fanfold.fleet.recovery import recover
 from fanfold.fleet.resolve import TaskRegistry, resolve_settings, resolve_task
 from fanfold.fold.pull_requests import PullRequests
 from fanfold.fold.result_branch import clear_ref_locks
@@ -152,7 +148,6 @@ class Startup:
             self.revision = replace(
                 self.revision, base=self.state.next_base if self.revision.base is None else self.revision.base
             )
-        has_list = bool(self.tasks.initial)
         added = await in_thread(self._join_added_tasks) if resumed else []
         preflight, admission = await self._preflight(resumed, emit, stack)
         vetted = revising.Vetted.of(self.revision, added, self.state, preflight.specs)
@@ -173,14 +168,14 @@ class Startup:
         self.tasks.open(store.run, self.state.first_base or preflight.base, preflight.specs)
         if resumed and self.pull_requests and self.revision.hear:
             heard: list[Event] = []
-            await resumed.unless_halted(self._hear(preflight, heard, has_list=has_list))
+            await resumed.unless_halted(self._hear(preflight, heard))
             vetted = revising.Vetted.of(self.revision, added, self.state, preflight.specs)
             vetted.events += heard
         run = await self._context(store, preflight, emit, admission, stack)
         emit.attach(run.recorder)
         notice = None
         if resumed and run.trees:
-            notice = await self._recover(run, str(preflight.base), has_list=has_list)
+            notice = await recover(run, str(preflight.base), self.source, self.tasks)
             await resumed.unless_halted(revising.take_off_dropped(run))
             await in_thread(self._read_branches, run.repo, vetted)
 
@@ -293,13 +288,14 @@ class Startup:
             preflight.trees.repo, self.state, preflight.base, preflight.onto, preflight.emit
         )
 
-    async def _hear(self, preflight: Preflight, events: list[Event], *, has_list: bool) -> None:
+    async def _hear(self, preflight: Preflight, events: list[Event]) -> None:
         """Add what has come back from the pull requests to the revision, and to `events`."""
         assert self.pull_requests
         programs = {spec.name for spec in preflight.specs if spec.is_program}
         ids, given = set(self.tasks.ids.values()), self.state.given()
         deaf = {agent.id: "has no model" for agent in given if agent.name in programs}
-        deaf |= {agent.id: "is edited or removed" for agent in given if has_list and agent.id not in ids}
+        if self.tasks.has_list:
+            deaf |= {agent.id: "is edited or removed" for agent in given if agent.id not in ids}
         messages, heard = await self.pull_requests.hear(deaf)
         self.revision = replace(self.revision, messages=(*self.revision.messages, *messages))
         events += heard
@@ -359,27 +355,6 @@ class Startup:
             await in_thread(run.repo.pin, {run.refs.private("base"): preflight.base})
         return run
 
-    async def _recover(self, run: RunContext, base: str, *, has_list: bool) -> Noticed | None:
-        """Restore the facts that a crash lost, and take back landings that the run no longer vouches for.
-
-        It comes before the new settings are recorded, so that no stop leaves them over a tip that never met
-        them. It starts no agent.
-        """
-        await record_snapshots(run, run.state.history.values())
-        run.queue.staging.take_back()
-        before, digest = run.state.opened, (self.source or {}).get("digest")
-        if base != before.base:
-            return await _rebuild(run, (), f"The base is now {base[:7]}")
-        if changed_what_passing_means(before.settings, run.settings):
-            return await _rebuild(run, (), "The check or setup has changed")
-        for key in ("review", "gate"):
-            if getattr(run.settings, key) not in (None, False, before.settings.get(key)):
-                return await _rebuild(run, (), "What has landed has yet to pass this review or gate")
-        if digest and digest != (before.source or {}).get("digest"):
-            # A workflow's tasks are known only as it asks for them, so all must land again.
-            return await _rebuild(run, (), "The workflow or its arguments have changed")
-        return await _rebuild(run, set(self.tasks.ids.values())) if has_list else None
-
 
 async def save_summary(run: RunContext) -> None:
     """Make the run, as it stands, visible to other commands."""
@@ -396,42 +371,6 @@ def _report_unsteady(run: RunContext, check: str, failing: Set[str], clash: bool
     else:
         text = f"The check `{check}` is flaky: it failed and then passed on the same tree"
     run.notify_once(f"{text} ({names})." if names else f"{text}.", about="flaky_check")
-
-
-async def _rebuild(run: RunContext, standing: Collection[str], why: str | None = None) -> Noticed | None:
-    """Take back the first landing that is not among `standing`, and all that were built on it.
-
-    The agents behind those are not paid for again: their commits go through the merge queue anew.
-    """
-    landings = run.state.landings
-    kept = sum(1 for _ in takewhile(lambda landing: landing.agent in standing, landings))
-    if kept == len(landings):
-        return None
-    gone = [run.state.history[landing.agent].name for landing in landings if landing.agent not in standing]
-    for agent in [run.state.history[landing.agent] for landing in landings[kept:]]:
-        if (
-            agent.reopened
-            and agent.end
-            and (agent.dismissed or agent.status in ("failed", "done"))
-            and not agent.recall
-        ):
-            # What was asked of it since has come to nothing, so the version that had landed lands again.
-            lost = run.refs.attempt(agent.id, agent.attempt.number) if agent.attempt else "your branch"
-            flag = Reason(
-                Code.FOLLOW_UP_FAILED, f"is the earlier version. What was asked of it since is on {lost}"
-            )
-            for event in [
-                Reopened(agent.id),
-                *await in_thread(branches.as_it_landed, run.repo, run.state, agent),
-                Flagged(agent.id, flag),
-            ]:
-                run.emit(event)
-    why = why or f"Edited or removed since they landed: {listing(gone, 10)}"
-    text = f"{why}. The branch is being rebuilt; its old tip is on {await run.queue.staging.rewind(kept)}."
-    return Noticed(
-        text
-        + (" Your checkout keeps what you have applied, until you apply again." if run.state.applied else "")
-    )
 
 
 def _claim_folder(trees: Trees | None, locks: ExitStack) -> RunFolder:

@@ -14,7 +14,8 @@ from fanfold.core.state import RunState
 from fanfold.core.values import Reason
 from fanfold.fleet import state_of
 from fanfold.flows.config import overlay
-from fanfold.flows.source import Source, read_again
+from fanfold.flows.resuming import read_again
+from fanfold.flows.source import Source
 from fanfold.flows.workflow_lookup import locate
 from fanfold.flows.workflow_runner import run_workflow
 from fanfold.gateway import replies

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fanfold.core.cancellation import in_thread
 from fanfold.core.events import Announced, Emit, Event, Noticed
 from fanfold.core.state import RunState
-from fanfold.fleet import Fleet, coordinator_of, on_entering, require_if_unconfined, state_of
+from fanfold.fleet import Fleet, coordinator_of, on_entering, state_of
 from fanfold.flows.map_output import write_rows
 from fanfold.flows.source import Work
 from fanfold.store.runs import find_run
@@ -38,8 +38,8 @@ def fleet_for(work: Work, on_event: Emit, *, resume: str | None = None) -> Fleet
         "source": work.source.stored(),
     }
     fleet = Fleet(tasks=work.tasks, on_event=on_event, **own | work.options)
-    require_if_unconfined(fleet, work.if_unconfined)
-    on_entering(fleet, work.revision, [*map(Announced, work.summary), *map(Noticed, work.notices)])
+    first_lines = [*map(Announced, work.summary), *map(Noticed, work.notices)]
+    on_entering(fleet, work.revision, first_lines, work.if_unconfined)
     return fleet
 
 

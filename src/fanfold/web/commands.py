@@ -177,7 +177,6 @@ def run_command(client: RunClient, body: bytes) -> str:
     """Blocks until the run has accepted the command. Returns what has happened by then."""
     with as_bad_request():
         command = _COMMANDS.validate_json(body)
-    said: list[str] = []
     match command:
         case _Stop():
             client.stop(command.agent)
@@ -186,10 +185,11 @@ def run_command(client: RunClient, body: bytes) -> str:
             client.pause()
             return "Pausing."
         case _OfRun():
+            said: list[str] = []
             done = client.apply(say=said.append)
             return inert("\n".join([*said, done]))
         case _OfAgent(command="drop"):
-            return inert(client.drop(command.agent, say=said.append))
+            return inert(client.drop(command.agent))
         case _OfAgent(command="retry"):
             return _told(client, "", client.retry(command.agent))
         case _OfAgent():

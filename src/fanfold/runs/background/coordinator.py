@@ -17,7 +17,8 @@ from fanfold.core.secrets import Redactor
 from fanfold.core.state import AgentState
 from fanfold.core.values import Json
 from fanfold.fleet import Coordinator, Fleet, coordinator_of
-from fanfold.flows.source import Source, Work, read_again
+from fanfold.flows.resuming import read_again
+from fanfold.flows.source import Source, Work
 from fanfold.runs.background.launch import connect_to_parent, release_stdin
 from fanfold.runs.background.notification import notify
 from fanfold.runs.runner import run_work, write_output
