@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fanfold.backlogs import Document
 from fanfold.backlogs.readers import markdown
-from fanfold.backlogs.ticking import ticked
+from fanfold.backlogs.ticking import by_file, reference, ticked
 from fanfold.core.errors import UsageError
 from fanfold.flows.taskfile import read_task_file
 from fanfold.formats.textfile import TextFile
@@ -132,3 +132,15 @@ def test_ticking_an_item_changes_only_its_state(lines, random):
     assert [(i.id, i.text, i.context, i.state) for i in after] == [
         (i.id, i.text, i.context, i.state) for i in before
     ]
+
+
+@pytest.mark.parametrize("steps", ["", "  - [ ] Run them\n"])
+def test_an_item_is_not_ticked_for_a_twin_that_has_been_deleted(steps):
+    twin = f"- [ ] Add tests\n{steps}"
+    text = f"## API\n{twin}## Web\n{twin}- [ ] Add a page\n"
+    boxes = [item for item in items(text) if item.tick]
+    own = by_file(reference("plan.md", item) for item in [*boxes[: twin.count("[")], boxes[-1]])["plan.md"]
+    whole = text.replace(twin, twin.replace("[ ]", "[x]"), 1).replace("[ ] Add a", "[x] Add a")
+    assert ticked("plan.md", text.encode(), own).decode() == whole
+    edited = text.replace(twin, "", 1)
+    assert ticked("plan.md", edited.encode(), own).decode() == edited.replace("[ ] Add a", "[x] Add a")

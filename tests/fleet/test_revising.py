@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fanfold import Fleet, RunClient, UsageError
-from fanfold.testing import Shell
+from fanfold import Fleet, RunClient, Task, UsageError
+from fanfold.testing import Call, Shell
 from tests.repos import git
 from tests.running import (
     NATIVE,
@@ -176,6 +176,52 @@ def test_what_changes_after_an_apply_is_applied_too(repo, marks):
         fanfold("apply")
         assert set(files(repo, "HEAD")) == {"mine", *left}
     assert "already holds" in fanfold("apply").stdout
+
+
+@pytest.mark.parametrize("remedy", ["apply", "revert"])
+def test_a_new_base_does_not_bring_back_what_was_applied_and_then_dropped(repo, marks, remedy):
+    fanfold("run", task_file(marks, {n: f"touch {n}" for n in "abc"}, check="true", jobs=1))
+    fanfold("apply")
+    commit(repo, "mine", "mine")
+    fanfold("drop", "b")
+    refusal = fanfold("resume", "--base", "main", code=2).stderr
+    assert "main holds the work of b, which you have dropped" in refusal
+    if remedy == "apply":
+        fanfold("apply")
+    else:
+        git(repo, "revert", "--no-edit", *refusal.rpartition("git revert ")[2].split())
+    assert set(files(repo, report("resume", "--base", "main")["branch"])) == {"a", "c", "mine"}
+
+
+def test_a_retry_gets_no_work_from_the_children_of_an_earlier_try(repo, marks, scripted):
+    def delegating(request):
+        if request.step:
+            return "Done: Copy it"
+        if request.prompt == "lead":
+            return Call("Agent", description="copy", prompt="copy")
+        return Shell('cp "$MARKS/word" word')
+
+    scripted(delegating)
+    (marks / "word").write_text("old")
+    branch = report("run", task_file(marks, {"a": "lead"}, model=NATIVE))["branch"]
+    assert files(repo, branch) == {"word": "old"}
+    (marks / "word").write_text("new")
+    fanfold("resume", "--retry", "a")
+    assert files(repo, branch) == {"word": "new"}
+
+
+@pytest.mark.parametrize("first", [("resume",), ("drop", "c")])
+def test_a_stored_run_keeps_its_tasks_if_their_list_now_reads_otherwise(repo, marks, first):
+    (listed := marks / "todo.md").write_text("- [ ] touch a\n- touch b\n- touch c\n")
+    tasks = [Task(name=name, prompt=f"touch {name}") for name in "abc"]
+
+    async def as_first_released():
+        async with Fleet(tasks=tasks, worker="shell", source={"file": str(listed), "flags": {}}):
+            pass
+
+    asyncio.run(as_first_released())
+    assert "reads otherwise" in fanfold(*first).stderr
+    assert set(files(repo, report("resume")["branch"])) == set("abc") - set(first)
 
 
 def test_a_task_that_was_stopped_by_name_stays_stopped_until_it_is_named(repo, marks):

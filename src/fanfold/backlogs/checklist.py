@@ -1,6 +1,7 @@
 """The boxes of a Markdown file as items, under the headings and bullets that hold them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from fanfold.backlogs.items import Item
@@ -43,6 +44,7 @@ class Checklist:
         """For each step, the outermost step that it is part of."""
         for part in kept:
             self.items[part] = self._step(part) if part.is_step else self._heading(part)
+        self._count_twins()
         asides = [
             item.context or f"- {item.title}"
             for part, item in self.items.items()
@@ -65,6 +67,15 @@ class Checklist:
             for part in self.outline.parts
             if (part.parent, part.level) in lists and not part.steps and not part.is_aside and part.title
         ]
+
+    def _count_twins(self) -> None:
+        keys = {
+            part: (None if part is top else part.parent, self.items[part].title)
+            for part, top in self.top.items()
+        }
+        alike = Counter(keys.values())
+        for part, (above, title) in keys.items():
+            self.items[part].twins = alike[above, title] - 1 + (self.items[above].twins if above else 0)
 
     def _gather_lines(self) -> list[Part]:
         """The parts that become items. The lines of the others go to the nearest of these above them."""

@@ -54,6 +54,8 @@ class Item:
     """Of the GitHub issue that a pull request closes."""
     name: str | None = None
     """For its task. The default is made from its id and title."""
+    twins: int = 0
+    """How many others only their position tells apart from it, or from an item that it is in."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -21,8 +21,11 @@ def reference(path: str, item: Item) -> str:
 
 
 def _key(item: Item) -> str:
-    """An id that a list repeats is numbered by position, so it alone could come to mean another item."""
-    return f"{item.id}~{crc32(item.title.encode(errors='replace')):08x}"
+    """An id that a list repeats is numbered by position, so it alone could come to mean another item.
+
+    Among twins even the title could, so the key matches none once their number has changed.
+    """
+    return f"{item.id}~{crc32(item.title.encode(errors='replace'), item.twins):08x}"
 
 
 def by_file(closes: Iterable[str]) -> dict[str, list[str]]:

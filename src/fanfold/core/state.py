@@ -157,6 +157,8 @@ class AgentState:
     """A person's request for more, until an attempt or an import has taken it up."""
     restarts: int = 0
     """How often it has been started afresh. Each time it has a new memory."""
+    restarts_of_parent: int = 0
+    """When it was first spawned."""
     branch: Branch | None = None
     """The commits that its work came from, if no agent began it or a person took it over."""
     landing: ev.Landed | None = None
@@ -172,6 +174,11 @@ class AgentState:
         if self.phase == "waiting" or (self.phase == "held" and self.started_at):
             return "waiting"
         return "queued" if self.phase in ("after", "queued", "held") else "running"
+
+    @property
+    def incarnation(self) -> str:
+        """Its id, and another after each fresh start. Its memory and its children go by it."""
+        return f"{self.id}-{self.restarts}" if self.restarts else self.id
 
     @property
     def decides(self) -> bool:
@@ -533,6 +540,11 @@ class RunState:
         index = self.landings.index(agent.landing)
         return self.landings[index - 1].commit if index else self.opened.base
 
+    def children_of(self, parent: AgentState) -> list[AgentState]:
+        """Those since its latest fresh start."""
+        children = (self.history[child] for child in parent.children)
+        return [child for child in children if child.restarts_of_parent == parent.restarts]
+
     def with_dependants(self, agents: Iterable[AgentState]) -> list[AgentState]:
         """`agents`, and then every task that comes after one of them, at any distance."""
         following = defaultdict[str, list[AgentState]](list)
@@ -707,7 +719,7 @@ class RunState:
             if event.parent:
                 parent = self.history[event.parent]
                 (parent.reviewers if event.duty else parent.children).append(agent.id)
-                agent.depth = parent.depth + 1
+                agent.depth, agent.restarts_of_parent = parent.depth + 1, parent.restarts
                 self.delegated += not event.duty
         self.writes |= event.writes
         agent.name, agent.task, agent.nickname = event.name, event.task, event.nickname

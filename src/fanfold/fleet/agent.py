@@ -78,11 +78,7 @@ class Agent:
         self.state = state
         self.parent = parent
         self.turn = turn
-        self.memory = (
-            turn.memory
-            if turn
-            else run.recorder.memory(f"{state.id}-{state.restarts}" if state.restarts else state.id)
-        )
+        self.memory = turn.memory if turn else run.recorder.memory(state.incarnation)
         self.upstream: list[AgentState] = []
         self.dependants: list[Agent] = []
         self.chain = 0
@@ -137,7 +133,7 @@ class Agent:
 
     @property
     def children(self) -> list[AgentState]:
-        return [self.run.state.history[child] for child in self.state.children]
+        return self.run.state.children_of(self.state)
 
     @property
     def account(self) -> str:

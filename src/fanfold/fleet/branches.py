@@ -44,6 +44,22 @@ def own_commits(repo: Repository, state: RunState) -> Task | None:
     return Task(prompt=f"Keep the commits made on {result.branch}.", name="your-commits", branch=head)
 
 
+def dropped_but_in(repo: Repository, state: RunState, base: str) -> dict[str, str]:
+    """By name, the commit of each dropped task whose change `base` has and the run's tip has not."""
+
+    def has(holder: str, undo: str) -> bool:
+        undone = repo.graft(undo, holder, "Undo")
+        return not undone.conflicts and undone.tree != repo.tree_of(holder)
+
+    found = {}
+    for agent in (each for each in state.given() if each.is_dropped):
+        for commit in filter(repo.resolve, agent.landed_as):
+            undo = repo.commit(repo.tree_of(f"{commit}^"), [commit], "Undo")
+            if has(base, undo) and not has(str(state.tip), undo):
+                found[agent.name] = commit
+    return found
+
+
 def imported(repo: Repository, state: RunState, agent: AgentState, ref: str) -> list[Event]:
     """The events that make `ref` the agent's work."""
     base, is_own = str(state.opened.base), ref == agent.task.get("branch")

@@ -54,10 +54,10 @@ class Children:
                 self.run.emit(Planned(self.parent.id, plan))
             ids: dict[str, str] = {}
             specs: dict[str, Spec] = {}
-            namer = Namer(child.name for child in self.agent.children)
+            namer = Namer(history[child].name for child in self.parent.children)
             for task in (tasks[index] for index in order):
                 spec = self._resolve(task, [ids[name] for name in task.after])
-                ids[str(task.name)] = child = child_id(self.parent.id, spec, fork)
+                ids[str(task.name)] = child = child_id(self.parent.incarnation, spec, fork)
                 if child not in specs:
                     known = history.get(child)
                     name = known.name if known else namer.unique(f"{self.parent.name}/{task.name}")

@@ -263,9 +263,9 @@ class ChildTools(DelegationTools):
         ]
 
     def _send(self, name: str, text: str) -> str:
-        history = self._run.state.history
-        parent = history[self._me.parent] if self._me.parent else None
-        siblings = [history[other] for other in parent.children if other != self._me.id] if parent else []
+        state = self._run.state
+        parent = state.history[self._me.parent] if self._me.parent else None
+        siblings = [other for other in state.children_of(parent) if other is not self._me] if parent else []
         known = [*self._children.agent.children, *siblings, *filter(None, [parent])]
         to = parent if parent and name.lower() == "parent" else _find(name, known)
         if to.end:

@@ -119,7 +119,7 @@ class Preflight:
         if self.trees:
             await in_thread(learn_secrets, self.trees.repo)
         if repo and self.revision.base and state.applied:
-            await in_thread(self._note_applied_work, repo, state)
+            await in_thread(self._vet_applied_work, repo, state)
         self.tag = self.earlier.tag if self.earlier else self.tag
         context = ExecutorContext(
             folder=self.folder,
@@ -211,13 +211,21 @@ class Preflight:
         self.base, self.head = base, None
         self.settings = self.settings.model_copy(update={"base": ref, "include_dirty": False})
 
-    def _note_applied_work(self, repo: Repository, state: RunState) -> None:
+    def _vet_applied_work(self, repo: Repository, state: RunState) -> None:
+        """What is in the base is never taken off, so dropped work must leave it first."""
+        if dropped := branches.dropped_but_in(repo, state, str(self.base)):
+            raise UsageError(
+                "bad_base",
+                f"{self.revision.base} holds the work of {listing(list(dropped))}, which you have dropped "
+                f"since you applied it. Nothing was changed.\nTake it out first: fanfold apply {state.run}\n"
+                f"Or with git: git revert {' '.join(commit[:12] for commit in dropped.values())}",
+            )
         if not (applied := repo.resolve(str(state.applied))):
             return
         if repo.is_ancestor(applied, str(self.base)) and not repo.is_ancestor(applied, str(state.tip)):
             self._notices.append(
-                "The new base holds what you applied, with work that you have dropped or replaced since. "
-                "That stays: revert it with git."
+                "You have revised the run since you applied it. Whatever the new base still has of the "
+                "earlier version stays: revert that with git."
             )
 
     def _kinds(self) -> list[Spec]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fanfold.core.errors import UsageError
+from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.revision import Revision
 from fanfold.core.settings import Settings
 from fanfold.core.state import AgentState, RunState
@@ -17,7 +17,7 @@ from fanfold.flows.backlog_tasks import TaskFile
 from fanfold.flows.config import overlay, read_layers, trusted_options
 from fanfold.flows.map_tasks import has_placeholder
 from fanfold.flows.source import Source, Work, layer_of
-from fanfold.flows.taskfile import read_task_file
+from fanfold.flows.taskfile import DATA_SUFFIXES, read_task_file
 
 
 def tasks_to_add(state: RunState, file: str, only: Sequence[str] = ()) -> TaskFile:
@@ -46,10 +46,39 @@ def read_again(
 ) -> Work:
     """A run's tasks as their file has them now, or as they were recorded if there is no file to read."""
     revision = replace(revision or Revision(), hear=bool(pr))
+    source, notices = Source(**state.opened.source or {}), []
+    if _reads_otherwise(state, source):
+        notices = [
+            f"{source.file} reads otherwise than when an earlier release began this run, so the tasks are "
+            f"those that the run recorded. For others: fanfold add {state.run} FILE"
+        ]
+        source = replace(source, file="-")
     if revision.drop and not state.is_gateways:
-        source = Source(**state.opened.source or {})
-        return Work([], {}, source, items=source.items, revision=revision)
-    return replace(_read_again(state, flags, pr, as_recorded=as_recorded), revision=revision)
+        work = Work([], {}, source, items=source.items)
+    else:
+        work = _read_again(state, source, flags, pr, as_recorded=as_recorded)
+    return replace(work, notices=[*notices, *work.notices], revision=revision)
+
+
+def _reads_otherwise(state: RunState, source: Source) -> bool:
+    """Whether a Markdown list, read by the first release's rules, has lost tasks that have been paid for."""
+    if "only" in (state.opened.source or {}):  # Later releases store this key.
+        return False
+    path = Path(source.file or "")
+    if (
+        source.prompt is not None
+        or source.digest
+        or path.suffix.lower() in DATA_SUFFIXES
+        or not path.is_file()
+    ):
+        return False
+    paid = [agent.task for agent in _listed(state) if agent.attempt and agent.status != "failed"]
+    try:
+        tasks = source.tasks(quote=False, finished=_taken(state)).tasks
+    except FanfoldError:
+        tasks = []
+    read = {(task.context or "", task.prompt) for task in tasks}
+    return any((task.get("context") or "", task["prompt"]) not in read for task in paid)
 
 
 def _taken(state: RunState) -> set[str]:
@@ -90,8 +119,10 @@ def _refuse_other_work(state: RunState, work: Work) -> None:
         )
 
 
-def _read_again(state: RunState, flags: dict[str, Any], pr: str | None, *, as_recorded: bool) -> Work:
-    source, folder = Source(**state.opened.source or {}), Path(state.opened.folder)
+def _read_again(
+    state: RunState, source: Source, flags: dict[str, Any], pr: str | None, *, as_recorded: bool
+) -> Work:
+    folder = Path(state.opened.folder)
     if source.session:
         raise UsageError(
             "gateway_run",

@@ -146,7 +146,7 @@ class Applier:
         try:
             return await in_thread(self._signer.signed, commit, onto=head)
         except FanfoldError as error:
-            kept = f"Nothing was changed, and the work is kept on {self._state.published.branch}."
+            kept = f"Nothing was changed, and the work is kept on {self._branch}."
             raise FanfoldError(error.code, f"{error.message}\n{kept} Apply it again.") from None
 
     @asynccontextmanager

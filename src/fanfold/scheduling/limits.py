@@ -90,7 +90,7 @@ class Limits:
             why = f"The run may have only {settings.max_agents:,} agents."
         elif self._state.delegated + count > settings.max_delegated:
             why = f"Agents may start only {settings.max_delegated:,} others in the whole run."
-        elif len(parent.children) + count > CHILDREN_WITHOUT_PLAN and not parent.plan:
+        elif len(self._state.children_of(parent)) + count > CHILDREN_WITHOUT_PLAN and not parent.plan:
             why = (
                 f"More than {CHILDREN_WITHOUT_PLAN} children need a `plan` with whyParallel, whyNotLocal, "
                 "independence, expectedReceiptShape and maxInlineTokens. Without a good one:"
