@@ -72,7 +72,7 @@ def refusal(state: RunState, verb: Verb, agent: AgentState) -> str | None:
     """Why `verb` cannot be done to `agent`, if it cannot."""
     name = one_line(agent.name)
     if verb == "send" and _is_program(agent):
-        return f"{name} is a command or a function, and reads no message. Retry it, or take it over with git."
+        return reads_no_message(agent)
     if verb == "send" and agent.task.get("branch") and not _has_model(state, agent):
         return (
             f"{name} has no model to read a message. To give it one: fanfold resume {state.run} --worker NAME"
@@ -98,6 +98,11 @@ def refusal(state: RunState, verb: Verb, agent: AgentState) -> str | None:
     if verb == "hand_back" and not (state.opened.base and agent.writes):
         return f"{name} only reads, so it has no change to replace."
     return None
+
+
+def reads_no_message(agent: AgentState) -> str:
+    why = "a command or a function has no model to read one"
+    return f"{one_line(agent.name)} reads no message: {why}. Retry it, or take it over with git."
 
 
 def require(state: RunState, verb: Verb, word: str) -> AgentState:

@@ -11,7 +11,7 @@ from fanfold.core.codes import INFRASTRUCTURE, Code
 from fanfold.core.errors import FanfoldError, UsageError
 from fanfold.core.events import Added, Approved, Dismissed, Ended, Event, Noticed, Reopened, RunFailed
 from fanfold.core.graph import prerequisites_first
-from fanfold.core.revision import Message, Outcome, Revision, require, rests_on_upstream
+from fanfold.core.revision import Message, Outcome, Revision, reads_no_message, require, rests_on_upstream
 from fanfold.core.state import AgentState, RunState
 from fanfold.core.task import Task
 from fanfold.core.text import plural
@@ -58,7 +58,7 @@ class Vetted:
         for message in revision.messages:
             agent = require(state, "send", message.agent)
             if agent.name in deaf:
-                raise UsageError("not_listening", f"{agent.name} has no model to read a message.")
+                raise UsageError("not_listening", reads_no_message(agent))
             mail.vet(agent, message.text, message.sender, unread[agent.id])
             unread[agent.id] += 1
             vetted.messages.append((agent, message))
