@@ -101,8 +101,10 @@ def refusal(state: RunState, verb: Verb, agent: AgentState) -> str | None:
 
 
 def reads_no_message(agent: AgentState) -> str:
-    why = "a command or a function has no model to read one"
-    return f"{one_line(agent.name)} reads no message: {why}. Retry it, or take it over with git."
+    return (
+        f"{one_line(agent.name)} is a command or a function, and reads no message: it has no model to read "
+        "one. Retry it, or take it over with git."
+    )
 
 
 def require(state: RunState, verb: Verb, word: str) -> AgentState:
